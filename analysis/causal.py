@@ -9,9 +9,9 @@ from rapidfuzz.distance import Levenshtein
 from ..core.errors import UserError
 from ..core.records import Example
 from ..core.task import Task
+from ..core.text import Span
 from ..core.tokens import Tokenizer
 
-Span = tuple[int, int]
 _WORD = re.compile(r"\w+|[^\w\s]")
 _FIELD_MARK = re.compile("\0(\\d+)\0")
 

@@ -3,6 +3,9 @@
 import re
 from functools import lru_cache
 
+Span = tuple[int, int]
+"""Where a part of a text starts and ends."""
+
 _BREAK_TAGS = re.compile(r"(?:<br\s*/?>)+", re.IGNORECASE)
 _TREEBANK_BRACKET = re.compile(r"-[lr][rsc]b-")
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
@@ -29,7 +32,7 @@ def duplicate_key(text: str) -> str:
     return _NOT_ALPHANUMERIC.sub("", text)
 
 
-def sentence_spans(text: str) -> list[tuple[int, int]]:
+def sentence_spans(text: str) -> list[Span]:
     """Start and end of each sentence. What lies between two is white space or break tags."""
     spans, start = [], 0
     for gap in _SENTENCE_GAP.finditer(text):

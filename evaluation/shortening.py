@@ -6,10 +6,9 @@ from collections.abc import Callable, Sequence
 from difflib import SequenceMatcher
 from itertools import groupby, takewhile
 
-from ..core.text import sentence_spans
+from ..core.text import Span, sentence_spans
 
 CountTokens = Callable[[str], int]
-Span = tuple[int, int]
 Aligned = tuple[Span, Span]
 _WORD = re.compile(r"\S+")
 

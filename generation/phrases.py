@@ -1,12 +1,11 @@
 """Cutting a text into phrases, the units that `spans` rewrites."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
+from itertools import groupby
 from typing import NamedTuple
 
-from ..core.text import sentence_spans
-
-Span = tuple[int, int]
+from ..core.text import Span, sentence_spans
 
 _WORD = re.compile(r"\S+")
 _JOINTS = "but|and|although|even though|even if|because|which|while|whereas|however"
@@ -47,20 +46,28 @@ class Marked(NamedTuple):
         return Marked(before, words, self.after)
 
 
-def phrase_spans(text: str) -> list[Span]:
-    """Start and end of each clause. The punctuation and tags between two belong to neither."""
-    return [
-        part
-        for sentence in sentence_spans(text)
-        for clause in _clauses(text, *sentence)
-        for part in _bounded(text, *clause)
-    ]
+def phrase_spans(text: str, sentence: Span) -> list[Span]:
+    """Start and end of each of its clauses. The punctuation between two belongs to neither."""
+    return [part for clause in _clauses(text, *sentence) for part in _bounded(text, *clause)]
 
 
 def spliced(text: str, rewrites: dict[Span, str]) -> str:
     for (start, end), rewrite in sorted(rewrites.items(), reverse=True):
         text = text[:start] + rewrite + text[end:]
     return text
+
+
+def cuts(text: str, left_out: Set[Span]) -> list[Span]:
+    """What goes with these sentences, which are not all. Of two gaps that meet, a paragraph break stays."""
+    sentences, found = sentence_spans(text), []
+    for goes, group in groupby(range(len(sentences)), lambda number: sentences[number] in left_out):
+        if goes:
+            numbers = list(group)
+            first, last = numbers[0], numbers[-1]
+            before = (sentences[first - 1][1], sentences[last][1]) if first else None
+            after = (sentences[first][0], sentences[last + 1][0]) if last + 1 < len(sentences) else None
+            found.append(min(filter(None, (before, after)), key=lambda span: span[1] - span[0]))
+    return found
 
 
 def _clauses(text: str, start: int, end: int) -> Iterator[Span]:

@@ -16,8 +16,8 @@ from .spec import BankSpec
 from .wording import template, worked_examples
 
 _TEMPLATES_OF = {"rationale": ("rationale", "counterfactual"), "prompt": ("prompt",), "spans": ("spans",)}
-_METHOD_VERSION = 1
-"""Raise it when a method or the parser would make something else of the same settings."""
+_VERSIONS = {"rationale": 1, "prompt": 1, "spans": 2}
+"""Raise one when its method or the parser would make something else of the same settings."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +43,7 @@ class Recipe:
         """Neither the judge nor a threshold is in its name."""
         spec, task = self.spec, self.task
         return try_ledger(
-            _METHOD_VERSION,
+            _VERSIONS[spec.method],
             [spec.method, spec.seed, spec.decoding, self.model.identity],
             [template(spec, name) for name in _TEMPLATES_OF[spec.method]],
             [task.name, task.fields, task.labels, task.edit_index, task.keep_break_tags],

@@ -1,12 +1,14 @@
 from itertools import pairwise
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
-from scripted_editor import REQUESTS, Bench, content
+from scripted_editor import REQUESTS, Bench, content, swapped
 
 from contrast_icl import Reply, Score
-from contrast_icl.generation.phrases import Marked, phrase_spans
+from contrast_icl.core.text import sentence_spans
+from contrast_icl.generation.edits import words
+from contrast_icl.generation.phrases import Marked, cuts, phrase_spans, spliced
 from contrast_icl.generation.replies import Unusable
 from contrast_icl.generation.span_prompts import replacement
 
@@ -16,7 +18,7 @@ PIECES = ["word", "but", "and", "Dr.", "end.", "so,", "...", "(", "<br /><br />"
 
 @given(st.lists(st.sampled_from(PIECES), max_size=90).map(" ".join))
 def test_phrases_are_in_order_and_hold_every_word(text):
-    spans = phrase_spans(text)
+    spans = [span for sentence in sentence_spans(text) for span in phrase_spans(text, sentence)]
     assert all(left[1] <= right[0] for left, right in pairwise(spans))
     phrases = [text[start:end] for start, end in spans]
     assert all(phrase == phrase.strip() and 0 < len(phrase.split()) <= 32 for phrase in phrases)
@@ -31,6 +33,31 @@ def test_only_the_causal_words_are_decoded_and_the_rest_stays_byte_for_byte(tmp_
     assert frame.counterfactual[0] == text.replace("good", "bad")
     assert (frame.rationale[0], frame.tokens_generated[0]) == ("good | good", 4)
     assert content(REQUESTS[0]).endswith("Positive: The cast is [good]\nNegative: The cast is [")
+
+
+def test_a_sentence_that_cannot_be_turned_is_left_out_unless_too_much_would_go(tmp_path, monkeypatch):
+    def stubborn(_, request):
+        line = content(request).rpartition("\n\n")[2]
+        marked = line.partition("[")[2].partition("]")[0]
+        return Reply(marked if "Still" in line else swapped(marked), "stop", 2)
+
+    monkeypatch.setattr("scripted_editor.Editor._continuation", stubborn)
+    long = "We saw it twice in June. The cast is good. Still good.<br /><br />That is all I have to say."
+    rows = [(long, "Positive"), ("It was bad. Still bad.", "Negative")]
+    frame = Bench(tmp_path).run(rows, method="spans", judge="none", tries=1)
+    assert list(frame.counterfactual) == [
+        "We saw it twice in June. The cast is bad.<br /><br />That is all I have to say.",
+        "It was good. Still bad.",
+    ]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=60).map(" ".join), st.data())
+def test_cuts_take_their_sentences_and_no_other(text, data):
+    sentences = sentence_spans(text)
+    assume(sentences)
+    kept = sorted(data.draw(st.sets(st.sampled_from(sentences), min_size=1)))
+    left = spliced(text, dict.fromkeys(cuts(text, {*sentences} - {*kept}), ""))
+    assert words(left) == [word for start, end in kept for word in words(text[start:end])]
 
 
 def test_a_task_of_several_fields_shows_the_others_and_uses_its_own_examples(tmp_path, monkeypatch):
