@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from .core.output import Output as Output
     from .core.records import Example as Example
     from .core.records import Pair as Pair
+    from .core.selector import Candidates as Candidates
+    from .core.selector import Queries as Queries
     from .core.selector import QuerySelector as QuerySelector
     from .core.selector import SelectorOptions as SelectorOptions
     from .core.selector import TaskSelector as TaskSelector
@@ -35,7 +37,7 @@ _NAMES = {
     "core.errors": ("JobFailed", "UserError"),
     "core.output": ("Output",),
     "core.records": ("Example", "Pair"),
-    "core.selector": ("QuerySelector", "SelectorOptions", "TaskSelector"),
+    "core.selector": ("Candidates", "Queries", "QuerySelector", "SelectorOptions", "TaskSelector"),
     "core.task": ("Task",),
     "evaluation.fitting": ("Fitted",),
     "jobs.api": ("load", "run"),

@@ -87,6 +87,11 @@ class Model:
     tokenizer_revision: str | None
 
     @property
+    def replicas(self) -> int | None:
+        """None: as many as there is room for. One replica sends all of an API's requests concurrently."""
+        return self.spec.replicas or (1 if self.engine == "openai" else None)
+
+    @property
     def identity(self) -> dict[str, Any]:
         """What determines its answers: never where it runs, or on how many workers."""
         return {

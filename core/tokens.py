@@ -11,6 +11,8 @@ from .errors import UserError
 from .model import Model
 
 Ids = tuple[int, ...]
+CHARACTERS_PER_TOKEN = 4
+"""Of English, for estimates that need no tokenizer."""
 _PLACEHOLDER = "\ue000{}\ue001"
 
 

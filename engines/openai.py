@@ -8,11 +8,9 @@ from ..core.errors import UserError
 from ..core.model import Model
 from ..core.tokens import load_tokenizer
 from ..core.work import Placement, Usage
-from .openai_access import check_settings, missing_key_problem, server_of
+from .openai_access import check_access
 from .openai_completion import Completion
 from .openai_labels import read_score
-
-__all__ = ["OpenAIEngine", "check_settings", "missing_key_problem", "server_of"]
 
 
 class OpenAIEngine:
@@ -20,7 +18,7 @@ class OpenAIEngine:
     structured_output = True
 
     def __init__(self, model: Model, placement: Placement) -> None:
-        missing_key_problem(model.spec)
+        check_access(model.spec)
         from .openai_session import Session  # The SDK takes seconds to import.
 
         self.usage = Usage()

@@ -92,7 +92,7 @@ def check_settings(spec: ModelSpec) -> None:
         base_url(spec)
 
 
-def missing_key_problem(spec: ModelSpec) -> None:
+def check_access(spec: ModelSpec) -> None:
     """As `check_settings`, and refuse a model at OpenAI itself that has no key."""
     check_settings(spec)
     if spec.engine == "openai" and not Key(spec).secret and base_url(spec) is None:

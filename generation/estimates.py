@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from ..core.text import sentence_spans
+from ..core.tokens import CHARACTERS_PER_TOKEN
 from .edits import Assignment
 from .recipe import Recipe, Standing
 
-_CHARACTERS_PER_TOKEN = 4
 _WORDING = 100
 """Tokens of a request apart from the text."""
 
@@ -16,7 +16,7 @@ def estimate(recipe: Recipe, unsettled: Sequence[tuple[Assignment, Standing]]) -
     requests = read = written = 0.0
     for row, standing in unsettled:
         text = row.example.text
-        length = len(text) / _CHARACTERS_PER_TOKEN
+        length = len(text) / CHARACTERS_PER_TOKEN
         if recipe.judge:
             requests, read = requests + 1, read + length + _WORDING
         if standing.need == "verdict":

@@ -11,11 +11,7 @@ from .spec import Job
 
 def cargo_of(job: Job) -> Cargo:
     models = list(model_specs(job))
-    names = [
-        *(model.engine for model in models),
-        *(method.partition("+")[0] for method in job.methods),
-        *(bank.method for bank in job.counterfactuals.values()),
-    ]
+    names = [*(model.engine for model in models), *(method.partition("+")[0] for method in job.methods)]
     return Cargo(
         classes=tuple(sorted({name for name in names if ":" in name})),
         variables=tuple(sorted({model.api_key_env for model in models})),

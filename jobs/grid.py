@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from itertools import product
 from typing import TypeVar
 
-from ..core.cell import Cell, Draw
-from ..selectors.registry import is_deterministic, parse_method
+from ..core.cell import WHOLE_POOL, Cell, Draw
+from ..selectors.registry import UNRELATED, is_deterministic, parse_method
 from .spec import Job
 
 T = TypeVar("T")
@@ -16,12 +16,18 @@ def is_unseeded(method: str, shots: int) -> bool:
     return shots == 0 or is_deterministic(method)
 
 
-def banks_of(job: Job, method: str, pool: str) -> set[str]:
-    return {name for name in (parse_method(method)[1], pool) if name and name in job.counterfactuals}
+def bank_of(method: str) -> str | None:
+    partner = parse_method(method)[1]
+    return None if partner == UNRELATED else partner
+
+
+def banks_of(method: str, pool: str) -> list[str]:
+    names = dict.fromkeys((bank_of(method), None if pool == WHOLE_POOL else pool))
+    return [name for name in names if name]
 
 
 def used_banks(job: Job) -> list[str]:
-    used = {bank for method, pool in product(job.methods, job.pool) for bank in banks_of(job, method, pool)}
+    used = {bank for method, pool in product(job.methods, job.pool) for bank in banks_of(method, pool)}
     return [name for name in job.counterfactuals if name in used]
 
 
@@ -30,7 +36,7 @@ def draws(job: Job) -> list[Draw]:
     return [
         Draw(source, target, method, shots, seed, pool)
         for source, target, method, pool, shots in product(sources, targets, job.methods, job.pool, job.shots)
-        if all(_serves(job, bank, source) for bank in banks_of(job, method, pool))
+        if all(_serves(job, bank, source) for bank in banks_of(method, pool))
         for seed in (job.seeds[:1] if is_unseeded(method, shots) else job.seeds)
     ]
 

@@ -144,6 +144,9 @@ def _bank_conflicts(job: dict[str, Any], banks: set[str]) -> Iterator[str]:
         is_plain = name.replace("-", "").replace("_", "").isalnum() and name[0].isalnum() and len(name) <= 100
         if name in (UNRELATED, WHOLE_POOL) or not is_plain:
             yield f"counterfactuals.{name}: use letters, digits, - and _, and not `all` or `unrelated`."
+    for name, count in Counter(map(str.casefold, sorted(banks))).items():
+        if count > 1:
+            yield f"counterfactuals.{name}: stands twice but for case, and is a folder's name. Rename one."
     sources = [spec.title for spec in job.get("sources", ())]
     for name, bank in job.get("counterfactuals", {}).items():
         if sources and bank.source and bank.source not in sources:

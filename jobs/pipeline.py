@@ -12,7 +12,7 @@ from ..core.folder import Folder
 from ..core.output import Output, read_run
 from ..core.store import Store
 from ..core.work import Failure, Runner
-from ..engines.openai_access import missing_key_problem
+from ..engines.openai_access import check_access
 from ..reporting import results
 from ..selectors.registry import parse_method, selector_class
 from . import grid, lock
@@ -85,7 +85,7 @@ def _check(context: Context, until: Until) -> None:
         raise UserError(f"{output.location} holds a {taken[0]} that no job wrote. Choose another --out.")
     if previous.get("state") != "finished" or previous["job"] != job.model_dump(mode="json"):
         for spec in model_specs(job if until in ("evaluate", "report") else job.counterfactuals):
-            missing_key_problem(spec)
+            check_access(spec)
     for data in (*context.sources.values(), *context.targets.values()):
         for note in data.facts.get("notes", ()):
             context.progress.say(f"{data.name}: {note}")
@@ -158,7 +158,7 @@ def _served_by(banks: generate.Banks, job: Job) -> list[Draw]:
     return [
         draw
         for draw in grid.draws(job)
-        if all((bank, draw.source) in banks for bank in grid.banks_of(job, draw.method, draw.pool))
+        if all((bank, draw.source) in banks for bank in grid.banks_of(draw.method, draw.pool))
     ]
 
 

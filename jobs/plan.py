@@ -15,7 +15,7 @@ from ..core.folder import Folder
 from ..core.model import Model, ModelSpec
 from ..core.output import read_run
 from ..core.work import Hardware, Runner
-from ..engines.openai import check_settings, missing_key_problem
+from ..engines.openai_access import check_access, check_settings
 from ..selectors.embeddings import StoredEmbeddings, embeddings_folder
 from ..selectors.registry import parse_method, selector_class
 from . import grid
@@ -42,7 +42,7 @@ class _PlanContext(Context):
 
     def model(self, spec: ModelSpec, kind: ModelKind = "language") -> Model:
         try:
-            missing_key_problem(spec)
+            check_access(spec)
             model = super().model(spec, kind)
         except UserError as error:
             check_settings(spec)

@@ -9,6 +9,8 @@ from rich.console import Console
 from rich.markup import escape
 from rich.table import Table
 
+from ..core.amounts import percent
+
 Entry = Mapping[str, Any]
 _TABLE_KEYS = ("model", "source", "target", "overflow", "pool")
 
@@ -38,17 +40,13 @@ def _table(rows: Sequence[Entry]) -> Table:
         table.add_row(
             escape(row["method"]),
             str(row["shots"]),
-            "unknown" if share is None else mark + _percent(share),
+            "unknown" if share is None else mark + percent(share),
             f"{mark}{row['shots_used']:.1f}",
             f"{mark}{row['prompt_tokens']:,.0f}",
             f"~{row['tokens_to_compute']:,}" if row["tokens_to_compute"] else "0",
             f"{row['cells_done']}/{row['cells']}",
         )
     return table
-
-
-def _percent(share: float) -> str:
-    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
 
 
 def _work(plan: Entry) -> Iterator[str]:
@@ -96,6 +94,6 @@ def _resources(resources: Entry) -> Iterator[str]:
     )
     yield from (f"  {problem}" for problem in resources["lacking"])
     for model in resources["models"]:
-        window = f", window {model['window']:,}" if model["window"] else ""
+        window = f", window {model['window']:,}" if model["window"] and model["kind"] == "language" else ""
         gpus = f", {model['gpus']:g} GPU(s) a replica" if model["gpus"] else ""
         yield f"  {model['name']}: {model['engine']}{window}{gpus}"

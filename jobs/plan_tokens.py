@@ -9,11 +9,9 @@ from os.path import commonprefix
 
 from ..core.cell import Overflow
 from ..core.records import Example
-from ..core.tokens import Ids
+from ..core.tokens import CHARACTERS_PER_TOKEN, Ids
 from ..evaluation.fitting import Fitted, Fitter
 from .plan_draws import Demos, Sample
-
-_CHARACTERS_PER_TOKEN = 4
 
 
 @dataclass(frozen=True)
@@ -101,7 +99,7 @@ class Batch:
 def tokens_of(fitted: Fitted) -> int:
     """As engines count a prompt: with all but the last token of each label."""
     if fitted.ids is None:
-        return len(fitted.prompt) // _CHARACTERS_PER_TOKEN
+        return len(fitted.prompt) // CHARACTERS_PER_TOKEN
     return len(fitted.ids.prompt) + sum(max(len(label) - 1, 0) for label in fitted.ids.continuations)
 
 

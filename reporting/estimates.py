@@ -12,6 +12,8 @@ ALPHA = 0.05
 CALIBRATIONS = ("none", "batch", "contextual", "domain")
 SUMMARY_KEYS = ("model", "source", "target", "method", "shots", "overflow", "pool")
 SETTING_KEYS = tuple(key for key in SUMMARY_KEYS if key != "method")
+PANEL_KEYS = tuple(key for key in SETTING_KEYS if key != "shots")
+REGIME_KEYS = ("overflow", "pool")
 
 
 @dataclass

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
+from ..core.amounts import counted
 from .estimates import ALPHA, SUMMARY_KEYS, Numbers, Summary, grouped
 from .markup import Entry, Table
-from .wording import NONE, counted, describe, describe_key, interval, points, signed
+from .wording import NONE, describe, describe_key, interval, points, signed
 
 Finding = tuple[str, str]
 """A headline, and what backs it."""

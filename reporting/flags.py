@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ..core.amounts import percent
 from ..core.cell import Cell
 
 Warnings = dict[str, str]
@@ -36,11 +37,6 @@ def of_predictions(cell: Cell, metrics: Mapping[str, Any], label_shares: Mapping
 
 def of_data(cell: Cell, run: Mapping[str, Any], baseline: str) -> Warnings:
     return dict(_of_data(cell, run, baseline))
-
-
-def percent(share: float) -> str:
-    """Never rounded to all or nothing."""
-    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
 
 
 def _of_predictions(

@@ -6,9 +6,10 @@ from typing import Any
 
 import yaml
 
+from ..core.amounts import counted
 from ..core.output import Output
 from .markup import Entry, Table
-from .wording import NONE, counted
+from .wording import NONE
 
 _URL_LOGIN = re.compile(r"(?<=://)[^/@\s]+@")
 

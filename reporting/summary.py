@@ -8,13 +8,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ..core.amounts import counted, percent
 from ..core.output import Output
-from .estimates import ALPHA, Numbers, Summary, grouped
-from .flags import MEANINGS, percent
+from .estimates import ALPHA, PANEL_KEYS, Numbers, Summary, grouped
+from .flags import MEANINGS
 from .results import load_numbers
 from .wording import (
     NONE,
-    counted,
     describe_key,
     missing_cells,
     points,
@@ -23,7 +23,6 @@ from .wording import (
     spread,
 )
 
-_PANEL = ("model", "source", "target", "overflow", "pool")
 _MISSING_LINES = 10
 
 
@@ -32,8 +31,8 @@ def print_summary(output: Output, console: Console) -> None:
     if description := output.run["job"].get("description"):
         console.print(Text(printable(description), "italic"), soft_wrap=True)
     batch = {summary.key(): summary.accuracy for summary in numbers.under("batch")}
-    for key, panel in grouped(numbers.under("none"), lambda summary: summary.key(_PANEL)).items():
-        title = f"{describe_key(_PANEL, key)} ({counted(panel[0].n, 'example')})"
+    for key, panel in grouped(numbers.under("none"), lambda summary: summary.key(PANEL_KEYS)).items():
+        title = f"{describe_key(PANEL_KEYS, key)} ({counted(panel[0].n, 'example')})"
         console.print(Text(f"\n{printable(title)}", "bold"), soft_wrap=True)
         console.print(_table(sorted(panel, key=lambda summary: summary.shots), batch))
     for line, style in _notes(numbers):

@@ -4,15 +4,13 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+from ..core.amounts import counted, percent
 from ..core.cell import Cell
-from .estimates import ALPHA, SUMMARY_KEYS, Numbers, Summary, grouped, key_of
-from .flags import percent
+from .estimates import ALPHA, PANEL_KEYS, REGIME_KEYS, SUMMARY_KEYS, Numbers, Summary, grouped, key_of
 from .markup import Entry, Table
 from .published import Published
-from .wording import NONE, counted, describe_key, interval, p_value, points, signed, spread
+from .wording import NONE, describe_key, interval, p_value, points, signed, spread
 
-_REGIME = ("overflow", "pool")
-_PANEL = ("model", "source", "target", "overflow", "pool")
 _CALIBRATION_NOTES = {
     "none": "",
     "batch": " Batch calibration subtracts each label's mean log-probability over the cell, so it uses "
@@ -36,7 +34,7 @@ def accuracy_tables(
     papers = {key: published.accuracy(one) for key, one in found.items() if calibration == "none"}
     return [
         _accuracy_table(regime, calibration, found, finished, papers, numbers.baseline)
-        for regime in grouped(cells, lambda cell: key_of(cell, _REGIME)).values()
+        for regime in grouped(cells, lambda cell: key_of(cell, REGIME_KEYS)).values()
         if any(key_of(cell) in found for cell in regime)
     ]
 
@@ -72,7 +70,7 @@ def _accuracy_table(
     ]
     name = "Accuracy" if calibration == "none" else f"Accuracy after {calibration} calibration"
     return Table(
-        title=f"{name}, {describe_key(_REGIME, key_of(cells[0], _REGIME))}",
+        title=f"{name}, {describe_key(REGIME_KEYS, key_of(cells[0], REGIME_KEYS))}",
         caption="Percent: mean ± standard deviation over seeds. det.: deterministic, scored once. Bold: "
         f"differs from {baseline} (Holm-corrected p < {ALPHA}). Where prompts overflow, their share and the "
         f"mean shots used stand below.{_CALIBRATION_NOTES[calibration]}"
@@ -154,11 +152,11 @@ def _by_panel(
     summaries: Sequence[Summary], name: str, caption: str, entries: Mapping[tuple[Any, ...], dict[str, Entry]]
 ) -> list[Table]:
     tables = []
-    for key, panel in grouped(summaries, lambda summary: summary.key(_PANEL)).items():
+    for key, panel in grouped(summaries, lambda summary: summary.key(PANEL_KEYS)).items():
         blocks = [
             [[Entry(str(shots)), Entry(one.method), *entries[one.key()].values()] for one in block]
             for shots, block in sorted(grouped(panel, lambda summary: summary.shots).items())
         ]
-        title = f"{name}: {describe_key(_PANEL, key)} ({counted(panel[0].n, 'example')})"
+        title = f"{name}: {describe_key(PANEL_KEYS, key)} ({counted(panel[0].n, 'example')})"
         tables.append(Table(title, caption, ["Shots", "Method", *entries[panel[0].key()]], blocks, names=2))
     return tables

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from ..core.amounts import counted
 from ..core.cell import CELL_KEYS, WHOLE_POOL, Cell
 from .estimates import Summary, grouped, key_of
 
@@ -34,10 +35,6 @@ def interval(low: float | None, high: float | None, write: Callable[[float], str
 
 def spread(summary: Summary) -> str:
     return "det." if summary.deterministic else "" if summary.sd is None else f"±{points(summary.sd)}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def describe(keys: Mapping[str, Any]) -> str:

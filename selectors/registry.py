@@ -45,7 +45,7 @@ def selector_class(name: str) -> type[Selector]:
     if not (isinstance(named, type) and issubclass(named, TaskSelector | QuerySelector)):
         raise UserError(
             f"'{name}' is not a selector. Make it a subclass of TaskSelector or QuerySelector, "
-            "from contrast_icl.core.selector."
+            "from contrast_icl."
         )
     if inspect.isabstract(named):
         raise UserError(

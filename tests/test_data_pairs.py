@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 from data_files import NLI, SENTIMENT, as_csv, load, save
 
-from contrast_icl.core.data import load_pairs, read_pairs
+from contrast_icl.core.data import read_pairs
 from contrast_icl.core.data.spec import DataSpec
 from contrast_icl.core.errors import UserError
 
@@ -102,11 +102,12 @@ def test_cad_imdb(real_data):
     rows = tsv_rows(real_data / "cad-imdb/train_paired.tsv")
     expected = [(a[1], a[0], b[1], b[0]) for a, b in zip(rows[::2], rows[1::2], strict=True)]
     assert len(expected) == 1707
-    assert flat(load_pairs(DataSpec(name="cad-imdb"), SENTIMENT)) == expected
+    assert flat(read_pairs(DataSpec(name="cad-imdb"), SENTIMENT).pairs) == expected
     assert (
-        flat(load_pairs(DataSpec(name=str(real_data / "cad-imdb/train_paired.tsv")), SENTIMENT)) == expected
+        flat(read_pairs(DataSpec(name=str(real_data / "cad-imdb/train_paired.tsv")), SENTIMENT).pairs)
+        == expected
     )
-    assert len(load_pairs(DataSpec(name="cad-imdb", split="validation", sample=10), SENTIMENT)) == 10
+    assert len(read_pairs(DataSpec(name="cad-imdb", split="validation", sample=10), SENTIMENT).pairs) == 10
 
 
 def test_cad_snli_has_one_revision_for_each_original_in_equal_shares(real_data):
@@ -114,7 +115,7 @@ def test_cad_snli_has_one_revision_for_each_original_in_equal_shares(real_data):
         tsv_rows(real_data / "cad-snli" / part / "train.tsv")
         for part in ("original", "revised_premise", "revised_hypothesis")
     )
-    pairs = flat(load_pairs(DataSpec(name="cad-snli"), NLI))
+    pairs = flat(read_pairs(DataSpec(name="cad-snli"), NLI).pairs)
     assert [pair[:3] for pair in pairs] == originals
     kinds = Counter()
     for row, pair in enumerate(pairs):

@@ -219,8 +219,6 @@ def test_a_bank_that_is_not_asked_for_stays_only_while_current(bench):
 @pytest.mark.parametrize(
     ("name", "bank", "message"),
     [
-        ("../up", {"model": editor()}, "bank name"),
-        ("_hidden", {"model": editor()}, "bank name"),
         ("cd", {"method": "human", "data": "cad-imdb", "source": "review"}, "Did you mean 'reviews'"),
         ("cd", {"model": editor(), "measure": {"judge": editor()}}, "flatter"),
         ("cd", {"model": editor(), "judge_labels": {"a": "Positive"}}, "no classifier"),

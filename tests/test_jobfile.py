@@ -79,6 +79,12 @@ def test_all_mistakes_are_listed_at_once(read):
     assert "12 mistakes" in str(raised.value)
 
 
+@pytest.mark.parametrize("names", [["../up"], ["_hidden"], ["all"], ["cd", "CD"]])
+def test_a_bank_whose_name_would_not_do_for_a_folder_is_refused(read, names):
+    with pytest.raises(UserError, match=f"counterfactuals.{names[0]}: "):
+        read(MINIMAL + yaml.safe_dump({"counterfactuals": {name: {"model": "m"} for name in names}}))
+
+
 def test_selectors_and_absent_data_are_listed_with_the_other_mistakes(read):
     with pytest.raises(UserError) as raised:
         read("zz: 1\naa: 1\nsources: gone.csv\ntargets: sst-2\nmodels: m\nselectors: {bm25: {revers: true}}")

@@ -17,8 +17,7 @@ from served import KEY, engine_at, numbered, quick_retries  # noqa: F401
 from contrast_icl.core.engine import Reply, Score, ScoreRequest
 from contrast_icl.core.errors import JobFailed, UserError
 from contrast_icl.core.model import ModelSpec
-from contrast_icl.engines.openai import missing_key_problem, server_of
-from contrast_icl.engines.openai_access import Key
+from contrast_icl.engines.openai_access import Key, check_access, server_of
 from contrast_icl.engines.openai_faults import read_fault
 
 pytestmark = pytest.mark.usefixtures("quick_retries")
@@ -288,12 +287,12 @@ def test_only_the_named_variable_is_sent(tmp_path):
 def test_a_key_is_needed_only_without_an_address(monkeypatch):
     monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
     hosted = ModelSpec(name="m", engine="openai")
-    missing_key_problem(hosted)
+    check_access(hosted)
     monkeypatch.setenv("OPENAI_API_KEY", " ")
-    missing_key_problem(ModelSpec(name="m"))
-    missing_key_problem(ModelSpec(name="m", engine="openai", base_url="http://127.0.0.1:8000/v1"))
+    check_access(ModelSpec(name="m"))
+    check_access(ModelSpec(name="m", engine="openai", base_url="http://127.0.0.1:8000/v1"))
     with pytest.raises(UserError, match="OPENAI_API_KEY is not set"):
-        missing_key_problem(hosted)
+        check_access(hosted)
 
 
 @pytest.mark.parametrize(
@@ -312,7 +311,7 @@ def test_a_key_is_needed_only_without_an_address(monkeypatch):
 def test_settings_that_would_expose_a_key_are_refused_without_quoting_it(monkeypatch, settings, message):
     monkeypatch.setenv("BROKEN_KEY", f"{KEY}\nmore")
     with pytest.raises(UserError, match=message) as caught:
-        missing_key_problem(ModelSpec(name="m", engine="openai", **settings))
+        check_access(ModelSpec(name="m", engine="openai", **settings))
     assert KEY[5:] not in str(caught.value)
 
 

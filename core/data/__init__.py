@@ -2,8 +2,8 @@
 
 from .known import credit
 from .load import load_dataset
-from .pairs import load_pairs, read_pairs
+from .pairs import read_pairs
 from .sampling import sample_examples
 from .sources import local_path
 
-__all__ = ["credit", "load_dataset", "load_pairs", "local_path", "read_pairs", "sample_examples"]
+__all__ = ["credit", "load_dataset", "local_path", "read_pairs", "sample_examples"]

@@ -5,13 +5,14 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+from ..amounts import counted
 from ..errors import UserError
 from .arrow import read_arrow
 from .clues import Clues, is_number
 from .decoding import read_text
 from .files import read_file
 from .hub import read_repository
-from .messages import counted, listed, shown, visible
+from .messages import listed, shown, visible
 from .splits import choose_split, is_split
 from .table import Table
 

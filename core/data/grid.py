@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from ..amounts import counted
 from ..errors import UserError
 from .clues import Clues, is_number, label_key
-from .messages import counted, entry, listed, shown
+from .messages import entry, listed, shown
 from .table import Table
 
 Row = tuple[int, Sequence[str]]

@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from ..amounts import counted
 from ..errors import UserError
 from .clues import Clues
 from .decoding import Text
 from .grid import filled_rows, grid_table
-from .messages import counted, listed, shown
+from .messages import listed, shown
 from .splits import choose_split, is_split
 from .table import Table, cell_text
 

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..amounts import counted
 from ..errors import UserError
 from ..records import Dataset, Example
 from ..task import Task
 from .clues import Clues
 from .columns import choose_columns
 from .labels import map_labels
-from .messages import counted
 from .sampling import sample_examples
 from .sources import read_table
 from .spec import DataSpec

@@ -26,10 +26,6 @@ def listed(items: Iterable[object], limit: int = 10) -> str:
     return ", ".join(parts[:limit]) + (f" and {len(parts) - limit:,} more" if len(parts) > limit else "")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def entry(spec: DataSpec, **keys: Any) -> str:
     """The job's entry with `keys` added, on a line of its own, ready to paste."""
     value = _with_numbers(spec.model_dump(mode="json", exclude_defaults=True) | keys)

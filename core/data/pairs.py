@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
+from ..amounts import counted
 from ..errors import UserError
 from ..records import Pair
 from ..task import Task
@@ -13,7 +14,7 @@ from .clues import Clues, label_key, name_key
 from .columns import choose_columns, given_column, named
 from .labels import map_labels
 from .load import Skipped, facts_of, make_examples
-from .messages import counted, entry, shown
+from .messages import entry, shown
 from .sampling import sample_examples
 from .sources import read_table
 from .spec import DataSpec
@@ -29,11 +30,6 @@ class PairSet:
     pairs: list[Pair]
     facts: Mapping[str, Any]
     """As a data set's; `notes` holds what the user must be told."""
-
-
-def load_pairs(spec: DataSpec, task: Task) -> list[Pair]:
-    """One pair for each original, unrevised ones too."""
-    return read_pairs(spec, task).pairs
 
 
 def read_pairs(spec: DataSpec, task: Task, default_split: str | None = "train") -> PairSet:

@@ -10,6 +10,7 @@ from ...core.errors import UserError
 from ...core.model import Model
 from ...core.selector import Selection
 from ...core.store import is_sealed_file
+from ...core.tokens import CHARACTERS_PER_TOKEN
 from ...core.work import Failure, Pool, Receipt, Unit
 from ...engines import load_engine
 from ...engines.openai_access import server_of
@@ -20,7 +21,6 @@ from .. import grid
 from ..context import Context
 from .cell_shards import CellShards, ShardNames
 
-_CHARACTERS_PER_TOKEN = 4
 # A unit is what a crash can lose: some seconds of work on either kind of hardware.
 _UNIT_TOKENS_CPU, _UNIT_TOKENS_GPU = 12_000, 300_000
 
@@ -117,7 +117,7 @@ def _weigh(
     """The model's missing parts with a rough count of their tokens. Cells that share one yield it once."""
     tokens = {
         name: fmean(len(example.text) for example in data.examples[:: len(data.examples) // 1000 + 1])
-        / _CHARACTERS_PER_TOKEN
+        / CHARACTERS_PER_TOKEN
         for name, data in (context.sources | context.targets).items()
     }
     for shards in (shards for shards in cells if shards.cell.model == model.spec.label):
@@ -160,9 +160,6 @@ def _pool(context: Context, model: Model, parts: Sequence[Weighed]) -> Pool:
 
 
 def engine_pool(model: Model, units: Sequence[Unit]) -> Pool:
-    """One replica sends an API's requests concurrently, and needs no CPU to itself."""
-    replicas, cpus = (
-        (model.spec.replicas or 1, 0) if model.engine == "openai" else (model.spec.replicas, None)
-    )
+    cpus = 0 if model.engine == "openai" else None  # It only waits on its server.
     load = partial(load_engine, model)
-    return Pool(model.spec.label, load, units, model.gpus, replicas, cpus, server_of(model.spec))
+    return Pool(model.spec.label, load, units, model.gpus, model.replicas, cpus, server_of(model.spec))

@@ -21,14 +21,13 @@ from ...generation.recipe import Recipe
 from ..context import Context, raise_first
 from .generate_pools import Member, Round
 from .generate_quality import summarise
-from .generate_recipes import Work, check_names, gauges_of, human_outcomes, recipe_of, stored_work
+from .generate_recipes import Work, gauges_of, human_outcomes, recipe_of, stored_work
 
 Banks = dict[tuple[str, str], list[Pair]]
 """Accepted pairs, by bank and source."""
 
 
 def check(context: Context) -> None:
-    check_names(context)
     for name in context.job.counterfactuals:
         (human_outcomes if _is_human(context, name) else recipe_of)(context, name)
         gauges_of(context, name)
@@ -45,7 +44,6 @@ def generate_what_can_be(
     context: Context, names: Sequence[str], published: bool = True
 ) -> tuple[Banks, list[Failure]]:
     """As `generate`, but a bank whose model fails is left out, and the others go on."""
-    check_names(context)
     works = {
         name: stored_work(context, name)
         for name in context.job.counterfactuals

@@ -11,7 +11,7 @@ import pyarrow as pa
 from ... import engines
 from ...core.model import Model
 from ...core.work import Failure, Placement, Pool, Rows, Step, Unit
-from ...engines.openai import server_of
+from ...engines.openai_access import server_of
 from ...generation.holding import Held, model_key
 from ..context import Context
 
@@ -66,8 +66,7 @@ class Round:
             load=partial(_load, members),
             units=self._units[key],
             gpus=first.gpus or max(member.model.gpus for member in members),
-            # One replica sends an API's requests concurrently, under the limits of the whole job.
-            replicas=first.spec.replicas or (1 if first.engine == "openai" else None),
+            replicas=first.replicas,
             cpus=0 if all(member.model.engine == "openai" for member in members) else None,
             server=next(filter(None, (server_of(member.model.spec) for member in members)), None),
         )

@@ -1,6 +1,5 @@
 """A bank's entry settled into its models and rows, or refused."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -16,8 +15,6 @@ from ...generation.outcomes import Outcome, generated_outcome, human_outcome
 from ...generation.recipe import Recipe, Standing
 from ..context import Context
 from ..models import read_config
-
-_BANK_NAME = re.compile(r"[^\W_][\w.-]{0,99}")
 
 
 @dataclass
@@ -47,20 +44,6 @@ class Work:
             source: [generated_outcome(self.recipe, row, self.tries, self.verdicts) for row in rows]
             for source, rows in self.by_source.items()
         }
-
-
-def check_names(context: Context) -> None:
-    names = [*context.job.counterfactuals]
-    for name in names:
-        if not _BANK_NAME.fullmatch(name):
-            raise UserError(
-                f"The bank name {name!r} is also a folder's. Start it with a letter or a digit, "
-                "and use only those and . _ -"
-            )
-        if [other.casefold() for other in names].count(name.casefold()) > 1:
-            raise UserError(
-                f"Two banks are named '{name}' but for case, and would share a folder. Rename one."
-            )
 
 
 def stored_work(context: Context, name: str) -> Work:

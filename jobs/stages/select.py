@@ -18,7 +18,7 @@ from .. import grid
 from ..context import Context
 from .embed import embed
 from .select_files import publish_selections, record_facts
-from .select_pools import Banks, CandidatePools, bank_of, check_room
+from .select_pools import Banks, CandidatePools, check_room
 
 _SEARCHERS = ("kate", "dpp-query")
 # Up to these sizes, a built-in selector is done in about the time that a worker takes to start.
@@ -161,7 +161,7 @@ def _unit(context: Context, name: str, shards: Mapping[Draw, str], pools: Candid
         )
         for draw, shard in shards.items()
     )
-    paired = bank_of(first.method) is not None
+    paired = grid.bank_of(first.method) is not None
     step = SelectStep(name, job.selectors.get(name, {}), job.task, pool.shard, paired, requests)
     inputs = tuple(Rows(context.store.put_examples(queries)) for queries in targets.values())
     return Unit(step, inputs, sum(request.stop - request.start for request in requests))

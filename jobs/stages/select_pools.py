@@ -16,9 +16,10 @@ from ...core.records import Example, Pair
 from ...core.store import examples_shard, shard_name
 from ...selectors.chooser import demos_of, originals_of, shown_texts
 from ...selectors.leakage import Leakage, example_key
-from ...selectors.registry import UNRELATED, parse_method, picks_for
+from ...selectors.registry import picks_for
 from ...selectors.steps import LEAK_SCHEMA
 from ..context import Context
+from ..grid import bank_of, banks_of
 
 Banks = Mapping[tuple[str, str], Sequence[Pair]]
 
@@ -41,19 +42,9 @@ class Leaks:
         return digest(self.table["row"].to_pylist(), self.table["banned"].to_pylist())
 
 
-def bank_of(method: str) -> str | None:
-    partner = parse_method(method)[1]
-    return None if partner == UNRELATED else partner
-
-
-def banks_of(draw: Draw) -> list[str]:
-    names = dict.fromkeys((bank_of(draw.method), None if draw.pool == WHOLE_POOL else draw.pool))
-    return [name for name in names if name]
-
-
 def check_room(context: Context, draw: Draw) -> None:
     """Refuse a pool that would be too small even if every attempted edit were accepted."""
-    specs = {name: context.job.counterfactuals[name] for name in banks_of(draw)}
+    specs = {name: context.job.counterfactuals[name] for name in banks_of(draw.method, draw.pool)}
     size = len(context.sources[draw.source].examples)
     if size < _needed(draw) and not (specs and all(spec.method == "human" for spec in specs.values())):
         raise _too_small(draw, f"it has {size}. Lower `shots`, or use more of the source.")
@@ -83,7 +74,7 @@ class CandidatePools:
         self._leaks: dict[str, Leaks] = {}
 
     def absent_banks(self, draw: Draw) -> list[str]:
-        return [name for name in banks_of(draw) if (name, draw.source) not in self._banks]
+        return [name for name in banks_of(draw.method, draw.pool) if (name, draw.source) not in self._banks]
 
     def with_banks(self, more: Banks) -> "CandidatePools":
         pools = CandidatePools(self._context, {**self._banks, **more}, self._keep)
@@ -95,7 +86,7 @@ class CandidatePools:
 
     def check_size(self, draw: Draw) -> None:
         check_room(self._context, draw)
-        size, banks = len(self.of(draw).items), banks_of(draw)
+        size, banks = len(self.of(draw).items), banks_of(draw.method, draw.pool)
         if size >= _needed(draw):
             return
         if len(banks) == 2:
