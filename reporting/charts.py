@@ -25,15 +25,11 @@ class Chart:
     """Lines over the number of shots. Otherwise each place is a row of dots."""
 
 
-def charts(summaries: Sequence[Summary]) -> list[Chart]:
+def charts(summaries: Sequence[Summary], calibrated: Sequence[Summary] = ()) -> list[Chart]:
     shown = [summary for summary in summaries if summary.shots]  # Zero shots are the same for all.
     return [
-        *_charts(
-            "shots",
-            "Accuracy by number of shots (as the paper's Figure 4)",
-            _panels(summaries, ("method", "shots"), lambda one: Point(str(one.shots), one.method, one), list),
-            by_shots=True,
-        ),
+        *_over_shots("shots", "Accuracy by number of shots (as the paper's Figure 4)", summaries),
+        *_over_shots("shots-batch", "Accuracy by number of shots, after batch calibration", calibrated),
         *_charts(
             "sources",
             "Accuracy by source of the demonstrations (as the paper's Figure 1)",
@@ -57,6 +53,11 @@ def charts(summaries: Sequence[Summary]) -> list[Chart]:
             ),
         ),
     ]
+
+
+def _over_shots(name: str, title: str, summaries: Sequence[Summary]) -> Iterator[Chart]:
+    panels = _panels(summaries, ("method", "shots"), lambda one: Point(str(one.shots), one.method, one), list)
+    return _charts(name, title, panels, by_shots=True)
 
 
 def _charts(name: str, title: str, panels: dict[str, list[Point]], by_shots: bool = False) -> Iterator[Chart]:

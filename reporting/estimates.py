@@ -57,11 +57,25 @@ class Summary:
 
 
 @dataclass(frozen=True)
+class Overall:
+    """A method's mean difference from the baseline over models, data and shots."""
+
+    overflow: str
+    pool: str
+    method: str
+    calibration: str
+    difference: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
 class Numbers:
     baseline: str
     rows: list[dict[str, Any]]
     """Of results.csv, with `warnings` as a mapping."""
     summaries: list[Summary]
+    overall: list[Overall]
     missing: list[Cell]
 
     def under(self, calibration: str) -> list[Summary]:

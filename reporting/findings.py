@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from ..core.amounts import counted
-from .estimates import ALPHA, SUMMARY_KEYS, Numbers, Summary, grouped
-from .markup import Entry, Table
-from .wording import NONE, describe, describe_key, interval, points, signed
+from .estimates import ALPHA, SUMMARY_KEYS, Numbers, Summary
+from .wording import describe, describe_key, interval, points, signed
 
 Finding = tuple[str, str]
 """A headline, and what backs it."""
@@ -104,40 +103,3 @@ def _faults(numbers: Numbers) -> Iterator[Finding]:
 
 def _at(summary: Summary) -> str:
     return describe_key(SUMMARY_KEYS, summary.key())
-
-
-def verdict_tables(numbers: Numbers) -> list[Table]:
-    """A row per method: how it fares against the baseline over all its settings."""
-    batch = {summary.key(): summary for summary in numbers.under("batch")}
-    compared = [summary for summary in numbers.under("none") if summary.difference is not None]
-    blocks = []
-    for regime, same in grouped(compared, lambda summary: summary.key(("overflow", "pool"))).items():
-        name, rows = describe_key(("overflow", "pool"), regime), []
-        for method, settings in grouped(same, lambda summary: summary.method).items():
-            calibrated = [batch[one.key()] for one in settings if one.key() in batch]
-            cut = {"cut": name} if "cut" in settings[0].warnings else {}
-            names = [Entry("" if rows else name), Entry(method, warnings=cut)]
-            rows.append([*names, *_verdict(settings), *_verdict(calibrated)])
-        blocks.append(rows)
-    table = Table(
-        f"Each method against {numbers.baseline}",
-        "The mean difference in points over models, data and shots, and in how many of those settings the "
-        f"method is higher or lower at Holm-corrected p < {ALPHA}.",
-        ["Setting", "Method", *["Difference", "Higher", "Lower", "Unclear"] * 2],
-        blocks,
-        names=2,
-        spans=[("As predicted", 4), ("After batch calibration", 4)],
-    )
-    return [table] if blocks else []
-
-
-def _verdict(settings: Sequence[Summary]) -> list[Entry]:
-    differences = [(one.difference, one.is_significant) for one in settings if one.difference is not None]
-    if not differences:
-        return [Entry(NONE)] * 4
-    clear = [difference > 0 for difference, significant in differences if significant]
-    counts = (sum(clear), len(clear) - sum(clear), len(differences) - len(clear))
-    return [
-        Entry(signed(fmean(difference for difference, _ in differences))),
-        *(Entry(str(n)) for n in counts),
-    ]

@@ -30,7 +30,11 @@ def accuracy_interval(correct: NDArray[np.bool_]) -> Estimate:
 
 def paired_difference(correct: NDArray[np.bool_], baseline: NDArray[np.bool_]) -> Estimate:
     """Paired by example and by seed. One row stands for every seed; two such give the paired t-test."""
-    differences = correct.astype(float) - baseline
+    return mean_difference(correct.astype(float) - baseline)
+
+
+def mean_difference(differences: NDArray[np.float64]) -> Estimate:
+    """For a seeds x examples matrix of differences in accuracy."""
     mean, examples = float(differences.mean()), differences.shape[1]
     parts = variance_parts(differences)
     if not parts:

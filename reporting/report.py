@@ -12,13 +12,14 @@ from . import provenance
 from .banks import bank_tables
 from .charts import Chart, charts
 from .estimates import CALIBRATIONS, Numbers
-from .findings import findings, verdict_tables
+from .findings import findings
 from .flags import MEANINGS
 from .markup import Table, to_latex, to_markdown
 from .published import Published
 from .results import fingerprint, load_numbers
 from .samples import bank_sample, sample_prompts
 from .tables import accuracy_tables, comparison_tables, diagnostic_tables
+from .verdicts import verdict_tables
 from .wording import describe, missing_cells
 
 
@@ -29,7 +30,7 @@ def write_report(output: Output) -> None:
     for name, found in tables.items():
         files[f"report/tables/{name}.md"] = to_markdown(found).encode(errors="replace")
         files[f"report/tables/{name}.tex"] = to_latex(found).encode()
-    figures = [_figure(chart, files) for chart in charts(numbers.under("none"))]
+    figures = [_figure(chart, files) for chart in charts(numbers.under("none"), numbers.under("batch"))]
     files["report.html"] = _page(output, numbers, tables, figures).encode(errors="replace")
     for name, content in files.items():
         output.folder.write(name, content)

@@ -7,7 +7,7 @@ from ..core.cell import CELL_KEYS, Cell
 from ..core.hashing import digest
 from ..core.output import Output
 from ..core.sheet import to_csv
-from .estimates import Numbers, Summary
+from .estimates import Numbers, Overall, Summary
 
 _KEPT = "store/results.json"
 _FACTS = ("job", "cells", "models", "data", "banks", "overlap", "pools")
@@ -55,5 +55,6 @@ def _kept(output: Output) -> Numbers | None:
         kept = output.folder.read_json(_KEPT)
         if kept["inputs"] == fingerprint(output):
             summaries = [Summary(**summary) for summary in kept["summaries"]]
-            return Numbers(kept["baseline"], kept["rows"], summaries, [Cell(**c) for c in kept["missing"]])
+            overall, missing = [Overall(**o) for o in kept["overall"]], [Cell(**c) for c in kept["missing"]]
+            return Numbers(kept["baseline"], kept["rows"], summaries, overall, missing)
     return None

@@ -15,6 +15,7 @@ from . import flags
 from .estimates import CALIBRATIONS, SETTING_KEYS, SUMMARY_KEYS, Numbers, Summary, grouped, key_of
 from .intervals import accuracy_interval, holm, paired_difference
 from .metrics import COLUMNS, Scored, score_cell
+from .pooling import Pooling
 
 Seeds = Mapping[int, Scored]
 
@@ -25,6 +26,7 @@ def tabulate(output: Output) -> Numbers:
     asked = Counter(key_of(cell) for cell in output.cells)
     rows: dict[Cell, dict[str, Any]] = {}
     summaries: list[Summary] = []
+    pooling = Pooling()
     for setting in grouped(output.finished_cells, lambda cell: key_of(cell, SETTING_KEYS)).values():
         scored = {cell: _score(output, cell) for cell in setting}
         rows |= {cell: _row(output, cell, scored[cell], baseline) for cell in setting}
@@ -38,13 +40,15 @@ def tabulate(output: Output) -> Numbers:
             if missing_seeds := plain[cell.method].warnings.get("missing"):
                 rows[cell]["warnings"]["missing"] = missing_seeds
         for calibration in CALIBRATIONS:
-            summaries += _under(calibration, plain, seeds, baseline)
+            summaries += _under(calibration, plain, seeds, baseline, pooling)
     for family in grouped(summaries, lambda summary: summary.calibration).values():
         _correct(family, "p_holm_job")
     order = {key: place for place, key in enumerate(asked)}
     summaries.sort(key=lambda summary: (CALIBRATIONS.index(summary.calibration), order[summary.key()]))
     missing = [cell for cell in output.cells if cell not in rows]
-    return Numbers(baseline, [rows[cell] for cell in output.finished_cells], summaries, missing)
+    return Numbers(
+        baseline, [rows[cell] for cell in output.finished_cells], summaries, pooling.estimates(), missing
+    )
 
 
 def _score(output: Output, cell: Cell) -> Scored:
@@ -112,7 +116,11 @@ def _accuracy(seeds: Seeds, calibration: str) -> dict[str, Any]:
 
 
 def _under(
-    calibration: str, plain: Mapping[str, Summary], seeds: Mapping[str, Seeds], baseline: str
+    calibration: str,
+    plain: Mapping[str, Summary],
+    seeds: Mapping[str, Seeds],
+    baseline: str,
+    pooling: Pooling,
 ) -> list[Summary]:
     """One setting's methods under one calibration, each compared with the baseline."""
     summaries = {
@@ -126,23 +134,26 @@ def _under(
                 flag: text for flag, text in summary.warnings.items() if "constant" not in flag
             }
         if name != baseline and baseline in summaries and summary.shots:
-            _compare(summary, summaries[baseline], seeds)
+            _compare(summary, summaries[baseline], seeds, pooling)
     _correct(list(summaries.values()), "p_holm")
     return list(summaries.values())
 
 
-def _compare(summary: Summary, baseline: Summary, seeds: Mapping[str, Seeds]) -> None:
+def _compare(summary: Summary, baseline: Summary, seeds: Mapping[str, Seeds], pooling: Pooling) -> None:
     summary.baseline, summary.difference = baseline.method, summary.accuracy - baseline.accuracy
     seeded = [set(seeds[side.method]) for side in (summary, baseline) if not side.deterministic]
     shared = sorted(set.intersection(*seeded)) if seeded else []
     if seeded and len(shared) < 2:
+        pooling.add(summary, shared, None)
         return  # A test on examples alone would take one lucky draw for a better method.
 
     def matrix(side: Summary) -> Iterator[Any]:
         own = seeds[side.method]
         return (own[seed].correct[side.calibration] for seed in (own if side.deterministic else shared))
 
-    estimate = paired_difference(np.array(list(matrix(summary))), np.array(list(matrix(baseline))))
+    own, other = np.array(list(matrix(summary))), np.array(list(matrix(baseline)))
+    pooling.add(summary, shared, own.astype(float) - other)
+    estimate = paired_difference(own, other)
     summary.difference, summary.p = estimate.mean, estimate.p
     summary.difference_low, summary.difference_high = estimate.low, estimate.high
 

@@ -77,7 +77,12 @@ def test_the_report_holds_its_parts_and_leaves_no_stale_file(awkward):
     assert re.findall(r'<section id="(\w+)"', page) == sections
     assert "<del>fine</del> <ins>dull</ins>" in page and "1 rejected: no_edit" in page and "33.3" in page
     assert "<script" not in page and "hunter2" not in page and ">nan<" not in page
-    assert sorted(os.listdir(awkward / "report/figures")) == ["shots.pdf", "shots.png"]
+    assert sorted(os.listdir(awkward / "report/figures")) == [
+        "shots-batch.pdf",
+        "shots-batch.png",
+        "shots.pdf",
+        "shots.png",
+    ]
     assert b"/Type3" not in (awkward / "report/figures/shots.pdf").read_bytes()
     assert (awkward / "results.csv").exists()
 

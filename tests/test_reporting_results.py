@@ -4,18 +4,21 @@ import io
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 from made_up_output import grid, predictions, simulated, write_output
 from rich.console import Console
+from scipy import stats
 
 from contrast_icl.core.errors import UserError
 from contrast_icl.core.output import Output
 from contrast_icl.reporting.intervals import holm
+from contrast_icl.reporting.pooling import Pooling
 from contrast_icl.reporting.report import write_report
-from contrast_icl.reporting.results import is_current, write_results
+from contrast_icl.reporting.results import is_current, load_numbers, write_results
 from contrast_icl.reporting.summary import print_summary
 
 
@@ -59,6 +62,37 @@ def test_holm_corrects_within_a_setting_and_over_the_job(tmp_path):
     tested = summary.loc["dpp"]
     assert list(tested.p_holm) == list(tested.p)
     assert list(tested.p_holm_job) == pytest.approx(holm(list(tested.p)))
+
+
+def test_the_overall_difference_counts_an_example_once_however_many_settings_meet_it(tmp_path):
+    cells = grid(methods=["kate", "bm25"], shots=[2, 4, 8])
+    output = write_output(tmp_path, cells)
+    tables = {cell: output.cell_table(cell).to_pandas() for cell in cells}
+    kate, bm25 = (
+        np.mean([t.label == t.prediction for cell, t in tables.items() if cell.method == method], 0)
+        for method in ("kate", "bm25")
+    )
+    found = load_numbers(output).overall[0]
+    assert (found.method, found.calibration) == ("bm25", "none")
+    assert (found.low, found.high) == pytest.approx(stats.ttest_rel(bm25, kate).confidence_interval())
+
+
+def test_targets_weigh_the_same_overall_and_their_gap_is_no_variance():
+    rng, pooling = np.random.default_rng(0), Pooling()
+    parts = {"large": rng.normal(0.4, 0.1, (1, 4000)), "small": rng.normal(0, 0.1, (1, 1000))}
+    for target, part in parts.items():
+        pooling.add(SimpleNamespace(target=target, key=lambda _: ("drop", "all", "m", "none")), [], part)
+    (found,) = pooling.estimates()
+    assert found.difference == pytest.approx(np.mean([part.mean() for part in parts.values()]))
+    error = np.hypot(*(stats.sem(part[0]) for part in parts.values())) / 2
+    assert found.high - found.difference == pytest.approx(1.96 * error, rel=0.01)
+
+
+def test_no_overall_interval_is_given_while_settings_differ_in_their_seeds(tmp_path):
+    cells = grid(shots=[2, 4, 8])
+    late = [cell for cell in cells if (cell.method, cell.shots, cell.seed) == ("random+cd", 4, 3)]
+    numbers = load_numbers(write_output(tmp_path, cells, unfinished=late))
+    assert {one.method for one in numbers.overall} == {"kate"}
 
 
 def test_the_baseline_can_be_chosen(tmp_path):
@@ -180,7 +214,7 @@ def test_an_output_with_nothing_finished_still_has_results_and_a_report(tmp_path
 
 
 def test_results_are_current_until_the_job_or_its_cells_change(tmp_path, monkeypatch):
-    monkeypatch.setattr("contrast_icl.reporting.report.charts", lambda summaries: [])
+    monkeypatch.setattr("contrast_icl.reporting.report.charts", lambda *summaries: [])
     cells = grid()
     output = write_output(tmp_path, cells, unfinished=cells[:1])
     write_results(output)
