@@ -12,9 +12,10 @@ import pytest
 import yaml
 from command_line import parse
 
-from contrast_icl import load_job
+from contrast_icl import UserError, load_job
 from contrast_icl.cluster.capacity import Node, admit
 from contrast_icl.core.work import Pool
+from contrast_icl.jobs import parcel
 
 ROOT = Path(__file__).parent.parent
 
@@ -82,3 +83,15 @@ def test_the_slurm_script_starts_a_head_and_workers_and_passes_on_the_exit_code(
 def test_replicas_fill_the_gpus_and_never_straddle_nodes(gpus, expected):
     pools = [Pool(str(index), print, [None] * 100, size) for index, size in enumerate(gpus)]
     assert [share.replicas for share in admit(pools, [], [Node(8, 3)] * 2).values()] == expected
+
+
+def test_data_over_the_limit_is_refused_unless_the_cluster_sees_it_too(tmp_path):
+    data = tmp_path / "reviews.csv"
+    with data.open("wb") as file:
+        file.truncate(96 << 20)
+    job = load_job({"sources": str(data), "targets": str(data), "models": "m"})
+    with pytest.raises(UserError, match=r"96 MB.*--shared-data"):
+        parcel.pack(job, tmp_path / "with", with_data=True)
+    parcel.pack(job, tmp_path / "without", with_data=False)
+    assert load_job(tmp_path / "without" / "job.json") == job
+    assert not list((tmp_path / "without").rglob("reviews.csv"))

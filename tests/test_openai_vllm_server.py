@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import psutil
 import pytest
+from local_cluster import kill_tree
 from served import KEY, engine_at
 
 from contrast_icl.core.engine import GenerateRequest, Reply, ScoreRequest
@@ -52,9 +53,7 @@ def url(tmp_path_factory):
         yield f"http://127.0.0.1:{port}/v1"
     finally:
         with suppress(psutil.NoSuchProcess):
-            for process in [*psutil.Process(server.pid).children(recursive=True), server]:
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
+            kill_tree(server.pid)
         server.wait()
 
 
