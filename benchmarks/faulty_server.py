@@ -17,12 +17,10 @@ import time
 import zlib
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from hashlib import sha1
 from pathlib import Path
 from typing import Any
 
-import psutil
 import pyarrow.parquet as pq
 
 from contrast_icl.core.data import load_dataset
@@ -30,6 +28,7 @@ from contrast_icl.core.data.spec import DataSpec
 from contrast_icl.core.task import Task
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from local_cluster import kill_tree
 from scripted_server import DROP, HANG, Call, Response, ScriptedServer, error
 
 KEY = "scripted-4Hq8Zr2Lw6Tn0Bx5Kd9V"
@@ -104,10 +103,7 @@ def run(folder: Path, kill_when: Callable[[], bool] = lambda: False) -> tuple[in
                 time.sleep(0.05)
         finally:
             if driver.poll() is None:  # As if the machine were lost: nothing gets to tidy up.
-                process = psutil.Process(driver.pid)
-                for member in [process, *process.children(recursive=True)]:
-                    with suppress(psutil.NoSuchProcess):
-                        member.kill()
+                kill_tree(driver.pid)
         return driver.wait(), peak * 1024 / 1e9
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from lm_eval.api.instance import Instance
 
-BATCH_SIZES = {"cpu": (1, 2, 6), "cuda": (8, 32, 128)}
+BATCH_SIZES = {"cpu": (1, 2, 8), "cuda": (8, 32, 128)}
 
 
 def peer_rate(model: str, engine: str, device: str, rows: Sequence[dict[str, Any]]) -> tuple[float, str]:

@@ -10,16 +10,20 @@ import subprocess
 import sys
 import tempfile
 import time
+from copy import deepcopy
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from peer import peer_rate
 from transformers import AutoConfig, AutoTokenizer
 
 import contrast_icl
+from contrast_icl.engines.prepacking import prepack
 
 MODEL = "openai-community/gpt2"
 PREFIX_TOKENS, SHOTS = 860, 4
@@ -32,9 +36,11 @@ class Bench:
     engine: str
     queries: int | None
 
-    def run(self, name: str, *flags: str, **keys: Any) -> tuple[contrast_icl.Output, float]:
+    def run(
+        self, name: str, *flags: str, dtype: str = "float32", **keys: Any
+    ) -> tuple[contrast_icl.Output, float]:
         """In a process of its own. Returns the output and the seconds of the whole command."""
-        model = {"name": MODEL, "engine": self.engine, "dtype": "float32", "gpus": int(self.device == "cuda")}
+        model = {"name": MODEL, "engine": self.engine, "dtype": dtype, "gpus": int(self.device == "cuda")}
         job, out = self.folder / f"{name}.yaml", self.folder / name
         job.write_text(json.dumps({"models": model} | keys))
         command = [
@@ -50,19 +56,32 @@ class Bench:
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         return contrast_icl.load(out), time.perf_counter() - started
 
-    def compare(self, title: str, output: contrast_icl.Output) -> None:
+    @cached_property
+    def shared_job(self) -> dict[str, Any]:
+        return {
+            "sources": self._prefix_source(),
+            "targets": {"name": "sst2", "sample": self.queries},
+            "shots": SHOTS,
+        }
+
+    @cached_property
+    def shared_run(self) -> tuple[contrast_icl.Output, float]:
+        return self.run("shared", "--local", **self.shared_job)
+
+    def compare(self, title: str, output: contrast_icl.Output, sample: int) -> None:
+        """The peer scores `sample` of the prompts."""
         (cell,) = output.cells
-        rows, count = list(output.prompts(cell)), 6 if self.device == "cpu" else 512
+        rows = list(output.prompts(cell))
         ours = len(rows) / scoring_seconds(output)
         theirs, notes = peer_rate(
-            MODEL, self.engine, self.device, rows[:: max(1, len(rows) // count)][:count]
+            MODEL, self.engine, self.device, rows[:: max(1, len(rows) // sample)][:sample]
         )
         tokens = sum(row["prompt_tokens"] for row in rows) / len(rows)
         print(f"{title}, {len(rows):,} prompts of {tokens:.0f} tokens, {self.engine} on {self.device}")
         print(f"  ours {ours:.2f} a second, lm-evaluation-harness {theirs:.3f} ({notes})")
         print(f"  {ours / theirs:.2f} times as fast", flush=True)
 
-    def prefix_source(self) -> str:
+    def _prefix_source(self) -> str:
         """The first two IMDB reviews of each label that take a quarter of the prefix."""
         tokenizer, task = AutoTokenizer.from_pretrained(MODEL), contrast_icl.Task.model_validate("sentiment")
         examples, chosen = contrast_icl.read_examples("imdb"), []
@@ -84,11 +103,13 @@ def scoring_seconds(output: contrast_icl.Output) -> float:
 
 
 def shared(bench: Bench) -> None:
-    targets = {"name": "sst2", "sample": bench.queries}
-    output, _ = bench.run("shared", "--local", sources=bench.prefix_source(), targets=targets, shots=SHOTS)
+    output, _ = bench.shared_run
     needed, rate = needed_operations(output) / scoring_seconds(output), product_rate(bench.device)
-    bench.compare("Shared prefix", output)
-    print(f"  {needed / 1e9:.0f} of {rate / 1e9:.0f} GFLOP/s, {needed / rate:.0%} of the matrix-product rate")
+    bench.compare("Shared prefix", output, 8 if bench.device == "cpu" else 512)
+    print(
+        f"  {needed / 1e9:.1f} of {rate / 1e9:.1f} GFLOP/s, {needed / rate:.0%} of the matrix-product rate",
+        flush=True,
+    )
 
 
 def needed_operations(output: contrast_icl.Output) -> float:
@@ -103,22 +124,24 @@ def needed_operations(output: contrast_icl.Output) -> float:
 
 
 def product_rate(device: str) -> float:
-    """The best over a square product and GPT-2's own shapes, which a library may run faster."""
+    """The best over a square product and GPT-2's own shapes, by torch's kernel and by the one that we use."""
     best = 0.0
-    for rows, inner, columns in ((2048, 2048, 2048), (2048, 768, 3072), (2048, 3072, 768)):
-        left, right = torch.randn(rows, inner, device=device), torch.randn(inner, columns, device=device)
-        result = left @ right
-        for _ in range(10):
+    for rows, inner, columns in ((2048, 2048, 2048), (1024, 768, 3072), (1024, 3072, 768)):
+        plain = torch.nn.Sequential(torch.nn.Linear(inner, columns, device=device)).requires_grad_(False)
+        prepacked, left = deepcopy(plain), torch.randn(rows, inner, device=device)
+        prepack(prepacked)
+        for layer in (plain, prepacked) * 6:
             started = time.perf_counter()
-            torch.mm(left, right, out=result)[0, 0].item()
+            layer(left)[0, 0].item()
             best = max(best, 2 * rows * inner * columns / (time.perf_counter() - started))
     return best
 
 
 def per_query(bench: Bench) -> None:
-    targets = {"name": "sst2", "sample": 12 if bench.device == "cpu" else 1821}
+    count = 16 if bench.device == "cpu" else 1821
+    targets = {"name": "sst2", "sample": count}
     output, _ = bench.run("per-query", "--local", sources="imdb", targets=targets, methods="bm25", shots=2)
-    bench.compare("BM25 prompts", output)
+    bench.compare("BM25 prompts", output, count)
 
 
 def nested(bench: Bench) -> None:
@@ -133,8 +156,8 @@ def nested(bench: Bench) -> None:
 
 
 def through_ray(bench: Bench) -> None:
-    job = {"sources": bench.prefix_source(), "targets": ["sst2", "mr"], "shots": SHOTS}
-    runs = [bench.run("local", "--local", **job), bench.run("ray", **job)]
+    job = bench.shared_job
+    runs = [bench.shared_run, bench.run("ray", **job)]
     (local, local_rest), (ray, ray_rest) = (
         (s := scoring_seconds(output), whole - s) for output, whole in runs
     )
@@ -143,16 +166,29 @@ def through_ray(bench: Bench) -> None:
     print(f"Running it again: {bench.run('ray', **job)[1]:.1f} s", flush=True)
 
 
+def bfloat16(bench: Bench) -> None:
+    job = bench.shared_job | {"targets": {"name": "sst2", "sample": 64 if bench.device == "cpu" else None}}
+    runs = [bench.run(dtype, "--local", dtype=dtype, **job)[0] for dtype in ("float32", "bfloat16")]
+    wide, narrow = (np.stack(list(output.predictions.logprobs)) for output in runs)
+    gaps, changed = np.abs(wide - narrow), (wide.argmax(1) != narrow.argmax(1)).sum()
+    print(f"bfloat16: log-probabilities differ by {gaps.mean():.3f} on average and {gaps.max():.3f} at most")
+    speed = scoring_seconds(runs[0]) / scoring_seconds(runs[1])
+    print(f"  {changed} of {len(wide):,} predictions change, at {speed:.2f} times the speed", flush=True)
+
+
 if __name__ == "__main__":
-    parts = {part.__name__.replace("_", "-"): part for part in (shared, per_query, nested, through_ray)}
+    parts = {
+        part.__name__.replace("_", "-"): part for part in (shared, per_query, nested, through_ray, bfloat16)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--engine", choices=("transformers", "vllm"), default="transformers")
-    parser.add_argument("--queries", type=int, help="for `shared`: a sample in place of all 1,821")
+    parser.add_argument("--queries", type=int, help="for the shared prefix: a sample in place of all 1,821")
     given = parser.parse_args()
     if unknown := set(given.parts) - parts.keys():
         parser.error(f"no part {', '.join(unknown)}")
     with tempfile.TemporaryDirectory() as temp:
+        bench = Bench(Path(temp), given.device, given.engine, given.queries)
         for part in given.parts or parts:
-            parts[part](Bench(Path(temp), given.device, given.engine, given.queries))
+            parts[part](bench)

@@ -1,0 +1,59 @@
+"""An estimate of GPU hours for the paper's sweep and for all of IMDB, from counted tokens.
+
+Usage: python benchmarks/sizing.py [--tflops 125]
+GPT-2's and SmolLM2's tokenizers stand in for those of the larger models, at the larger models' windows.
+"""
+
+import argparse
+
+from transformers import AutoTokenizer
+
+import contrast_icl
+from contrast_icl.jobs.plan import plan_job
+
+GPT2, SMALL = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
+SWEEP = {
+    "GPT2-xl": (1.56e9, GPT2, 1024),
+    "GPT-J": (6.05e9, SMALL, 2048),
+    # Another name, or the plan would count this model's work as GPT-J's.
+    "LLaMA 7B": (6.74e9, "HuggingFaceTB/SmolLM2-360M-Instruct", 2048),
+    "Llama 2 7B": (6.74e9, SMALL, 4096),
+}
+BANKS = {"The sweep's bank, 7B": (7.6e9, 2000), "All of IMDB, 14B": (14.8e9, 25_000)}
+WORDING_TOKENS = 100
+DECODING_SLOWDOWN = 3
+"""Assumed: a decoded token waits on memory, even in a large batch."""
+
+
+def main(tflops: float) -> None:
+    def row(title: str, parameters: float, submitted: float, read: float, decoded: float = 0) -> None:
+        hours = 2 * parameters * (read + DECODING_SLOWDOWN * decoded) / (tflops * 1e12) / 3600
+        print(f"| {title} | {submitted / 1e6:.1f} | {read / 1e6:.1f} | {decoded / 1e6:.1f} | {hours:.1f} |")
+
+    keys = contrast_icl.load_job("paper-table6").model_dump(mode="json")
+    keys["counterfactuals"]["cd"]["model"] = SMALL
+    keys["models"] = [
+        {"name": name, "alias": title, "window": size} for title, (_, name, size) in SWEEP.items()
+    ]
+    cells = plan_job(contrast_icl.load_job(keys))["cells"]
+    print("| Work | Million tokens submitted | computed | decoded | GPU hours |")
+    for title, (parameters, *_) in SWEEP.items():
+        own = [cell for cell in cells if cell["model"] == title]
+        row(
+            title,
+            parameters,
+            *(sum(c[key] for c in own) for key in ("tokens_submitted", "tokens_to_compute")),
+        )
+
+    texts = [example.text for example in contrast_icl.read_examples("imdb")]
+    tokens = sum(map(len, AutoTokenizer.from_pretrained(SMALL)(texts, verbose=False).input_ids))
+    # One try: a text stands once in step 1, twice in step 2 with its rationale, and once before the judge.
+    read = 4.2 * tokens + 3 * WORDING_TOKENS * len(texts)
+    for title, (parameters, rows) in BANKS.items():
+        row(title, parameters, *(count * rows / len(texts) for count in (read, read, 1.2 * tokens)))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tflops", type=float, default=125, help="what one GPU sustains")
+    main(parser.parse_args().tflops)
