@@ -28,7 +28,8 @@ class Tally:
             return "starting"
         rate = self.done / max(self.updated - self.started, 1e-3)
         minutes, seconds = divmod(round((self.total - self.done) / rate), 60)
-        return f"{rate:{',.1f' if rate >= 1 else '.2g'}} rows/s, {minutes // 60}:{minutes % 60:02}:{seconds:02} left"
+        shown = f"{rate:,.1f}" if rate >= 1 else f"{rate:.2g}"
+        return f"{shown} rows/s, {minutes // 60}:{minutes % 60:02}:{seconds:02} left"
 
     def __str__(self) -> str:
         return f"{self.stage} {self.pool}: {self.done:,}/{self.total:,}, {self.pace}"
