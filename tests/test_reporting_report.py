@@ -97,7 +97,7 @@ def test_in_a_browser_wide_and_narrow(awkward, tmp_path, monkeypatch):
     browser = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if not browser:
         pytest.skip("needs chromium on PATH")
-    monkeypatch.setattr("contrast_icl.reporting.report.charts", lambda summaries: [])
+    monkeypatch.setattr("contrast_icl.reporting.report.charts", lambda *summaries: [])
     usual = tmp_path / "usual"
     cells = grid(["EleutherAI/gpt-j-6b"], ["imdb"], ["sst2", "mr"], ["random", "random+human"], (2, 4, 8))
     write_report(write_output(usual, cells, 20, prompt=REVIEW))
@@ -232,7 +232,7 @@ def test_findings_claim_only_what_was_tested(tmp_path):
 
 
 def test_a_copy_without_the_store_is_still_reported(tmp_path, monkeypatch):
-    monkeypatch.setattr("contrast_icl.reporting.report.charts", lambda summaries: [])
+    monkeypatch.setattr("contrast_icl.reporting.report.charts", lambda *summaries: [])
     output = write_output(tmp_path, grid(seeds=[0]), 10)
     assert len(sample_prompts(output)) == 3
     shutil.rmtree(tmp_path / "store")
