@@ -133,7 +133,7 @@ def test_in_a_browser_wide_and_narrow(awkward, tmp_path, monkeypatch):
     seen = json.loads(html.unescape(re.search("<body>(.*)</body>", done.stdout.decode())[1]))
     on_a_phone, _, on_a_laptop = [page.pop("scrolls") for page in seen]
     assert on_a_phone and not on_a_laptop
-    sound = {"spill": 0, "images": [True], "outside": 0, "deadLinks": 0, "prompt": REVIEW}
+    sound = {"spill": 0, "images": [True, True], "outside": 0, "deadLinks": 0, "prompt": REVIEW}
     assert seen == [sound, sound, sound | {"images": []}]
 
 
