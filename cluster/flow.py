@@ -199,6 +199,9 @@ class Flow:
                 min_size=replicas,
                 max_size=most,
                 max_tasks_in_flight_per_actor=1 if is_short else 2,
+                # Still one call at a time, but on the thread that loaded the model. On another, OpenMP
+                # would start a second team, and then put its threads to sleep between operations.
+                enable_true_multi_threading=True,
             ),
             num_cpus=share.cpus,
             num_gpus=share.gpus,

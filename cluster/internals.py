@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import ray
 import ray.data
-from ray._private import ray_constants, state, worker
+from ray._private import node, ray_constants, state, worker
 from ray._raylet import AuthenticationTokenLoader  # pyright: ignore[reportAttributeAccessIssue]
 
 logger = logging.getLogger(__name__)
@@ -60,11 +60,15 @@ def _hushed(connect: Callable[..., None]) -> Callable[..., None]:
 
 @contextmanager
 def start_settings(loopback: bool) -> Iterator[None]:
-    """For `ray.init`. Ray reads the first two from the environment on import, which may be long past."""
+    """For `ray.init`. Ray reads the first two from the environment on import, which may be long past.
+
+    No log is sent to the driver, so the process that polls for them would only take CPU from the replicas.
+    """
     with (
         _replaced(ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER and not loopback),
         _replaced(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
         _replaced(worker, "connect", _hushed(worker.connect)),
+        _replaced(node.Node, "start_log_monitor", lambda _: None),
     ):
         yield
 
@@ -82,8 +86,8 @@ def raylet_messages_logged() -> Iterator[None]:
 
 def started_pids() -> list[int]:
     """Of the processes that `ray.init` started here."""
-    node: Any = worker.global_worker.node
-    return [info.process.pid for infos in node.all_processes.values() for info in infos]
+    started: Any = worker.global_worker.node
+    return [info.process.pid for infos in started.all_processes.values() for info in infos]
 
 
 def forget_token() -> None:

@@ -25,14 +25,17 @@ def watched(pids: Iterable[int], folder: str) -> Iterator[None]:
 
 
 def _watch(folder: str, *pids: str) -> None:
-    roots, family = [], set[psutil.Process]()
+    family, seen = set[psutil.Process](), set[int]()
     for pid in pids:
         with suppress(psutil.Error):
-            roots.append(psutil.Process(int(pid)))
+            family.add(psutil.Process(int(pid)))
     while True:
-        for root in roots:
-            with suppress(psutil.Error):
-                family.update([root, *root.children(recursive=True)])
+        # Listing descendants reads every process of the machine, which is needless while none has started.
+        if (present := set(psutil.pids())) - seen:
+            for member in [member for member in family if str(member.pid) in pids]:
+                with suppress(psutil.Error):
+                    family.update(member.children(recursive=True))
+        seen = present
         if select.select([sys.stdin], [], [], 2)[0]:
             break
         family = {process for process in family if process.is_running()}

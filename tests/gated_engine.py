@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import sys
+import threading
 import time
 import zlib
 from pathlib import Path
@@ -16,6 +17,7 @@ class GatedEngine:
         self.folder, self.calls = Path(model.spec.options["folder"]), 0
         if model.spec.name == "broken":
             raise RuntimeError("no luck")
+        self.thread = threading.get_ident()
         ray = sys.modules.get("ray")
         self.facts = {
             "model": model.spec.name,
@@ -26,6 +28,7 @@ class GatedEngine:
         }
 
     def score(self, requests):
+        assert threading.get_ident() == self.thread, "a model on a second thread gets a second OpenMP team"
         self.calls += 1
         if self.facts["model"] == "crashing":
             os._exit(1)
