@@ -26,10 +26,10 @@ _SEQUENCES = 256
 
 
 class VllmEngine(LocalEngine):
-    structured_output = True
-
     def __init__(self, model: Model, placement: Placement) -> None:
         super().__init__(model)
+        # A rejected draft can leave vLLM's grammar in a state from which the reply fails.
+        self.structured_output = not model.spec.options.get("speculative_config")
         prepare_environment()
         from vllm.platforms import current_platform as platform
 

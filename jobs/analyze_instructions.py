@@ -18,6 +18,7 @@ from ..evaluation.fitting import Fitter
 from . import analyses, grid
 from .analyses import Batches, DemoSet, Where
 from .context import Context
+from .models import check_scores
 from .spec import Job
 from .stages.evaluate import engine_pool
 
@@ -47,6 +48,7 @@ def analyze_instructions(
     given = {file: blind_sheet.read_marks(_read(file), file) for file in labels}
     with analyses.opened(_narrowed(job, shots, sets), where) as context:
         writers, arbiter = [context.model(spec) for spec in specs], context.model(judge or specs[0])
+        check_scores(arbiter)
         in_place = _sheets_in_place(context)
         with analyses.holding(context, where):
             draws = [draw for draw in grid.draws(context.job) if draw.source == draw.target]

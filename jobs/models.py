@@ -48,6 +48,16 @@ def resolve_model(spec: ModelSpec, kind: ModelKind, hardware: Hardware) -> Model
     )
 
 
+def check_scores(model: Model) -> Model:
+    """For a model that is to score labels, which vLLM leaves out of its answers while it speculates."""
+    if model.engine == "vllm" and model.spec.options.get("speculative_config"):
+        raise UserError(
+            f"{model.spec.label} cannot score labels with `speculative_config`. Remove that, or use the "
+            "model only as a bank's writer, with another `judge`."
+        )
+    return model
+
+
 def read_config(name: str, revision: str | None = None) -> tuple[str, dict[str, Any]]:
     """A model's revision and its config.json."""
     folder = Path(name)

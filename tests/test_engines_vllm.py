@@ -1,14 +1,16 @@
 """How vLLM is started: its arguments anywhere, and its limits and recovery for real."""
 
+import json
 import os
 
 import pytest
 import torch
 from tiny_models import END, by_ids, engine_for, flat, plain_scores, resolved, save_tiny
 
+from contrast_icl import run
 from contrast_icl.core.engine import GenerateRequest
 from contrast_icl.core.errors import UserError
-from contrast_icl.core.work import Placement
+from contrast_icl.core.work import Hardware, Placement
 from contrast_icl.engines.vllm_setup import llm_arguments, memory_share, prepare_environment
 
 GPT2 = "openai-community/gpt2"
@@ -35,6 +37,15 @@ def test_the_revision_is_pinned_and_the_job_has_the_last_word():
     found = arguments(1, window=512, options={"gpu_memory_utilization": 0.5})
     assert found["revision"] == found["tokenizer_revision"] == resolved(GPT2).revision
     assert (found["max_model_len"], found["gpu_memory_utilization"]) == (512, 0.5)
+
+
+@pytest.mark.parametrize("role", ["evaluated", "judge"])
+def test_a_model_that_speculates_is_refused_where_it_would_score(tmp_path, monkeypatch, role):
+    monkeypatch.setattr("contrast_icl.jobs.local.local_hardware", lambda: Hardware(cpus=2, has_vllm=True))
+    model = {"name": GPT2, "engine": "vllm", "options": {"speculative_config": {"method": "ngram"}}}
+    overrides = [f"{'models' if role == 'evaluated' else 'counterfactuals.cd.model'}={json.dumps(model)}"]
+    with pytest.raises(UserError, match="cannot score labels with `speculative_config`"):
+        run("demo", tmp_path, overrides=[*overrides, "counterfactuals.cd.judge=null"], local=True)
 
 
 def test_the_environment_keeps_vllm_on_loopback(monkeypatch):

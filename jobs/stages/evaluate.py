@@ -19,6 +19,7 @@ from ...evaluation.packing import Weighed, pack
 from ...evaluation.scoring import ScoreParts, fit_rows
 from .. import grid
 from ..context import Context
+from ..models import check_scores
 from .cell_shards import CellShards, ShardNames
 
 # A unit is what a crash can lose: some seconds of work on either kind of hardware.
@@ -27,7 +28,7 @@ _UNIT_TOKENS_CPU, _UNIT_TOKENS_GPU = 12_000, 300_000
 
 def check(context: Context) -> None:
     for spec in context.job.models:
-        model = context.model(spec)
+        model = check_scores(context.model(spec))
         if task_for(context.job.task, model).chat:
             fitter = fitter_for(context.job.task, model)
             if not fitter.tokenizer or not fitter.tokenizer.has_chat_template:

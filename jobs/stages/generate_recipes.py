@@ -14,7 +14,7 @@ from ...generation.measuring import Flips, Gauge, Perplexities
 from ...generation.outcomes import Outcome, generated_outcome, human_outcome
 from ...generation.recipe import Recipe, Standing
 from ..context import Context
-from ..models import read_config
+from ..models import check_scores, read_config
 
 
 @dataclass
@@ -124,7 +124,7 @@ def _judge(context: Context, spec: ModelSpec, labels: Mapping[str, str], shared:
         read_config(spec.name, spec.revision)[1] if spec.engine in ("auto", "transformers", "vllm") else {}
     )
     if not any("Classification" in name for name in config.get("architectures") or ()):
-        return Judge(context.model(spec), context.job.task)
+        return Judge(check_scores(context.model(spec)), context.job.task)
     by_id = config.get("id2label") or {i: f"LABEL_{i}" for i in range(config.get("num_labels", 2))}
     names = [str(by_id[key]) for key in sorted(by_id, key=int)]
     given = {name: label for name, label in labels.items() if name in names or not shared}
