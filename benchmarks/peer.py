@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Sequence
+from importlib import metadata
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from lm_eval.api.instance import Instance
@@ -38,7 +40,15 @@ def _on_vllm(model: str, device: str) -> Any:
     from contrast_icl.engines.vllm_setup import prepare_environment
 
     prepare_environment()
-    from lm_eval.models.vllm_causallms import VLLM
+    from vllm import __version__
+    from vllm.platforms import current_platform
+
+    assert current_platform.device_type == device, f"this vLLM is not for {device}"
+
+    # It asks for the version of the distribution `vllm`, and the CPU build has another name.
+    installed = metadata.version
+    with patch.object(metadata, "version", lambda name: __version__ if name == "vllm" else installed(name)):
+        from lm_eval.models.vllm_causallms import VLLM
 
     on_cpu = {"enforce_eager": True, "kv_cache_memory_bytes": 2 << 30} if device == "cpu" else {}
     return VLLM(model, dtype="float32", batch_size="auto", max_model_len=1024, **on_cpu)
