@@ -1,4 +1,4 @@
-"""Linear layers whose weights are laid out for the CPU's kernels once, and not at every product."""
+"""Linear layers in the form that a CPU multiplies fastest."""
 
 from functools import cache
 from typing import Any
@@ -13,6 +13,8 @@ _USUAL_ROWS = 512
 
 
 class _PrepackedLinear(nn.Module):
+    """The weight is laid out for oneDNN's kernels once, and not at every product."""
+
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
         super().__init__()
         self._operations: Any = torch.ops.mkldnn
@@ -25,15 +27,32 @@ class _PrepackedLinear(nn.Module):
         return self._operations._linear_pointwise(x, self._weight, self._bias, "none", [], "")
 
 
+class _WidenedLinear(nn.Module):
+    """Summed in float32 and rounded, as by a GPU. A CPU without bfloat16 emulates it many times slower."""
+
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
+        super().__init__()
+        self._weight, self._bias = weight, None if bias is None else bias.float()
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return nn.functional.linear(x.float(), self._weight.float(), self._bias).to(self._weight.dtype)
+
+
 def prepack(network: nn.Module) -> None:
-    """For float32 on a CPU, and for inference only."""
+    """For inference only."""
     for parent in [module for module in network.modules() if any(module.children())]:
         for name in [name for name, child in parent.named_children() if type(child) in (nn.Linear, Conv1D)]:
             layer = getattr(parent, name)
-            weight = layer.weight.detach()
-            if weight.is_cpu and weight.dtype == torch.float32 and _is_supported():
-                bias = None if layer.bias is None else layer.bias.detach()
-                setattr(parent, name, _PrepackedLinear(weight.t() if type(layer) is Conv1D else weight, bias))
+            weight, bias = layer.weight.detach(), None if layer.bias is None else layer.bias.detach()
+            if weight.is_cpu and (faster := _faster_form(weight.dtype)):
+                setattr(parent, name, faster(weight.t() if type(layer) is Conv1D else weight, bias))
+
+
+def _faster_form(dtype: torch.dtype) -> type[nn.Module] | None:
+    if dtype == torch.float32:
+        return _PrepackedLinear if _is_supported() else None
+    is_native = getattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: False)
+    return _WidenedLinear if dtype == torch.bfloat16 and not is_native() else None
 
 
 @cache

@@ -25,12 +25,20 @@ def test_an_encoder_gives_the_same_logits_without_its_plain_weights(model_type):
     assert torch.allclose(network(input_ids=ids).logits, expected, atol=1e-6)
 
 
-def test_layers_stay_in_half_precision_and_where_torch_lacks_the_operations(monkeypatch):
-    half, single = (
-        torch.nn.Sequential(torch.nn.Linear(4, 3, dtype=t)) for t in (torch.bfloat16, torch.float)
-    )
+def test_layers_stay_in_float16_and_where_torch_lacks_the_operations(monkeypatch):
+    half, single = (torch.nn.Sequential(torch.nn.Linear(4, 3, dtype=t)) for t in (torch.float16, torch.float))
     prepacking.prepack(half)
     monkeypatch.setattr(prepacking, "_is_supported", prepacking._is_supported.__wrapped__)
     monkeypatch.setattr(torch.ops, "mkldnn", object())
     prepacking.prepack(single)
     assert (linear_layers(half), linear_layers(single)) == (1, 1)
+
+
+def test_bfloat16_without_the_hardware_gives_what_torchs_emulation_gives(monkeypatch):
+    torch.manual_seed(0)
+    layer, x = torch.nn.Sequential(torch.nn.Linear(64, 8)).bfloat16(), torch.randn(5, 64).bfloat16()
+    expected = layer(x)
+    monkeypatch.setattr(torch.ops, "mkldnn", object())
+    prepacking.prepack(layer)
+    assert not linear_layers(layer)
+    torch.testing.assert_close(layer(x), expected)
