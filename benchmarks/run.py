@@ -171,9 +171,12 @@ def bfloat16(bench: Bench) -> None:
     runs = [bench.run(dtype, "--local", dtype=dtype, **job)[0] for dtype in ("float32", "bfloat16")]
     wide, narrow = (np.stack(list(output.predictions.logprobs)) for output in runs)
     gaps, changed = np.abs(wide - narrow), (wide.argmax(1) != narrow.argmax(1)).sum()
+    calibrated = ((wide - wide.mean(0)).argmax(1) != (narrow - narrow.mean(0)).argmax(1)).sum()
     print(f"bfloat16: log-probabilities differ by {gaps.mean():.3f} on average and {gaps.max():.3f} at most")
-    speed = scoring_seconds(runs[0]) / scoring_seconds(runs[1])
-    print(f"  {changed} of {len(wide):,} predictions change, at {speed:.2f} times the speed", flush=True)
+    print(
+        f"  {changed} of {len(wide):,} predictions change; so do {calibrated} after batch calibration",
+        flush=True,
+    )
 
 
 if __name__ == "__main__":
