@@ -10,6 +10,7 @@ from .attention import Block, Run
 from .device import is_out_of_memory
 from .packed import PackedNetwork
 from .plain import last_logits
+from .prepacking import prepack
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +29,7 @@ def pack(network: Any, window: int | None, sample: Ids) -> PackedNetwork | None:
     reason = _obstacle(network, window)
     if reason is None:
         expected = last_logits(network, sample, 1)[-1]
+        prepack(network)  # First, since the packed network hooks the layers that this replaces.
         packed = PackedNetwork(network)
         reason = _probe(packed, sample, expected)
         if reason is None:

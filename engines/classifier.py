@@ -13,7 +13,7 @@ from ..core.work import Placement, Usage
 from .batching import by_length
 from .device import Budget, claim_device, load_weights, release_memory
 from .fusing import speed_up
-from .prepacking import ENCODERS, prepack
+from .prepacking import prepack_encoder
 
 Encoding = dict[str, list[int]]
 
@@ -27,8 +27,7 @@ class Classifier:
         self._network: Any = load_weights(AutoModelForSequenceClassification, model, device, dtype)
         config = self._network.config
         speed_up(self._network)
-        if config.model_type in ENCODERS:
-            prepack(self._network)
+        prepack_encoder(self._network)
         self.labels: tuple[str, ...] = tuple(str(config.id2label[i]) for i in range(config.num_labels))
         self._window = min(model.window or 512, self._tokenizer.model_max_length)
         self._pads = self._tokenizer.pad_token_id is not None and config.pad_token_id is not None

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +13,7 @@ from ..core.model import Model
 from ..core.work import Placement, Usage
 from .device import Budget, claim_device, hub_revision, release_memory
 from .fusing import speed_up
-from .prepacking import ENCODERS, prepack
+from .prepacking import prepack_encoder
 
 
 class Embedder:
@@ -36,9 +35,7 @@ class Embedder:
         if model.spec.window:
             self._encoder.max_seq_length = model.spec.window
         speed_up(self._encoder)
-        network: Any = self._encoder.transformers_model
-        if network is not None and network.config.model_type in ENCODERS:
-            prepack(network)
+        prepack_encoder(self._encoder.transformers_model)
         self.usage: Usage = Counter()
         self.facts = {"device": device.type, "dtype": str(dtype).removeprefix("torch.")}
         # Small batches suit a CPU: less padding, and activations that stay in its cache.

@@ -40,12 +40,20 @@ class _WidenedLinear(nn.Module):
 
 def prepack(network: nn.Module) -> None:
     """For inference only."""
+    if getattr(network, "hf_device_map", None):  # Its layers carry hooks that move their weights.
+        return
     for parent in [module for module in network.modules() if any(module.children())]:
         for name in [name for name, child in parent.named_children() if type(child) in (nn.Linear, Conv1D)]:
             layer = getattr(parent, name)
             weight, bias = layer.weight.detach(), None if layer.bias is None else layer.bias.detach()
             if weight.is_cpu and (faster := _faster_form(weight.dtype)):
                 setattr(parent, name, faster(weight.t() if type(layer) is Conv1D else weight, bias))
+
+
+def prepack_encoder(network: Any) -> None:
+    """A model with code of its own may give itself a known type."""
+    if type(network).__module__.startswith("transformers.models.") and network.config.model_type in ENCODERS:
+        prepack(network)
 
 
 def _faster_form(dtype: torch.dtype) -> type[nn.Module] | None:

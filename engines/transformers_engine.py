@@ -16,7 +16,6 @@ from .fusing import speed_up, widen_head
 from .local import Found, LocalEngine, Prompted, Reads
 from .plain import read_plainly, write_plainly
 from .prefix_tree import TreeScorer
-from .prepacking import prepack
 from .sizes import Sizes
 from .writing import Writer
 
@@ -35,8 +34,6 @@ class TransformersEngine(LocalEngine):
         self._end_tokens = {token for token in ends if token is not None}
         with torch.inference_mode():
             packed = pack(self._network, self.window, self.tokenizer.prompt_ids(_PROBE)[:16][: self.window])
-        if packed and not getattr(self._network, "hf_device_map", None):
-            prepack(self._network)
         self.sizes = Sizes.on(device, placement)
         self._scorer = packed and TreeScorer(packed, self.sizes.block, self.usage)
         self._decoder = packed and Decoder(packed, self.usage)

@@ -21,8 +21,8 @@ def estimate(recipe: Recipe, unsettled: Sequence[tuple[Assignment, Standing]]) -
             requests, read = requests + 1, read + length + _WORDING
         if standing.need == "verdict":
             continue
-        if recipe.spec.method == "spans":  # Each sentence is scored, and about half are edited.
-            calls = 1.5 * len(sentence_spans(text))
+        if recipe.spec.method == "spans":  # Each sentence is scored twice, and about half are edited.
+            calls = 2.5 * len(sentence_spans(text))
             cost = (calls, 2 * (length + calls * _WORDING), length / 3)
         elif recipe.spec.method == "rationale":  # The text stands once in step 1 and twice in step 2.
             cost = (2, 3.2 * length + 2 * _WORDING, 1.2 * length)

@@ -66,8 +66,12 @@ def cuts(text: str, left_out: Set[Span]) -> list[Span]:
             first, last = numbers[0], numbers[-1]
             before = (sentences[first - 1][1], sentences[last][1]) if first else None
             after = (sentences[first][0], sentences[last + 1][0]) if last + 1 < len(sentences) else None
-            found.append(min(filter(None, (before, after)), key=lambda span: span[1] - span[0]))
+            found.append(min(filter(None, (before, after)), key=lambda span: _breaks(text, span)))
     return found
+
+
+def _breaks(text: str, span: Span) -> int:
+    return text.count("\n", *span) + text.count("<br", *span)
 
 
 def _clauses(text: str, start: int, end: int) -> Iterator[Span]:

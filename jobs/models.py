@@ -53,7 +53,7 @@ def check_scores(model: Model) -> Model:
     if model.engine == "vllm" and model.spec.options.get("speculative_config"):
         raise UserError(
             f"{model.spec.label} cannot score labels with `speculative_config`. Remove that, or use the "
-            "model only as a bank's writer, with another `judge`."
+            "model only as a bank's writer, with another `judge` and, for `spans`, a `guide`."
         )
     return model
 

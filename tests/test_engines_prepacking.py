@@ -1,5 +1,6 @@
 import pytest
 import torch
+from tiny_models import by_ids, engine_for, save_tiny
 from transformers import AutoConfig, AutoModelForSequenceClassification
 
 from contrast_icl.engines import prepacking
@@ -20,7 +21,7 @@ def test_an_encoder_gives_the_same_logits_without_its_plain_weights(model_type):
     network = AutoModelForSequenceClassification.from_config(config).eval().requires_grad_(False)
     ids = torch.tensor([[0, 7, 8, 9, 2], [0, 30, 4, 11, 2]])
     expected = network(input_ids=ids).logits
-    prepacking.prepack(network)
+    prepacking.prepack_encoder(network)
     assert not linear_layers(network)
     assert torch.allclose(network(input_ids=ids).logits, expected, atol=1e-6)
 
@@ -42,3 +43,12 @@ def test_bfloat16_without_the_hardware_gives_what_torchs_emulation_gives(monkeyp
     prepacking.prepack(layer)
     assert not linear_layers(layer)
     torch.testing.assert_close(layer(x), expected)
+
+
+def test_the_last_layers_projection_still_sees_only_the_rows_that_are_read(tmp_path):
+    save_tiny(tmp_path, "llama")
+    engine, rows = engine_for(tmp_path), []
+    projection = engine._network.model.layers[-1].self_attn.o_proj
+    projection.register_forward_pre_hook(lambda _, inputs: rows.append(inputs[0].shape[1]))
+    engine.score([by_ids(range(1, 30), [7], [8])])
+    assert (linear_layers(engine._network), rows) == (0, [1])

@@ -60,6 +60,11 @@ def test_cuts_take_their_sentences_and_no_other(text, data):
     assert words(left) == [word for start, end in kept for word in words(text[start:end])]
 
 
+@pytest.mark.parametrize("text", ["Title\nBad one.  Next.", "Title.  Bad one.\nNext."])
+def test_a_cut_keeps_a_line_break_on_either_side(text):
+    assert "\nNext." in spliced(text, dict.fromkeys(cuts(text, {sentence_spans(text)[1]}), ""))
+
+
 def test_a_task_of_several_fields_shows_the_others_and_uses_its_own_examples(tmp_path, monkeypatch):
     monkeypatch.setattr("scripted_editor.Editor.score", lambda _, requests: [EVEN] * len(requests))
     rows = [
