@@ -1,9 +1,9 @@
 description: Whether contrastive demonstrations help GPT-2 outside IMDB, at a size for two CPU cores.
 sources: [{name: imdb, sample: 1000}]
 targets:
-  - {name: sst2, sample: 28}
-  - {name: mr, sample: 28}
-  - {name: amazon, sample: 28}
+  - {name: sst2, sample: 72}
+  - {name: mr, sample: 72}
+  - {name: amazon, sample: 72}
 models: [openai-community/gpt2]
 encoder: sentence-transformers/all-MiniLM-L6-v2
 counterfactuals:
@@ -14,7 +14,7 @@ counterfactuals:
     # This classifier was trained on SST-2, which lets SST-2 and MR into the choice of edits.
     guide: distilbert/distilbert-base-uncased-finetuned-sst-2-english
     judge: distilbert/distilbert-base-uncased-finetuned-sst-2-english
-    sample: 16
+    sample: 32
     tries: 1
 methods: [random, kate, bm25, cluster, dpp, balanced, random+unrelated, random+human, random+cd]
 baseline: balanced
