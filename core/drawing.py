@@ -9,8 +9,12 @@ from contextlib import contextmanager
 import matplotlib
 from matplotlib.figure import Figure
 
-# Okabe and Ito's colour-blind-safe palette, less its yellow, which is faint on white.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+# Okabe and Ito's colour-blind-safe palette, less its yellow, which is faint on white; then three of Tol's,
+# and grey. With one marker fewer than colours, no look repeats in 110 series.
+_COLOURS = (
+    *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"),
+    *("#882255", "#999933", "#332288", "#888888"),
+)
 _MARKERS = "osD^vPX<>*"
 DPI = 200
 _STYLE = {

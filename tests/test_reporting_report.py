@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from made_up_output import TASK, grid, write_output
 from markdown_it import MarkdownIt
 
+from contrast_icl.core.drawing import look
 from contrast_icl.core.store import to_parquet
 from contrast_icl.jobs.commands.report import command
 from contrast_icl.jobs.jobfile import load_job
@@ -238,3 +239,8 @@ def test_a_copy_without_the_store_is_still_reported(tmp_path, monkeypatch):
     shutil.rmtree(tmp_path / "store")
     write_report(output)
     assert "which this folder lacks" in (tmp_path / "report.html").read_text()
+
+
+def test_series_can_be_told_apart():
+    assert len({look(series)["color"] for series in range(11)}) == 11
+    assert len({tuple(look(series).values()) for series in range(110)}) == 110
