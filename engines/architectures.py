@@ -10,7 +10,7 @@ from .attention import Block, Run
 from .device import is_out_of_memory
 from .packed import PackedNetwork
 from .plain import last_logits
-from .prepacking import prepack
+from .prepacking import is_stock, prepack
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def pack(network: Any, window: int | None, sample: Ids) -> PackedNetwork | None:
 
 def _obstacle(network: Any, window: int | None) -> str | None:
     config = network.config
-    if config.model_type not in PACKABLE or not type(network).__module__.startswith("transformers.models."):
+    if not is_stock(network, PACKABLE):
         return f"the fast path does not know {type(network).__name__}"
     for setting in ("attn_logit_softcapping", "use_bidirectional_attention", "add_cross_attention"):
         if getattr(config, setting, None):

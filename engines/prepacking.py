@@ -51,9 +51,13 @@ def prepack(network: nn.Module) -> None:
 
 
 def prepack_encoder(network: Any) -> None:
-    """A model with code of its own may give itself a known type."""
-    if type(network).__module__.startswith("transformers.models.") and network.config.model_type in ENCODERS:
+    if is_stock(network, ENCODERS):
         prepack(network)
+
+
+def is_stock(network: Any, types: frozenset[str]) -> bool:
+    """Of one of these types, as transformers ships it. A model with code of its own may claim any."""
+    return type(network).__module__.startswith("transformers.models.") and network.config.model_type in types
 
 
 def _faster_form(dtype: torch.dtype) -> type[nn.Module] | None:

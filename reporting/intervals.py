@@ -28,13 +28,8 @@ def accuracy_interval(correct: NDArray[np.bool_]) -> Estimate:
     return Estimate(mean, max(low, 0.0), min(high, 1.0))
 
 
-def paired_difference(correct: NDArray[np.bool_], baseline: NDArray[np.bool_]) -> Estimate:
-    """Paired by example and by seed. One row stands for every seed; two such give the paired t-test."""
-    return mean_difference(correct.astype(float) - baseline)
-
-
 def mean_difference(differences: NDArray[np.float64]) -> Estimate:
-    """For a seeds x examples matrix of differences in accuracy."""
+    """For a seeds x examples matrix of paired differences in accuracy. One row gives the paired t-test."""
     mean, examples = float(differences.mean()), differences.shape[1]
     parts = variance_parts(differences)
     if not parts:

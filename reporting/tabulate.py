@@ -13,7 +13,7 @@ from ..core.errors import UserError
 from ..core.output import Output
 from . import flags
 from .estimates import CALIBRATIONS, SETTING_KEYS, SUMMARY_KEYS, Numbers, Summary, grouped, key_of
-from .intervals import accuracy_interval, holm, paired_difference
+from .intervals import accuracy_interval, holm, mean_difference
 from .metrics import COLUMNS, Scored, score_cell
 from .pooling import Pooling
 
@@ -151,9 +151,10 @@ def _compare(summary: Summary, baseline: Summary, seeds: Mapping[str, Seeds], po
         own = seeds[side.method]
         return (own[seed].correct[side.calibration] for seed in (own if side.deterministic else shared))
 
-    own, other = np.array(list(matrix(summary))), np.array(list(matrix(baseline)))
-    pooling.add(summary, shared, own.astype(float) - other)
-    estimate = paired_difference(own, other)
+    # A deterministic side has one row, which stands for every seed.
+    differences = np.array(list(matrix(summary)), float) - np.array(list(matrix(baseline)))
+    pooling.add(summary, shared, differences)
+    estimate = mean_difference(differences)
     summary.difference, summary.p = estimate.mean, estimate.p
     summary.difference_low, summary.difference_high = estimate.low, estimate.high
 

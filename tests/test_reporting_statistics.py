@@ -8,7 +8,7 @@ from made_up_output import TASK, predictions
 from scipy import special, stats
 from sklearn import metrics
 
-from contrast_icl.reporting.intervals import accuracy_interval, holm, paired_difference, variance_parts
+from contrast_icl.reporting.intervals import accuracy_interval, holm, mean_difference, variance_parts
 from contrast_icl.reporting.metrics import score_cell
 
 
@@ -29,6 +29,10 @@ def test_metrics_equal_scikit_learn(width):
     assert found["accuracy_batch"] == metrics.accuracy_score(truth, (logprobs - logprobs.mean(0)).argmax(1))
     assert [found[f"share_{label}"] for label in labels] == list(np.bincount(said, minlength=width) / 300)
     assert found["label_mass"] == pytest.approx(0.4)
+
+
+def paired_difference(correct, baseline):
+    return mean_difference(correct.astype(float) - baseline)
 
 
 def test_auroc_ranks_a_confident_model_whose_probabilities_round_to_one():
