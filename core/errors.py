@@ -1,7 +1,10 @@
 """The two failures that reach a user as a message rather than a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class UserError(ValueError):
@@ -16,3 +19,16 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to an error, or nothing when no choice is close."""
     close = get_close_matches(word, list(choices), n=1)
     return f" Did you mean '{close[0]}'?" if close else ""
+
+
+def all_or_refuse(steps: Iterable[Callable[[], T]]) -> list[T]:
+    """The steps' results, or one error with the mistakes of all, so that one edit can mend them."""
+    results, errors = [], []
+    for step in steps:
+        try:
+            results.append(step())
+        except UserError as error:
+            errors.append(error)
+    if errors:
+        raise UserError("\n".join(dict.fromkeys(map(str, errors)))) from errors[0].__cause__
+    return results

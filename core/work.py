@@ -5,7 +5,7 @@ import socket
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -59,6 +59,13 @@ class Unit:
     inputs: tuple[Rows, ...]
     rows: int
     """Rows that it computes, for progress and run.json."""
+    tokens: float | None = None
+    """A rough count, where the rows of a pool differ much in cost."""
+
+    @property
+    def cost(self) -> float:
+        """What the time left is estimated from."""
+        return self.tokens or self.rows
 
     def read(self, store: Store) -> pa.Table:
         tables = {shard: store.read(shard) for shard in {rows.shard for rows in self.inputs}}
@@ -95,7 +102,8 @@ class Receipt:
     usage: Usage
     started: float
     seconds: float
-    replica: Mapping[str, Any] = field(default_factory=dict)
+    replica: Mapping[str, Any]
+    cost: float
 
 
 @dataclass(frozen=True)
@@ -138,7 +146,7 @@ class Replica:
             self._store.write(name, table)
         replica = {**self._identity, **getattr(self._held, "facts", {})}
         usage, seconds = self._usage() - before, time.time() - started
-        return Receipt(self._pool_name, tuple(shards), unit.rows, usage, started, seconds, replica)
+        return Receipt(self._pool_name, tuple(shards), unit.rows, usage, started, seconds, replica, unit.cost)
 
     def close(self) -> None:
         if close := getattr(self._held, "close", None):

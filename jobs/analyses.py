@@ -58,6 +58,7 @@ def opened(job: Job, where: Where) -> Iterator[Context]:
     output = Folder.at(where.out)
     with closing(make_runner(output, where.local, where.address, job)) as runner:
         context = Context(job, output, runner, where.quiet)
+        context.check_data()
         generate.check(context)
         select.check(context)
         yield context

@@ -2,11 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 
 from ..core.data import load_dataset, read_pairs
-from ..core.errors import JobFailed, UserError
+from ..core.errors import JobFailed, UserError, all_or_refuse
 from ..core.folder import Folder
 from ..core.model import Model, ModelSpec
 from ..core.records import Dataset, Pair, hash_examples
@@ -37,6 +37,12 @@ class Context:
     @cached_property
     def targets(self) -> dict[str, Dataset]:
         return self._load("targets", "test")
+
+    def check_data(self) -> None:
+        """Read all of the job's data, and refuse all that is wrong with it at once."""
+        banks = [name for name, bank in self.job.counterfactuals.items() if bank.method == "human"]
+        pairs = [partial(self.human_pairs, name) for name in banks]
+        all_or_refuse([lambda: self.sources, lambda: self.targets, *pairs])
 
     def human_pairs(self, bank: str) -> list[Pair]:
         if bank not in self._pairs:
@@ -81,7 +87,7 @@ class Context:
         if not pools:
             return []
         for pool in pools:
-            self.progress.add(stage, pool.name, sum(unit.rows for unit in pool.units))
+            self.progress.add(stage, pool)
         failures = []
         runner = LocalRunner(self.store) if on_driver else self.runner
         for event in chain.from_iterable(map(runner.run, _waves(pools))):
@@ -90,7 +96,7 @@ class Context:
                 self.progress.fail(stage, event.pool)
                 continue
             self.record.add_receipt(stage, event)
-            self.progress.advance(stage, event.pool, event.rows)
+            self.progress.advance(stage, event)
             if on_receipt:
                 on_receipt(event)
         return failures
@@ -103,7 +109,8 @@ class Context:
         self.output.write_json("run.json", self.record.as_json(state))
 
     def _load(self, key: str, default_split: str) -> dict[str, Dataset]:
-        loaded = [load_dataset(spec, self.job.task, default_split) for spec in getattr(self.job, key)]
+        specs = getattr(self.job, key)
+        loaded = all_or_refuse(partial(load_dataset, spec, self.job.task, default_split) for spec in specs)
         self.record.facts["data"][key] = {
             data.name: {"hash": data.hash, "rows": len(data.examples), **data.facts} for data in loaded
         }

@@ -14,7 +14,6 @@ from ..core.store import Store
 from ..core.work import Failure, Runner
 from ..engines.openai_access import check_access
 from ..reporting import results
-from ..selectors.registry import parse_method, selector_class
 from . import grid, lock
 from .cargo import cargo_of, model_specs
 from .context import Context
@@ -86,6 +85,7 @@ def _check(context: Context, until: Until) -> None:
     if previous.get("state") != "finished" or previous["job"] != job.model_dump(mode="json"):
         for spec in model_specs(job if until in ("evaluate", "report") else job.counterfactuals):
             check_access(spec)
+    context.check_data()
     for data in (*context.sources.values(), *context.targets.values()):
         for note in data.facts.get("notes", ()):
             context.progress.say(f"{data.name}: {note}")
@@ -141,7 +141,9 @@ def _run_stages(context: Context, until: Until) -> None:
     if until != "generate" and job.targets:
         context.save("running")
         with context.record.timing("select"):
-            selections = select.select(context, _served_by(banks, job), grid.in_use(job, banks))
+            draws = _served_by(banks, job)
+            selections, unselected = select.select_what_can_be(context, draws, grid.in_use(job, banks))
+            failures += unselected
         if until != "select":
             with context.record.timing("evaluate"):
                 failures += evaluate.evaluate(context, selections)
@@ -165,13 +167,10 @@ def _served_by(banks: generate.Banks, job: Job) -> list[Draw]:
 def _refuse_overflow_early(context: Context) -> None:
     """Check the draws that need no generator and no encoder. The rest are checked once they exist."""
     banks = grid.in_use(context.job, generate.stored_banks(context))
-    draws = [
-        draw
-        for draw in _served_by(banks, context.job)
-        if not selector_class(parse_method(draw.method)[0]).needs_embeddings
-    ]
+    draws = [draw for draw in _served_by(banks, context.job) if not select.needs_embeddings(draw)]
     if len(draws) < len(grid.draws(context.job)) or generate.pending(context):
-        evaluate.refuse_overflow(context, select.select(context, draws, banks, publish=False))
+        selections, _ = select.select_what_can_be(context, draws, banks, publish=False)
+        evaluate.refuse_overflow(context, selections)
 
 
 def _write_report(output: Output) -> None:

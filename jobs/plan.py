@@ -65,6 +65,7 @@ def plan_job(
 
 
 def _plan(context: _PlanContext) -> dict[str, Any]:
+    context.check_data()
     for stage in (generate, select, evaluate):
         stage.check(context)
     draws, banks = grid.draws(context.job), generate.pending(context)

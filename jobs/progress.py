@@ -7,6 +7,8 @@ from rich import progress as bars
 from rich.console import Console
 from rich.text import Text
 
+from ..core.work import Pool, Receipt
+
 _SECONDS_BETWEEN_LINES = 15
 
 
@@ -19,6 +21,16 @@ class Tally:
     failed: bool = False
     started: float = field(default_factory=time.time)
     updated: float = field(default_factory=time.time)
+    cost_total: float = 0
+    cost_done: float = 0
+
+    @property
+    def title(self) -> str:
+        return self.stage if self.pool == self.stage else f"{self.stage} {self.pool}"
+
+    @property
+    def count(self) -> str:
+        return f"{self.title}: {self.done:,}/{self.total:,}"
 
     @property
     def pace(self) -> str:
@@ -26,13 +38,16 @@ class Tally:
             return "failed"
         if not self.done:
             return "starting"
-        rate = self.done / max(self.updated - self.started, 1e-3)
-        minutes, seconds = divmod(round((self.total - self.done) / rate), 60)
+        spent = max(self.updated - self.started, 1e-3)
+        # A status.json may have no costs.
+        share = self.cost_done / self.cost_total if self.cost_done else self.done / self.total
+        minutes, seconds = divmod(round(spent / share - spent), 60)
+        rate = self.done / spent
         shown = f"{rate:,.1f}" if rate >= 1 else f"{rate:.2g}"
         return f"{shown} rows/s, {minutes // 60}:{minutes % 60:02}:{seconds:02} left"
 
     def __str__(self) -> str:
-        return f"{self.stage} {self.pool}: {self.done:,}/{self.total:,}, {self.pace}"
+        return f"{self.count}, {self.pace}"
 
 
 class Progress:
@@ -53,17 +68,19 @@ class Progress:
         self._bar_ids: dict[tuple[str, str], bars.TaskID] = {}
         self._last_line = 0.0
 
-    def add(self, stage: str, pool: str, rows: int) -> None:
-        if (stage, pool) not in self.tallies:
-            self.tallies[stage, pool] = Tally(stage, pool)
-            self._bar_ids[stage, pool] = self._bars.add_task(f"{stage} {pool}", pace="")
-        self.tallies[stage, pool].total += rows
+    def add(self, stage: str, pool: Pool) -> None:
+        tally = self.tallies.setdefault((stage, pool.name), Tally(stage, pool.name))
+        if (stage, pool.name) not in self._bar_ids:
+            self._bar_ids[stage, pool.name] = self._bars.add_task(tally.title, pace="")
+        tally.total += sum(unit.rows for unit in pool.units)
+        tally.cost_total += sum(unit.cost for unit in pool.units)
         self._bars.start()
-        self._show(self.tallies[stage, pool])
+        self._show(tally)
 
-    def advance(self, stage: str, pool: str, rows: int) -> None:
-        tally = self.tallies[stage, pool]
-        tally.done += rows
+    def advance(self, stage: str, receipt: Receipt) -> None:
+        tally = self.tallies[stage, receipt.pool]
+        tally.done += receipt.rows
+        tally.cost_done += receipt.cost
         tally.updated = time.time()
         self._show(tally)
 

@@ -61,6 +61,15 @@ def test_a_submitted_job_is_stopped_and_continued_and_keeps_no_credential(cluste
         assert [path for path in files if secret.encode() in path.read_bytes()] == []
 
 
+def test_ctrl_c_stops_a_submitted_job_and_shared_data_is_read_in_place(trial):
+    submitter, replicas = trial.start_held(*trial.submit, "--shared-data")
+    submitter.send_signal(signal.SIGINT)
+    assert "Submit it again to continue" in trial.finish(submitter, code=130)
+    until(lambda: all(is_gone(replica["pid"]) for replica in replicas))
+    assert trial.status()["state"] == "stopped"
+    assert contrast_icl.load(trial.out).run["job"]["sources"][0]["name"] == trial.job["sources"]
+
+
 def test_a_submitted_real_model_recovers_from_running_out_of_memory(trial):
     save_tiny(trial.folder / "tiny", "llama", num_key_value_heads=2)
     model = {"name": str(trial.folder / "tiny"), "alias": "tiny", "replicas": 1}

@@ -33,8 +33,9 @@ def test_job_snippets_are_valid(block, tmp_path):
 def test_commands_parse(block):
     for line in re.findall(r"^(?:\S*/)?contrast-icl ([^|>\n]*)", block.replace("\\\n", " "), re.M):
         given = parse(shlex.split(line, comments=True))
-        if given.get("job") in ready_made_jobs():
-            assert load_job(given["job"], given.get("overrides") or ()).sources
+        job = given.get("job") or ""
+        if job in ready_made_jobs() or (job := ROOT / job).is_file():
+            assert load_job(job, given.get("overrides") or ()).sources
 
 
 @pytest.mark.parametrize("block", blocks("python"))

@@ -16,6 +16,7 @@ from contrast_icl import JobFailed, UserError
 from contrast_icl.jobs.jobfile import READY
 
 MODEL = "distilbert/distilgpt2"
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 SCRIPTED = {"name": "scripted", "engine": "length_engine:LengthEngine"}
 KEYS = ["model", "source", "target", "method", "shots", "seed", "overflow", "pool"]
 COMMAND = str(Path(sys.executable).with_name("contrast-icl"))
@@ -140,6 +141,31 @@ def test_a_failing_model_leaves_the_others_and_names_its_cells(tmp_path):
         run(tmp_path, models=[broken, SCRIPTED])
     output = contrast_icl.load(tmp_path)
     assert (output.run["state"], set(output.results.model)) == ("failed", {"scripted"})
+
+
+def test_a_failing_encoder_leaves_the_methods_that_do_not_need_it(tmp_path, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("no luck")
+
+    keys = {"methods": ["kate", "random"], "shots": 2, "encoder": ENCODER}
+    with monkeypatch.context() as patch:
+        patch.setattr("contrast_icl.jobs.stages.embed.load_embedder", fail)
+        with pytest.raises(JobFailed, match=r"(?s)embed .* failed: no luck.*1 of 3 cells.*kate"):
+            run(tmp_path, **keys)
+    output = contrast_icl.load(tmp_path)
+    assert set(output.results.method) == set(output.selections.method) == {"random"}
+    assert output.run["stages"]["select"]["texts_embedded"] == 0
+    mended = run(tmp_path, **keys)
+    assert (computed(mended), set(mended.results.method)) == (10, {"kate", "random"})
+
+
+@pytest.mark.parametrize("overflow", ["drop", "error"])
+def test_a_failing_selector_leaves_the_others(tmp_path, overflow):
+    methods = ["test_selectors_choosing:Unlucky", "test_selectors_choosing:FirstRows", "kate"]
+    keys = {"shots": 2, "seeds": 0, "encoder": ENCODER}
+    with pytest.raises(JobFailed, match=r"(?s)Unlucky failed: .*no luck.*1 of 3 cells"):
+        run(tmp_path, methods=methods, overflow=overflow, **keys)
+    assert set(contrast_icl.load(tmp_path).results.method) == set(methods[1:])
 
 
 def test_overflow_error_refuses_before_any_model_loads(tmp_path):

@@ -1,18 +1,22 @@
-"""What is refused before any work: models that cannot run, and an output that another machine holds."""
+"""What is refused before any work: wrong data, models that cannot run, an output held elsewhere."""
 
 import json
 import threading
 import time
+from functools import partial
 
 import huggingface_hub
 import pytest
-from test_pipeline import run
+from test_pipeline import job, run
 
+import contrast_icl
 from contrast_icl import UserError
 from contrast_icl.core.folder import Folder
 from contrast_icl.core.model import ModelSpec
 from contrast_icl.core.work import Hardware
+from contrast_icl.jobs import parcel
 from contrast_icl.jobs.models import resolve_model
+from contrast_icl.jobs.plan import plan_job
 
 GPUS = Hardware(cpus=8, gpus=8, gpus_per_node=8, has_vllm=True)
 
@@ -63,3 +67,27 @@ def test_another_machines_lock_holds_only_while_it_beats(tmp_path, monkeypatch):
         dead.set()
         heart.join()
     assert run(tmp_path).run["stages"]["evaluate"]["rows_reused"] == 40
+
+
+@pytest.mark.parametrize("start", [plan_job, partial(contrast_icl.run, local=True)])
+def test_every_wrong_data_file_is_named_at_once(tmp_path, start):
+    (tmp_path / "empty.csv").write_text("text,label\n")
+    one, two, empty, pairs = (str(tmp_path / f"{name}.csv") for name in ("one", "two", "empty", "pairs"))
+    keys = job(
+        sources=one, targets=[two, empty], counterfactuals={"mine": {"method": "human", "data": pairs}}
+    )
+    with pytest.raises(UserError, match=r"one\.csv.*\n.*two\.csv.*\n.*empty\.csv has no rows.\n.*pairs\.csv"):
+        start(contrast_icl.load_job(keys), tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_data_too_large_to_send_is_refused_unless_it_is_shared(tmp_path):
+    with (tmp_path / "large.csv").open("wb") as file:
+        file.truncate(96 << 20)
+    large, folder = contrast_icl.load_job(job(sources=str(tmp_path / "large.csv"))), tmp_path / "parcel"
+    folder.mkdir()
+    with pytest.raises(UserError, match=r"96 MB.*--shared-data"):
+        parcel.pack(large, folder, with_data=True)
+    (tmp_path / "shared").mkdir()
+    parcel.pack(large, tmp_path / "shared", with_data=False)
+    assert not list(tmp_path.glob("*/**/large.csv"))

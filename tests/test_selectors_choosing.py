@@ -48,6 +48,11 @@ class FirstRows(TaskSelector):
         return list(range(k))
 
 
+class Unlucky(TaskSelector):
+    def choose(self, k, seed, banned):
+        raise RuntimeError("no luck")
+
+
 class FirstRowsForEach(QuerySelector):
     def choose(self, k, seed, queries):
         return np.tile(np.arange(k), (len(queries), 1))

@@ -196,7 +196,10 @@ def test_only_embedding_and_a_users_selector_need_workers(bench):
     bench.run(methods=["random", "balanced+cd", "bm25"], encoder="no-such/encoder")
     assert bench.pools == []
     bench.run(methods=["kate", "cluster", "test_selectors_choosing:FirstRows+cd"])
-    assert [(pool.name, len(pool.units)) for pool in bench.pools] == [(f"embed {ENCODER}", 1), ("search", 1)]
+    assert [(pool.name, len(pool.units)) for pool in bench.pools] == [
+        (f"embed {ENCODER}", 1),
+        ("search test_selectors_choosing:FirstRows", 1),
+    ]
 
 
 def test_with_gpus_embedding_and_search_ask_for_one(bench):

@@ -27,6 +27,6 @@ def command(
     for entry in found["progress"]:
         tally = Tally(**entry)
         is_over = found["state"] != "running" and not tally.failed
-        print(f"  {tally.stage} {tally.pool}: {tally.done:,}/{tally.total:,}" if is_over else f"  {tally}")
+        print(f"  {tally.count if is_over else tally}")
     for model, counts in found["cells"].items():
         print(f"Cells of {model}: {counts['done']:,} of {counts['total']:,} done")

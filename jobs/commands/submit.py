@@ -4,6 +4,7 @@ import shlex
 import sys
 import tempfile
 import uuid
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -25,14 +26,17 @@ def command(
     """Run a job on a Ray cluster and follow its log. Ctrl-C stops it; submit it again to continue."""
     from ...cluster.submission import JobServer
     from ...core.data import load_dataset, local_path
+    from ...core.errors import all_or_refuse
     from ...core.folder import Folder
     from .. import parcel
     from ..jobfile import load_job
 
     loaded, output = load_job(job, overrides or ()), Folder.at(out).location
-    for specs, split in ((loaded.sources, "train"), (loaded.targets, "test")):
-        for spec in filter(local_path, specs):  # A mistake is refused here, under the file's own name.
-            load_dataset(spec, loaded.task, split)
+    all_or_refuse(  # Here, a mistake is refused under the file's own name.
+        partial(load_dataset, spec, loaded.task, split)
+        for specs, split in ((loaded.sources, "train"), (loaded.targets, "test"))
+        for spec in filter(local_path, specs)
+    )
     server, name = JobServer(address), f"contrast-icl-{uuid.uuid4().hex[:8]}"
     with tempfile.TemporaryDirectory() as folder:
         variables = parcel.pack(loaded, Path(folder), not shared_data) | {"CONTRAST_ICL_SUBMISSION": name}

@@ -6,7 +6,7 @@ from functools import partial
 import pyarrow as pa
 
 from ...core.store import shard_name
-from ...core.work import Pool, Rows, Unit
+from ...core.work import Failure, Pool, Receipt, Rows, Unit
 from ...engines import load_embedder
 from ...selectors.embeddings import EmbedStep, StoredEmbeddings, embeddings_folder
 from ..context import Context
@@ -15,8 +15,8 @@ from ..context import Context
 _TEXTS_ON_CPU, _TEXTS_ON_GPU = 256, 2048
 
 
-def embed(context: Context, texts: Sequence[str]) -> str:
-    """Returns the folder of the store that then holds a vector for every text."""
+def embed(context: Context, texts: Sequence[str]) -> tuple[str, list[Failure]]:
+    """Returns the folder of the store that then holds a vector for every text, unless the encoder failed."""
     encoder = context.model(context.job.encoder, "encoder")
     folder = embeddings_folder(encoder)
     # Texts of one length need little padding, and with the longest first the replicas finish together.
@@ -28,6 +28,9 @@ def embed(context: Context, texts: Sequence[str]) -> str:
         context.store.write(name, pa.table({"text": some}))
         units.append(Unit(EmbedStep(folder), (Rows(name),), len(some)))
     name, load = f"embed {encoder.spec.label}", partial(load_embedder, encoder)
-    context.compute_all("select", [Pool(name, load, units, encoder.gpus, encoder.spec.replicas)])
-    context.record.stages["select"]["texts_embedded"] += len(lacking)
-    return folder
+    pool = Pool(name, load, units, encoder.gpus, encoder.spec.replicas)
+
+    def count(receipt: Receipt) -> None:
+        context.record.stages["select"]["texts_embedded"] += receipt.rows
+
+    return folder, context.compute("select", [pool], count)

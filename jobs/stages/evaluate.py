@@ -104,7 +104,7 @@ def refuse_overflow(context: Context, selections: Mapping[Draw, Selection]) -> N
 
 
 def _entry(context: Context, cell: Cell, file: str | None) -> dict[str, object]:
-    """A cell whose bank failed has no file."""
+    """A cell whose bank, encoder or selector failed has no file."""
     return cell.as_dict() | {
         "deterministic": grid.is_unseeded(cell.method, cell.shots),
         "n": len(context.targets[cell.target].examples),
@@ -149,14 +149,11 @@ def _pool(context: Context, model: Model, parts: Sequence[Weighed]) -> Pool:
     is_served = model.engine == "openai"
     expected = model.spec.replicas or (int(context.runner.hardware.gpus / model.gpus) if model.gpus else 1)
     max_tokens = _UNIT_TOKENS_GPU if model.gpus or is_served else _UNIT_TOKENS_CPU
-    units = [
-        Unit(
-            ScoreParts(context.job.task, model, group),
-            tuple(part.selection for part in group),
-            sum(part.rows for part in group),
-        )
-        for group in pack(parts, max_tokens, expected)
-    ]
+    tokens, units = {weighed.part.shard: weighed.tokens for weighed in parts}, []
+    for group in pack(parts, max_tokens, expected):
+        step, inputs = ScoreParts(context.job.task, model, group), tuple(part.selection for part in group)
+        rows, cost = sum(part.rows for part in group), sum(tokens[part.shard] for part in group)
+        units.append(Unit(step, inputs, rows, cost))
     return engine_pool(model, units)
 
 

@@ -10,12 +10,12 @@ from ...core.plugins import code_hash
 from ...core.records import examples_to_table
 from ...core.selector import Selection
 from ...core.store import examples_shard, shard_name
-from ...core.work import Pool, Rows, Unit
+from ...core.work import Failure, Pool, Rows, Unit
 from ...selectors.chooser import demos_of, originals_of, shown_texts
 from ...selectors.registry import UNRELATED, parse_method, picks_for, selector_class, selector_options
 from ...selectors.steps import Request, SelectStep, Workbench, ZeroShotStep
 from .. import grid
-from ..context import Context
+from ..context import Context, raise_first
 from .embed import embed
 from .select_files import publish_selections, record_facts
 from .select_pools import Banks, CandidatePools, check_room
@@ -53,6 +53,15 @@ def select(
 
     With `publish`, these are all of the job's draws, and selections/ and run.json come to describe them.
     """
+    selections, failures = select_what_can_be(context, draws, banks, publish)
+    raise_first("select", failures)
+    return selections
+
+
+def select_what_can_be(
+    context: Context, draws: Sequence[Draw], banks: Banks, publish: bool = True
+) -> tuple[dict[Draw, Selection], list[Failure]]:
+    """As `select`, but a draw whose encoder or selector fails is left out, and the others go on."""
     pools = CandidatePools(context, banks, keep=True)
     for draw in draws:
         if draw.shots:
@@ -61,11 +70,15 @@ def select(
     _put_demos(context, selections, pools)
     draw_of = {selection.shard: draw for draw, selection in selections.items()}
     missing = context.store.missing(draw_of)
-    _compute(context, {draw: shard for shard, draw in draw_of.items() if shard in missing}, pools)
+    failures = _compute(context, {draw: shard for shard, draw in draw_of.items() if shard in missing}, pools)
+    if failures:
+        missing = context.store.missing(missing)
+        draw_of = {shard: draw for shard, draw in draw_of.items() if shard not in missing}
+        selections = {draw: selection for draw, selection in selections.items() if selection.shard in draw_of}
     if publish:
         record_facts(context, draws, draw_of, pools)
         publish_selections(context.store, selections)
-    return selections
+    return selections, failures
 
 
 def name_selections(context: Context, draws: Sequence[Draw], pools: CandidatePools) -> dict[Draw, Selection]:
@@ -95,14 +108,16 @@ def name_selections(context: Context, draws: Sequence[Draw], pools: CandidatePoo
     return selections
 
 
+def needs_embeddings(draw: Draw) -> bool:
+    return draw.shots > 0 and selector_class(parse_method(draw.method)[0]).needs_embeddings
+
+
 def texts_to_embed(context: Context, draws: Sequence[Draw], pools: CandidatePools) -> list[str]:
     examples = {}
-    for draw in draws:
-        kind = selector_class(parse_method(draw.method)[0])
-        if draw.shots and kind.needs_embeddings:
-            examples[pools.of(draw).shard] = pools.of(draw).items
-            if kind.per_query:
-                examples[draw.target] = context.targets[draw.target].examples
+    for draw in filter(needs_embeddings, draws):
+        examples[pools.of(draw).shard] = pools.of(draw).items
+        if selector_class(parse_method(draw.method)[0]).per_query:
+            examples[draw.target] = context.targets[draw.target].examples
     return [text for some in examples.values() for text in shown_texts(context.job.task, originals_of(some))]
 
 
@@ -113,11 +128,14 @@ def _put_demos(context: Context, selections: Mapping[Draw, Selection], pools: Ca
         context.store.write(shard, examples_to_table(demos_of(pools.of(draw).items) if draw.shots else []))
 
 
-def _compute(context: Context, shards: Mapping[Draw, str], pools: CandidatePools) -> None:
+def _compute(context: Context, shards: Mapping[Draw, str], pools: CandidatePools) -> list[Failure]:
     texts = texts_to_embed(context, list(shards), pools)
-    load = partial(Workbench, embed(context, texts) if texts else None)
+    embeddings, failures = embed(context, texts) if texts else (None, [])
+    if failures:
+        shards = {draw: shard for draw, shard in shards.items() if not needs_embeddings(draw)}
+    load = partial(Workbench, embeddings)
     groups: defaultdict[tuple[str, str], dict[Draw, str]] = defaultdict(dict)
-    small, large, gpus = [], [], 0.0
+    small, large, gpus = [], defaultdict[str, list[Unit]](list), 0.0
     for draw, shard in shards.items():
         if draw.shots:
             groups[parse_method(draw.method)[0], pools.of(draw).shard][draw] = shard
@@ -130,9 +148,12 @@ def _compute(context: Context, shards: Mapping[Draw, str], pools: CandidatePools
         wanted = context.model(context.job.encoder, "encoder").gpus if name in _SEARCHERS else 0
         gpus = max(gpus, wanted)
         is_small = not wanted and _is_small(context, name, list(group), pools)
-        (small if is_small else large).append(_unit(context, name, group, pools))
+        # A user's selector has a pool to itself, so that it fails alone.
+        units = small if is_small else large[f"search {name}" if ":" in name else "search"]
+        units.append(_unit(context, name, group, pools))
     context.compute_all("select", [Pool("select", load, small)], on_driver=True)
-    context.compute_all("select", [Pool("search", load, large, gpus)])
+    searches = [Pool(name, load, units, gpus if name == "search" else 0) for name, units in large.items()]
+    return failures + context.compute("select", searches)
 
 
 def _is_small(context: Context, name: str, draws: Sequence[Draw], pools: CandidatePools) -> bool:

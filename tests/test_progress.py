@@ -1,0 +1,22 @@
+import json
+
+from test_pipeline import run
+
+from contrast_icl.jobs.progress import Tally
+
+
+def test_time_left_follows_cost_and_without_one_rows():
+    tenth = {"total": 1000, "done": 100, "started": 0, "updated": 60}
+    assert str(Tally("evaluate", "m", **tenth, cost_total=8, cost_done=4)).endswith(" 0:01:00 left")
+    assert str(Tally("select", "select", **tenth)) == "select: 100/1,000, 1.7 rows/s, 0:09:00 left"
+
+
+def test_a_prompt_of_its_own_costs_more_than_a_shared_one(tmp_path, monkeypatch):
+    monkeypatch.setattr("contrast_icl.reporting.report.write_report", lambda output: None)
+    costs = {}
+    for method in ("random", "bm25"):
+        run(tmp_path, methods=method, shots=8, seeds=0)
+        tally = json.loads((tmp_path / "status.json").read_text())["progress"][-1]
+        assert (tally["stage"], tally["done"], tally["cost_done"]) == ("evaluate", 10, tally["cost_total"])
+        costs[method] = tally["cost_total"]
+    assert costs["bm25"] > 3 * costs["random"]
