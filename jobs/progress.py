@@ -69,9 +69,12 @@ class Progress:
         self._last_line = 0.0
 
     def add(self, stage: str, pool: Pool) -> None:
-        tally = self.tallies.setdefault((stage, pool.name), Tally(stage, pool.name))
-        if (stage, pool.name) not in self._bar_ids:
-            self._bar_ids[stage, pool.name] = self._bars.add_task(tally.title, pace="")
+        key = (stage, pool.name)
+        if key not in self.tallies or self.tallies[key].failed:
+            self.tallies[key] = Tally(*key)
+        tally = self.tallies[key]
+        if key not in self._bar_ids:
+            self._bar_ids[key] = self._bars.add_task(tally.title, pace="")
         tally.total += sum(unit.rows for unit in pool.units)
         tally.cost_total += sum(unit.cost for unit in pool.units)
         self._bars.start()
@@ -79,6 +82,8 @@ class Progress:
 
     def advance(self, stage: str, receipt: Receipt) -> None:
         tally = self.tallies[stage, receipt.pool]
+        if not tally.done:  # Waiting for its turn and loading say nothing of its pace.
+            tally.started = time.time() - receipt.seconds
         tally.done += receipt.rows
         tally.cost_done += receipt.cost
         tally.updated = time.time()

@@ -1,8 +1,10 @@
 import json
+from collections import Counter
 
 from test_pipeline import run
 
-from contrast_icl.jobs.progress import Tally
+from contrast_icl.core.work import Pool, Receipt, Unit
+from contrast_icl.jobs.progress import Progress, Tally
 
 
 def test_time_left_follows_cost_and_without_one_rows():
@@ -20,3 +22,14 @@ def test_a_prompt_of_its_own_costs_more_than_a_shared_one(tmp_path, monkeypatch)
         assert (tally["stage"], tally["done"], tally["cost_done"]) == ("evaluate", 10, tally["cost_total"])
         costs[method] = tally["cost_total"]
     assert costs["bm25"] > 3 * costs["random"]
+
+
+def test_neither_waiting_nor_a_failed_attempt_counts():
+    progress, pool = Progress(quiet=True), Pool("m", print, [Unit(print, (), 10)] * 4)
+    progress.add("evaluate", pool)
+    progress.fail("evaluate", "m")
+    progress.add("evaluate", pool)
+    tally = progress.tallies["evaluate", "m"]
+    tally.started -= 3600
+    progress.advance("evaluate", Receipt("m", (), 10, Counter(), 0, 600, {}, 10))
+    assert str(tally).startswith("evaluate m: 10/40, 0.017 rows/s, 0:30:0")

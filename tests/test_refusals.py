@@ -1,12 +1,14 @@
 """What is refused before any work: wrong data, models that cannot run, an output held elsewhere."""
 
 import json
+import re
 import threading
 import time
 from functools import partial
 
 import huggingface_hub
 import pytest
+from local_cluster import free_port
 from test_pipeline import job, run
 
 import contrast_icl
@@ -14,7 +16,7 @@ from contrast_icl import UserError
 from contrast_icl.core.folder import Folder
 from contrast_icl.core.model import ModelSpec
 from contrast_icl.core.work import Hardware
-from contrast_icl.jobs import parcel
+from contrast_icl.jobs.commands import submit
 from contrast_icl.jobs.models import resolve_model
 from contrast_icl.jobs.plan import plan_job
 
@@ -81,13 +83,12 @@ def test_every_wrong_data_file_is_named_at_once(tmp_path, start):
     assert not (tmp_path / "out").exists()
 
 
-def test_data_too_large_to_send_is_refused_unless_it_is_shared(tmp_path):
-    with (tmp_path / "large.csv").open("wb") as file:
-        file.truncate(96 << 20)
-    large, folder = contrast_icl.load_job(job(sources=str(tmp_path / "large.csv"))), tmp_path / "parcel"
-    folder.mkdir()
-    with pytest.raises(UserError, match=r"96 MB.*--shared-data"):
-        parcel.pack(large, folder, with_data=True)
-    (tmp_path / "shared").mkdir()
-    parcel.pack(large, tmp_path / "shared", with_data=False)
-    assert not list(tmp_path.glob("*/**/large.csv"))
+def test_submit_reads_the_data_before_it_contacts_the_cluster(tmp_path, capsys):
+    for name in ("empty", "pairs"):
+        (tmp_path / f"{name}.csv").write_text("text,label\n")
+    bank = {"mine": {"method": "human", "data": "pairs.csv"}}
+    keys = job(sources="elsewhere.csv", targets="empty.csv", counterfactuals=bank)
+    (tmp_path / "job.yaml").write_text(json.dumps(keys))
+    with pytest.raises(UserError, match=r"empty\.csv has no rows.\n.*pairs\.csv"):
+        submit.command(str(tmp_path / "job.yaml"), f"127.0.0.1:{free_port()}", str(tmp_path / "out"))
+    assert re.search(r"elsewhere\.csv.*unless the cluster", capsys.readouterr().err)

@@ -4,13 +4,18 @@ import shlex
 import sys
 import tempfile
 import uuid
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from .options import JobArgument, Out, Overrides
+
+if TYPE_CHECKING:
+    from ...core.data.spec import DataSpec
+    from ..spec import Job
 
 
 def command(
@@ -25,18 +30,12 @@ def command(
 ) -> None:
     """Run a job on a Ray cluster and follow its log. Ctrl-C stops it; submit it again to continue."""
     from ...cluster.submission import JobServer
-    from ...core.data import load_dataset, local_path
-    from ...core.errors import all_or_refuse
     from ...core.folder import Folder
     from .. import parcel
     from ..jobfile import load_job
 
     loaded, output = load_job(job, overrides or ()), Folder.at(out).location
-    all_or_refuse(  # Here, a mistake is refused under the file's own name.
-        partial(load_dataset, spec, loaded.task, split)
-        for specs, split in ((loaded.sources, "train"), (loaded.targets, "test"))
-        for spec in filter(local_path, specs)
-    )
+    _check_data(loaded)
     server, name = JobServer(address), f"contrast-icl-{uuid.uuid4().hex[:8]}"
     with tempfile.TemporaryDirectory() as folder:
         variables = parcel.pack(loaded, Path(folder), not shared_data) | {"CONTRAST_ICL_SUBMISSION": name}
@@ -50,3 +49,19 @@ def command(
         print(f"Stopping {name}. Submit it again to continue.", file=sys.stderr)
         server.stop(name)
         raise
+
+
+def _check_data(job: "Job") -> None:
+    """Here a mistake is refused under the file's own name, and before the job waits in a queue."""
+    from ...core.data import load_dataset, local_path, read_pairs
+    from ...core.data.sources import why_absent
+    from ...core.errors import all_or_refuse
+
+    reads: list[tuple[DataSpec, Callable[[], object]]] = []
+    reads += [(spec, partial(load_dataset, spec, job.task, "train")) for spec in job.sources]
+    reads += [(spec, partial(load_dataset, spec, job.task, "test")) for spec in job.targets]
+    pairs = [bank.data for bank in job.counterfactuals.values() if bank.data]
+    reads += [(spec, partial(read_pairs, spec, job.task)) for spec in pairs]
+    for why in filter(None, (why_absent(spec) for spec, _ in reads)):
+        print(f"{why} The job will fail unless the cluster has it.", file=sys.stderr)
+    all_or_refuse(read for spec, read in reads if local_path(spec))

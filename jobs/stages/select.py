@@ -151,6 +151,7 @@ def _compute(context: Context, shards: Mapping[Draw, str], pools: CandidatePools
         # A user's selector has a pool to itself, so that it fails alone.
         units = small if is_small else large[f"search {name}" if ":" in name else "search"]
         units.append(_unit(context, name, group, pools))
+    # These fail only by a mistake in the job, which is better mended before anything is scored.
     context.compute_all("select", [Pool("select", load, small)], on_driver=True)
     searches = [Pool(name, load, units, gpus if name == "search" else 0) for name, units in large.items()]
     return failures + context.compute("select", searches)
