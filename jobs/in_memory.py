@@ -107,6 +107,7 @@ def build_prompt(
     model: ModelLike | None = None,
     overflow: Overflow = "drop",
     encoder: ModelLike | None = None,
+    options: Mapping[str, Any] | None = None,
 ) -> Fitted:
     """Choose demonstrations and write the prompt, as a job would. A pool of pairs gives contrastive ones.
 
@@ -125,7 +126,9 @@ def build_prompt(
     def embed(texts: Sequence[str]) -> Any:
         return _embedder(encoder.model_dump_json()).embed(texts)
 
-    (choice,) = choose_demonstrations(items, [asked], method, shots, seed, embed=embed, task=task)
+    (choice,) = choose_demonstrations(
+        items, [asked], method, shots, seed, embed=embed, task=task, options=options
+    )
     if model is not None:
         fitter = fitter_for(
             task, resolve_model(_settings(ModelSpec, model, "model"), "language", local_hardware())

@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 import yaml
 from command_line import parse
+from test_pipeline import job
 
-from contrast_icl import load_job
+from contrast_icl import load_job, run
 from contrast_icl.jobs.jobfile import ready_made_jobs
 
 ROOT = Path(__file__).parent.parent
@@ -33,9 +34,9 @@ def test_job_snippets_are_valid(block, tmp_path):
 def test_commands_parse(block):
     for line in re.findall(r"^(?:\S*/)?contrast-icl ([^|>\n]*)", block.replace("\\\n", " "), re.M):
         given = parse(shlex.split(line, comments=True))
-        job = given.get("job") or ""
-        if job in ready_made_jobs() or (job := ROOT / job).is_file():
-            assert load_job(job, given.get("overrides") or ()).sources
+        named = given.get("job") or ""
+        if named in ready_made_jobs() or (named := ROOT / named).is_file():
+            assert load_job(named, given.get("overrides") or ()).sources
 
 
 @pytest.mark.parametrize("block", blocks("python"))
@@ -48,3 +49,16 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page(page):
     links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [link for link in links if not (page.parent / link).exists()] == []
     assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text()
+
+
+def test_the_example_selector_runs_with_its_option(tmp_path, monkeypatch):
+    (snippet,) = (block.values[0] for block in blocks("python") if "class Shortest" in block.values[0])
+    (tmp_path / "from_docs.py").write_text(snippet)
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "pool.csv").write_text(
+        "text,label\nBad,Negative\nA very fine film,Positive\nA dull one,Negative\n"
+    )
+    name = "from_docs:Shortest"
+    keys = job(sources=str(tmp_path / "pool.csv"), methods=name, selectors={name: {"at_least": 5}}, shots=2)
+    selections = run(keys, tmp_path / "out", until="select", local=True, quiet=True).selections
+    assert list(selections.demo_ids[0]) == ["pool-2", "pool-1"]

@@ -85,3 +85,12 @@ def test_pairs_are_generated_in_memory():
 def test_mistakes_are_named(pool, keys, message):
     with pytest.raises(UserError, match=message):
         build_prompt(pool, "query", **keys)
+
+
+def test_a_selectors_options_reach_the_prompt():
+    pool = [("A dull plot.", "negative"), ("A fine cast.", "positive"), ("Too long.", "negative")]
+    plain, turned = (
+        build_prompt(pool, "A fine cast indeed.", shots=2, selector="bm25", options=options).demos
+        for options in (None, {"reverse": True})
+    )
+    assert plain[0].text == turned[-1].text == "A fine cast."
