@@ -4,6 +4,7 @@ targets:
   - {name: sst2, sample: 72}
   - {name: mr, sample: 72}
   - {name: amazon, sample: 72}
+  - {name: tweets, sample: 72}
 models: [openai-community/gpt2]
 encoder: sentence-transformers/all-MiniLM-L6-v2
 counterfactuals:
