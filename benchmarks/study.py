@@ -1,0 +1,72 @@
+"""The contrasts in docs/results.md that cross shots, policies or calibrations. Give it the study's output."""
+
+import sys
+from collections.abc import Sequence
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+
+import contrast_icl
+from contrast_icl.reporting.intervals import mean_difference
+from contrast_icl.reporting.metrics import COLUMNS, score_cell
+
+Matrix = NDArray[np.float64]
+BASELINES = ("random", "kate", "bm25", "cluster", "dpp")
+SHOTS = (2, 4, 8)
+
+
+class Study:
+    def __init__(self, folder: str) -> None:
+        output = contrast_icl.load(folder)
+        self._seeds = output.run["job"]["seeds"]
+        self._targets = list(output.run["data"]["targets"])
+        self._correct = {
+            (cell.method, cell.shots, cell.overflow, cell.target, cell.seed): score_cell(
+                output.cell_table(cell, COLUMNS), output.task.labels
+            ).correct
+            for cell in output.cells
+        }
+
+    def accuracy(self, methods: Sequence[str], shots: Sequence[int], policy: str, calibration: str) -> Matrix:
+        """Seeds x all targets' queries. An unseeded cell stands for every seed."""
+
+        def row(method: str, count: int, seed: int) -> Matrix:
+            keys = [(method, count, policy, target) for target in self._targets]
+            cells = [self._correct.get((*key, seed)) or self._correct[*key, self._seeds[0]] for key in keys]
+            return np.concatenate([cell[calibration] for cell in cells]).astype(float)
+
+        return np.mean([[row(*one, seed) for seed in self._seeds] for one in product(methods, shots)], axis=0)
+
+
+def show(name: str, differences: Matrix) -> None:
+    found = mean_difference(differences)
+    print(f"{name}: {100 * found.mean:+.1f} [{100 * found.low:+.1f}, {100 * found.high:+.1f}]")
+
+
+def main(folder: str) -> None:
+    accuracy = Study(folder).accuracy
+    for method in ("random+human", "random+cd"):
+        raw, calibrated = (
+            accuracy([method], SHOTS, "shorten", kind) - accuracy(["balanced"], SHOTS, "shorten", kind)
+            for kind in ("none", "batch")
+        )
+        show(f"{method}, gain over balanced", raw)
+        show(f"{method}, change in that gain by calibration", calibrated - raw)
+    raw, calibrated = (accuracy(BASELINES, SHOTS, "shorten", kind) for kind in ("none", "batch"))
+    show("baselines, gain by calibration", calibrated - raw)
+    for kind in ("none", "batch"):
+        zero = accuracy(["random"], [0], "shorten", kind)
+        for method in ("kate", "random+human", "random+cd"):
+            show(f"{kind}: {method} against zero shots", accuracy([method], SHOTS, "shorten", kind) - zero)
+        at_four = {}
+        for policy in ("shorten", "cut-right"):
+            two, four, eight = (accuracy(BASELINES, [count], policy, kind) for count in SHOTS)
+            means = ", ".join(f"{100 * matrix.mean():.1f}" for matrix in (two, four, eight))
+            show(f"{kind}: baselines under {policy} ({means}), 2 to 8 shots", eight - two)
+            at_four[policy] = four
+        show(f"{kind}: cutting against shortening at 4 shots", at_four["cut-right"] - at_four["shorten"])
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
