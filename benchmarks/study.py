@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 import contrast_icl
 from contrast_icl.reporting.intervals import mean_difference
 from contrast_icl.reporting.metrics import COLUMNS, score_cell
+from contrast_icl.reporting.pooling import joined
 
 Matrix = NDArray[np.float64]
 BASELINES = ("random", "kate", "bm25", "cluster", "dpp")
@@ -20,7 +21,7 @@ class Study:
     def __init__(self, folder: str) -> None:
         output = contrast_icl.load(folder)
         self._seeds = output.run["job"]["seeds"]
-        self._targets = list(output.run["data"]["targets"])
+        self._targets = {name: data["rows"] for name, data in output.run["data"]["targets"].items()}
         self._correct = {
             (cell.method, cell.shots, cell.overflow, cell.target, cell.seed): score_cell(
                 output.cell_table(cell, COLUMNS), output.task.labels
@@ -38,14 +39,16 @@ class Study:
 
         return np.mean([[row(*one, seed) for seed in self._seeds] for one in product(methods, shots)], axis=0)
 
-
-def show(name: str, differences: Matrix) -> None:
-    found = mean_difference(differences)
-    print(f"{name}: {100 * found.mean:+.1f} [{100 * found.low:+.1f}, {100 * found.high:+.1f}]")
+    def show(self, name: str, differences: Matrix) -> None:
+        """Pooled as the report pools."""
+        by_target = np.hsplit(differences, np.cumsum(list(self._targets.values()))[:-1])
+        found = mean_difference(joined(by_target, len(by_target)))
+        print(f"{name}: {100 * found.mean:+.1f} [{100 * found.low:+.1f}, {100 * found.high:+.1f}]")
 
 
 def main(folder: str) -> None:
-    accuracy = Study(folder).accuracy
+    study = Study(folder)
+    accuracy, show = study.accuracy, study.show
     for method in ("random+human", "random+cd"):
         raw, calibrated = (
             accuracy([method], SHOTS, "shorten", kind) - accuracy(["balanced"], SHOTS, "shorten", kind)

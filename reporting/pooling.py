@@ -43,12 +43,12 @@ class Pooling:
         found = []
         for (overflow, within, method, calibration), pool in self._pools.items():
             if pool.is_whole:
-                gap = mean_difference(_joined(list(pool.sums.values()), len(pool.seeds)))
+                gap = mean_difference(joined(list(pool.sums.values()), len(pool.seeds)))
                 found.append(Overall(overflow, within, method, calibration, gap.mean, gap.low, gap.high))
         return found
 
 
-def _joined(sums: Sequence[Differences], settings: int) -> Differences:
+def joined(sums: Sequence[Differences], settings: int) -> Differences:
     """Every setting weighs the same. The targets are chosen, not drawn, so their gaps are no variance."""
     examples = sum(part.shape[1] for part in sums)
     mean = sum(part.mean() for part in sums) / settings
