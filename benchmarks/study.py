@@ -1,4 +1,4 @@
-"""The contrasts in docs/results.md that cross shots, policies or calibrations. Give it the study's output."""
+"""The contrasts in docs/results.md that cross shots, policies or calibrations: `study.py DIR [TARGET...]`."""
 
 import sys
 from collections.abc import Sequence
@@ -18,10 +18,11 @@ SHOTS = (2, 4, 8)
 
 
 class Study:
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, targets: Sequence[str]) -> None:
         output = contrast_icl.load(folder)
         self._seeds = output.run["job"]["seeds"]
-        self._targets = {name: data["rows"] for name, data in output.run["data"]["targets"].items()}
+        data = output.run["data"]["targets"]
+        self._targets = {name: data[name]["rows"] for name in targets or data}
         self._correct = {
             (cell.method, cell.shots, cell.overflow, cell.target, cell.seed): score_cell(
                 output.cell_table(cell, COLUMNS), output.task.labels
@@ -46,8 +47,8 @@ class Study:
         print(f"{name}: {100 * found.mean:+.1f} [{100 * found.low:+.1f}, {100 * found.high:+.1f}]")
 
 
-def main(folder: str) -> None:
-    study = Study(folder)
+def main(folder: str, *targets: str) -> None:
+    study = Study(folder, targets)
     accuracy, show = study.accuracy, study.show
     for method in ("random+human", "random+cd"):
         raw, calibrated = (
@@ -72,4 +73,4 @@ def main(folder: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])
