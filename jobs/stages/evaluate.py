@@ -22,7 +22,7 @@ from ..context import Context
 from ..models import check_scores
 from .cell_shards import CellShards, ShardNames
 
-# A unit is what a crash can lose: some seconds of work on either kind of hardware.
+# A unit is what a crash can lose: some seconds of work, unless the parts of one prefix are more.
 _UNIT_TOKENS_CPU, _UNIT_TOKENS_GPU = 12_000, 300_000
 
 
