@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
+from .chat_template import check_template_kwargs
 from .errors import did_you_mean
 from .settings import Settings
 
@@ -26,6 +27,8 @@ class ModelSpec(Settings):
     """Where not the model's own. It lets a served model's prompts be fitted to `window`."""
     chat: bool | None = None
     """Overrides the task's `chat`, for a sweep over base and instruction models."""
+    chat_template_kwargs: dict[str, Any] = {}
+    """Variables for the chat template, such as `enable_thinking` or `date_string`."""
     trust_remote_code: bool = False
     gpus: float | None = Field(default=None, ge=0)
     """Per replica: a share of one, or several for tensor parallelism. By default 1 where there are any."""
@@ -46,6 +49,12 @@ class ModelSpec(Settings):
     @classmethod
     def _from_name(cls, value: Any) -> Any:
         return {"name": value} if isinstance(value, str) else value
+
+    @field_validator("chat_template_kwargs")
+    @classmethod
+    def _check_template_kwargs(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
+        check_template_kwargs(kwargs)
+        return kwargs
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -94,7 +103,7 @@ class Model:
     @property
     def identity(self) -> dict[str, Any]:
         """What determines its answers: never where it runs, or on how many workers."""
-        return {
+        identity = {
             "name": self.spec.name,
             "engine": self.engine,
             "revision": self.revision,
@@ -104,3 +113,6 @@ class Model:
             "options": self.spec.options,
             "api": self.spec.api if self.engine == "openai" else None,
         }
+        if self.spec.chat_template_kwargs:  # Only when set, so that stored results keep their names.
+            identity["chat_template_kwargs"] = self.spec.chat_template_kwargs
+        return identity

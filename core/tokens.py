@@ -1,11 +1,13 @@
 """Text to token ids, the same for every local engine."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 from itertools import chain, pairwise
 from os.path import commonprefix
 from typing import Any
 
+from .chat_template import render_chat
 from .engine import Message, TokenIds
 from .errors import UserError
 from .model import Model
@@ -19,8 +21,9 @@ _PLACEHOLDER = "\ue000{}\ue001"
 class Tokenizer:
     """A special token's spelling inside a user's text is tokenised as ordinary text."""
 
-    def __init__(self, pretrained: Any) -> None:
+    def __init__(self, pretrained: Any, chat_template_kwargs: Mapping[str, Any] | None = None) -> None:
         self.pretrained = pretrained
+        self._chat_template_kwargs = chat_template_kwargs or {}
         default, bare = pretrained("a")["input_ids"], self.encode("a")
         adds_bos = default[0] == pretrained.bos_token_id != bare[0]
         self.bos: Ids = (default[0],) if adds_bos else ()
@@ -57,9 +60,7 @@ class Tokenizer:
     def chat_text(self, messages: Sequence[Message]) -> str:
         if not self.has_chat_template:
             raise UserError(f"{self.pretrained.name_or_path} has no chat template. Use an instruction model.")
-        return self.pretrained.apply_chat_template(
-            [dict(message) for message in messages], tokenize=False, add_generation_prompt=True
-        )
+        return render_chat(self.pretrained, messages, self._chat_template_kwargs)
 
     def scoring_ids(self, blocks: Sequence[str], continuations: Sequence[str]) -> TokenIds:
         """The ids of the joined blocks and of each continuation in that context, as if tokenised whole.
@@ -123,16 +124,18 @@ def _split(prompt: Ids, wholes: Sequence[Ids]) -> TokenIds:
 
 
 @cache
-def _load(name: str, revision: str | None, trust_remote_code: bool) -> Tokenizer:
+def _load(name: str, revision: str | None, trust_remote_code: bool, template_kwargs_json: str) -> Tokenizer:
     from transformers import AutoTokenizer
 
-    return Tokenizer(
-        AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=trust_remote_code)
-    )
+    pretrained = AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=trust_remote_code)
+    return Tokenizer(pretrained, json.loads(template_kwargs_json))
 
 
 def load_tokenizer(model: Model) -> Tokenizer | None:
     """None for a served model that names no tokenizer."""
     if model.tokenizer is None:
         return None
-    return _load(model.tokenizer, model.tokenizer_revision, model.spec.trust_remote_code)
+    template_kwargs_json = json.dumps(model.spec.chat_template_kwargs)  # The cache needs a hashable key.
+    return _load(
+        model.tokenizer, model.tokenizer_revision, model.spec.trust_remote_code, template_kwargs_json
+    )

@@ -49,6 +49,8 @@ class Dialect:
             body["messages"] = [{"role": "user", "content": prompt}]
         else:
             body["messages"] = [dict(message) for message in prompt]
+        if self._chat and self._spec.chat_template_kwargs:
+            body["chat_template_kwargs"] = self._spec.chat_template_kwargs
         if not options.keys() & _LIMITS and not (cramped and self._reasoning_tokens and self._chat):
             body[self._limit] = request.max_tokens + self._reasoning_tokens
         body |= {"temperature": request.temperature, "top_p": request.top_p, "seed": request.seed}
