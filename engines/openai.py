@@ -27,18 +27,24 @@ class OpenAIEngine:
 
     @property
     def facts(self) -> dict[str, list[str]]:
-        return {"adaptations": list(self._session.server.dialect.changes)}
+        facts = {"adaptations": list(self._session.server.dialect.changes)}
+        if warnings := self._session.prompts.warnings:
+            facts["warnings"] = list(warnings)
+        return facts
 
     def score(self, requests: Sequence[ScoreRequest]) -> list[Score]:
         asked = [GenerateRequest(request.prompt, self._answer_tokens(request)) for request in requests]
         completions = self._session.complete(asked, scoring=True)
         # A prompt that fills the window has room for a label, though not for a sentence around it.
         tight = [i for i, completion in enumerate(completions) if completion.finish == "too_long"]
-        asked = [GenerateRequest(requests[i].prompt, _label_tokens(requests[i])) for i in tight]
-        for i, completion in zip(tight, self._session.complete(asked, scoring=True), strict=True):
-            if completion.finish == "too_long":
-                raise self._too_long(requests[i])
-            completions[i] = completion
+        limits = {i: self._label_tokens(requests[i]) for i in tight}
+        while tight:
+            if exhausted := [i for i in tight if not limits[i]]:
+                raise self._too_long(requests[exhausted[0]])
+            asked = [GenerateRequest(requests[i].prompt, limits[i].pop()) for i in tight]
+            for i, completion in zip(tight, self._session.complete(asked, scoring=True), strict=True):
+                completions[i] = completion
+            tight = [i for i in tight if completions[i].finish == "too_long"]
         pairs = zip(completions, requests, strict=True)
         return [read_score(completion, request.continuations, self._chat) for completion, request in pairs]
 
@@ -55,6 +61,19 @@ class OpenAIEngine:
         """Room for any label, and in chat for a short sentence that names it."""
         return (24 if self._chat else 4) + max(len(label.encode()) for label in request.continuations) // 2
 
+    def _label_tokens(self, request: ScoreRequest) -> list[int]:
+        """Reply lengths, ascending, that may hold the longest label. The longest that fits is used."""
+        if self._session.prompts.cut_to:  # Such a server cuts whatever the reply's length, and charges.
+            return []
+        if tokenizer := load_tokenizer(self._model):
+            before = len(tokenizer.encode(request.prompt))
+            continued = max(len(tokenizer.encode(request.prompt + label)) for label in request.continuations)
+            alone = max(len(tokenizer.encode(label.strip())) for label in request.continuations)
+            least = max(1, continued - before)
+            return [least, alone] if self._chat and alone > least else [least]
+        most = max(len(label.encode()) for label in request.continuations) // 2
+        return sorted({max(1, most * share // 8) for share in range(9)})
+
     def _as_text(self, prompt: str | Sequence[Message]) -> str:
         if isinstance(prompt, str):
             return prompt
@@ -70,14 +89,15 @@ class OpenAIEngine:
             if self._model.tokenizer and self._model.window
             else "Use fewer shots, or set the model's `tokenizer` and `window`, so that prompts are fitted."
         )
+        if kept := self._session.prompts.cut_to:
+            mend = (
+                f"The server cut it to {kept:,} tokens without saying so. {mend} Or raise the server's "
+                "window (OLLAMA_CONTEXT_LENGTH for Ollama)."
+            )
         return UserError(
             f"{self._model.spec.label}: a prompt of {len(request.prompt.split()):,} words exceeds the "
             f"server's window. {mend}"
         )
-
-
-def _label_tokens(request: ScoreRequest) -> int:
-    return max(map(len, request.ids.continuations)) if request.ids else 1
 
 
 def _reply(completion: Completion, stops: Sequence[str]) -> Reply:

@@ -39,25 +39,33 @@ def read_completion(body: str) -> Completion | None:
 
 def _completion(body: Any) -> Completion | None:
     choice = body["choices"][0]
-    message = (
-        choice["message"] if "text" not in choice else choice.get("message") or {"content": choice["text"]}
-    )
     ending, usage = choice.get("finish_reason"), body.get("usage")
+    if not choice.keys() & {"message", "text"} and ending not in ("length", "content_filter"):
+        return None
+    message = choice.get("message") or {"content": choice.get("text")}
     if ending in ("error", "abort") or (ending is None and not message.get("content")):
         return None
     refused = ending == "content_filter" or message.get("refusal")
+    text = _text(message.get("content") or "")
+    steps = _steps(choice.get("logprobs") or {})
+    prompt_tokens = _count(usage, "prompt_tokens")
+    tokens = _count(usage, "completion_tokens")
+    # Gemini reports its reasoning only as a larger total, or by running out of tokens with nothing written.
+    unlisted = max(0, _count(usage, "total_tokens") - prompt_tokens - tokens) if prompt_tokens else 0
+    hid_reasoning = not steps and (unlisted or (ending == "length" and not text))
     return Completion(
-        text=_text(message.get("content") or ""),
+        text=text,
         finish="refusal" if refused else "length" if ending == "length" else "stop",
-        tokens=_count(usage, "completion_tokens"),
-        prompt_tokens=_count(usage, "prompt_tokens"),
+        tokens=tokens + unlisted if hid_reasoning else tokens,
+        prompt_tokens=prompt_tokens,
         cached_tokens=_count(usage, "prompt_tokens_details", "cached_tokens"),
         reasoned=bool(
-            _count(usage, "completion_tokens_details", "reasoning_tokens")
+            hid_reasoning
+            or _count(usage, "completion_tokens_details", "reasoning_tokens")
             or message.get("reasoning")
             or message.get("reasoning_content")
         ),
-        steps=_steps(choice.get("logprobs") or {}),
+        steps=steps,
     )
 
 

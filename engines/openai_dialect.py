@@ -16,7 +16,7 @@ _LIMITS = ("max_completion_tokens", "max_tokens")
 _RESERVED = ("model", "messages", "prompt", "stream", "echo", "n", "extra_body")
 _MENTIONS = {
     "max_completion_tokens": r"max_completion_tokens",
-    "logprobs": r"log_?prob",
+    "logprobs": r"log_?prob|top_n_tokens",
     "response_format": r"response[_ ]format|json[_ ]schema|structured[_ ]output|guided|grammar",
     "temperature": r"temperature",
     "top_p": r"top_?p\b",

@@ -109,7 +109,8 @@ class Server:
             body = self.dialect.body(request, scoring, cramped)
             outcome = await self._send(body)
             if isinstance(outcome, Completion):
-                if outcome.tokens > 2 * body.get("max_completion_tokens", outcome.tokens):
+                limit = body.get("max_completion_tokens", outcome.tokens)
+                if outcome.tokens > 2 * limit and not (outcome.reasoned and outcome.finish == "length"):
                     self.dialect.use_old_limit()  # The server passed over the name in silence.
                     return outcome
                 # In generation, visible reasoning counts as the reply, as it does on a local engine.

@@ -15,6 +15,7 @@ from .openai_completion import Completion
 from .openai_faults import Fault
 from .openai_journal import Journal
 from .openai_limits import Limits
+from .openai_prompts import PromptCheck
 from .openai_server import Server
 
 logger = logging.getLogger(__name__)
@@ -30,6 +31,7 @@ class Session:
         self._label, self._usage = model.spec.label, usage
         self._limits = Limits(model.spec, placement.replicas)
         self.server = Server(model.spec, self._limits, usage)
+        self.prompts = PromptCheck(model, self.server)
         self._journal = Journal(placement.store.output, model.identity)
         self._disk = ThreadPoolExecutor(2 if placement.store.output.is_local else self._limits.concurrency)
         self._forms_tried: set[tuple[bool, bool]] = set()
@@ -85,11 +87,13 @@ class Session:
         async def work(queue: Iterator[tuple[str, GenerateRequest]]) -> None:
             for name, request in queue:
                 outcome = await self.server.ask(request, scoring)
+                if isinstance(outcome, Completion):
+                    outcome = await self.prompts.checked(request, outcome)
                 if isinstance(outcome, Fault):
                     await self._give_up(outcome, scoring)
                     faults.append(outcome)
                     outcome = Completion("", "error")
-                elif outcome.finish != "too_long":  # That costs nothing, and the window may be raised.
+                elif outcome.finish != "too_long":  # Not stored, since the window may be raised.
                     self._answered += 1
                     # A worker asks again only once its reply is stored, which bounds what a kill can lose.
                     saving = self._loop.run_in_executor(self._disk, self._journal.write, name, outcome)

@@ -16,6 +16,7 @@ from served import KEY, engine_at
 
 from contrast_icl.core.engine import GenerateRequest, Reply, ScoreRequest
 from contrast_icl.core.errors import UserError
+from contrast_icl.engines.openai_dialect import Dialect
 
 pytestmark = pytest.mark.vllm
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -188,3 +189,18 @@ def test_the_servers_own_refusals_are_understood(url, tmp_path, monkeypatch):
     assert "exceeds the server's window" in refusal(url, "word " * WINDOW, name=MODEL)
     monkeypatch.setenv("OPENAI_API_KEY", "wrong")
     assert "refused the API key" in refusal(url, name=MODEL)
+
+
+@pytest.mark.parametrize("api", ["chat", "completions"])
+def test_a_silent_cut_is_noticed_unless_the_job_asked_for_it(url, tmp_path, monkeypatch, api):
+    cutting = {"truncate_prompt_tokens": 260}
+    requests = [ScoreRequest("word " * 400, LABELS)]
+    with engine_at(url, tmp_path, name=MODEL, api=api, options=cutting) as engine:
+        assert len(engine.score(requests)) == 1 and engine.usage["tokens_submitted"] == 260
+    body = Dialect.body
+    monkeypatch.setattr(Dialect, "body", lambda *arguments: body(*arguments) | cutting)
+    with (
+        engine_at(url, tmp_path, name=MODEL, api=api) as engine,
+        pytest.raises(UserError, match="cut it to 260 tokens"),
+    ):
+        engine.score(requests)
