@@ -11,9 +11,12 @@ Warnings = dict[str, str]
 
 NEAR_CONSTANT = 0.9
 LENGTH_RATIO = 1.2
+MANY_TIES = 0.02
 MEANINGS = {
     "constant": "The model gave one label to every example, so accuracy is that label's share.",
     "near-constant": f"The model gave one label to {NEAR_CONSTANT:.0%} of the examples or more.",
+    "ties": f"The best labels had equal scores in {MANY_TIES:.0%} of the predictions or more, and the first "
+    "of them was predicted. The usual cause is half precision: set the model's `dtype: float32`.",
     "cut": "Long prompts are cut by tokens, which can remove labels or the query. For study only.",
     "fewer shots": "Demonstrations were lost to the model's window.",
     "shortened": "Demonstrations were trimmed to fit the model's window.",
@@ -33,6 +36,22 @@ MEANINGS = {
 
 def of_predictions(cell: Cell, metrics: Mapping[str, Any], label_shares: Mapping[str, float]) -> Warnings:
     return dict(_of_predictions(cell, metrics, label_shares))
+
+
+def of_ties(metrics: Mapping[str, Any], model: Mapping[str, Any]) -> Warnings:
+    """Warns of many ties. `model` is the model's entry in run.json, which points to their cause."""
+    ties = metrics["ties"] - metrics["labels_cut_off"]  # Those always tie, and are flagged as `cut`.
+    if ties < max(2, MANY_TIES * metrics["n"]):
+        return {}
+    if model.get("engine") == "openai":
+        hint = "likely from half precision on the server: serve the model in float32"
+    elif ":" in model.get("engine", ""):
+        hint = "likely from half precision or rounding in the engine: have it score in float32"
+    elif model.get("dtype") == "float32":
+        hint = "although in float32: check for quantised weights, and for label words that tokenise alike"
+    else:
+        hint = "likely from half precision: set `dtype: float32`"
+    return {"ties": f"labels tied in {ties} of {metrics['n']} predictions, {hint}"}
 
 
 def of_data(cell: Cell, run: Mapping[str, Any], baseline: str) -> Warnings:

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from ..core.amounts import counted
+from ..core.amounts import counted, percent
 from ..core.output import Output
 from .markup import Entry, Table
 from .wording import NONE
@@ -37,6 +37,7 @@ def tables(run: Mapping[str, Any]) -> list[Table]:
         _table("Models", run.get("models", {}), ("engine", "revision", "dtype", "window", "gpus"), ""),
         _table("Data", data, ("split", "rows", "hash"), " ".join(credits)),
         _table("Stages of the run that wrote this", run.get("stages", {}), costs, versions),
+        _throughput(run.get("throughput", ())),
     ]
     return [table for table in found if table.blocks[0]]
 
@@ -44,6 +45,32 @@ def tables(run: Mapping[str, Any]) -> list[Table]:
 def job_text(run: Mapping[str, Any]) -> str:
     """Without empty keys, and without a login in any address, since a report gets passed around."""
     return _URL_LOGIN.sub("", yaml.safe_dump(_filled(run["job"]), sort_keys=False, allow_unicode=True))
+
+
+def _throughput(measured: Sequence[Mapping[str, Any]]) -> Table:
+    rows = [
+        (
+            entry["model"],
+            entry["stage"],
+            _shown(entry["replicas"]),
+            _shown(entry["tokens"] or None),
+            f"{entry['seconds']:,.1f}",
+            _rate(entry["tokens_per_second"]),
+            percent(entry["busy_share"]),
+        )
+        for entry in measured
+    ]
+    caption = (
+        "From the last run in which each model computed. Tokens are those computed and generated. Seconds "
+        "are summed over replicas and leave out loading, so the rate is one replica's. Engine busy is the "
+        "share of those seconds spent inside the engine; in the rest it waited for the host."
+    )
+    headings = ["Model", "Stage", "Replicas", "Tokens", "Seconds", "Tokens a second", "Engine busy"]
+    return Table("Throughput", caption, headings, [[list(map(Entry, row)) for row in rows]], names=2)
+
+
+def _rate(rate: float | None) -> str:
+    return NONE if rate is None else f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
 
 
 def _filled(value: Any) -> Any:

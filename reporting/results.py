@@ -10,7 +10,7 @@ from ..core.sheet import to_csv
 from .estimates import Numbers, Overall, Summary
 
 _KEPT = "store/results.json"
-_FACTS = ("job", "cells", "models", "data", "banks", "overlap", "pools")
+_FACTS = ("job", "cells", "models", "data", "banks", "overlap", "pools", "throughput")
 
 
 def write_results(output: Output) -> None:

@@ -67,6 +67,7 @@ def _row(output: Output, cell: Cell, scored: Scored, baseline: str) -> dict[str,
         **scored.metrics,
         "deterministic": bool(output.cells[cell]["deterministic"]) or not cell.shots,
         "warnings": flags.of_predictions(cell, scored.metrics, scored.label_shares)
+        | flags.of_ties(scored.metrics, output.run.get("models", {}).get(cell.model, {}))
         | flags.of_data(cell, output.run, baseline),
     }
 

@@ -1,6 +1,7 @@
 """results.csv, summary.csv and the printed table."""
 
 import io
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -20,6 +21,7 @@ from contrast_icl.reporting.pooling import Pooling
 from contrast_icl.reporting.report import write_report
 from contrast_icl.reporting.results import is_current, load_numbers, write_results
 from contrast_icl.reporting.summary import print_summary
+from contrast_icl.reporting.wording import NONE
 
 
 def tabulated(path, cells, **keys):
@@ -247,3 +249,48 @@ def test_printing_imports_nothing_heavy(tmp_path):
     )
     done = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True)
     assert done.returncode == 0 and "random+cd" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("ties", "cut_off", "model", "hint"),
+    [
+        (4, 0, {"engine": "vllm", "dtype": "auto"}, "half precision: set `dtype: float32`"),
+        (4, 50, {"engine": "transformers", "dtype": "bfloat16"}, "half precision: set `dtype: float32`"),
+        (4, 0, {"engine": "openai", "dtype": "float32"}, "on the server"),
+        (4, 0, {"engine": "vllm", "dtype": "float32"}, "although in float32"),
+        (3, 0, {"engine": "vllm", "dtype": "auto"}, None),
+        (0, 50, {"engine": "vllm", "dtype": "auto"}, None),
+    ],
+)
+def test_many_ties_are_flagged_with_their_likely_cause(tmp_path, monkeypatch, ties, cut_off, model, hint):
+    def tied(cell, n):
+        scored_by = ["cut-off"] * cut_off + ["logprobs"] * (n - cut_off)
+        logprobs = [[None, None]] * cut_off + [[-1, -1]] * ties + [[-2, -1], [-1, -2]] * n
+        tie = np.arange(n) < cut_off + ties
+        return predictions(np.arange(n) % 2, logprobs[:n], tie=tie, scored_by=scored_by)
+
+    monkeypatch.setattr("contrast_icl.reporting.report.charts", lambda *summaries: [])
+    results, summary, text = tabulated(tmp_path, grid(methods=["kate"]), table=tied, models={"gpt2": model})
+    write_report(Output(tmp_path))
+    for shown in (results.warnings[0], summary.warnings["kate"], (tmp_path / "report.html").read_text()):
+        assert ("labels tied in 4 of 200" in shown and hint in shown) if hint else "tied" not in shown
+    assert ("ties: " in text) == bool(hint)
+
+
+def test_the_report_gives_throughput_where_a_run_measured_it(tmp_path, monkeypatch):
+    def reported(**facts):
+        output = write_output(tmp_path, grid(methods=["kate"]), **facts)
+        assert not is_current(output)
+        write_results(output)
+        write_report(output)
+        return " ".join(re.sub(r"<[^>]*>", " ", (tmp_path / "report.html").read_text()).split())
+
+    monkeypatch.setattr("contrast_icl.reporting.report.charts", lambda *summaries: [])
+    assert "Throughput" not in reported()
+    keys = ("stage", "model", "replicas", "tokens", "seconds", "tokens_per_second", "busy_share")
+    rows = [
+        ("evaluate", "gpt2", 2, 3_000_000, 20.0, 150_000.0, 0.934),
+        ("select", "encoder", 1, 0, 2.5, None, 0.5),
+    ]
+    page = reported(throughput=[dict(zip(keys, row, strict=True)) for row in rows])
+    assert f"gpt2 evaluate 2 3,000,000 20.0 150,000 93% encoder select 1 {NONE} 2.5 {NONE} 50%" in page
