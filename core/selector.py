@@ -23,6 +23,7 @@ class Candidates:
     vectors: np.ndarray
     """A float32 unit vector a row. It has no columns unless the selector `needs_embeddings`."""
     may_use_gpu: bool = False
+    """The selector was given a GPU. See `Selector.gpus`."""
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -57,6 +58,8 @@ class Selector:
     Options: ClassVar[type[SelectorOptions]] = SelectorOptions
     per_query: ClassVar[bool]
     needs_embeddings: ClassVar[bool] = False
+    gpus: ClassVar[float] = 0
+    """GPUs to reserve for it: a share of one, or a whole number. Where there are none it runs on the CPU."""
     deterministic: ClassVar[bool] = False
     """It ignores the seed, and so is scored once."""
     nested: ClassVar[bool] = False

@@ -6,6 +6,7 @@ from functools import cache, partial
 from itertools import accumulate, product
 
 from ...core.cell import Draw
+from ...core.errors import UserError
 from ...core.plugins import code_hash
 from ...core.records import examples_to_table
 from ...core.selector import Selection
@@ -26,7 +27,22 @@ _DRIVER_CANDIDATES, _DRIVER_COMPARISONS = 30_000, 50_000_000
 
 
 def check(context: Context) -> None:
-    """Refuse what is wrong with the methods and their options, before any model loads."""
+    """Refuse what is wrong with the methods, or needs more than the hardware has, before any model loads."""
+    check_methods(context)
+    check_gpus(context)
+
+
+def check_gpus(context: Context) -> None:
+    for name in {parse_method(draw.method)[0] for draw in grid.draws(context.job) if draw.shots}:
+        wanted = _own_gpus(context, name)
+        if wanted and wanted > (most := context.runner.hardware.gpus_per_node):
+            raise UserError(
+                f"The selector {name} asks for {wanted:g} GPUs on a node, and none has over {most:g}. "
+                "Lower its `gpus`, or join a cluster that has them with --address."
+            )
+
+
+def check_methods(context: Context) -> None:
     job = context.job
     for name, options in job.selectors.items():
         selector_options(name, options)
@@ -35,6 +51,12 @@ def check(context: Context) -> None:
     for method, shots in product(job.methods, job.shots):
         name = parse_method(method)[0]
         selector_options(name, job.selectors.get(name)).check_count(picks_for(method, shots))
+        gpus = selector_class(name).gpus
+        if not isinstance(gpus, int | float) or not (0 <= gpus <= 1 or (gpus > 1 and gpus % 1 == 0)):
+            raise UserError(
+                f"The selector {name} has gpus = {gpus!r}. Make it a share of one, such as 0.5, or a whole "
+                "number."
+            )
         if shots and selector_class(name).needs_embeddings:
             context.model(job.encoder, "encoder")
     for draw in grid.draws(job):
@@ -135,7 +157,9 @@ def _compute(context: Context, shards: Mapping[Draw, str], pools: CandidatePools
         shards = {draw: shard for draw, shard in shards.items() if not needs_embeddings(draw)}
     load = partial(Workbench, embeddings)
     groups: defaultdict[tuple[str, str], dict[Draw, str]] = defaultdict(dict)
-    small, large, gpus = [], defaultdict[str, list[Unit]](list), 0.0
+    small: list[Unit] = []
+    large = defaultdict[str, list[Unit]](list)
+    pool_gpus = defaultdict[str, float](float)
     for draw, shard in shards.items():
         if draw.shots:
             groups[parse_method(draw.method)[0], pools.of(draw).shard][draw] = shard
@@ -145,16 +169,26 @@ def _compute(context: Context, shards: Mapping[Draw, str], pools: CandidatePools
                 Unit(ZeroShotStep(shard), (Rows(context.store.put_examples(queries)),), len(queries))
             )
     for (name, _), group in groups.items():
-        wanted = context.model(context.job.encoder, "encoder").gpus if name in _SEARCHERS else 0
-        gpus = max(gpus, wanted)
-        is_small = not wanted and _is_small(context, name, list(group), pools)
+        gpus = context.model(context.job.encoder, "encoder").gpus if name in _SEARCHERS else 0
+        gpus = gpus or _own_gpus(context, name)
+        if selector_class(name).gpus and not gpus:
+            context.progress.say(f"The selector {name} asks for a GPU. There is none, so it runs on the CPU.")
+        is_small = not gpus and _is_small(context, name, list(group), pools)
         # A user's selector has a pool to itself, so that it fails alone.
-        units = small if is_small else large[f"search {name}" if ":" in name else "search"]
+        pool_name = f"search {name}" if ":" in name else "search"
+        pool_gpus[pool_name] = max(pool_gpus[pool_name], gpus)
+        units = small if is_small else large[pool_name]
         units.append(_unit(context, name, group, pools))
     # These fail only by a mistake in the job, which is better mended before anything is scored.
     context.compute_all("select", [Pool("select", load, small)], on_driver=True)
-    searches = [Pool(name, load, units, gpus if name == "search" else 0) for name, units in large.items()]
+    searches = [Pool(name, load, units, pool_gpus[name]) for name, units in large.items()]
     return failures + context.compute("select", searches)
+
+
+def _own_gpus(context: Context, name: str) -> float:
+    """The GPUs that a selector's class asks for, or 0 on hardware that has none."""
+    wanted = selector_class(name).gpus
+    return wanted if wanted and context.runner.hardware.gpus else 0
 
 
 def _is_small(context: Context, name: str, draws: Sequence[Draw], pools: CandidatePools) -> bool:
