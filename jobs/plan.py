@@ -24,6 +24,7 @@ from .models import ModelKind, resolve_model
 from .pipeline import make_runner
 from .plan_cells import WORK, plan_cells
 from .plan_draws import DrawSampler
+from .plan_time import StatedRates, plan_time
 from .spec import Job
 from .stages import evaluate, generate, select
 
@@ -53,21 +54,30 @@ class _PlanContext(Context):
 
 
 def plan_job(
-    job: Job, out: str | os.PathLike[str] | None = None, address: str | None = None
+    job: Job,
+    out: str | os.PathLike[str] | None = None,
+    address: str | None = None,
+    rates: StatedRates | None = None,
 ) -> dict[str, Any]:
     """The plan as JSON values. With `out`, what is stored there counts as done."""
     with tempfile.TemporaryDirectory() as nowhere:
         output = Folder.at(nowhere if out is None else out)
-        if output.exists("run.json"):
-            read_run(output)
+        run = read_run(output) if output.exists("run.json") else {}
         with closing(make_runner(output, False, address)) as runner:
-            return _plan(_PlanContext(job, output, runner))
+            context = _PlanContext(job, output, runner)
+            plan = _plan(context)
+            models = {label: model for (label, kind), model in context.resolved.items() if kind == "language"}
+            return plan | {"time": plan_time(plan, models, runner.hardware, rates or StatedRates(), run)}
 
 
 def _plan(context: _PlanContext) -> dict[str, Any]:
     context.check_data()
-    for stage in (generate, select, evaluate):
-        stage.check(context)
+    for check in (generate.check, select.check_methods, evaluate.check):
+        check(context)
+    try:
+        select.check_gpus(context)
+    except UserError as error:
+        context.lacking[str(error)] = None
     draws, banks = grid.draws(context.job), generate.pending(context)
     stored = grid.in_use(context.job, generate.stored_banks(context))
     sampler = DrawSampler(context, draws, stored, _per_query_sample(context.job))

@@ -9,7 +9,8 @@ from rich.console import Console
 from rich.markup import escape
 from rich.table import Table
 
-from ..core.amounts import percent
+from ..core.amounts import counted, percent
+from .plan_time import GENERATION_FLAG, SCORING_FLAG
 
 Entry = Mapping[str, Any]
 _TABLE_KEYS = ("model", "source", "target", "overflow", "pool")
@@ -22,7 +23,7 @@ def print_plan(plan: Entry, console: Console) -> None:
         title = f"{model}: {source} to {target}, overflow {overflow}, pool {pool}"
         console.print(title, style="bold", markup=False, highlight=False)
         console.print(_table(list(rows)))
-    for line in (*_work(plan), *_warnings(plan), *_resources(plan["resources"])):
+    for line in (*_work(plan), *_time(plan["time"]), *_warnings(plan), *_resources(plan["resources"])):
         console.print(line, markup=False, highlight=False, soft_wrap=True)
 
 
@@ -72,6 +73,43 @@ def _work(plan: Entry) -> Iterator[str]:
     )
     reasons = dict.fromkeys(reason for row in plan["methods"] for reason in row["estimated_from"])
     yield "~ marks an estimate" + (f". Rows are estimated from: {'; '.join(reasons)}." if reasons else ".")
+
+
+def _time(time: Entry) -> Iterator[str]:
+    left = [entry for entry in time["models"] if entry["tokens"]]
+    if not left:
+        return
+    if time["seconds"] is None:
+        yield (
+            f"Time: unknown. Give a replica's rate with {SCORING_FLAG} RATE or {SCORING_FLAG} MODEL=RATE, or "
+            "name with --out an output in which the model has run."
+        )
+    else:
+        yield f"Time: ~{_duration(time['seconds'])} in all, without loading models or selecting."
+    for entry in left:
+        yield f"  {entry['stage']} {entry['model']}: {_estimate(entry)}"
+
+
+def _estimate(entry: Entry) -> str:
+    if entry["seconds"] is None:
+        return f"no rate for its ~{entry['tokens']:,} tokens"
+    origin = f"from {entry['rate_from']}"
+    if entry["rate_from"] == "run.json":
+        origin = "measured in run.json" + " under other settings" * entry["settings_changed"]
+    elif (entry["stage"], entry["rate_from"]) == ("generate", SCORING_FLAG):
+        origin += f"; writing is slower than scoring, so give {GENERATION_FLAG}"
+    return (
+        f"~{_duration(entry['seconds'])} on {counted(entry['replicas'], 'replica')} at "
+        f"{round(entry['tokens_per_second'], 2):,.12g} tokens a second each ({origin})"
+        + ", held back by requests_per_minute"
+        * entry["rate_limited"]
+    )
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
 
 
 def _warnings(plan: Entry) -> Iterator[str]:
