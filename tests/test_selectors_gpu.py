@@ -66,9 +66,7 @@ def test_ray_reserves_what_a_selector_asks_for(tmp_path):
         closing(Trial(tmp_path, cluster.environment)) as trial,
     ):
         trial.write(**methods(tmp_path, *classes), seeds=[0])
-        trial.command(
-            "run", "job.yaml", "--out", trial.out, "--address", cluster.address, "--until", "select"
-        )
+        trial.command("select", "job.yaml", "--out", trial.out, "--address", cluster.address)
     none, half, two = (given(tmp_path, name) for name in classes)
     assert (none["may_use_gpu"], none["reserved"]) == (False, 0)
     assert (half["may_use_gpu"], half["reserved"]) == (True, 0.5) and half["visible"] in ("0", "1")
