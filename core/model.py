@@ -1,12 +1,13 @@
 """A model as a job names it, and as it runs once its engine and revision are settled."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from .chat_template import check_template_kwargs
 from .errors import did_you_mean
+from .precision import quantizes_head
 from .settings import Settings
 
 ENGINES = ("auto", "vllm", "transformers", "openai")
@@ -29,6 +30,8 @@ class ModelSpec(Settings):
     """Overrides the task's `chat`, for a sweep over base and instruction models."""
     chat_template_kwargs: dict[str, Any] = {}
     """Variables for the chat template, such as `enable_thinking` or `date_string`."""
+    prefix: str | None = None
+    """For the encoder: text put before each input. By default what it was trained with, such as `query: `."""
     trust_remote_code: bool = False
     gpus: float | None = Field(default=None, ge=0)
     """Per replica: a share of one, or several for tensor parallelism. By default 1 where there are any."""
@@ -88,12 +91,16 @@ class Model:
     revision: str | None
     """The hub's commit, or a hash of a folder's files. A served model has only what the job says."""
     dtype: str
-    """`auto` only on a GPU, where it is bfloat16 if the GPU has it, else float16."""
+    """`auto` only on a GPU, where it is bfloat16 if the GPU has it, else float16 if the model can take it."""
     window: int | None
     gpus: float
     tokenizer: str | None
     """None for a served model that names none."""
     tokenizer_revision: str | None
+    config: dict[str, Any] = field(default_factory=dict, repr=False)
+    """Its config.json."""
+    prefix: str | None = None
+    """What an encoder puts before each text. None leaves that to the encoder."""
 
     @property
     def replicas(self) -> int | None:
@@ -113,6 +120,31 @@ class Model:
             "options": self.spec.options,
             "api": self.spec.api if self.engine == "openai" else None,
         }
-        if self.spec.chat_template_kwargs:  # Only when set, so that stored results keep their names.
+        # These enter only when set, so that results stored without them keep their names.
+        if self.prefix is not None:
+            identity["prefix"] = self.prefix
+        if self.spec.chat_template_kwargs:
             identity["chat_template_kwargs"] = self.spec.chat_template_kwargs
         return identity
+
+    @property
+    def scoring_identity(self) -> dict[str, Any]:
+        """What determines its label scores. Those from a half-precision head had ties, and are not reused."""
+        return self.identity | ({"head_dtype": "float32"} if self.needs_float32_head else {})
+
+    @property
+    def needs_float32_head(self) -> bool:
+        """Whether vLLM must be told to compute logits in float32, as the transformers engine always does.
+
+        GPT-2's logits lie near -100, where bfloat16 has steps of 0.5 and labels would tie.
+        """
+        options = self.spec.options
+        overrides = options.get("hf_overrides") or {}
+        return (
+            self.engine == "vllm"
+            and options.get("dtype", self.dtype) not in ("float32", "float")
+            and isinstance(overrides, dict)
+            and "head_dtype" not in overrides
+            and not options.get("speculative_config")  # It never scores, and some drafters refuse this.
+            and not any(map(quantizes_head, (self.config, overrides, options)))
+        )

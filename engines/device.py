@@ -12,6 +12,7 @@ from transformers.utils import logging as transformers_logging
 
 from ..core.errors import UserError
 from ..core.model import Model
+from ..core.precision import overflows_in_float16
 from ..core.work import Placement, Usage
 
 logger = logging.getLogger(__name__)
@@ -30,7 +31,9 @@ def claim_device(model: Model, placement: Placement) -> tuple[torch.device, torc
         return device, getattr(torch, model.dtype)
     if device.type == "cpu":
         return device, torch.float32
-    return device, torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
+    if torch.cuda.is_bf16_supported(False):
+        return device, torch.bfloat16
+    return device, torch.float32 if overflows_in_float16(model.config) else torch.float16
 
 
 def load_weights(auto_class: Any, model: Model, device: torch.device, dtype: torch.dtype) -> Any:

@@ -36,6 +36,7 @@ class Embedder:
             self._encoder.max_seq_length = model.spec.window
         speed_up(self._encoder)
         prepack_encoder(self._encoder.transformers_model)
+        self._prefix = model.prefix
         self.usage: Usage = Counter()
         self.facts = {"device": device.type, "dtype": str(dtype).removeprefix("torch.")}
         # Small batches suit a CPU: less padding, and activations that stay in its cache.
@@ -46,7 +47,9 @@ class Embedder:
             return np.empty((0, self.embed([""]).shape[1]), np.float32)
         rows = {text: row for row, text in enumerate(dict.fromkeys(texts))}
         encoded = self._budget.run(
-            lambda size: self._encoder.encode(list(rows), batch_size=size, show_progress_bar=False)
+            lambda size: self._encoder.encode(
+                list(rows), prompt=self._prefix, batch_size=size, show_progress_bar=False
+            )
         )
         # Normalised here, since a half-precision model's own unit vectors are off by a part in 200.
         vectors = np.asarray(encoded, np.float32)

@@ -15,7 +15,7 @@ from ..core.tokens import Ids
 from ..core.work import Placement
 from .device import MEMORY_MEND, Budget, is_out_of_memory, release_memory
 from .local import Found, LocalEngine, Prompted, Reads
-from .vllm_setup import llm_arguments, prepare_environment, turn_to_start
+from .vllm_setup import check_supported, choose_dtype, gpu_turn, llm_arguments, prepare_environment
 
 logger = logging.getLogger(__name__)
 
@@ -23,6 +23,7 @@ _IDS_A_REQUEST = 128
 """vLLM's limit on `logprob_token_ids`."""
 _SEQUENCES = 256
 """Where halving starts from. Until memory runs out, vLLM chooses its own batch."""
+_START_TRIES = 3
 
 
 class VllmEngine(LocalEngine):
@@ -39,27 +40,25 @@ class VllmEngine(LocalEngine):
             )
         if placement.threads:
             torch.set_num_threads(placement.threads)
-        dtype = model.dtype
-        if dtype == "auto":
-            half = "bfloat16" if torch.bfloat16 in platform.supported_dtypes else "float16"
-            dtype = "float32" if platform.is_cpu() else half
-        self._arguments = llm_arguments(model, placement, platform.is_cpu(), dtype)
+        check_supported(model)
+        self._arguments = llm_arguments(model, placement, platform.is_cpu(), choose_dtype(model, platform))
         self._gpus = placement.gpus
         self._llm: Any = None
         self._budget = Budget(_SEQUENCES, self.usage, self.close, smallest=8)
         self._budget.run(self._started)
         self.facts = {
             "device": platform.device_type,
-            "dtype": self._arguments["dtype"],
+            "dtype": str(self._llm.llm_engine.model_config.dtype).removeprefix("torch."),
             "window": self.window,
         }
 
     def close(self) -> None:
-        if self._llm is not None:
-            llm, self._llm = self._llm, None
-            llm.llm_engine.engine_core.shutdown()
-            del llm
-        release_memory()
+        with gpu_turn(self._gpus):
+            if self._llm is not None:
+                llm, self._llm = self._llm, None
+                llm.llm_engine.engine_core.shutdown()
+                del llm
+            release_memory()
 
     def _read(self, reads: Reads) -> Found:
         """Label ids are asked for after each context. `prompt_logprobs` would bypass the prefix cache."""
@@ -107,7 +106,7 @@ class VllmEngine(LocalEngine):
     def _started(self, sequences: int) -> Any:
         """vLLM does not survive running out of memory, so a smaller batch takes a new start."""
         if self._llm is None:
-            with turn_to_start(self._gpus):
+            with gpu_turn(self._gpus):
                 self._llm = self._new_llm(self._arguments | self._reductions(sequences))
             fits = self._llm.llm_engine.model_config.max_model_len
             if self.window is None or fits < self.window:
@@ -124,20 +123,30 @@ class VllmEngine(LocalEngine):
             for name, start in starts.items()
         }
 
-    def _new_llm(self, arguments: dict[str, Any]) -> Any:
+    def _new_llm(self, arguments: dict[str, Any], tries: int = _START_TRIES) -> Any:
         from vllm import LLM
 
         try:
             return LLM(**arguments)
+        except AssertionError as error:
+            # Another process freed memory on this GPU while vLLM measured it. One that ends takes no turn.
+            if "Error in memory profiling" not in str(error) or tries == 1:
+                raise
         except (ValueError, TypeError, OSError) as error:
             if is_out_of_memory(error):
                 raise
-            mend = (
-                MEMORY_MEND
-                if "memory" in str(error)
-                else "Check its `options`, or try `engine: transformers`."
-            )
-            raise UserError(f"vLLM cannot start {self.model.spec.label}: {error}\n{mend}") from error
+            raise UserError(f"vLLM cannot start {self.model.spec.label}: {error}\n{_hint(error)}") from error
+        logger.warning("The GPU's free memory changed while %s started. Trying again.", self.model.spec.label)
+        release_memory()  # Past the handler, whose traceback holds the weights.
+        return self._new_llm(arguments, tries - 1)
+
+
+def _hint(error: Exception) -> str:
+    if "head_dtype" in str(error):
+        return "Add `hf_overrides: {head_dtype: model}` to its `options`."
+    if "memory" in str(error):
+        return MEMORY_MEND
+    return "Check its `options`, or try `engine: transformers`."
 
 
 def _sampling(request: GenerateRequest) -> Any:

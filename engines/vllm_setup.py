@@ -6,11 +6,14 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import psutil
+import torch
 
+from ..core.errors import UserError
 from ..core.hashing import digest
 from ..core.model import Model
 from ..core.work import Placement
@@ -33,6 +36,29 @@ def prepare_environment() -> None:
     os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")  # Else every replica takes the same cores.
 
 
+def check_supported(model: Model) -> None:
+    """Refuses GPT-J where vLLM has no code of its own for it and transformers' cannot use vLLM's cache."""
+    if model.config.get("model_type") != "gptj" or find_spec("vllm.model_executor.models.gpt_j"):
+        return
+    from transformers import GPTJForCausalLM
+
+    if not GPTJForCausalLM.is_backend_compatible():
+        raise UserError(
+            f"This vLLM runs {model.spec.label} only with transformers 5.24 or newer. "
+            "Upgrade transformers on the workers, or set `engine: transformers`."
+        )
+
+
+def choose_dtype(model: Model, platform: Any) -> str:
+    """Returns the `dtype` argument for vLLM's `current_platform`."""
+    if model.dtype != "auto":
+        return model.dtype
+    if platform.is_cpu():
+        return "float32"
+    # Without bfloat16, vLLM's own choice is float16, or float32 for models such as Gemma that overflow in it.
+    return "bfloat16" if torch.bfloat16 in platform.supported_dtypes else "auto"
+
+
 def llm_arguments(model: Model, placement: Placement, on_cpu: bool, dtype: str) -> dict[str, Any]:
     arguments: dict[str, Any] = {
         "model": model.spec.name,
@@ -44,6 +70,7 @@ def llm_arguments(model: Model, placement: Placement, on_cpu: bool, dtype: str) 
         # -1 is the model's own window, or as much of it as the cache can hold.
         "max_model_len": model.spec.window or -1,
         "generation_config": "vllm",
+        "language_model_only": True,  # Prompts are text, so image and audio encoders need no memory.
         "disable_log_stats": True,
         "use_tqdm_on_load": False,
     }
@@ -55,7 +82,17 @@ def llm_arguments(model: Model, placement: Placement, on_cpu: bool, dtype: str) 
         arguments |= {"kv_cache_memory_bytes": cache, "block_size": 32, "enforce_eager": True}
     else:
         arguments["gpu_memory_utilization"] = memory_share(placement.gpus)
-    return arguments | model.spec.options
+    arguments |= model.spec.options
+    if model.needs_float32_head:
+        arguments["hf_overrides"] = _with_float32_head(model, arguments.get("hf_overrides") or {})
+    return arguments
+
+
+def _with_float32_head(model: Model, overrides: dict[str, Any]) -> dict[str, Any]:
+    head = {"head_dtype": "float32"}
+    if "text_config" in model.config:  # A multimodal model's head reads this part of the config alone.
+        overrides = overrides | {"text_config": head | overrides.get("text_config", {})}
+    return head | overrides
 
 
 def memory_share(gpus: float) -> float:
@@ -65,8 +102,8 @@ def memory_share(gpus: float) -> float:
 
 
 @contextmanager
-def turn_to_start(gpus: float) -> Iterator[None]:
-    """vLLM sizes its cache by watching the GPU's free memory, so those that share one start in turn."""
+def gpu_turn(gpus: float) -> Iterator[None]:
+    """vLLM sizes its cache by watching the GPU's free memory, so its sharers start and stop in turn."""
     if not 0 < gpus < 1:
         yield
         return

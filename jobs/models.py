@@ -12,15 +12,19 @@ from ..core.model import Model, ModelSpec
 from ..core.plugins import code_hash
 from ..core.work import Hardware
 from ..engines.openai_access import check_settings
+from ..selectors.prefixes import encoder_prefix
 
 ModelKind = Literal["language", "encoder", "classifier"]
 _WINDOW_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "n_ctx")
 _HEAD_KEYS = ("num_attention_heads", "n_head", "n_heads", "num_heads")
+_ENCODER_CONFIG = "config_sentence_transformers.json"
 
 
 def resolve_model(spec: ModelSpec, kind: ModelKind, hardware: Hardware) -> Model:
     engine = _engine(spec, kind, hardware)
     check_settings(spec)
+    if spec.prefix is not None and kind != "encoder":
+        raise UserError(f"{spec.label}: `prefix` is for the encoder. Remove it from this model.")
     has_weights = engine in ("vllm", "transformers")
     tokenizer = spec.tokenizer or (spec.name if has_weights else None)
     if has_weights:
@@ -45,6 +49,8 @@ def resolve_model(spec: ModelSpec, kind: ModelKind, hardware: Hardware) -> Model
         else revision
         if tokenizer
         else None,
+        config=config,
+        prefix=encoder_prefix(spec, _encoder_config(spec.name, revision)) if kind == "encoder" else None,
     )
 
 
@@ -90,6 +96,21 @@ def _download_config(name: str, revision: str | None) -> Path:
             "its config.json.\nCheck the spelling. A gated or private model needs HF_TOKEN; an offline "
             "machine needs the model in HF_HOME."
         ) from None
+
+
+@cache
+def _encoder_config(name: str, revision: str | None) -> dict[str, Any]:
+    """Reads an encoder's sentence-transformers settings, which many encoders do not have."""
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        if Path(name).is_dir():
+            return json.loads(Path(name, _ENCODER_CONFIG).read_bytes())
+        return json.loads(Path(hf_hub_download(name, _ENCODER_CONFIG, revision=revision)).read_bytes())
+    except (FileNotFoundError, errors.EntryNotFoundError):
+        return {}
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot read {_ENCODER_CONFIG} of the encoder {name}: {error}") from error
 
 
 def _first(config: dict[str, Any], keys: tuple[str, ...]) -> int | None:

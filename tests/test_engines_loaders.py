@@ -3,12 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from tiny_models import engine_for, resolved, save_tiny
+from tiny_models import DEVICE, engine_for, placed, save_tiny
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
 
 from contrast_icl.core.engine import Score, ScoreRequest
 from contrast_icl.core.errors import UserError
-from contrast_icl.core.work import Placement
 from contrast_icl.engines import load_classifier, load_embedder
 
 JUDGE = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -17,7 +16,7 @@ ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 @pytest.fixture(scope="module")
 def classifier():
-    return load_classifier(resolved(JUDGE, "classifier", window=18), Placement(None))
+    return load_classifier(*placed(JUDGE, "classifier", window=18))
 
 
 @pytest.fixture(scope="module")
@@ -55,11 +54,11 @@ def test_a_long_text_is_read_whole_in_windows(classifier, directly):
 def test_a_model_with_no_trained_head_is_refused(tmp_path):
     save_tiny(tmp_path, "gpt2")
     with pytest.raises(UserError, match=r"lacks weights.*score\.weight"):
-        load_classifier(resolved(tmp_path, "classifier"), Placement(None))
+        load_classifier(*placed(tmp_path, "classifier"))
 
 
 def test_embeddings_are_unit_mean_poolings_even_after_memory_runs_out(monkeypatch):
-    embedder = load_embedder(resolved(ENCODER, "encoder"), Placement(None))
+    embedder = load_embedder(*placed(ENCODER, "encoder"))
     encode = embedder._encoder.encode
 
     def short_of_memory(texts, batch_size, **options):
@@ -75,7 +74,8 @@ def test_embeddings_are_unit_mean_poolings_even_after_memory_runs_out(monkeypatc
     vectors = embedder.embed(texts)
     assert vectors.dtype == np.float32
     assert np.allclose(vectors, [(mean / mean.norm()).numpy() for mean in means], atol=1e-5)
-    assert embedder.usage["out_of_memory_retries"] == 2
+    halvings = 6 if DEVICE == "cuda" else 2  # From 256 or 16 texts to 4.
+    assert embedder.usage["out_of_memory_retries"] == halvings
     assert embedder.embed([]).shape == (0, 384)
 
 

@@ -47,7 +47,7 @@ def test_bfloat16_without_the_hardware_gives_what_torchs_emulation_gives(monkeyp
 
 def test_the_last_layers_projection_still_sees_only_the_rows_that_are_read(tmp_path):
     save_tiny(tmp_path, "llama")
-    engine, rows = engine_for(tmp_path), []
+    engine, rows = engine_for(tmp_path, gpus=0), []
     projection = engine._network.model.layers[-1].self_attn.o_proj
     projection.register_forward_pre_hook(lambda _, inputs: rows.append(inputs[0].shape[1]))
     engine.score([by_ids(range(1, 30), [7], [8])])

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache
 
 import pytest
-from tiny_models import by_ids, engine_for, flat, plain_greedy, plain_logprob, reference_model
+from tiny_models import DEVICE, by_ids, engine_for, flat, plain_greedy, plain_logprob, reference_model
 from transformers import AutoTokenizer
 
 from contrast_icl.core.engine import GenerateRequest, Reply, ScoreRequest
@@ -56,6 +56,7 @@ def test_labels_of_one_and_several_tokens_match_the_plain_pass(engine):
     for _ in range(2):  # Cold, and then from the cache.
         assert flat(engine.score(requests)) == pytest.approx(expected(engine.model.spec.name)[0], abs=1e-3)
     assert engine.facts.get("path") != "plain"
+    assert engine.facts["device"] == DEVICE
 
 
 def test_a_shared_prefix_is_computed_once_and_a_full_window_is_taken(engine):

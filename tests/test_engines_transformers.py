@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tiny_models import END, WINDOW, by_ids, engine_for, flat, plain_greedy, plain_scores, save_tiny
+from tiny_models import DEVICE, END, WINDOW, by_ids, engine_for, flat, plain_greedy, plain_scores, save_tiny
 
 from contrast_icl.core.engine import GenerateRequest, Reply, ScoreRequest
 from contrast_icl.core.errors import UserError
@@ -263,7 +263,8 @@ def test_out_of_memory_retries_with_a_smaller_batch(llama, monkeypatch):
     engine.score(branching_requests()[:1])
     run_out_of_memory(monkeypatch, lambda tokens: tokens > 40)
     check_against_plain(engine, reference)
-    assert engine.usage["out_of_memory_retries"] == 6  # From 2,048 tokens to 32.
+    halvings = 8 if DEVICE == "cuda" else 6  # From 8,192 or 2,048 tokens to 32.
+    assert engine.usage["out_of_memory_retries"] == halvings
 
 
 def test_replies_go_on_from_where_memory_ran_out(llama, monkeypatch):
@@ -284,7 +285,7 @@ def test_out_of_memory_at_any_size_names_the_mend(llama, monkeypatch):
 def test_half_precision_takes_the_fast_path_and_stays_close(llama_folder):
     folder, reference = llama_folder
     engine, requests = engine_for(folder, dtype="float16"), branching_requests()
-    assert engine.facts == {"device": "cpu", "dtype": "float16", "path": "fast"}
+    assert engine.facts == {"device": DEVICE, "dtype": "float16", "path": "fast"}
     assert flat(engine.score(requests)) == pytest.approx(plain_scores(reference, requests), abs=0.1)
 
 

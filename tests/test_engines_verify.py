@@ -36,7 +36,8 @@ def folder(tmp_path_factory):
 
 def run(folder, out, *models, **keys):
     job = {"sources": str(folder / "train.csv"), "targets": str(folder / "test.csv"), "shots": 2, **keys}
-    job["models"] = [{"name": str(folder / "model"), "alias": "tiny"} | model for model in models]
+    tiny = {"name": str(folder / "model"), "alias": "tiny", "engine": "transformers", "dtype": "float32"}
+    job["models"] = [tiny | model for model in models]
     return contrast_icl.run(job, out, local=True, quiet=True, until="evaluate")
 
 

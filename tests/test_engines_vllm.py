@@ -2,6 +2,8 @@
 
 import json
 import os
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -11,7 +13,14 @@ from contrast_icl import run
 from contrast_icl.core.engine import GenerateRequest
 from contrast_icl.core.errors import UserError
 from contrast_icl.core.work import Hardware, Placement
-from contrast_icl.engines.vllm_setup import llm_arguments, memory_share, prepare_environment
+from contrast_icl.engines.device import claim_device
+from contrast_icl.engines.vllm_setup import (
+    check_supported,
+    choose_dtype,
+    llm_arguments,
+    memory_share,
+    prepare_environment,
+)
 
 GPT2 = "openai-community/gpt2"
 
@@ -37,6 +46,77 @@ def test_the_revision_is_pinned_and_the_job_has_the_last_word():
     found = arguments(1, window=512, options={"gpu_memory_utilization": 0.5})
     assert found["revision"] == found["tokenizer_revision"] == resolved(GPT2).revision
     assert (found["max_model_len"], found["gpu_memory_utilization"]) == (512, 0.5)
+
+
+def test_half_precision_gets_a_float32_head_beside_the_jobs_own_overrides():
+    head = {"head_dtype": "float32"}
+    assert arguments(1, dtype="bfloat16")["hf_overrides"] == head
+    found = arguments(1, dtype="float16", options={"hf_overrides": {"n_layer": 2}})
+    assert found["hf_overrides"] == head | {"n_layer": 2}
+    own = {"hf_overrides": {"head_dtype": "model"}}
+    assert arguments(1, dtype="bfloat16", options=own)["hf_overrides"] == own["hf_overrides"]
+    assert "hf_overrides" not in arguments(1, dtype="float32")
+
+
+def test_a_multimodal_model_loads_its_language_part_with_a_float32_head():
+    options = {"hf_overrides": {"text_config": {"sliding_window": 8}}}
+    model = resolved(GPT2, engine="vllm", dtype="bfloat16", options=options)
+    found = llm_arguments(replace(model, config={"text_config": {}}), Placement(None, 1), False, "bfloat16")
+    assert found["hf_overrides"]["text_config"] == {"head_dtype": "float32", "sliding_window": 8}
+    assert found["language_model_only"] is True
+
+
+@pytest.mark.parametrize(
+    ("quantization", "float32_head"),
+    [
+        ({"quant_method": "awq", "modules_to_not_convert": None}, True),
+        ({"quant_method": "gptq", "lm_head": False}, True),
+        ({"quant_method": "gptq", "lm_head": True}, False),
+        ({"quant_method": "compressed-tensors", "ignore": ["lm_head"]}, True),
+        (
+            {"quant_method": "compressed-tensors", "config_groups": {"0": {"targets": ["re:.*lm_head"]}}},
+            False,
+        ),
+        ({"quant_method": "modelopt", "ignore": ["lm_head"]}, True),
+        ({"quant_method": "modelopt", "ignore": []}, False),
+    ],
+)
+def test_a_quantised_head_keeps_its_precision(tmp_path, quantization, float32_head):
+    (tmp_path / "config.json").write_text(json.dumps({"quantization_config": quantization}))
+    model = resolved(tmp_path, engine="vllm", dtype="bfloat16")
+    assert ("hf_overrides" in llm_arguments(model, Placement(None, 1), False, "bfloat16")) == float32_head
+
+
+def test_only_half_precision_scores_from_vllm_are_renamed():
+    half = resolved(GPT2, engine="vllm", dtype="bfloat16")
+    for model in (half, replace(half, dtype="auto"), replace(half, dtype="float16")):
+        assert "head_dtype" not in model.identity
+        assert model.scoring_identity != model.identity
+    for model in (replace(half, dtype="float32"), replace(half, engine="transformers")):
+        assert model.scoring_identity == model.identity
+
+
+@pytest.mark.parametrize(("model_type", "dtype"), [("llama", torch.float16), ("gemma3_text", torch.float32)])
+def test_a_gpu_without_bfloat16_does_not_force_float16(monkeypatch, model_type, dtype):
+    model = replace(resolved(GPT2), dtype="auto", config={"model_type": model_type})
+    turing = SimpleNamespace(is_cpu=lambda: False, supported_dtypes=[torch.float16, torch.float32])
+    ampere = SimpleNamespace(is_cpu=lambda: False, supported_dtypes=[torch.bfloat16, torch.float16])
+    assert (choose_dtype(model, turing), choose_dtype(model, ampere)) == ("auto", "bfloat16")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda _: False)
+    assert claim_device(model, Placement(None, 1))[1] == dtype
+
+
+def test_gpt_j_is_refused_only_where_neither_library_can_run_it(monkeypatch):
+    def check(in_vllm, in_transformers):
+        monkeypatch.setattr("contrast_icl.engines.vllm_setup.find_spec", lambda _: in_vllm)
+        monkeypatch.setattr("transformers.GPTJForCausalLM._supports_attention_backend", in_transformers)
+        check_supported(replace(resolved(GPT2), config={"model_type": "gptj"}))
+
+    check(True, False)
+    check(False, True)
+    with pytest.raises(UserError, match=r"transformers 5\.24"):
+        check(False, False)
 
 
 @pytest.mark.parametrize("role", ["evaluated", "judge"])
@@ -83,3 +163,27 @@ def test_a_window_beyond_the_cache_and_running_out_of_memory(tmp_path, monkeypat
 def test_an_unknown_option_is_a_user_error():
     with pytest.raises(UserError, match="gpu_memory"):
         engine_for(GPT2, engine="vllm", options={"gpu_memory": 0.5})
+
+
+@pytest.mark.vllm
+def test_gpt2_in_bfloat16_tells_close_labels_apart_after_a_disturbed_start(monkeypatch):
+    import vllm
+
+    faults = [AssertionError("Error in memory profiling. Initial free memory 9 GiB, current 12 GiB.")]
+    start = vllm.LLM
+
+    def disturbed(**arguments):
+        if faults:
+            raise faults.pop()
+        return start(**arguments)
+
+    monkeypatch.setattr(vllm, "LLM", disturbed)
+    dtype = "bfloat16" if not torch.cuda.is_available() or torch.cuda.is_bf16_supported(False) else "float16"
+    options = {"kv_cache_memory_bytes": 64 << 20}
+    engine = engine_for(GPT2, engine="vllm", dtype=dtype, window=64, options=options)
+    try:
+        (score,) = engine.score([by_ids([464, 2646, 373], *([token] for token in range(1000, 1100)))])
+    finally:
+        engine.close()
+    assert len(set(score.logprobs)) >= 99  # A bfloat16 head gives about 20 different values.
+    assert (engine.facts["dtype"], faults) == (dtype, [])

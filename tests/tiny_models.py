@@ -12,14 +12,25 @@ from contrast_icl.jobs.models import resolve_model
 
 WINDOW = 640
 END = 256
+GPUS = int(torch.cuda.is_available())
+DEVICE = "cuda" if GPUS else "cpu"
 
 
 def resolved(name, kind="language", **settings):
     return resolve_model(ModelSpec(name=str(name), **settings), kind, Hardware(cpus=2, has_vllm=True))
 
 
+def placed(name, kind="language", **settings):
+    """A model and its placement: on a GPU if there is one, and in float32 as the plain pass is."""
+    # A share of the GPU, since a module's engine stays loaded while a test starts another.
+    defaults = {"engine": "transformers", "dtype": "float32", "gpus": GPUS / 4}
+    hardware = Hardware(cpus=2, gpus=GPUS, gpus_per_node=GPUS, has_vllm=True)
+    model = resolve_model(ModelSpec(name=str(name), **defaults | settings), kind, hardware)
+    return model, Placement(None, model.gpus)
+
+
 def engine_for(name, **settings):
-    return load_engine(resolved(name, **settings), Placement(store=None))
+    return load_engine(*placed(name, **settings))
 
 
 def save_tiny(folder, model_type, **settings):

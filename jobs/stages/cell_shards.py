@@ -76,7 +76,13 @@ class ShardNames:
         task = task_for(self._context.job.task, model)
         shown = task.model_dump(mode="json", exclude_defaults=True, exclude={"name", "edit"})
         inputs = digest(
-            model.identity, shown, selection.shard, selection.demos, target.hash, cell.overflow, probes
+            model.scoring_identity,
+            shown,
+            selection.shard,
+            selection.demos,
+            target.hash,
+            cell.overflow,
+            probes,
         )
         size, parts = _PER_QUERY_ROWS if selection.per_query else _SHARED_PREFIX_ROWS, []
         for start in range(0, len(target.examples), size):
