@@ -27,6 +27,7 @@ class Completion:
     reasoned: bool = False
     """Part of `tokens` went into reasoning that `text` does not show."""
     steps: tuple[Step, ...] = ()
+    from_ollama: bool = False
 
 
 def read_completion(body: str) -> Completion | None:
@@ -66,6 +67,7 @@ def _completion(body: Any) -> Completion | None:
             or message.get("reasoning_content")
         ),
         steps=steps,
+        from_ollama=body.get("system_fingerprint") == "fp_ollama",
     )
 
 

@@ -45,7 +45,9 @@ class PromptCheck:
         if reply.prompt_tokens < _SMALLEST_WINDOW and not self._may_add_template:
             return reply
         expected = self._count(request)
-        if self._may_add_template and reply.prompt_tokens > expected + _SPECIAL_TOKENS:
+        # Any server counts more tokens than words, so with no tokenizer only the known case is probed.
+        has_extra = reply.prompt_tokens > expected + _SPECIAL_TOKENS
+        if self._may_add_template and has_extra and (self._tokenizer or reply.from_ollama):
             self._may_add_template = False
             await self._warn_of_template()
         async with self._probing:

@@ -73,15 +73,30 @@ def test_a_low_count_alone_is_no_cut(tmp_path, count, probes):
         assert server.count == 30 + probes and "warnings" not in engine.facts
 
 
-@pytest.mark.parametrize(("added", "warnings"), [(1, 0), (9, 1)], ids=["a BOS", "a template"])
-def test_a_template_around_a_completions_prompt_is_reported_once(tmp_path, encode, caplog, added, warnings):
+@pytest.mark.parametrize(
+    ("added", "fingerprint", "tokenizer", "probes", "warnings"),
+    [
+        (9, None, TOKENIZER, 1, 1),
+        (9, "fp_ollama", None, 1, 1),
+        (1, "fp_ollama", None, 1, 0),
+        (1, None, TOKENIZER, 0, 0),
+        (1, None, None, 0, 0),
+    ],
+)
+def test_a_template_around_a_completions_prompt_is_reported_once(
+    tmp_path, encode, caplog, added, fingerprint, tokenizer, probes, warnings
+):
+    def script(call):
+        reply = counting(lambda prompt: len(encode(prompt)) + added)(call)
+        return Response(reply.body | {"system_fingerprint": fingerprint})
+
     with (
-        ScriptedServer(counting(lambda prompt: len(encode(prompt)) + added)) as server,
-        engine_at(server.url, tmp_path, api="completions") as engine,
+        ScriptedServer(script) as server,
+        engine_at(server.url, tmp_path, api="completions", tokenizer=tokenizer) as engine,
     ):
         engine.score([ScoreRequest(f"Film {n}, unwatchable.\nSentiment:", LABELS) for n in range(5)])
         assert len(engine.facts.get("warnings", ())) == caplog.text.count("in a template") == warnings
-    assert server.count == 6
+    assert server.count == 5 + probes
 
 
 @pytest.mark.parametrize(
