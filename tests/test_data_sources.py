@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import threading
+import zipfile
 from collections import Counter
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -142,6 +143,34 @@ def test_a_known_name_falls_back_on_its_home(hub, tmp_path):
     assert hub == [("cardiffnlp/tweet_eval", "sentiment", None)]
     assert rows_of(data) == [*ROWS[:2], *ROWS[4:]]
     assert rows_of(load(tmp_path / "repository", config="sst2", split="dev")) == ROWS
+
+
+def test_fpb_is_read_from_the_zip_in_its_repository(datasets, monkeypatch, tmp_path):
+    """The zip has the published layout, and model-written lines."""
+    rows = [("Pääoma Oy doubled its sales @ home .", "Positive"), ("Profit fell\x85 and fell .", "Negative")]
+    lines = ["The firm is in Espoo .@neutral", *(f"{text}@{label.lower()}" for text, label in rows)]
+    with zipfile.ZipFile(tmp_path / "bank.zip", "w") as archive:
+        archive.writestr("__MACOSX/FinancialPhraseBank-v1.0/._Sentences_AllAgree.txt", b"\0\5")
+        for share, some in (("All", lines), ("50", [*lines, "Orders rose .@positive"])):
+            content = "".join(f"{line}\r\n" for line in some).encode("iso-8859-1")
+            archive.writestr(f"FinancialPhraseBank-v1.0/Sentences_{share}Agree.txt", content)
+    asked = []
+
+    def download(repo_id, filename, *, repo_type, revision):
+        asked.append((repo_type, repo_id, filename, revision))
+        return str(tmp_path / "bank.zip")
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    for _ in range(2):
+        assert rows_of(load("fpb", default_split="test")) == rows
+    assert asked == [("dataset", "takala/financial_phrasebank", "data/FinancialPhraseBank-v1.0.zip", None)]
+    wider = load("fpb", default_split="test", config="sentences_50agree", revision="abc")
+    assert rows_of(wider) == [*rows, ("Orders rose .", "Positive")] and asked[-1][-1] == "abc"
+    with pytest.raises(UserError, match="one of sentences_allagree, sentences_75agree"):
+        load("fpb", default_split="test", config="all")
+    (tmp_path / "bank.zip").write_bytes(b"cut off")
+    with pytest.raises(UserError, match=r"(?s)not a zip file.*fpb/test\.parquet"):
+        load("fpb", default_split="test", revision="other")
 
 
 def test_a_saved_datasets_folder(datasets, tmp_path):

@@ -14,6 +14,7 @@ from .arrow import read_arrow
 from .cache import appearing_whole, cache_folder
 from .known import Hub
 from .messages import entry, visible
+from .phrasebank import REPOSITORY, load_phrasebank
 from .spec import DataSpec
 from .splits import choose_split
 from .table import Table
@@ -64,6 +65,8 @@ def _fetch(hub: Hub, spec: DataSpec, mend: str) -> Any:
 
     config = spec.config or hub.config
     try:
+        if hub.id == REPOSITORY:
+            return load_phrasebank(config, spec.revision)
         try:
             return datasets.load_dataset(hub.id, config, revision=spec.revision)
         except RuntimeError as error:
