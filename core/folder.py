@@ -5,7 +5,7 @@ import json
 import os
 import posixpath
 import uuid
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -13,7 +13,15 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import fs
 
+from .checksum import is_sealed
 from .errors import UserError
+
+_KNOWN_BY_NAME = ("store/", "predictions/", "selections/")
+"""On an object store, a job takes the parquet files listed here for done, and downloads none to check."""
+
+
+class DamagedFile(OSError):
+    """An object whose checksum failed."""
 
 
 @cache
@@ -24,12 +32,29 @@ def _open(location: str) -> tuple[fs.FileSystem, str]:
         if not location.startswith("s3://"):
             return fs.FileSystem.from_uri(location)
         filesystem, path = _open_s3(location)
-        if filesystem.get_file_info(path.partition("/")[0]).type == fs.FileType.NotFound:
+        # Listing the output tests the credentials, also under a policy that allows nothing else.
+        is_empty = not filesystem.get_file_info(fs.FileSelector(path, allow_not_found=True))
+        if is_empty and _is_absent(filesystem, path.partition("/")[0]):
             raise UserError(f"The bucket of {location} does not exist. Create it, or correct the name.")
         return filesystem, path
     except (pa.ArrowException, OSError) as error:
-        mend = "\nCheck AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL."
+        mend = "\nCheck AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_ENDPOINT_URL and the key's policy."
         raise UserError(f"Cannot open {location}: {error}{mend * location.startswith('s3')}") from error
+
+
+def _is_absent(filesystem: fs.FileSystem, bucket: str) -> bool:
+    try:
+        return filesystem.get_file_info(bucket).type == fs.FileType.NotFound
+    except OSError:  # A policy that is limited to a prefix refuses HeadBucket.
+        return False
+
+
+def _is_json(content: bytes) -> bool:
+    try:
+        json.loads(content)
+    except ValueError:
+        return False
+    return True
 
 
 def _open_s3(location: str) -> tuple[fs.FileSystem, str]:
@@ -78,8 +103,31 @@ class Folder:
         return sorted(posixpath.relpath(info.path, self.path()) for info in found if info.is_file)
 
     def read(self, name: str) -> bytes:
+        """A file's content. A damaged object is removed, so that the next run computes it again."""
+        if self.is_local or not (name.startswith(_KNOWN_BY_NAME) and name.endswith(".parquet")):
+            return self._read_once(name)
+        content = self._read_settled(name, is_sealed)
+        if is_sealed(content):
+            return content
+        try:
+            self.remove(name)
+        except OSError as error:
+            raise DamagedFile(f"{self.path(name)} is damaged. Remove it with a key that may.") from error
+        raise DamagedFile(f"{self.path(name)} was damaged, and has been removed.")
+
+    def _read_once(self, name: str) -> bytes:
         with self.filesystem.open_input_file(self.path(name)) as file:
             return file.read()
+
+    def _read_settled(self, name: str, is_whole: Callable[[bytes], bool]) -> bytes:
+        """Reads until the content is whole, or the same twice.
+
+        Arrow asks for an object's size and then for that many bytes, so one replaced in between is cut off.
+        """
+        previous = None
+        while not is_whole(content := self._read_once(name)) and content != previous:
+            previous = content
+        return content
 
     def write(self, name: str, content: bytes) -> None:
         path = self.path(name)
@@ -99,7 +147,7 @@ class Folder:
                 os.remove(partial)
 
     def read_json(self, name: str) -> Any:
-        return json.loads(self.read(name))
+        return json.loads(self._read_settled(name, _is_json))
 
     def write_json(self, name: str, value: Any) -> None:
         self.write(name, json.dumps(value, indent=1).encode())

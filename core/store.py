@@ -1,21 +1,19 @@
 """Shards: parquet files named by a hash of all that determines them. One that is intact is done."""
 
-import zlib
+import posixpath
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from .checksum import PLACEHOLDER, is_sealed, with_checksum
 from .errors import JobFailed
-from .folder import Folder
+from .folder import DamagedFile, Folder
 from .hashing import digest
 from .records import Example, examples_from_table, examples_to_table, hash_examples
-
-_SEAL = b"contrast-icl-crc32:"
-_BLANK = b"00000000"
 
 
 def shard_name(kind: str, *determinants: object) -> str:
@@ -27,23 +25,28 @@ def to_parquet(table: pa.Table) -> bytes:
     sink = pa.BufferOutputStream()
     with pq.ParquetWriter(sink, table.schema, compression="zstd", write_statistics=False) as writer:
         writer.write_table(table)
-        writer.add_key_value_metadata({"seal": _SEAL + _BLANK})
-    blank = sink.getvalue().to_pybytes()
-    head, _, tail = blank.rpartition(_SEAL + _BLANK)
-    return b"%s%s%08x%s" % (head, _SEAL, zlib.crc32(blank), tail)
-
-
-def is_sealed(content: bytes) -> bool:
-    head, seal, tail = content.rpartition(_SEAL)
-    checksum, rest = tail[: len(_BLANK)], tail[len(_BLANK) :]
-    return checksum == b"%08x" % zlib.crc32(seal + _BLANK + rest, zlib.crc32(head))
+        writer.add_key_value_metadata({"seal": PLACEHOLDER})
+    return with_checksum(sink.getvalue().to_pybytes())
 
 
 def is_sealed_file(folder: Folder, name: str) -> bool:
+    """Whether a parquet file is done. On an object store it need only exist: `Folder.read` checks it."""
+    if not folder.is_local:
+        return folder.exists(name)
     try:
         return is_sealed(folder.read(name))
     except (FileNotFoundError, NotADirectoryError):
         return False
+
+
+def missing_files(folder: Folder, names: Iterable[str]) -> set[str]:
+    """The files that are not `is_sealed_file`. An object store is asked for one listing of each folder."""
+    wanted = set(names)
+    if not folder.is_local:
+        return wanted.difference(*map(folder.files, set(map(posixpath.dirname, wanted))))
+    with ThreadPoolExecutor(2) as threads:
+        sealed = threads.map(partial(is_sealed_file, folder), wanted)
+        return {name for name, found in zip(wanted, sealed, strict=True) if not found}
 
 
 def from_parquet(content: bytes, columns: Sequence[str] | None = None) -> pa.Table:
@@ -60,21 +63,22 @@ class Store:
         self.output.write(_file(name), to_parquet(table))
 
     def read(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
-        content = self.output.read(_file(name))
+        path = self.output.path(_file(name))
+        try:
+            content = self.output.read(_file(name))
+        except DamagedFile as error:
+            raise JobFailed(f"{error} Run the job again to rebuild it.") from None
         if not is_sealed(content):
-            raise JobFailed(f"{self.output.path(_file(name))} is damaged. Run the job again to rebuild it.")
+            raise JobFailed(f"{path} is damaged. Run the job again to rebuild it.")
         return from_parquet(content, columns)
 
     def has(self, name: str) -> bool:
-        """False too for a shard that is cut off or corrupt, which is then computed again."""
+        """False too for a local shard that is cut off or corrupt, which is then computed again."""
         return is_sealed_file(self.output, _file(name))
 
     def missing(self, names: Iterable[str]) -> set[str]:
-        wanted = list(set(names))
-        with ThreadPoolExecutor(2 if self.output.is_local else 16) as threads:
-            return {
-                name for name, found in zip(wanted, threads.map(self.has, wanted), strict=True) if not found
-            }
+        name_of = {_file(name): name for name in names}
+        return {name_of[file] for file in missing_files(self.output, name_of)}
 
     def names(self, prefix: str) -> list[str]:
         """Shards directly under `prefix`, intact or not."""

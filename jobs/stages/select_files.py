@@ -11,7 +11,7 @@ import pyarrow as pa
 from ...core.cell import Draw
 from ...core.hashing import digest
 from ...core.selector import Selection
-from ...core.store import Store, is_sealed_file, to_parquet
+from ...core.store import Store, missing_files, to_parquet
 from ...selectors.registry import parse_method, selector_class
 from ..context import Context
 from .select_pools import CandidatePools
@@ -24,14 +24,12 @@ def publish_selections(store: Store, selections: Mapping[Draw, Selection]) -> No
     output.keep_only("selections", wanted)
 
     def write(file: str) -> None:
-        if is_sealed_file(output, file):
-            return
         rows = store.read(selections[wanted[file]].shard)
         keys = {key: pa.repeat(value, len(rows)) for key, value in asdict(wanted[file]).items()}
         output.write(file, to_parquet(pa.table(keys | {name: rows[name] for name in rows.column_names})))
 
     with ThreadPoolExecutor(2 if output.is_local else 16) as threads:
-        list(threads.map(write, wanted))
+        list(threads.map(write, missing_files(output, wanted)))
 
 
 def record_facts(
@@ -43,7 +41,10 @@ def record_facts(
     # By difference, since an earlier call in this run may have computed some.
     context.record.add_reused("select", max(rows - counts["rows_computed"] + counts["texts_embedded"], 0))
     facts = {"overlap": pools.overlap(draws), "pools": pools.sizes(draws)}
-    context.record.facts |= facts | {"search": _searches(context.store, shards)}
+    context.record.facts |= facts
+    # An earlier run of this job has recorded it, and reading every shard again would download them.
+    if counts["rows_computed"] or "search" not in context.record.facts:
+        context.record.facts["search"] = _searches(context.store, shards)
 
 
 def _searches(store: Store, shards: Mapping[str, Draw]) -> dict[str, str]:
