@@ -1,4 +1,4 @@
-# A Ray cluster on AWS that scales from no GPUs to 16, on spot instances. Set the image, then:
+# A Ray cluster on AWS that scales from no GPUs to 16, on spot instances. Set `image` and `ImageId`, then:
 #   ray up cluster/autoscaler.yaml
 #   ray dashboard cluster/autoscaler.yaml
 #   contrast-icl submit JOB --address http://127.0.0.1:8265 --out s3://BUCKET/RUN
@@ -19,6 +19,11 @@ available_node_types:
     resources: {CPU: 0}  # The head holds the driver and no model.
     node_config:
       InstanceType: m6i.xlarge
+      # It needs Docker, NVIDIA's container toolkit and driver 580 or newer; Ray's default has CUDA 11.2.
+      # This prints the id of Amazon's newest Deep Learning Base image, whose release notes name its driver:
+      #   aws ssm get-parameter --region us-west-2 --query Parameter.Value --output text \
+      #     --name /aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
+      ImageId: &ami YOUR-AMI-ID
       BlockDeviceMappings: &disk
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 300}}
   gpus:
@@ -27,6 +32,7 @@ available_node_types:
     resources: {CPU: 48, GPU: 4}
     node_config:
       InstanceType: g5.12xlarge
+      ImageId: *ami
       IamInstanceProfile: {Name: ray-autoscaler-v1}  # The role that Ray makes for the head, which may use S3.
       InstanceMarketOptions: {MarketType: spot}
       BlockDeviceMappings: *disk

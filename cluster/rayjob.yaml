@@ -1,5 +1,6 @@
 # A KubeRay RayJob that scales to 8 GPUs, runs one job and removes its cluster.
 # Set the image, and make a ReadWriteMany claim named contrast-icl. Then: kubectl apply -f rayjob.yaml
+# The GPU nodes need NVIDIA's driver 580 or newer.
 # HF_TOKEN and other credentials come from a secret named contrast-icl, if there is one.
 apiVersion: ray.io/v1
 kind: RayJob
