@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, Self
 
 from pydantic import model_validator
@@ -109,7 +110,8 @@ class Task(Settings):
     def blocks(self, demos: Sequence[tuple[Sequence[str], str]], query: Sequence[str]) -> list[str]:
         """The prompt in pieces, each but the first led by the separator. Joined, they are the prompt."""
         blocks = [self.instruction] if self.instruction else []
-        blocks += [self.demonstration(fields, label) for fields, label in demos]
+        stem = self._stem
+        blocks += [self._filled(stem, fields) + label for fields, label in demos]
         first, *rest = [*blocks, self.query(query)]
         return [first, *(self.separator + block for block in rest)]
 
@@ -118,6 +120,11 @@ class Task(Settings):
         return self.template.rstrip().removesuffix("{label}")
 
     def _filled(self, template: str, fields: Sequence[str]) -> str:
-        # One pass over the template alone, so that braces in a user's text stay text.
-        texts = dict(zip(self.fields, fields, strict=True))
-        return _MARKER.sub(lambda marker: self.shown(texts[marker[1]]), template)
+        return _filled(template, self.fields, tuple(fields), self.keep_break_tags)
+
+
+@lru_cache(maxsize=8192)  # A demonstration is written again for every query.
+def _filled(template: str, names: tuple[str, ...], fields: tuple[str, ...], keep_break_tags: bool) -> str:
+    texts = dict(zip(names, fields if keep_break_tags else map(without_break_tags, fields), strict=True))
+    # One pass over the template alone, so that braces in a user's text stay text.
+    return _MARKER.sub(lambda marker: texts[marker[1]], template)

@@ -1,9 +1,10 @@
 """Writing a prompt, and making it fit a model's window by one of the overflow policies."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import chain, groupby
 
 from ..core.cell import Overflow
 from ..core.engine import TokenIds
@@ -17,6 +18,7 @@ from .shortening import longest_prefix, shorten_pair, shorten_text
 Demos = tuple[Example, ...]
 Fields = tuple[str, ...]
 _QUERY_STEPS = 16
+_USUAL_SHOTS = 32
 
 
 class PromptTooLong(UserError):
@@ -39,33 +41,47 @@ class Fitted:
         return self.ids is not None and not any(self.ids.continuations)
 
 
+class _Ranked:
+    """Demonstrations of which the best can be taken. The halves of a pair count as one."""
+
+    def __init__(self, demos: Sequence[Example], ranks: Sequence[int]) -> None:
+        self._demos = demos
+        order = sorted(range(len(demos)), key=ranks.__getitem__)
+        self._groups = [list(group) for _, group in groupby(order, ranks.__getitem__)]
+
+    def __len__(self) -> int:
+        return len(self._groups)
+
+    def __iter__(self) -> Iterator[list[Example]]:
+        return ([self._demos[place] for place in group] for group in self._groups)
+
+    def best(self, count: int) -> Demos:
+        """In the order of the prompt."""
+        return tuple(self._demos[place] for place in sorted(chain.from_iterable(self._groups[:count])))
+
+
 class Fitter:
     def __init__(self, task: Task, tokenizer: Tokenizer | None, window: int | None) -> None:
         self.task, self.tokenizer, self.window = task, tokenizer, window
-        self._continuations = task.labels if task.chat else task.continuations
+        self.continuations = task.labels if task.chat else task.continuations
         self._count = lru_cache(maxsize=65_536)(self._count_tokens)
+        self._length = lru_cache(maxsize=65_536)(self._demonstration_length)
+        self._spare_beside = lru_cache(maxsize=65_536)(lambda query: self._spare(self.write((), query)))
+        self._room = lru_cache(maxsize=256)(self._room_for_texts)
         self._shortened = lru_cache(maxsize=64)(self._shorten_demos)
 
     def fit(
         self, demos: Sequence[Example], ranks: Sequence[int], query: Example, overflow: Overflow
     ) -> Fitted:
         """`ranks` go with `demos`: 0 is the best, and the halves of a pair share one."""
+        if overflow in ("drop", "shorten") and self.tokenizer and self.window:
+            return self._fit_by_rank(_Ranked(demos, ranks), query.fields, overflow)
         whole = self.write(tuple(demos), query.fields)
         if whole.ids is None or self.fits(whole):
             return whole
         if overflow == "error":
             raise PromptTooLong(f"the prompt for {query.id} takes {whole.ids.length} of {self.window} tokens")
-        if overflow in ("cut-left", "cut-right"):
-            return self._cut(whole, overflow)
-        worst_first = sorted(set(ranks), reverse=True)
-        for worst in worst_first[overflow == "drop" :]:
-            kept = tuple(demo for demo, rank in zip(demos, ranks, strict=True) if rank <= worst)
-            fitted = (
-                self.write(kept, query.fields) if overflow == "drop" else self._shorten(kept, query.fields)
-            )
-            if fitted and self.fits(fitted):
-                return replace(fitted, overflowed=True)
-        return replace(self.fit_query((), query.fields), overflowed=True)
+        return self._cut(whole, overflow)
 
     def fit_query(self, demos: Demos, query: Fields) -> Fitted:
         """The demonstrations as they are, and as much of the query's beginning as there is room for."""
@@ -90,14 +106,12 @@ class Fitter:
     def write(self, demos: Demos, query: Fields) -> Fitted:
         """The prompt with nothing left out."""
         blocks = self.task.blocks([(demo.fields, demo.label) for demo in demos], query)
-        prompt, ids = "".join(blocks), None
         if self.tokenizer and self.task.chat:
-            messages = [{"role": "user", "content": prompt}]
-            ids = self.tokenizer.chat_scoring_ids(messages, self._continuations)
-            prompt = self.tokenizer.chat_text(messages)
-        elif self.tokenizer:
-            ids = self.tokenizer.scoring_ids(blocks, self._continuations)
-        return Fitted(prompt, self._continuations, ids, demos)
+            prompt, ids = self.tokenizer.chat_scoring_ids(blocks, self.continuations)
+        else:
+            prompt = "".join(blocks)
+            ids = self.tokenizer.scoring_ids(blocks, self.continuations) if self.tokenizer else None
+        return Fitted(prompt, self.continuations, ids, demos)
 
     def fits(self, fitted: Fitted) -> bool:
         return self.window is None or fitted.ids is None or fitted.ids.length <= self.window
@@ -105,9 +119,57 @@ class Fitter:
     def _count_tokens(self, text: str) -> int:
         return len(self.tokenizer.encode(" " + text)) if self.tokenizer and text else 0
 
-    def _shorten(self, demos: Demos, query: Fields) -> Fitted | None:
-        # The query's room is rounded up, so that most queries get the same demonstrations and share a prefix.
+    def _fit_by_rank(self, ranked: _Ranked, query: Fields, overflow: Overflow) -> Fitted:
+        """Tokenises demonstrations from the best down, and only until the window is full."""
+        written: dict[int, Fitted] = {}
+
+        def with_best(count: int) -> Fitted:
+            if count not in written:
+                written[count] = self.write(ranked.best(count), query)
+            return written[count]
+
+        guess = self._guess_how_many_fit(ranked, self._spare_beside(query))
+        count = _last_true(lambda count: self.fits(with_best(count)), guess, len(ranked))
+        if count == len(ranked) and self.fits(with_best(count)):
+            return with_best(count)
+        if overflow == "shorten":
+            fitted = self._shorten_most(ranked, query, count)
+        else:
+            fitted = with_best(count) if count else None
+        return replace(fitted or self.fit_query((), query), overflowed=True)
+
+    def _spare(self, fitted: Fitted) -> int:
+        return (self.window or 0) - (fitted.ids.length if fitted.ids else 0)
+
+    def _guess_how_many_fit(self, ranked: _Ranked, spare: int) -> int:
+        for count, group in enumerate(ranked):
+            spare -= sum(self._length(demo.fields, demo.label) for demo in group)
+            if spare < 0:
+                return count
+        return len(ranked)
+
+    def _demonstration_length(self, fields: Fields, label: str) -> int:
+        assert self.tokenizer
+        block = self.task.separator + self.task.demonstration(fields, label)
+        return self.tokenizer.block_length(block, " " + label, self.task.chat)
+
+    def _shorten_most(self, ranked: _Ranked, query: Fields, fit_whole: int) -> Fitted | None:
+        """Keeps as many demonstrations as there is room for at their shortest."""
         needed = sum(self._count(self.task.shown(text)) for text in query)
+
+        def has_a_token_for_each_text(count: int) -> bool:
+            room, lengths = self._room(ranked.best(count))
+            return room - needed >= len(lengths) - lengths.count(0)
+
+        # The usual job keeps all of its few. Of many, few are ever tokenised.
+        guess = min(len(ranked), max(fit_whole, _USUAL_SHOTS))
+        for count in range(_last_true(has_a_token_for_each_text, guess, len(ranked)), 0, -1):
+            if fitted := self._shorten(ranked.best(count), query, needed):
+                return fitted
+        return None
+
+    def _shorten(self, demos: Demos, query: Fields, needed: int) -> Fitted | None:
+        # The query's room is rounded up, so that most queries get the same demonstrations and share a prefix.
         step = max((self.window or 0) // _QUERY_STEPS, 1)
         for room in (-(-needed // step) * step, needed, needed + step):
             if (shortened := self._shortened(demos, room)) and self.fits(
@@ -116,22 +178,25 @@ class Fitter:
                 return fitted
         return None
 
+    def _room_for_texts(self, demos: Demos) -> tuple[int, list[int]]:
+        """The tokens that the window has for these demonstrations' texts and a query, and each text's own."""
+        lengths = [self._count(self.task.shown(text)) for demo in demos for text in demo.fields]
+        return self._spare_for_query(demos) + sum(lengths), lengths
+
+    def _spare_for_query(self, demos: Demos) -> int:
+        return self._spare(self.write(demos, ("",) * len(self.task.fields)))
+
     def _shorten_demos(self, demos: Demos, query_room: int) -> Demos | None:
         """Every text gets the same limit, the highest that fits; short ones leave their spare to the rest."""
-        blank = ("",) * len(self.task.fields)
+        room, lengths = self._room(demos)
         demos = tuple(replace(demo, fields=tuple(map(self.task.shown, demo.fields))) for demo in demos)
-        lengths = [self._count(text) for demo in demos for text in demo.fields]
-
-        def spare(trimmed: Demos) -> int:
-            ids = self.write(trimmed, blank).ids
-            return (self.window or 0) - query_room - (ids.length if ids else 0)
-
-        budget = spare(demos) + sum(lengths)
         limits = range(1, max(lengths) + 1)
-        limit = bisect_right(limits, budget, key=lambda limit: sum(min(length, limit) for length in lengths))
+        limit = bisect_right(
+            limits, room - query_room, key=lambda limit: sum(min(length, limit) for length in lengths)
+        )
         while limit > 0:
             trimmed = self._trim(demos, limit)
-            if (excess := -spare(trimmed)) <= 0:
+            if (excess := query_room - self._spare_for_query(trimmed)) <= 0:
                 return trimmed
             limit -= -(-excess // len(lengths))  # Counts of parts need not add up exactly.
         return None
@@ -171,6 +236,27 @@ class Fitter:
             if start <= found and position <= end:
                 survivors.append(demo)
         return Fitted(prompt, whole.continuations, kept, tuple(survivors), overflowed=True)
+
+
+def _last_true(holds: Callable[[int], bool], guess: int, most: int) -> int:
+    """The highest count up to `most` for which `holds` is true, or 0. It is true up to a point, then false.
+
+    Steps that double lead away from the guess, so that a right guess takes two calls and none is far off.
+    """
+    low, high = 0, most + 1
+    count = max(guess, 1)
+    step = 1
+    while high - low > 1:
+        if holds(count):
+            low = count
+            count += step
+        else:
+            high = count
+            count -= step
+        step *= 2
+        if not low < count < high:
+            count = (low + high) // 2
+    return low
 
 
 def task_for(task: Task, model: Model) -> Task:

@@ -40,7 +40,9 @@ def folder(tmp_path_factory):
 )
 def test_a_scored_prompt_has_the_arguments_and_a_fixed_date(folder, kwargs, text):
     tokenizer = load_tokenizer(resolved(folder, chat_template_kwargs=kwargs))
-    assert tokenizer.decode(tokenizer.chat_scoring_ids(MESSAGES, ["a", "b"]).prompt) == text
+    assert (
+        tokenizer.decode(tokenizer.chat_scoring_ids([MESSAGES[0]["content"]], ["a", "b"])[1].prompt) == text
+    )
 
 
 def test_generation_follows_the_arguments(folder):

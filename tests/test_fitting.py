@@ -1,3 +1,4 @@
+import random
 from functools import cache
 
 import pytest
@@ -9,7 +10,7 @@ from contrast_icl.core.errors import UserError
 from contrast_icl.core.records import Example
 from contrast_icl.core.task import Task
 from contrast_icl.core.tokens import Tokenizer
-from contrast_icl.evaluation.fitting import Fitter, PromptTooLong
+from contrast_icl.evaluation.fitting import Fitter, PromptTooLong, _last_true
 from contrast_icl.evaluation.shortening import shorten_pair, shorten_text
 
 SENTIMENT = Task.model_validate("sentiment")
@@ -225,3 +226,67 @@ def test_a_chat_prompt_is_the_templates():
     expected = smol.pretrained.apply_chat_template(message, add_generation_prompt=True, return_dict=True)
     assert list(fitted.ids.prompt) == expected["input_ids"]
     assert [smol.decode(ids) for ids in fitted.ids.continuations] == ["Negative", "Positive"]
+
+
+def characters_tokenised(task, window, fits):
+    """By a tokenizer that has seen nothing yet. `fits` are the arguments of each call of `fit`."""
+    pretrained, seen = tokenizer("smol").pretrained, []
+
+    class Counting(Tokenizer):
+        def encode(self, text, specials=False):
+            seen.append(len(text))
+            return super().encode(text, specials)
+
+    fitter, totals = Fitter(task, Counting(pretrained), window), []
+    for arguments in fits:
+        fitter.fit(*arguments)
+        totals.append(sum(seen))
+    return totals
+
+
+def reviews(count, labels=SENTIMENT.labels, seed=0):
+    draw = random.Random(seed)
+    return [
+        example(f"{n} " + " ".join(draw.choices(WORDS[:6], k=25)), draw.choice(labels), f"d{n}")
+        for n in range(count)
+    ]
+
+
+@pytest.mark.parametrize("overflow", ["drop", "shorten"])
+@pytest.mark.parametrize("windows", [(1024, 1024), (2000, 20_000)])
+def test_ten_times_the_shots_take_at_most_twelve_times_the_tokenising(overflow, windows):
+    (few,), (many,) = (
+        characters_tokenised(SENTIMENT, window, [(reviews(shots), range(shots), example("fine"), overflow)])
+        for shots, window in zip((100, 1000), windows, strict=True)
+    )
+    assert many <= 12 * few
+
+
+@pytest.mark.parametrize("chat", [False, True])
+def test_many_labels_cost_no_more_tokenising_than_two(chat):
+    costs = []
+    for count in (2, 150):
+        labels = tuple(f"topic {'abcdefghij'[n % 10]}{n}" for n in range(count))
+        task = Task(template="Text: {text}\nTopic: {label}", labels=labels, chat=chat)
+        fits = [(reviews(16, labels, n), range(16), example(f"query {n}"), "drop") for n in range(60)]
+        totals = characters_tokenised(task, 2048, fits)
+        costs.append(totals[-1] - totals[29])
+    assert costs[1] < 1.2 * costs[0]
+
+
+@given(st.lists(any_text, min_size=1, max_size=4), st.sampled_from(["\n\n", " ", ""]))
+def test_a_chat_prompts_ids_by_block_equal_the_whole_prompts(contents, separator):
+    task = Task(template="{text} => {label}", labels=("no", "quite so!"), separator=separator, chat=True)
+    smol = tokenizer("smol")
+    fitted = Fitter(task, smol, None).write(tuple(example(t, "no") for t in contents[1:]), (contents[0],))
+    for continuation, ids in zip(fitted.continuations, fitted.ids.continuations, strict=True):
+        assert list(fitted.ids.prompt + ids) == smol.pretrained(fitted.prompt + continuation)["input_ids"]
+
+
+@given(st.integers(0, 40), st.integers(0, 40), st.integers(0, 40))
+def test_the_search_finds_the_last_count_that_holds_from_any_guess(most, last, guess):
+    def holds(count):
+        assert 1 <= count <= most
+        return count <= last
+
+    assert _last_true(holds, min(guess, most), most) == min(last, most)
