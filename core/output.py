@@ -11,13 +11,14 @@ import pyarrow as pa
 from .cell import CELL_KEYS, Cell
 from .errors import UserError
 from .folder import Folder
+from .prompt_texts import read_texts
 from .store import Store, from_parquet
 from .task import Task
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Output:
@@ -84,7 +85,7 @@ class Output:
         for shard in table.schema.metadata[b"shards"].decode().split():
             if not store.has(shard):
                 raise UserError(f"Prompts are kept in store/, where {shard} is missing. Run the job again.")
-            for texts in store.read(shard, ["prompt", "continuations", "demos"]).to_pylist():
+            for texts in read_texts(store, shard, self.task):
                 yield next(rows) | texts
 
     def _files(self, name: str) -> list[str]:

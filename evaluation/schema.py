@@ -20,14 +20,5 @@ PREDICTION_SCHEMA = pa.schema(
     ]
 )
 
-TEXT_SCHEMA = pa.schema(
-    [
-        ("prompt", pa.string()),
-        ("continuations", pa.list_(pa.string())),
-        ("demos", pa.list_(pa.struct([("id", pa.string()), ("text", pa.string()), ("label", pa.string())]))),
-    ]
-)
-"""Kept in the store alone, since it is many times the size of the rest."""
-
 CALIBRATION_COLUMNS = {"contextual": "contextual_logprobs", "domain": "domain_logprobs"}
 """Published where the job asks: the log of the mean label probabilities of the content-free queries."""

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -11,15 +12,16 @@ from ..core.cell import Overflow
 from ..core.engine import Engine, Score, ScoreRequest
 from ..core.errors import JobFailed
 from ..core.model import Model
+from ..core.prompt_texts import PATCH_SCHEMA, demo_texts, make_patch, plain_texts, shard_metadata
 from ..core.records import Example
 from ..core.store import Store
 from ..core.task import Task
 from ..core.work import Rows
 from .calibration import Probes, log_mean_probabilities
 from .fitting import Fitted, Fitter, fitter_for
-from .schema import LOGPROBS, PREDICTION_SCHEMA, TEXT_SCHEMA
+from .schema import LOGPROBS, PREDICTION_SCHEMA
 
-_SHARD_SCHEMA = pa.unify_schemas([PREDICTION_SCHEMA, TEXT_SCHEMA])
+_SHARD_SCHEMA = pa.unify_schemas([PREDICTION_SCHEMA, PATCH_SCHEMA])
 
 
 @dataclass(frozen=True)
@@ -36,9 +38,16 @@ class Part:
     """Where given, these are scored in place of each query, under that query's demonstrations."""
 
 
+class FittedRow(NamedTuple):
+    query: Example
+    selected: list[Example]
+    prompts: list[Fitted]
+    """The query's own, or one for each probe."""
+
+
 @dataclass(frozen=True)
 class ScoreParts:
-    """All parts go to the engine in one call, so that it sees every prefix that they share."""
+    """Scores a group of shards. One engine call covers them all, so shared prefixes are computed once."""
 
     task: Task
     model: Model
@@ -49,16 +58,19 @@ class ScoreParts:
         for part in self.parts:
             planned.append((part, list(fit_rows(batch[start : start + part.rows], part, fitter, store))))
             start += part.rows
-        prompts = [prompt for _, rows in planned for _, row_prompts in rows for prompt in row_prompts]
+        prompts = [prompt for _, rows in planned for row in rows for prompt in row.prompts]
         scores = iter(self._score(prompts, engine))
         tables = {}
         for part, rows in planned:
             if part.probes:
-                means = [log_mean_probabilities([next(scores) for _ in probes]) for _, probes in rows]
+                means = [log_mean_probabilities([next(scores) for _ in row.prompts]) for row in rows]
                 tables[part.shard] = pa.table({"logprobs": pa.array(means, LOGPROBS)})
             else:
-                predictions = [self._row(query, fitted, next(scores)) for query, (fitted,) in rows]
-                tables[part.shard] = pa.Table.from_pylist(predictions, _SHARD_SCHEMA)
+                predictions = [
+                    self._row(row, next(scores)) | _patch(row, fitter.task, part.overflow) for row in rows
+                ]
+                metadata = shard_metadata(part.demos, part.queries, fitter.continuations)
+                tables[part.shard] = pa.Table.from_pylist(predictions, _SHARD_SCHEMA.with_metadata(metadata))
         return tables
 
     def _score(self, prompts: Sequence[Fitted], engine: Engine) -> list[Score]:
@@ -74,7 +86,8 @@ class ScoreParts:
         unscored = Score((None,) * len(self.task.labels))
         return [unscored if fitted.labels_cut_off else scores[fitted.prompt] for fitted in prompts]
 
-    def _row(self, query: Example, fitted: Fitted, score: Score) -> dict[str, Any]:
+    def _row(self, row: FittedRow, score: Score) -> dict[str, Any]:
+        query, _, (fitted,) = row
         best = list(range(len(self.task.labels))) if fitted.labels_cut_off else best_labels(score)
         return {
             "example_id": query.id,
@@ -88,13 +101,24 @@ class ScoreParts:
             "query_shortened": fitted.query_shortened,
             "tie": len(best) > 1,
             "scored_by": "cut-off" if fitted.labels_cut_off else score.scored_by,
-            "prompt": fitted.prompt,
-            "continuations": fitted.continuations,
-            "demos": [
-                {"id": demo.id, "text": self.task.shown(demo.text), "label": demo.label}
-                for demo in fitted.demos
-            ],
         }
+
+
+def _patch(row: FittedRow, task: Task, overflow: Overflow) -> dict[str, Any]:
+    """The columns that give back a prompt which is more than its examples in the task's template."""
+    query, selected, (fitted,) = row
+    is_trimmed = fitted.query_shortened or (fitted.overflowed and overflow != "drop")
+    if not is_trimmed and not task.chat:
+        return {}
+    # A cut leaves a part of a demonstration that `demo_ids` does not list.
+    is_cut = is_trimmed and overflow.startswith("cut")
+    by_id = {demo.id: demo for demo in selected}
+    demos = selected if is_cut else [by_id[demo.id] for demo in fitted.demos]
+    texts = (fitted.prompt, demo_texts(task, fitted.demos))
+    return {
+        "patch": make_patch(texts, plain_texts(task, demos, query)),
+        "patch_demo_ids": [demo.id for demo in demos] if is_cut else None,
+    }
 
 
 def best_labels(score: Score) -> list[int]:
@@ -102,24 +126,22 @@ def best_labels(score: Score) -> list[int]:
     known = [value for value in score.logprobs if value is not None]
     if not known:
         return [] if score.answer is None else [score.answer]
-    return [index for index, value in enumerate(score.logprobs) if value == max(known)]
+    best = max(known)
+    return [index for index, value in enumerate(score.logprobs) if value == best]
 
 
-def fit_rows(
-    selection: pa.Table, part: Part, fitter: Fitter, store: Store
-) -> Iterator[tuple[Example, list[Fitted]]]:
-    """Each query with its prompt, or with one prompt per probe."""
+def fit_rows(selection: pa.Table, part: Part, fitter: Fitter, store: Store) -> Iterator[FittedRow]:
     pool, queries = store.examples(part.demos), store.examples(part.queries)
     columns = (selection[name].to_pylist() for name in ("example_id", "demo_ids", "ranks"))
+    # Most queries keep the same demonstrations, and so the same probes.
+    probes_after = lru_cache(16)(lambda demos: [fitter.fit_query(demos, probe) for probe in part.probes])
     for example_id, demo_ids, ranks in zip(*columns, strict=True):
-        query, demos = queries[example_id], [pool[demo_id] for demo_id in demo_ids]
-        fitted = fitter.fit(demos, ranks, query, part.overflow)
+        query = queries[example_id]
+        demos = [pool[demo_id] for demo_id in demo_ids]
         if not part.probes:
-            yield query, [fitted]
+            prompts = [fitter.fit(demos, ranks, query, part.overflow)]
         elif part.overflow.startswith("cut"):
-            yield (
-                query,
-                [fitter.fit(demos, ranks, replace(query, fields=p), part.overflow) for p in part.probes],
-            )
+            prompts = [fitter.fit(demos, ranks, replace(query, fields=p), part.overflow) for p in part.probes]
         else:
-            yield query, [fitter.fit_query(fitted.demos, probe) for probe in part.probes]
+            prompts = probes_after(fitter.fit(demos, ranks, query, part.overflow).demos)
+        yield FittedRow(query, demos, prompts)

@@ -11,7 +11,7 @@ from contrast_icl.core.hashing import derived_seed, digest
 from contrast_icl.core.output import Output
 from contrast_icl.core.store import Store, to_parquet
 from contrast_icl.core.task import Task
-from contrast_icl.evaluation.schema import PREDICTION_SCHEMA, TEXT_SCHEMA
+from contrast_icl.evaluation.schema import PREDICTION_SCHEMA
 
 TASK = Task.model_validate("sentiment")
 DETERMINISTIC = ("kate", "bm25")
@@ -71,7 +71,7 @@ def write_output(path, cells, n=200, table=simulated, unfinished=(), job=None, p
         if cell not in unfinished:
             folder.write(file, to_parquet(table(cell, n).replace_schema_metadata({"shards": "texts"})))
     texts = [{"prompt": prompt, "continuations": TASK.continuations, "demos": []}]
-    Store(folder).write("texts", pa.Table.from_pylist(texts, TEXT_SCHEMA))
+    Store(folder).write("texts", pa.Table.from_pylist(texts))
     job = {
         "task": TASK.model_dump(mode="json"),
         "methods": list(dict.fromkeys(cell.method for cell in cells)) or ["random"],

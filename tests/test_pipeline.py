@@ -202,7 +202,7 @@ def test_a_mistake_changes_nothing(tmp_path):
     ("name", "content", "message"),
     [
         ("results.csv", "mine", "no job wrote"),
-        ("run.json", '{"format": 2}', "Upgrade"),
+        ("run.json", '{"format": 3}', "Upgrade"),
         ("run.json", "{", "damaged"),
     ],
 )
