@@ -105,14 +105,15 @@ def joined(address: str, cargo: Cargo) -> Iterator[None]:
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """Send what Ray would print to the job's log."""
+    """Sends what Ray would print to the job's log, and keeps Ray Data from gathering usage statistics."""
     loggers = [logging.getLogger(name) for name in ("ray", "ray.data")]
     before = [(logger.handlers, logger.propagate, logger.level) for logger in loggers]
     for logger in loggers:
         logger.handlers, logger.propagate = [logging.NullHandler()], True
         logger.setLevel(logging.INFO)
     try:
-        with internals.raylet_messages_logged(), warnings.catch_warnings():
+        no_statistics = internals.environment({"RAY_DATA_USAGE_DISABLED": "1"})
+        with no_statistics, internals.raylet_messages_logged(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", module=r"ray\b")
             yield
     finally:

@@ -89,4 +89,5 @@ def test_its_ray_addresses_nothing_but_loopback(trial):
     subprocess.run([*isolated, *traced, *job], cwd=trial.folder, env=environment, check=True)
     addresses = re.findall(r'connect\(.*(?:inet_addr\(|AF_INET6, )"([^"]+)"', trace.read_text())
     assert len(addresses) > 5 and [address for address in addresses if not is_loopback(address)] == []
+    assert "htons(9090)" not in trace.read_text()  # Ray Data's statistics would ask a Prometheus there.
     assert json.loads((trial.out / "run.json").read_text())["state"] == "finished"
