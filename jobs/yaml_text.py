@@ -16,7 +16,7 @@ WORD_KEYS = frozenset(
     | {"pair_id", "counterfactual", "counterfactual_label"}
 )
 """Their values are text, even where they look like `007`, `1.10` or `true`."""
-_OPEN_KEYS = {"options", "selectors"}  # What these hold is not ours to interpret.
+_OPEN_KEYS = {"options", "selectors", "chat_template_kwargs"}  # What these hold is not ours to interpret.
 _FENCED = re.compile(r"(\s*)```\w*(\r?\n.*)```\s*", re.DOTALL)
 _LINE_START = re.compile(r"^[ \xa0]*(?:-[ \xa0]+)?(?:[\w-]+:[ \xa0]+)?", re.MULTILINE)
 
