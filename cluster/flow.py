@@ -32,6 +32,7 @@ _REPLICAS_PER_READER = 8
 _FIRST_NOTICE_SECONDS = 20
 _SLOW_UNIT_SECONDS = 300
 _SECONDS_TO_END = 20
+_FULL = 0.875
 
 Events = SimpleQueue["Receipt | Failure | Flow"]
 """A flow puts itself last, once it has let go of its replicas."""
@@ -64,6 +65,7 @@ class Flow:
         self._last_receipt, self._patience = time.monotonic(), _FIRST_NOTICE_SECONDS
         self._last_look = time.monotonic()
         self._earlier_restarts: dict[str, int] = {}
+        self._placed = share.replicas
         self._thread = threading.Thread(target=self._run, name=pool.name, daemon=True)
         self._thread.start()
 
@@ -100,13 +102,14 @@ class Flow:
         if self._last_receipt > self._last_look:
             self._earlier_restarts = {name: actor.restarts for name, actor in actors.items()}
         self._last_look = now
+        self._placed = sum(actor.is_placed for actor in actors.values())
         deaths = (actor.restarts - self._earlier_restarts.get(name, 0) for name, actor in actors.items())
         if max(deaths, default=0) >= _MOST_DEATHS:
             self._events.put(Failure(self._pool.name, self._keeps_dying()))
             self.stop()
         elif now - self._last_receipt > self._patience:
             self._patience += min(self._patience, 600)
-            self._explain(now - self._last_receipt, sum(actor.is_placed for actor in actors.values()))
+            self._explain(now - self._last_receipt, self._placed)
 
     def _is_placed(self) -> bool:
         placed = sum(actor.is_placed for actor in internals.actor_states(self._actor.__name__).values())
@@ -173,14 +176,15 @@ class Flow:
             self._last_receipt, self._patience = time.monotonic(), _FIRST_NOTICE_SECONDS
             self._busy_seconds += outcome.seconds
             self._load_seconds = outcome.replica["load_seconds"]
-            self._events.put(outcome)
+            self._events.put(replace(outcome, replicas=max(self._placed, 1)))
 
     def _dataset(self) -> ray.data.Dataset:
         units, share = list(self._left.items()), self.share
         replicas, most = min(share.replicas, len(units)), min(share.most, len(units))
-        # A second unit in hand hides the driver's delay, and is what makes Ray Data grow a pool.
-        # In a short pool it would starve the other replicas.
+        # A second unit hides the driver's delay. In a short pool it would starve the other replicas.
         is_short = 1 < replicas == most > len(units) / 4
+        in_flight = 1 if is_short else max(self._pool.units_in_hand, 2)
+        at_once = min(self._pool.units_in_hand, in_flight)
         # Actors start while the model loads. A task may wait seconds for a new worker, idling many replicas.
         readers = ray.data.ActorPoolStrategy if most > 2 else ray.data.TaskPoolStrategy
         dataset = ray.data.read_datasource(
@@ -190,17 +194,18 @@ class Flow:
             compute=readers(size=1 + most // _REPLICAS_PER_READER),
         )
         placement = Placement(self._site.store, share.gpus, share.most, share.threads)
+        load = cloudpickle.dumps(self._pool.load)
         dataset = dataset.map_batches(
             self._actor,
-            fn_constructor_args=(self._site, self._pool.name, cloudpickle.dumps(self._pool.load), placement),
+            fn_constructor_args=(self._site, self._pool.name, load, placement, self._pool.overlaps),
             batch_size=1,
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(
                 min_size=replicas,
                 max_size=most,
-                max_tasks_in_flight_per_actor=1 if is_short else 2,
-                # Still one call at a time, but on the thread that loaded the model. On another, OpenMP
-                # would start a second team, and then put its threads to sleep between operations.
+                max_tasks_in_flight_per_actor=in_flight,
+                max_concurrent_calls_per_actor=at_once,
+                # Also for one call at a time, which Ray Data would else move off the thread that loaded.
                 enable_true_multi_threading=True,
             ),
             num_cpus=share.cpus,
@@ -208,5 +213,7 @@ class Flow:
         )
         context = dataset.context
         context.enable_progress_bars = context.print_on_execution_start = False
+        # Ray Data grows a pool by this measure of how full its replicas' hands are.
+        context.autoscaling_config.actor_pool_util_upscaling_threshold = _FULL * in_flight / at_once
         context.execution_no_progress_timeout_s = -1  # A model may take longer than any limit to download.
         return dataset

@@ -1,7 +1,7 @@
 """Running pools on Ray. Ray is imported and started only once there is work, or a cluster to ask."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from ..core.machine import local_hardware
 from ..core.store import Store
-from ..core.work import Failure, Hardware, Pool, Receipt
+from ..core.work import Hardware, Notify, Pool
 from .capacity import Node, admit
 from .cargo import Cargo
 
@@ -38,7 +38,7 @@ class RayRunner:
         self._connect()
         return cluster_hardware()
 
-    def run(self, pools: Sequence[Pool]) -> Iterator[Receipt | Failure]:
+    def run(self, pools: Sequence[Pool], notify: Notify) -> None:
         waiting = [pool for pool in pools if pool.units]
         if not waiting:
             return
@@ -62,7 +62,7 @@ class RayRunner:
                     except Empty:
                         continue
                     if not isinstance(event, Flow):
-                        yield event
+                        notify(event)
                     elif event in flows:
                         flows.remove(event)
                         break
@@ -72,7 +72,7 @@ class RayRunner:
                     flows = [flow for flow in flows if flow not in cramped]
             while not events.empty():  # The last receipts of a flow that was stopped as it finished.
                 if not isinstance(event := events.get(), Flow):
-                    yield event
+                    notify(event)
         finally:
             for flow in flows:
                 flow.stop()

@@ -1,13 +1,16 @@
 """What runs on the workers: reading a unit's rows, and the actor that holds a replica."""
 
+import asyncio
 import faulthandler
 import os
 import re
 import socket
 import sys
+import threading
 import traceback
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,8 +19,9 @@ from ray import cloudpickle
 from threadpoolctl import threadpool_limits
 
 from ..core.errors import JobFailed, UserError
+from ..core.replica import Replica
 from ..core.store import Store
-from ..core.work import Placement, Replica, Unit
+from ..core.work import Placement, Unit
 from .marker import check_marker
 
 
@@ -76,17 +80,24 @@ def _block(index: int, content: object) -> pa.Table:
 class ReplicaActor:
     """Loads once, then turns each unit into stored shards and a receipt."""
 
-    def __init__(self, site: Site, pool_name: str, pickled_load: bytes, placement: Placement) -> None:
+    def __init__(
+        self, site: Site, pool_name: str, pickled_load: bytes, placement: Placement, overlaps: bool
+    ) -> None:
         self._replica: Replica | Problem | None = None
+        self._model_thread: threading.Thread | None = None
         _send_output_to(site.log_dir, pool_name)
         os.environ.update(site.credentials)
         os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
         os.environ["OMP_NUM_THREADS"] = str(placement.threads)  # For torch, which is not yet imported.
-        threadpool_limits(placement.threads)  # For numpy, which is.
+
+        def load() -> Replica:
+            threadpool_limits(placement.threads)  # For numpy, which is.
+            return Replica(pool_name, cloudpickle.loads(pickled_load), placement, overlaps)
+
         try:
             if site.token and (unseen := check_marker(site.store.output, site.token, site.credentials)):
                 raise UserError(unseen)
-            self._replica = Replica(pool_name, cloudpickle.loads(pickled_load), placement)
+            self._replica = self._start_model_thread(load) if overlaps else load()
         except (Exception, SystemExit) as error:
             self._replica = Problem.of(error)
 
@@ -103,8 +114,29 @@ class ReplicaActor:
             return _block(index, Problem.of(error))
 
     def __del__(self) -> None:
-        if isinstance(self._replica, Replica):
+        if isinstance(self._replica, Replica) and self._model_thread:
+            self._replica.model_thread.stop()
+            self._model_thread.join()
+        elif isinstance(self._replica, Replica):
             self._replica.close()
+
+    def _start_model_thread(self, load: Callable[[], Replica]) -> Replica:
+        """Ray keeps the actor's own threads for its calls."""
+        loaded: Future[Replica] = Future()
+        self._model_thread = threading.Thread(target=_load_and_serve, args=(load, loaded), daemon=True)
+        self._model_thread.start()
+        return loaded.result()
+
+
+def _load_and_serve(load: Callable[[], Replica], loaded: Future[Replica]) -> None:
+    asyncio.set_event_loop(asyncio.new_event_loop())  # A user's engine may expect one, as on a main thread.
+    try:
+        replica = load()
+    except BaseException as error:
+        loaded.set_exception(error)
+        return
+    with closing(replica):
+        replica.model_thread.serve(on_ready=lambda: loaded.set_result(replica))
 
 
 def _send_output_to(log_dir: Path, pool_name: str) -> None:

@@ -1,10 +1,7 @@
 """Work, described apart from where it runs: pools that hold a model, and units that write shards."""
 
-import os
-import socket
-import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
@@ -65,7 +62,7 @@ class Unit:
     @property
     def cost(self) -> float:
         """What the time left is estimated from."""
-        return self.tokens or self.rows
+        return self.rows if self.tokens is None else self.tokens + self.rows
 
     def read(self, store: Store) -> pa.Table:
         tables = {shard: store.read(shard) for shard in {rows.shard for rows in self.inputs}}
@@ -90,11 +87,18 @@ class Pool:
     """Per replica; 0 for a pool that only waits on a server. None: a machine's worth."""
     server: str | None = None
     """Pools on one server run in turn, so that its limits hold for the whole job."""
+    overlaps: bool = False
+    """A replica prepares and stores other units while its model runs. See model_thread.py."""
+
+    @property
+    def units_in_hand(self) -> int:
+        """On each replica. With overlap: one being prepared, one in the model and one being stored."""
+        return 3 if self.overlaps else 1
 
 
 @dataclass(frozen=True)
 class Receipt:
-    """A unit's shards are in the store."""
+    """A unit's shards are in the store. Usage and times are those since the replica's previous receipt."""
 
     pool: str
     shards: tuple[str, ...]
@@ -104,6 +108,10 @@ class Receipt:
     seconds: float
     replica: Mapping[str, Any]
     cost: float
+    busy_seconds: float = 0
+    """Of `seconds`, those in which the model was at work."""
+    replicas: int = 1
+    """How many the pool has now."""
 
 
 @dataclass(frozen=True)
@@ -114,44 +122,16 @@ class Failure:
     error: BaseException
 
 
+Notify = Callable[[Receipt | Failure], None]
+"""A runner may call it from any thread."""
+
+
 class Runner(Protocol):
     """Runs pools: in this process, or on Ray. Starts nothing until it has work."""
 
     @cached_property
     def hardware(self) -> Hardware: ...
 
-    def run(self, pools: Sequence[Pool]) -> Iterator[Receipt | Failure]: ...
+    def run(self, pools: Sequence[Pool], notify: Notify) -> None: ...
 
     def close(self) -> None: ...
-
-
-class Replica:
-    """One loaded copy of what a pool holds. Every runner executes units through this."""
-
-    def __init__(self, pool_name: str, load: Callable[[Placement], Any], placement: Placement) -> None:
-        started = time.time()
-        self._pool_name, self._store = pool_name, placement.store
-        self._held = load(placement)
-        self._identity = {
-            "host": socket.gethostname(),
-            "pid": os.getpid(),
-            "gpu_ids": os.environ.get("CUDA_VISIBLE_DEVICES", "") if placement.gpus else "",
-            "load_seconds": round(time.time() - started, 2),
-        }
-
-    def execute(self, unit: Unit, batch: pa.Table) -> Receipt:
-        started, before = time.time(), self._usage()
-        shards = unit.step(batch, self._held, self._store)
-        for name, table in shards.items():
-            self._store.write(name, table)
-        replica = {**self._identity, **getattr(self._held, "facts", {})}
-        usage, seconds = self._usage() - before, time.time() - started
-        return Receipt(self._pool_name, tuple(shards), unit.rows, usage, started, seconds, replica, unit.cost)
-
-    def close(self) -> None:
-        if close := getattr(self._held, "close", None):
-            close()
-        self._held = None
-
-    def _usage(self) -> Usage:
-        return Counter(getattr(self._held, "usage", ()))

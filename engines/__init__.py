@@ -4,13 +4,15 @@ Each is imported on use, since torch and vLLM take seconds to import.
 """
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from ..core.engine import Engine
 from ..core.errors import UserError
 from ..core.model import Model
+from ..core.model_thread import ModelProxy
 from ..core.plugins import import_named
 from ..core.work import Placement
+from .local import LocalEngine
 
 if TYPE_CHECKING:
     from .classifier import Classifier
@@ -18,6 +20,12 @@ if TYPE_CHECKING:
 
 
 def load_engine(model: Model, placement: Placement) -> Engine:
+    engine: Any = _new_engine(model, placement)
+    # A local engine hands over only the model's part of a call, and tokenises on the caller's thread.
+    return engine if isinstance(engine, LocalEngine) else cast(Engine, ModelProxy(engine))
+
+
+def _new_engine(model: Model, placement: Placement) -> Engine:
     if model.engine == "transformers":
         from .transformers_engine import TransformersEngine
 
@@ -36,7 +44,7 @@ def load_engine(model: Model, placement: Placement) -> Engine:
 def load_classifier(model: Model, placement: Placement) -> "Classifier":
     from .classifier import Classifier
 
-    return Classifier(model, placement)
+    return cast(Classifier, ModelProxy(Classifier(model, placement)))
 
 
 def load_embedder(model: Model, placement: Placement) -> "Embedder":

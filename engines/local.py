@@ -4,22 +4,76 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from operator import itemgetter
+from typing import NamedTuple
 
 from ..core.engine import GenerateRequest, Reply, Score, ScoreRequest, TokenIds
 from ..core.errors import UserError
 from ..core.model import Model
+from ..core.model_thread import on_model_thread
 from ..core.tokens import Ids, load_tokenizer
 from ..core.work import Usage
 
-Reads = Mapping[Ids, Sequence[int]]
-"""For each context, the tokens whose log-probability after it is wanted."""
-Found = dict[Ids, dict[int, float]]
+
+class Read(NamedTuple):
+    """A context, and the tokens whose log-probabilities after it are wanted."""
+
+    context: Ids
+    tokens: Ids
+
+
+Found = list[dict[int, float]]
+"""For each read, its tokens' log-probabilities."""
 
 
 @dataclass(frozen=True)
 class Prompted:
     request: GenerateRequest
     ids: Ids
+
+
+class _LabelTree:
+    """What scoring a set of labels takes. A stem is a label's first tokens, from none to all but one."""
+
+    def __init__(self, labels: Sequence[Ids]) -> None:
+        after: dict[Ids, dict[int, None]] = {}
+        for label in labels:
+            for place, token in enumerate(label):
+                after.setdefault(label[:place], {})[token] = None
+        self.tokens_after = {stem: tuple(after[stem]) for stem in sorted(after)}
+        self.inner_tokens = sum(len(label) - 1 for label in labels)
+        numbers = {stem: number for number, stem in enumerate(self.tokens_after)}
+        self._paths = [[(numbers[label[:i]], token) for i, token in enumerate(label)] for label in labels]
+
+    def score(self, by_stem: Sequence[Mapping[int, float]]) -> Score:
+        return Score(tuple(sum(by_stem[stem][token] for stem, token in path) for path in self._paths))
+
+
+_label_tree = lru_cache(maxsize=8)(_LabelTree)
+
+
+def _distinct_reads(
+    prompts: Sequence[Ids], trees: Sequence[_LabelTree]
+) -> tuple[list[Read], list[list[int]]]:
+    """The sorted reads that these prompts need, and for each prompt's stems their places in that list.
+
+    Contexts are long, so they are never hashed, and they are listed so nearly in order that sorting is quick.
+    """
+    wanted = [
+        (prompts[request] + stem, tokens, request)
+        for request in sorted(range(len(prompts)), key=prompts.__getitem__)
+        for stem, tokens in trees[request].tokens_after.items()
+    ]
+    reads: list[Read] = []
+    places: list[list[int]] = [[] for _ in prompts]
+    for context, tokens, request in sorted(wanted, key=itemgetter(0)):
+        if reads and reads[-1].context == context:
+            reads[-1] = Read(context, tuple(dict.fromkeys(reads[-1].tokens + tokens)))
+        else:
+            reads.append(Read(context, tokens))
+        places[request].append(len(reads) - 1)
+    return reads, places
 
 
 class LocalEngine(ABC):
@@ -34,26 +88,12 @@ class LocalEngine(ABC):
     def score(self, requests: Sequence[ScoreRequest]) -> list[Score]:
         """`tokens_submitted` counts a prompt once, with what each of its labels adds but the last token."""
         all_ids = [self._scoring_ids(request) for request in requests]
-        reads: dict[Ids, list[int]] = {}
-        for ids in dict.fromkeys(all_ids):
-            for label in ids.continuations:
-                for place, token in enumerate(label):
-                    tokens = reads.setdefault(ids.prompt + label[:place], [])
-                    if token not in tokens:
-                        tokens.append(token)
-        found = self._read(reads) if reads else {}
-        self.usage["tokens_submitted"] += sum(
-            len(ids.prompt) + sum(len(label) - 1 for label in ids.continuations) for ids in all_ids
-        )
-        return [
-            Score(
-                tuple(
-                    sum(found[ids.prompt + label[:place]][token] for place, token in enumerate(label))
-                    for label in ids.continuations
-                )
-            )
-            for ids in all_ids
-        ]
+        trees = [_label_tree(ids.continuations) for ids in all_ids]
+        reads, places = _distinct_reads([ids.prompt for ids in all_ids], trees)
+        found = on_model_thread(self._read, reads) if reads else []
+        self.usage["tokens_submitted"] += sum(len(ids.prompt) for ids in all_ids)
+        self.usage["tokens_submitted"] += sum(tree.inner_tokens for tree in trees)
+        return [tree.score([found[place] for place in own]) for tree, own in zip(trees, places, strict=True)]
 
     def generate(self, requests: Sequence[GenerateRequest]) -> list[Reply]:
         replies = [Reply("", "too_long")] * len(requests)
@@ -64,7 +104,7 @@ class LocalEngine(ABC):
                 replies[index] = Reply("", "length")
             elif not self.window or len(ids) + request.max_tokens <= self.window:
                 fitting[index] = Prompted(request, ids)
-        written = self._write(list(fitting.values())) if fitting else []
+        written = on_model_thread(self._write, list(fitting.values())) if fitting else []
         for (index, prompted), reply in zip(fitting.items(), written, strict=True):
             replies[index] = reply
             self.usage["tokens_submitted"] += len(prompted.ids)
@@ -72,8 +112,8 @@ class LocalEngine(ABC):
         return replies
 
     @abstractmethod
-    def _read(self, reads: Reads) -> Found:
-        """Whole-vocabulary log-probabilities. Counts `tokens_computed`."""
+    def _read(self, reads: Sequence[Read]) -> Found:
+        """Whole-vocabulary log-probabilities, for sorted and distinct contexts. Counts `tokens_computed`."""
 
     @abstractmethod
     def _write(self, prompts: Sequence[Prompted]) -> list[Reply]:

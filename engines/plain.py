@@ -9,18 +9,18 @@ from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteria
 
 from ..core.tokens import Ids
 from ..core.work import Usage
-from .local import Found, Reads
+from .local import Found, Read
 from .writing import Writer
 
 
-def read_plainly(network: Any, reads: Reads, usage: Usage) -> Found:
+def read_plainly(network: Any, reads: Sequence[Read], usage: Usage) -> Found:
     """One sequence at a time, since what padding does to an unknown architecture is unknown too."""
-    found: Found = {}
+    found: Found = []
     for path in _paths(reads):
-        for context, logits in zip(path, last_logits(network, path[-1], len(path)), strict=True):
-            tokens = list(reads[context])
-            found[context] = dict(zip(tokens, logits.float().log_softmax(-1)[tokens].tolist(), strict=True))
-        usage["tokens_computed"] += len(path[-1])
+        for read, logits in zip(path, last_logits(network, path[-1].context, len(path)), strict=True):
+            values = logits.float().log_softmax(-1)[list(read.tokens)].tolist()
+            found.append(dict(zip(read.tokens, values, strict=True)))
+        usage["tokens_computed"] += len(path[-1].context)
     return found
 
 
@@ -33,14 +33,14 @@ def last_logits(network: Any, ids: Ids, count: int) -> torch.Tensor:
     return output.logits[0, -count:]
 
 
-def _paths(reads: Reads) -> list[list[Ids]]:
-    """Contexts in runs, each a prefix of the next, so that one pass over the last serves the run."""
-    paths: list[list[Ids]] = []
-    for context in sorted(reads):
-        if paths and context[:-1] == paths[-1][-1]:
-            paths[-1].append(context)
+def _paths(reads: Sequence[Read]) -> list[list[Read]]:
+    """Reads in runs, each context a prefix of the next, so that one pass over the last serves the run."""
+    paths: list[list[Read]] = []
+    for read in reads:
+        if paths and read.context[:-1] == paths[-1][-1].context:
+            paths[-1].append(read)
         else:
-            paths.append([context])
+            paths.append([read])
     return paths
 
 

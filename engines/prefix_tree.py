@@ -9,7 +9,7 @@ import torch
 from ..core.tokens import Ids
 from ..core.work import Usage
 from .attention import Block, Run, common_length
-from .local import Found, Reads
+from .local import Found, Read
 from .packed import PackedNetwork
 
 
@@ -27,18 +27,20 @@ class TreeScorer:
         self._cache = self._network.new_cache(0)
         self._path: Ids = ()
 
-    def read(self, reads: Reads, tokens_a_pass: int) -> Found:
-        contexts, size = sorted(reads), min(self._block_size, tokens_a_pass)
+    def read(self, reads: Sequence[Read], tokens_a_pass: int) -> Found:
+        contexts = [read.context for read in reads]
+        size = min(self._block_size, tokens_a_pass)
         held, self._path = self._path, ()  # A failure half way leaves the cache holding anything.
         self._reserve(max(map(len, contexts)) + size, len(held))
-        blocks, waiting, found = self._blocks(contexts, held, size), iter(contexts), {}
+        blocks = self._blocks(contexts, held, size)
+        found: Found = []
         while batch := list(islice(blocks, tokens_a_pass // size)):
             logprobs = self._network.logits(batch).float().log_softmax(-1)
-            answered = list(islice(waiting, len(logprobs)))
-            rows = [row for row, context in enumerate(answered) for _ in reads[context]]
-            tokens = [token for context in answered for token in reads[context]]
+            answered = reads[len(found) : len(found) + len(logprobs)]
+            rows = [row for row, read in enumerate(answered) for _ in read.tokens]
+            tokens = [token for read in answered for token in read.tokens]
             values = iter(logprobs[rows, tokens].tolist())
-            found |= {context: {token: next(values) for token in reads[context]} for context in answered}
+            found += [{token: next(values) for token in read.tokens} for read in answered]
             self._usage["tokens_computed"] += sum(block.size for block in batch)
         self._path = contexts[-1]
         return found

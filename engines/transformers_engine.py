@@ -13,7 +13,7 @@ from .architectures import pack
 from .decoding import Decoder
 from .device import Budget, claim_device, load_weights, release_memory
 from .fusing import speed_up, widen_head
-from .local import Found, LocalEngine, Prompted, Reads
+from .local import Found, LocalEngine, Prompted, Read
 from .plain import read_plainly, write_plainly
 from .prefix_tree import TreeScorer
 from .sizes import Sizes
@@ -49,7 +49,7 @@ class TransformersEngine(LocalEngine):
         release_memory()
 
     @torch.inference_mode()
-    def _read(self, reads: Reads) -> Found:
+    def _read(self, reads: Sequence[Read]) -> Found:
         def attempt(tokens: int) -> Found:
             if self._scorer:
                 return self._scorer.read(reads, tokens)

@@ -14,7 +14,7 @@ from ..core.model import Model
 from ..core.tokens import Ids
 from ..core.work import Placement
 from .device import MEMORY_MEND, Budget, is_out_of_memory, release_memory
-from .local import Found, LocalEngine, Prompted, Reads
+from .local import Found, LocalEngine, Prompted, Read
 from .vllm_setup import check_supported, choose_dtype, gpu_turn, llm_arguments, prepare_environment
 
 logger = logging.getLogger(__name__)
@@ -60,25 +60,25 @@ class VllmEngine(LocalEngine):
                 del llm
             release_memory()
 
-    def _read(self, reads: Reads) -> Found:
+    def _read(self, reads: Sequence[Read]) -> Found:
         """Label ids are asked for after each context. `prompt_logprobs` would bypass the prefix cache."""
         from vllm import SamplingParams
 
         asked = [
-            (context, list(reads[context][first : first + _IDS_A_REQUEST]))
-            for context in sorted(reads)
-            for first in range(0, len(reads[context]), _IDS_A_REQUEST)
+            (place, list(read.tokens[first : first + _IDS_A_REQUEST]))
+            for place, read in enumerate(reads)
+            for first in range(0, len(read.tokens), _IDS_A_REQUEST)
         ]
         outputs = self._run(
-            [context for context, _ in asked],
+            [reads[place].context for place, _ in asked],
             [
                 SamplingParams(max_tokens=1, temperature=0, logprob_token_ids=tokens, detokenize=False)
                 for _, tokens in asked
             ],
         )
-        found: Found = {context: {} for context in reads}
-        for (context, tokens), output in zip(asked, outputs, strict=True):
-            found[context] |= {token: output.logprobs[0][token].logprob for token in tokens}
+        found: Found = [{} for _ in reads]
+        for (place, tokens), output in zip(asked, outputs, strict=True):
+            found[place] |= {token: output.logprobs[0][token].logprob for token in tokens}
         return found
 
     def _write(self, prompts: Sequence[Prompted]) -> list[Reply]:

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 from .scoring import Part
 
 _MAX_PROMPTS = 4096
+_MAX_SUBMITTED = 4_000_000
+"""Tokens of a unit's prompts, all of which the replica holds in memory."""
 _UNITS_PER_REPLICA = 4
 
 
@@ -15,6 +17,8 @@ class Weighed(NamedTuple):
     prefix: tuple[Any, ...]
     """Parts with the same key stay in one unit, and near keys share more than far ones."""
     tokens: float
+    """Those that the model computes."""
+    submitted: float = 0
 
 
 def pack(parts: Iterable[Weighed], max_tokens: float, replicas: int) -> list[tuple[Part, ...]]:
@@ -23,16 +27,19 @@ def pack(parts: Iterable[Weighed], max_tokens: float, replicas: int) -> list[tup
         groups[weighed.prefix].append(weighed)
     left = sum(weighed.tokens for group in groups.values() for weighed in group)
     units: list[list[Part]] = []
-    tokens = prompts = 0.0
+    tokens = prompts = submitted = 0.0
     for _, group in sorted(groups.items()):
         more_tokens = sum(weighed.tokens for weighed in group)
         more_prompts = sum(weighed.part.rows * max(len(weighed.part.probes), 1) for weighed in group)
+        more_submitted = sum(weighed.submitted for weighed in group)
         # Units shrink towards the end, so that the replicas finish together.
         limit = min(max_tokens, left / (replicas * _UNITS_PER_REPLICA)) if replicas > 1 else max_tokens
         left -= more_tokens
-        if not units or tokens + more_tokens > limit or prompts + more_prompts > _MAX_PROMPTS:
+        tokens += more_tokens
+        prompts += more_prompts
+        submitted += more_submitted
+        if not units or tokens > limit or prompts > _MAX_PROMPTS or submitted > _MAX_SUBMITTED:
             units.append([])
-            tokens = prompts = 0.0
+            tokens, prompts, submitted = more_tokens, more_prompts, more_submitted
         units[-1] += [weighed.part for weighed in group]
-        tokens, prompts = tokens + more_tokens, prompts + more_prompts
     return [tuple(unit) for unit in units]

@@ -1,9 +1,9 @@
 """What every stage is given: the job, its data and models, the store, and a way to run work."""
 
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from itertools import chain
 
 from ..core.data import load_dataset, read_pairs
 from ..core.errors import JobFailed, UserError, all_or_refuse
@@ -89,16 +89,22 @@ class Context:
         for pool in pools:
             self.progress.add(stage, pool)
         failures = []
+        one_at_a_time = threading.Lock()
+
+        def notify(event: Receipt | Failure) -> None:
+            with one_at_a_time:
+                if isinstance(event, Failure):
+                    failures.append(event)
+                    self.progress.fail(stage, event.pool)
+                    return
+                self.record.add_receipt(stage, event)
+                self.progress.advance(stage, event)
+                if on_receipt:
+                    on_receipt(event)
+
         runner = LocalRunner(self.store) if on_driver else self.runner
-        for event in chain.from_iterable(map(runner.run, _waves(pools))):
-            if isinstance(event, Failure):
-                failures.append(event)
-                self.progress.fail(stage, event.pool)
-                continue
-            self.record.add_receipt(stage, event)
-            self.progress.advance(stage, event)
-            if on_receipt:
-                on_receipt(event)
+        for wave in _waves(pools):
+            runner.run(wave, notify)
         return failures
 
     def compute_all(self, stage: str, pools: Sequence[Pool], on_driver: bool = False) -> None:

@@ -1,13 +1,18 @@
-"""`--local`: the same units, one after another in this process."""
+"""`--local`: the same units in this process, one pool after another."""
 
 import gc
 import logging
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import closing
 from functools import cached_property
 
 from ..core.machine import local_hardware
+from ..core.model_thread import ModelThread
+from ..core.replica import Replica
 from ..core.store import Store
-from ..core.work import Failure, Hardware, Placement, Pool, Receipt, Replica
+from ..core.work import Failure, Hardware, Notify, Placement, Pool, Unit
 
 logger = logging.getLogger(__name__)
 
@@ -20,22 +25,46 @@ class LocalRunner:
     def hardware(self) -> Hardware:
         return local_hardware()
 
-    def run(self, pools: Sequence[Pool]) -> Iterator[Receipt | Failure]:
+    def run(self, pools: Sequence[Pool], notify: Notify) -> None:
         for pool in pools:
             try:
-                yield from self._run_pool(pool)
+                self._run_pool(pool, notify)
             except Exception as error:
                 logger.exception("%s failed", pool.name)
-                yield Failure(pool.name, error.with_traceback(None))  # The traceback would hold the model.
+                notify(Failure(pool.name, error.with_traceback(None)))  # The traceback would hold the model.
             gc.collect()
 
     def close(self) -> None:
         """Each pool has released what it held."""
 
-    def _run_pool(self, pool: Pool) -> Iterator[Receipt]:
-        replica = Replica(pool.name, pool.load, Placement(self._store, pool.gpus))
+    def _run_pool(self, pool: Pool, notify: Notify) -> None:
+        replica = Replica(pool.name, pool.load, Placement(self._store, pool.gpus), pool.overlaps)
+        with closing(replica):
+            if pool.overlaps:
+                _overlap(pool, lambda unit: notify(replica.execute(unit)), replica.model_thread)
+            else:
+                for unit in pool.units:
+                    notify(replica.execute(unit))
+
+
+def _overlap(pool: Pool, execute: Callable[[Unit], None], model_thread: ModelThread) -> None:
+    """Executes the units on other threads. The model stays on this one, where Ctrl-C can interrupt it."""
+    steps = ThreadPoolExecutor(pool.units_in_hand, "step")
+    futures = []
+
+    def feed() -> None:
         try:
-            for unit in pool.units:
-                yield replica.execute(unit, unit.read(self._store))
+            futures.extend(steps.submit(execute, unit) for unit in pool.units)
+            wait(futures, return_when=FIRST_EXCEPTION)
+            steps.shutdown(cancel_futures=True)  # Units in hand are still finished and stored.
         finally:
-            replica.close()
+            model_thread.stop()
+
+    feeder = threading.Thread(target=feed, daemon=True)
+    try:
+        model_thread.serve(on_ready=feeder.start)
+    finally:
+        if feeder.is_alive():
+            feeder.join()
+    for future in futures:
+        future.result()

@@ -121,6 +121,7 @@ def _carry_over_or_withdraw(context: Context) -> None:
     """What an earlier, different job published must not pass for this one's. The store keeps all of it."""
     output, current = context.output, context.record.as_json("running")
     previous = read_run(output) if output.exists("run.json") else {}
+    context.record.keep_throughput(previous)
     if all(previous.get(key) == current[key] for key in ("job", "data")):
         context.record.inherit(previous)
         return

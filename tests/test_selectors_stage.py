@@ -54,9 +54,9 @@ class Spy(LocalRunner):
         super().__init__(store)
         self.pools = pools
 
-    def run(self, pools):
+    def run(self, pools, notify):
         self.pools += pools
-        return super().run(pools)
+        super().run(pools, notify)
 
 
 class Bench:

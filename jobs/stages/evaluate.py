@@ -3,17 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from statistics import fmean
 
 from ...core.cell import Cell, Draw
 from ...core.errors import UserError
 from ...core.model import Model
 from ...core.selector import Selection
 from ...core.store import is_sealed_file
-from ...core.tokens import CHARACTERS_PER_TOKEN
 from ...core.work import Failure, Pool, Receipt, Unit
 from ...engines import load_engine
 from ...engines.openai_access import server_of
+from ...evaluation.costs import CostEstimator
 from ...evaluation.fitting import PromptTooLong, fitter_for, task_for
 from ...evaluation.packing import Weighed, pack
 from ...evaluation.scoring import ScoreParts, fit_rows
@@ -116,20 +115,18 @@ def _weigh(
     context: Context, model: Model, cells: Sequence[CellShards], unassigned: set[str]
 ) -> Iterator[Weighed]:
     """The model's missing parts with a rough count of their tokens. Cells that share one yield it once."""
-    tokens = {
-        name: fmean(len(example.text) for example in data.examples[:: len(data.examples) // 1000 + 1])
-        / CHARACTERS_PER_TOKEN
-        for name, data in (context.sources | context.targets).items()
-    }
+    window = model.window if model.tokenizer else None
+    estimator = CostEstimator(
+        context.store, context.job.task, window, model.engine == "vllm" or model.gpus > 0
+    )
     for shards in (shards for shards in cells if shards.cell.model == model.spec.label):
-        cell = shards.cell
-        prefix = min(cell.shots * tokens[cell.source], model.window or 1e9)
         for part in shards.parts:
             if part.shard in unassigned:
                 unassigned.remove(part.shard)
-                per_row = tokens[cell.target] * max(len(part.probes), 1)
-                weight = part.rows * (prefix + per_row) if shards.per_query else prefix + part.rows * per_row
-                yield Weighed(part, _prefix_key(cell, shards.per_query, part.selection.start), weight)
+                key = _prefix_key(shards.cell, shards.per_query, part.selection.start)
+                # Shared demonstrations stay in the engine's cache from one target and shard to the next.
+                cost = estimator.estimate(part, shards.per_query, key if shards.per_query else key[:-2])
+                yield Weighed(part, key, cost.computed, cost.submitted)
 
 
 def _prefix_key(cell: Cell, per_query: bool, start: int) -> tuple[object, ...]:
@@ -149,7 +146,9 @@ def _pool(context: Context, model: Model, parts: Sequence[Weighed]) -> Pool:
     is_served = model.engine == "openai"
     expected = model.spec.replicas or (int(context.runner.hardware.gpus / model.gpus) if model.gpus else 1)
     max_tokens = _UNIT_TOKENS_GPU if model.gpus or is_served else _UNIT_TOKENS_CPU
-    tokens, units = {weighed.part.shard: weighed.tokens for weighed in parts}, []
+    # A server is sent every prompt whole.
+    tokens = {weighed.part.shard: weighed.submitted if is_served else weighed.tokens for weighed in parts}
+    units = []
     for group in pack(parts, max_tokens, expected):
         step, inputs = ScoreParts(context.job.task, model, group), tuple(part.selection for part in group)
         rows, cost = sum(part.rows for part in group), sum(tokens[part.shard] for part in group)
@@ -160,4 +159,5 @@ def _pool(context: Context, model: Model, parts: Sequence[Weighed]) -> Pool:
 def engine_pool(model: Model, units: Sequence[Unit]) -> Pool:
     cpus = 0 if model.engine == "openai" else None  # It only waits on its server.
     load = partial(load_engine, model)
-    return Pool(model.spec.label, load, units, model.gpus, model.replicas, cpus, server_of(model.spec))
+    server = server_of(model.spec)
+    return Pool(model.spec.label, load, units, model.gpus, model.replicas, cpus, server, overlaps=True)

@@ -69,6 +69,7 @@ class Round:
             replicas=first.replicas,
             cpus=0 if all(member.model.engine == "openai" for member in members) else None,
             server=next(filter(None, (server_of(member.model.spec) for member in members)), None),
+            overlaps=True,
         )
 
 

@@ -1,0 +1,121 @@
+"""Overlapping the host's work with a model's: steps run on threads of their own, and the model on one.
+
+A model stays on the thread that loaded it. On another, OpenMP would start a second team of threads, and a
+user's engine might hold something that belongs to the first.
+"""
+
+import gc
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Future
+from contextlib import contextmanager
+from functools import partial
+from itertools import count
+from queue import PriorityQueue
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+_STOP = -1
+_SWITCH_SECONDS = 5e-5
+"""torch lets go of the interpreter at every operation. By default it would wait 5 ms to get it back."""
+_step = threading.local()
+
+
+def on_model_thread(function: Callable[..., T], *arguments: Any, **options: Any) -> T:
+    """Calls `function` on the model's thread and waits. Outside an overlapped step it is a plain call."""
+    call = partial(function, *arguments, **options)
+    hand_over = getattr(_step, "hand_over", None)
+    return hand_over(call) if hand_over else call()
+
+
+class ModelProxy:
+    """Stands for a loaded model, and runs each of its methods on the model's thread."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._model, name)
+        return partial(on_model_thread, found) if callable(found) else found
+
+
+class ModelThread:
+    """Serves the model calls of several steps, the oldest step's first."""
+
+    def __init__(self) -> None:
+        self.busy_seconds = 0.0
+        self._calls = PriorityQueue[tuple[int, Callable[[], Any], Future[Any]]]()
+        self._numbers = count()
+        self._host = threading.Lock()
+        self._queueing = threading.Lock()
+        self._ended: BaseException | None = None
+
+    @contextmanager
+    def step(self) -> Iterator[None]:
+        """Runs the body as a step. Steps take turns at each model call, so they need no locks."""
+        with self._host:
+            _step.hand_over = partial(self._hand_over, next(self._numbers))
+            try:
+                yield
+            finally:
+                _step.hand_over = None
+
+    def serve(self, on_ready: Callable[[], None]) -> None:
+        """Runs the steps' calls on this thread, until `stop` or until one fails.
+
+        From `on_ready` on, every call gets an answer or an error, also after Ctrl-C.
+        """
+        future: Future[Any] = Future()
+        try:
+            with _responsive():
+                on_ready()
+                while (entry := self._calls.get())[0] != _STOP:
+                    _, call, future = entry
+                    started = time.perf_counter()
+                    result = call()
+                    self.busy_seconds += time.perf_counter() - started
+                    future.set_result(result)
+            self._refuse_calls(future, CancelledError())
+        except (Exception, SystemExit) as error:
+            self._refuse_calls(future, error)
+        except BaseException:
+            self._refuse_calls(future, CancelledError())
+            raise
+
+    def stop(self) -> None:
+        self._calls.put((_STOP, print, Future()))
+
+    def _hand_over(self, number: int, call: Callable[[], T]) -> T:
+        future: Future[T] = Future()
+        with self._queueing:
+            if self._ended:
+                raise self._ended
+            self._calls.put((number, call, future))
+        self._host.release()
+        try:
+            return future.result()
+        finally:
+            self._host.acquire()
+
+    def _refuse_calls(self, current: Future[Any], reason: BaseException) -> None:
+        """A model that has failed gets no more work, and every step learns why."""
+        with self._queueing:
+            self._ended = reason
+        for future in (current, *(future for _, _, future in list(self._calls.queue))):
+            if not future.done():
+                future.set_exception(reason)
+
+
+@contextmanager
+def _responsive() -> Iterator[None]:
+    """Keeps the steps' Python from stalling the model's."""
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    gc.freeze()  # A full collection would walk all of torch and transformers.
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+        sys.setswitchinterval(before)

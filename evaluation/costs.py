@@ -1,0 +1,97 @@
+"""Rough token counts for shards that are still to be scored, for packing them and for the time left.
+
+They come from lengths in characters and a few queries of each shard, so they need no tokenizer.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+from ..core.store import Store
+from ..core.task import Task
+from ..core.tokens import CHARACTERS_PER_TOKEN
+from .scoring import Part
+
+_SAMPLED_ROWS = 8
+
+
+class Cost(NamedTuple):
+    submitted: float
+    computed: float
+    """With a prefix that several prompts share counted once."""
+
+
+class _Block(NamedTuple):
+    key: Hashable
+    tokens: float
+    rank: int = 0
+
+
+class CostEstimator:
+    def __init__(self, store: Store, task: Task, window: int | None, large_cache: bool) -> None:
+        """With a `large_cache`, the engine finds many earlier prefixes again, not only the last."""
+        self._large_cache = large_cache
+        self._store = store
+        self._task = task
+        self._room = window - _tokens(task.instruction) if window else float("inf")
+        self._label_tokens = sum(max(_tokens(label) - 2, 0) for label in task.labels)
+        self._selection = lru_cache(maxsize=16)(store.read)
+        self._demo_tokens = cache(self._demonstration_tokens)
+        self._seen = defaultdict[Hashable, set[int]](set)
+
+    def estimate(self, part: Part, per_query: bool, neighbours: Hashable) -> Cost:
+        """Parts with equal `neighbours` reach the engine together. The first pays for what they share."""
+        rows = self._selection(part.selection.shard)[part.selection.start : part.selection.stop]
+        # Cut on the left, prompts share a prefix only if their queries are of one length: count them all.
+        stride = 1 if part.overflow == "cut-left" and not per_query else -(-len(rows) // _SAMPLED_ROWS)
+        sample = rows.take(list(range(0, len(rows), stride))).to_pylist()
+        queries = self._store.examples(part.queries)
+        seen = self._seen[neighbours]
+        scale = part.rows / len(sample)
+        submitted = computed = 0.0
+        for row in sample:
+            demos = [
+                _Block(demo_id, self._demo_tokens(part.demos, demo_id), rank)
+                for demo_id, rank in zip(row["demo_ids"], row["ranks"], strict=True)
+            ]
+            for fields in part.probes or [queries[row["example_id"]].fields]:
+                query = _Block(fields, _tokens(self._task.query(fields)) + self._label_tokens)
+                blocks = self._fitted(demos, query, part)
+                submitted += scale * sum(block.tokens for block in blocks)
+                prefix = 0
+                for block in blocks:
+                    prefix = hash((prefix, block.key))
+                    if prefix not in seen:
+                        seen.add(prefix)
+                        # The rows that were not sampled have blocks of their own like this one.
+                        is_the_rows_own = per_query or (block is blocks[-1] and not part.probes)
+                        computed += block.tokens * (scale if is_the_rows_own else 1)
+        return Cost(submitted, computed)
+
+    def _fitted(self, demos: Sequence[_Block], query: _Block, part: Part) -> list[_Block]:
+        """What fitting.py would make of them."""
+        spare = self._room - query.tokens
+        if sum(demo.tokens for demo in demos) <= spare:
+            return [*demos, query]
+        if part.overflow == "cut-right":
+            return []
+        if spare < 0:
+            return [_Block(query.key, self._room)]
+        if part.overflow == "cut-left":
+            return [_Block((*demos, round(spare), self._large_cache or part.shard), spare), query]
+        if part.overflow == "shorten":
+            return [_Block(tuple(demos), spare), query]
+        for demo in sorted(demos, key=lambda demo: demo.rank):
+            spare -= demo.tokens
+            if spare < 0:
+                return [*(kept for kept in demos if kept.rank < demo.rank), query]
+        return [*demos, query]
+
+    def _demonstration_tokens(self, shard: str, demo_id: str) -> float:
+        demo = self._store.examples(shard)[demo_id]
+        return _tokens(self._task.separator + self._task.demonstration(demo.fields, demo.label))
+
+
+def _tokens(text: str) -> float:
+    return len(text) / CHARACTERS_PER_TOKEN
