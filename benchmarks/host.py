@@ -1,0 +1,171 @@
+"""Whether the host can keep a GPU busy. The GPU is modelled: no figure here is measured on one.
+
+Usage: python benchmarks/host.py [busy] [cpu] [shots] [labels] [bytes]
+"""
+
+import json
+import random
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from modelled_gpu import ModelledGpu
+from transformers import AutoTokenizer
+
+import contrast_icl
+from contrast_icl.core.tokens import Tokenizer
+from contrast_icl.evaluation.fitting import Fitter
+from contrast_icl.jobs.stages import evaluate
+
+GPT2 = "openai-community/gpt2"
+FLOPS = 500e12
+"""What the modelled GPU sustains: half of an H100's bfloat16 peak."""
+SMALL_SWEEP = {
+    "sources": "imdb",
+    "targets": "sst2",
+    "counterfactuals": {"human": {"method": "human", "data": "cad-imdb"}},
+    "methods": ["random", "bm25", "random+human"],
+    "shots": [2, 4, 8],
+    "seeds": [0, 1, 2],
+}
+FULL_SWEEP = SMALL_SWEEP | {
+    "targets": ["sst2", "mr"],
+    "methods": [selector + pairs for selector in ("random", "balanced", "bm25") for pairs in ("", "+human")],
+    "seeds": [0, 1, 2, 3, 4],
+    "overflow": ["drop", "shorten"],
+}
+
+
+def modelled(name: str, parameters: float, layers: int, tokenizer: str, window: int) -> dict[str, Any]:
+    options = {"seconds_a_token": 2 * parameters / FLOPS, "layers": layers}
+    engine = {"engine": f"modelled_gpu:{ModelledGpu.__name__}", "gpus": 0, "replicas": 1, "options": options}
+    return {"name": name, "tokenizer": tokenizer, "window": window} | engine
+
+
+GPT2_XL = modelled("GPT2-xl", 1.56e9, 48, GPT2, 1024)
+# SmolLM2's tokenizer stands in for LLaMA's.
+LLAMA_7B = modelled("LLaMA 7B", 6.74e9, 32, "HuggingFaceTB/SmolLM2-135M-Instruct", 2048)
+INSTANT = modelled("instant", 0, 0, GPT2, 1024)
+
+
+def busy(folder: Path) -> None:
+    for model in (GPT2_XL, LLAMA_7B):
+        for title, sweep in (("small", SMALL_SWEEP), ("full", FULL_SWEEP)):
+            output = contrast_icl.run(sweep | {"models": model}, folder / title / model["name"], quiet=True)
+            stage = output.run["stages"]["evaluate"]
+            (replica,) = (replica for replica in output.run["replicas"] if replica["stage"] == "evaluate")
+            device = stage["tokens_computed"] * model["options"]["seconds_a_token"]
+            print(
+                f"{model['name']}, modelled: {title} sweep of {stage['rows_computed']:,} predictions, on Ray"
+            )
+            print(f"  busy for {device:.1f} s, {device / stage['seconds']:.1%} of the evaluate stage")
+            print(f"  and {device / replica['seconds']:.1%} of the time after start-up", flush=True)
+
+
+def cpu(folder: Path) -> None:
+    output, seconds = evaluate_stage(SMALL_SWEEP | {"models": INSTANT}, folder / "cpu")
+    stage = output.run["stages"]["evaluate"]
+    rows = stage["rows_computed"]
+    device = stage["tokens_computed"] * GPT2_XL["options"]["seconds_a_token"]
+    print(f"{rows:,} predictions: {seconds:.1f} CPU seconds, {seconds / rows * 1e3:.3f} ms each")
+    print(f"  GPT2-xl, modelled: {device:.1f} s for {stage['tokens_computed']:,} tokens")
+    print(f"  {prediction_bytes(output):.0f} bytes a prediction")
+    print(f"  the whole output, with its copy of the data: {folder_bytes(output, '') / 1e6:.1f} MB")
+
+
+def shots(_: Path) -> None:
+    """Each time with nothing tokenised yet, and the best of five."""
+    pretrained = AutoTokenizer.from_pretrained(GPT2)
+    task = contrast_icl.Task.model_validate("sentiment")
+    query, *pool = random.Random(0).sample(contrast_icl.read_examples("mr"), 1001)
+
+    def seconds(count: int, window: int, overflow: Any) -> float:
+        fitter = Fitter(task, Tokenizer(pretrained), window)
+        return cpu_seconds(lambda: fitter.fit(pool[:count], range(count), query, overflow))
+
+    # In a window that grows with the shots, the same share of the demonstrations fits.
+    for title, windows in (("of 1,024", (1024, 1024)), ("of 20 tokens a shot", (2000, 20_000))):
+        for overflow in ("drop", "shorten"):
+            few, many = (
+                min(seconds(count, window, overflow) for _ in range(5))
+                for count, window in zip((100, 1000), windows, strict=True)
+            )
+            times = f"{few * 1e3:.1f} ms at 100 shots, {many * 1e3:.1f} ms at 1,000"
+            print(f"`{overflow}` in a window {title}: {times}, {many / few:.1f} times", flush=True)
+
+
+def labels(folder: Path) -> None:
+    """MR's sentences under made-up labels of two words."""
+    examples = random.Random(0).sample(contrast_icl.read_examples("mr"), 4024)
+    words = sorted({word for example in examples for word in example.text.split() if word.isalpha()})
+    for count in (2, 150):
+        draw = random.Random(0)
+        names = [" ".join(draw.sample(words, 2)) for _ in range(count)]
+        job = {"task": {"template": "Text: {text}\nIntent: {label}", "labels": names}}
+        for key, some in (("sources", examples[:3000]), ("targets", examples[3000:])):
+            rows = [{"text": example.text, "label": draw.choice(names)} for example in some]
+            job[key] = write_json(folder / f"{key}-{count}.json", rows)
+        job |= {"models": INSTANT, "methods": "bm25", "shots": 16}
+        output, seconds = evaluate_stage(job, folder / f"labels-{count}")
+        print(f"bm25, 16 shots, {count} labels: {seconds / len(output.predictions) * 1e3:.1f} ms a query")
+
+
+def stored_bytes(folder: Path) -> None:
+    model = INSTANT | {"window": 131_072}
+    for count, window, overflow in ((8, None, "drop"), (256, None, "drop"), (8, 1024, "shorten")):
+        job = {"sources": "imdb", "targets": {"name": "sst2", "sample": 128}, "methods": "bm25"}
+        job |= {"models": model | {"window": window or model["window"]}, "shots": count, "overflow": overflow}
+        output, _ = evaluate_stage(job, folder / f"bytes-{count}-{overflow}")
+        tokens = output.predictions.prompt_tokens.mean()
+        size = prediction_bytes(output)
+        print(
+            f"bm25, {count} shots, `{overflow}`: {tokens:,.0f} tokens a prompt, stored in {size:,.0f} bytes"
+        )
+
+
+def evaluate_stage(job: dict[str, Any], out: Path) -> tuple[contrast_icl.Output, float]:
+    """Runs the job in this process. Gives the CPU seconds of its evaluate stage, on all threads."""
+    contrast_icl.build_prompt([("a", 0)], "b", shots=1, task="sentiment", model=GPT2)  # Loads the tokenizer.
+    stage, spent = evaluate.evaluate, []
+
+    def timed(*arguments: Any) -> list[Any]:
+        failures = []
+        spent.append(cpu_seconds(lambda: failures.extend(stage(*arguments))))
+        return failures
+
+    with patch.object(evaluate, "evaluate", timed):
+        return contrast_icl.run(job, out, local=True, quiet=True), sum(spent)
+
+
+def cpu_seconds(work: Callable[[], object]) -> float:
+    started = time.process_time()
+    work()
+    return time.process_time() - started
+
+
+def prediction_bytes(output: contrast_icl.Output) -> float:
+    """Of one prediction, in the store and in the published files together."""
+    both = folder_bytes(output, "store/predictions") + folder_bytes(output, "predictions")
+    return both / sum(cell["n"] for cell in output.cells.values())
+
+
+def folder_bytes(output: contrast_icl.Output, name: str) -> int:
+    return sum(path.stat().st_size for path in Path(output.folder.path(name)).rglob("*") if path.is_file())
+
+
+def write_json(path: Path, rows: list[dict[str, str]]) -> str:
+    path.write_text(json.dumps(rows))
+    return str(path)
+
+
+if __name__ == "__main__":
+    parts = {"busy": busy, "cpu": cpu, "shots": shots, "labels": labels, "bytes": stored_bytes}
+    if set(sys.argv[1:]) - parts.keys():
+        sys.exit(__doc__)
+    with tempfile.TemporaryDirectory() as temp:
+        for part in sys.argv[1:] or parts:
+            parts[part](Path(temp))

@@ -1,0 +1,48 @@
+"""An engine that waits as a GPU would. Everything around the model is the real code of our own engines.
+
+It takes two operations for each parameter and token, and computes a shared prefix once. As with CUDA, the
+host queues each layer of a pass and then waits for the result, so a stalled host leaves the device idle.
+"""
+
+import time
+from collections.abc import Sequence
+
+from contrast_icl import Reply
+from contrast_icl.core.model import Model
+from contrast_icl.core.work import Placement
+from contrast_icl.engines.attention import common_length
+from contrast_icl.engines.local import Found, LocalEngine, Prompted, Read
+
+TOKENS_A_PASS = 8192
+
+
+class ModelledGpu(LocalEngine):
+    def __init__(self, model: Model, placement: Placement) -> None:
+        super().__init__(model)
+        self._seconds_a_token = model.spec.options["seconds_a_token"]
+        self._layers = model.spec.options["layers"]
+        self._cached: tuple[int, ...] = ()
+
+    def _read(self, reads: Sequence[Read]) -> Found:
+        found: Found = []
+        tokens = 0
+        for context, wanted in reads:
+            tokens += max(len(context) - common_length(self._cached, context), 1)
+            self._cached = context
+            found.append({token: hash((context[-9:], token)) % 99991 / -9999 for token in wanted})
+            if tokens >= TOKENS_A_PASS:
+                self._forward(tokens)
+                tokens = 0
+        self._forward(tokens)
+        return found
+
+    def _write(self, prompts: Sequence[Prompted]) -> list[Reply]:
+        raise NotImplementedError("It only scores.")
+
+    def _forward(self, tokens: int) -> None:
+        self.usage["tokens_computed"] += tokens
+        done = 0.0
+        for _ in range(self._layers):
+            time.sleep(0)  # Lets go of the interpreter, as a torch operation does.
+            done = max(done, time.perf_counter()) + tokens * self._seconds_a_token / self._layers
+        time.sleep(max(done - time.perf_counter(), 0))
