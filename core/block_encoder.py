@@ -24,12 +24,16 @@ class _Block(NamedTuple):
     last_word: str | None
 
 
+_SPANNED = _Block(None, frozenset(), None)
+
+
 class BlockEncoder:
     def __init__(self, encode: Callable[[str], Ids], bos: Ids) -> None:
         self._encode = encode
         self._bos = bos
         self._after = lru_cache(maxsize=32_768)(self._encode_after)
         self._block = lru_cache(maxsize=8192)(self._encode_block)
+        self._leading = lru_cache(maxsize=32)(self._encode_leading)
         self._labels_after = lru_cache(maxsize=1024)(self._split_labels)
         self._exact_joins: set[str] = set()
         self._inexact_joins: set[str] = set()
@@ -54,23 +58,33 @@ class BlockEncoder:
         return len(self._block(after, block).ids or self._after("", block) or ())
 
     def _prompt_ids(self, blocks: Sequence[str]) -> Ids:
+        leading = self._leading(tuple(blocks[:-1]))
+        last = _SPANNED if leading.last_word is None else self._block(leading.last_word, blocks[-1])
+        if leading.ids is None or last.ids is None:
+            return self._whole("".join(blocks))
+        ids = leading.ids + last.ids
+        joins = leading.joins | last.joins
+        if joins <= self._exact_joins:
+            return ids
+        whole = self._whole("".join(blocks))
+        if joins.isdisjoint(self._inexact_joins):
+            verdict = self._exact_joins if whole == ids else self._inexact_joins
+            verdict |= joins - self._exact_joins
+        return whole
+
+    def _encode_leading(self, blocks: Sequence[str]) -> _Block:
+        """All blocks before the query as one, which many queries share."""
         ids = list(self._bos)
         joins: set[str] = set()
         context = ""
         for text in blocks:
-            block = None if context is None else self._block(context, text)
-            if block is None or block.ids is None:
-                return self._whole("".join(blocks))
+            block = _SPANNED if context is None else self._block(context, text)
+            if block.ids is None:
+                return _SPANNED
             ids += block.ids
             joins |= block.joins
             context = block.last_word
-        if joins <= self._exact_joins:
-            return tuple(ids)
-        whole = self._whole("".join(blocks))
-        if joins.isdisjoint(self._inexact_joins):
-            verdict = self._exact_joins if whole == tuple(ids) else self._inexact_joins
-            verdict |= joins - self._exact_joins
-        return whole
+        return _Block(tuple(ids), frozenset(joins), context)
 
     def _encode_block(self, context: str, text: str) -> _Block:
         """Only the first word is tokenised again when the block follows another label."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from .cell import CELL_KEYS, Cell
-from .errors import UserError
+from .errors import JobFailed, UserError
 from .folder import Folder
 from .prompt_texts import read_texts
 from .store import Store, from_parquet
@@ -83,10 +83,13 @@ class Output:
         table, store = self.cell_table(cell), Store(self.folder)
         rows = iter(table.to_pylist())
         for shard in table.schema.metadata[b"shards"].decode().split():
-            if not store.has(shard):
-                raise UserError(f"Prompts are kept in store/, where {shard} is missing. Run the job again.")
-            for texts in read_texts(store, shard, self.task):
-                yield next(rows) | texts
+            try:
+                yield from (next(rows) | texts for texts in read_texts(store, shard, self.task))
+            except (FileNotFoundError, JobFailed) as error:
+                raise UserError(
+                    f"Prompts are kept in store/, where {shard} or its examples are missing or damaged. "
+                    "Run the job again."
+                ) from error
 
     def _files(self, name: str) -> list[str]:
         return [file for file in self.folder.files(name) if file.endswith(".parquet")]

@@ -1,11 +1,13 @@
 """The text of a stored prediction, kept as references to examples and not as a copy of them.
 
 Most prompts are what the task writes from their examples' ids. Any other (shortened, cut, or in a chat
-template) also stores a patch: its text, compressed by zstd with that plain prompt as the dictionary.
+template) also stores a patch: its text, compressed by zstd with its examples' texts as the dictionary.
+A query that stands whole is left out of the patch, so that prompts with one prefix have one patch.
 """
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -18,11 +20,11 @@ from .task import Task
 PATCH_SCHEMA = pa.schema(
     [
         ("patch", pa.binary()),
-        ("patch_demo_ids", pa.list_(pa.string())),  # The patch's plain prompt, where not of `demo_ids`.
+        ("patch_demo_ids", pa.list_(pa.string())),  # The dictionary's demonstrations, where not `demo_ids`.
+        ("patch_has_query", pa.bool_()),
     ]
 )
-Texts = tuple[str, list[str]]
-"""A prompt, and the text of each demonstration in it."""
+Examples = tuple[Example, ...]
 
 
 def shard_metadata(demos: str, queries: str, continuations: Sequence[str]) -> dict[str, str]:
@@ -30,19 +32,19 @@ def shard_metadata(demos: str, queries: str, continuations: Sequence[str]) -> di
     return {"texts": json.dumps({"demos": demos, "queries": queries, "continuations": continuations})}
 
 
-def plain_texts(task: Task, demos: Sequence[Example], query: Example) -> Texts:
-    blocks = task.blocks([(demo.fields, demo.label) for demo in demos], query.fields)
-    return "".join(blocks), demo_texts(task, demos)
-
-
-def demo_texts(task: Task, demos: Sequence[Example]) -> list[str]:
-    return [task.shown(demo.text) for demo in demos]
-
-
-def make_patch(texts: Texts, plain: Texts) -> bytes:
-    # The checksum tells a patch that is read against another plain prompt.
-    compressor = zstandard.ZstdCompressor(dict_data=_dictionary(plain), write_checksum=True)
-    return compressor.compress(json.dumps(texts).encode())
+def patch_columns(
+    task: Task, prompt: str, shown: Examples, sources: Examples, query: Example
+) -> dict[str, Any]:
+    """`shown` are the prompt's demonstrations as it has them, and `sources` those that it draws on."""
+    query_text = task.query(query.fields)
+    pieces = tuple(prompt.rsplit(query_text, 1)) if query_text else (prompt,)
+    has_query = len(pieces) == 1
+    source_ids = [demo.id for demo in sources]
+    return {
+        "patch": _compress(task, pieces, shown, (*sources, query) if has_query else sources),
+        "patch_demo_ids": None if source_ids == [demo.id for demo in shown] else source_ids,
+        "patch_has_query": has_query,
+    }
 
 
 def read_texts(store: Store, shard: str, task: Task) -> Iterator[dict[str, Any]]:
@@ -63,12 +65,28 @@ def read_texts(store: Store, shard: str, task: Task) -> Iterator[dict[str, Any]]
         yield {"prompt": prompt, "continuations": list(references["continuations"]), "demos": demos}
 
 
-def _row_texts(row: Mapping[str, Any], task: Task, pool: Mapping[str, Example], query: Example) -> Texts:
-    plain = plain_texts(task, [pool[id_] for id_ in row["patch_demo_ids"] or row["demo_ids"]], query)
+def _row_texts(
+    row: Mapping[str, Any], task: Task, pool: Mapping[str, Example], query: Example
+) -> tuple[str, list[str]]:
+    """The prompt, and the text of each demonstration in it."""
+    sources = [pool[demo_id] for demo_id in row["patch_demo_ids"] or row["demo_ids"]]
     if row["patch"] is None:
-        return plain
-    return json.loads(zstandard.ZstdDecompressor(dict_data=_dictionary(plain)).decompress(row["patch"]))
+        blocks = task.blocks([(demo.fields, demo.label) for demo in sources], query.fields)
+        return "".join(blocks), [task.shown(demo.text) for demo in sources]
+    dictionary = _dictionary(task, [*sources, query] if row["patch_has_query"] else sources)
+    pieces, texts = json.loads(zstandard.ZstdDecompressor(dict_data=dictionary).decompress(row["patch"]))
+    return task.query(query.fields).join(pieces), texts
 
 
-def _dictionary(plain: Texts) -> zstandard.ZstdCompressionDict:
-    return zstandard.ZstdCompressionDict(json.dumps(plain).encode(), zstandard.DICT_TYPE_RAWCONTENT)
+@lru_cache(maxsize=64)
+def _compress(task: Task, pieces: tuple[str, ...], shown: Examples, sources: Examples) -> bytes:
+    # The checksum tells a patch that is read against another dictionary.
+    compressor = zstandard.ZstdCompressor(dict_data=_dictionary(task, sources), write_checksum=True)
+    return compressor.compress(json.dumps([pieces, [task.shown(demo.text) for demo in shown]]).encode())
+
+
+def _dictionary(task: Task, examples: Sequence[Example]) -> zstandard.ZstdCompressionDict:
+    """Part of the format: a stored patch opens only with these very bytes."""
+    blocks = [task.demonstration(example.fields, example.label) for example in examples]
+    content = json.dumps([task.instruction, task.separator.join(blocks)]).encode()
+    return zstandard.ZstdCompressionDict(content, zstandard.DICT_TYPE_RAWCONTENT)

@@ -1,9 +1,9 @@
 """Writing a prompt, and making it fit a model's window by one of the overflow policies."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain, groupby
 
 from ..core.cell import Overflow
@@ -44,20 +44,31 @@ class Fitted:
 class _Ranked:
     """Demonstrations of which the best can be taken. The halves of a pair count as one."""
 
-    def __init__(self, demos: Sequence[Example], ranks: Sequence[int]) -> None:
+    def __init__(self, demos: Demos, ranks: Sequence[int], length: Callable[[Example], int]) -> None:
         self._demos = demos
         order = sorted(range(len(demos)), key=ranks.__getitem__)
         self._groups = [list(group) for _, group in groupby(order, ranks.__getitem__)]
+        self._length = length
+        self._totals = [0]
+        self._best: dict[int, Demos] = {}
 
     def __len__(self) -> int:
         return len(self._groups)
 
-    def __iter__(self) -> Iterator[list[Example]]:
-        return ([self._demos[place] for place in group] for group in self._groups)
-
     def best(self, count: int) -> Demos:
         """In the order of the prompt."""
-        return tuple(self._demos[place] for place in sorted(chain.from_iterable(self._groups[:count])))
+        if count not in self._best:
+            places = sorted(chain.from_iterable(self._groups[:count]))
+            self._best[count] = tuple(self._demos[place] for place in places)
+        return self._best[count]
+
+    def guess_how_many_fit(self, tokens: int) -> int:
+        """By the sum of their lengths, of which no more are found than it takes."""
+        totals = self._totals
+        while totals[-1] <= tokens and len(totals) <= len(self):
+            group = self._groups[len(totals) - 1]
+            totals.append(totals[-1] + sum(self._length(self._demos[place]) for place in group))
+        return max(bisect_right(totals, tokens) - 1, 0)
 
 
 class Fitter:
@@ -65,7 +76,8 @@ class Fitter:
         self.task, self.tokenizer, self.window = task, tokenizer, window
         self.continuations = task.labels if task.chat else task.continuations
         self._count = lru_cache(maxsize=65_536)(self._count_tokens)
-        self._length = lru_cache(maxsize=65_536)(self._demonstration_length)
+        self._ranked = lru_cache(maxsize=8)(partial(_Ranked, length=self._demonstration_length))
+        self._leading_blocks = lru_cache(maxsize=32)(self._blocks_before_query)
         self._spare_beside = lru_cache(maxsize=65_536)(lambda query: self._spare(self.write((), query)))
         self._room = lru_cache(maxsize=256)(self._room_for_texts)
         self._shortened = lru_cache(maxsize=64)(self._shorten_demos)
@@ -75,7 +87,7 @@ class Fitter:
     ) -> Fitted:
         """`ranks` go with `demos`: 0 is the best, and the halves of a pair share one."""
         if overflow in ("drop", "shorten") and self.tokenizer and self.window:
-            return self._fit_by_rank(_Ranked(demos, ranks), query.fields, overflow)
+            return self._fit_by_rank(self._ranked(tuple(demos), tuple(ranks)), query.fields, overflow)
         whole = self.write(tuple(demos), query.fields)
         if whole.ids is None or self.fits(whole):
             return whole
@@ -105,7 +117,8 @@ class Fitter:
 
     def write(self, demos: Demos, query: Fields) -> Fitted:
         """The prompt with nothing left out."""
-        blocks = self.task.blocks([(demo.fields, demo.label) for demo in demos], query)
+        leading = self._leading_blocks(demos)
+        blocks = (*leading, (self.task.separator if leading else "") + self.task.query(query))
         if self.tokenizer and self.task.chat:
             prompt, ids = self.tokenizer.chat_scoring_ids(blocks, self.continuations)
         else:
@@ -115,6 +128,10 @@ class Fitter:
 
     def fits(self, fitted: Fitted) -> bool:
         return self.window is None or fitted.ids is None or fitted.ids.length <= self.window
+
+    def _blocks_before_query(self, demos: Demos) -> list[str]:
+        blank = ("",) * len(self.task.fields)
+        return self.task.blocks([(demo.fields, demo.label) for demo in demos], blank)[:-1]
 
     def _count_tokens(self, text: str) -> int:
         return len(self.tokenizer.encode(" " + text)) if self.tokenizer and text else 0
@@ -128,7 +145,7 @@ class Fitter:
                 written[count] = self.write(ranked.best(count), query)
             return written[count]
 
-        guess = self._guess_how_many_fit(ranked, self._spare_beside(query))
+        guess = ranked.guess_how_many_fit(self._spare_beside(query))
         count = _last_true(lambda count: self.fits(with_best(count)), guess, len(ranked))
         if count == len(ranked) and self.fits(with_best(count)):
             return with_best(count)
@@ -141,17 +158,10 @@ class Fitter:
     def _spare(self, fitted: Fitted) -> int:
         return (self.window or 0) - (fitted.ids.length if fitted.ids else 0)
 
-    def _guess_how_many_fit(self, ranked: _Ranked, spare: int) -> int:
-        for count, group in enumerate(ranked):
-            spare -= sum(self._length(demo.fields, demo.label) for demo in group)
-            if spare < 0:
-                return count
-        return len(ranked)
-
-    def _demonstration_length(self, fields: Fields, label: str) -> int:
+    def _demonstration_length(self, demo: Example) -> int:
         assert self.tokenizer
-        block = self.task.separator + self.task.demonstration(fields, label)
-        return self.tokenizer.block_length(block, " " + label, self.task.chat)
+        block = self.task.separator + self.task.demonstration(demo.fields, demo.label)
+        return self.tokenizer.block_length(block, " " + demo.label, self.task.chat)
 
     def _shorten_most(self, ranked: _Ranked, query: Fields, fit_whole: int) -> Fitted | None:
         """Keeps as many demonstrations as there is room for at their shortest."""

@@ -12,7 +12,7 @@ from ..core.cell import Overflow
 from ..core.engine import Engine, Score, ScoreRequest
 from ..core.errors import JobFailed
 from ..core.model import Model
-from ..core.prompt_texts import PATCH_SCHEMA, demo_texts, make_patch, plain_texts, shard_metadata
+from ..core.prompt_texts import PATCH_SCHEMA, patch_columns, shard_metadata
 from ..core.records import Example
 from ..core.store import Store
 from ..core.task import Task
@@ -110,15 +110,10 @@ def _patch(row: FittedRow, task: Task, overflow: Overflow) -> dict[str, Any]:
     is_trimmed = fitted.query_shortened or (fitted.overflowed and overflow != "drop")
     if not is_trimmed and not task.chat:
         return {}
+    kept = {demo.id for demo in fitted.demos}
     # A cut leaves a part of a demonstration that `demo_ids` does not list.
-    is_cut = is_trimmed and overflow.startswith("cut")
-    by_id = {demo.id: demo for demo in selected}
-    demos = selected if is_cut else [by_id[demo.id] for demo in fitted.demos]
-    texts = (fitted.prompt, demo_texts(task, fitted.demos))
-    return {
-        "patch": make_patch(texts, plain_texts(task, demos, query)),
-        "patch_demo_ids": [demo.id for demo in demos] if is_cut else None,
-    }
+    sources = tuple(demo for demo in selected if demo.id in kept or overflow.startswith("cut"))
+    return patch_columns(task, fitted.prompt, fitted.demos, sources, query)
 
 
 def best_labels(score: Score) -> list[int]:
