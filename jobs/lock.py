@@ -89,6 +89,7 @@ class _Heart:
                     if self._on_main_thread:
                         _thread.interrupt_main()
                     return
+                self._progress.refresh()
                 self._write("running")
             except OSError as error:
                 logger.warning("Cannot write %s: %s", STATUS_FILE, error)

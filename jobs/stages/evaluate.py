@@ -8,7 +8,7 @@ from ...core.cell import Cell, Draw
 from ...core.errors import UserError
 from ...core.model import Model
 from ...core.selector import Selection
-from ...core.store import is_sealed_file
+from ...core.store import missing_files
 from ...core.work import Failure, Pool, Receipt, Unit
 from ...engines import load_engine
 from ...engines.openai_access import server_of
@@ -54,12 +54,13 @@ def evaluate(context: Context, selections: Mapping[Draw, Selection]) -> list[Fai
     rows = {part.shard: part.rows for shards in cells for part in shards.parts}
     context.record.add_reused("evaluate", sum(count for shard, count in rows.items() if shard not in missing))
 
+    unpublished = missing_files(context.output, files.values())
     waiting = defaultdict[str, list[CellShards]](list)
     for shards in cells:
         lacking = [part.shard for part in shards.parts if part.shard in missing]
         for shard in lacking:
             waiting[shard].append(shards)
-        if not lacking and not is_sealed_file(context.output, shards.file):
+        if not lacking and shards.file in unpublished:
             shards.publish(store)
 
     def publish_completed(receipt: Receipt) -> None:
