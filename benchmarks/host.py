@@ -4,6 +4,7 @@ Usage: python benchmarks/host.py [busy] [cpu] [shots] [labels] [bytes]
 """
 
 import json
+import os
 import random
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from typing import Any
 from unittest.mock import patch
 
 from modelled_gpu import ModelledGpu
+from scheduling import LocalCluster, run_on
 from transformers import AutoTokenizer
 
 import contrast_icl
@@ -53,17 +55,18 @@ INSTANT = modelled("instant", 0, 0, GPT2, 1024)
 
 
 def busy(folder: Path) -> None:
-    for model in (GPT2_XL, LLAMA_7B):
-        for title, sweep in (("small", SMALL_SWEEP), ("full", FULL_SWEEP)):
-            output = contrast_icl.run(sweep | {"models": model}, folder / title / model["name"], quiet=True)
-            stage = output.run["stages"]["evaluate"]
-            (replica,) = (replica for replica in output.run["replicas"] if replica["stage"] == "evaluate")
+    """On a Ray cluster of one node, with this machine's cores and one logical GPU."""
+    small, full = ("small", SMALL_SWEEP), ("full", FULL_SWEEP)
+    with LocalCluster(num_cpus=os.cpu_count(), num_gpus=1) as cluster:
+        for model, (title, sweep) in ((GPT2_XL, small), (GPT2_XL, full), (LLAMA_7B, small)):
+            job = sweep | {"models": model | {"gpus": 1}}
+            record, *_ = run_on(cluster, Path(tempfile.mkdtemp(dir=folder)), job)
+            stage = record["stages"]["evaluate"]
+            (rates,) = record["throughput"]
             device = stage["tokens_computed"] * model["options"]["seconds_a_token"]
-            print(
-                f"{model['name']}, modelled: {title} sweep of {stage['rows_computed']:,} predictions, on Ray"
-            )
+            print(f"{model['name']}, modelled: the {title} sweep, {stage['rows_computed']:,} predictions")
             print(f"  busy for {device:.1f} s, {device / stage['seconds']:.1%} of the evaluate stage")
-            print(f"  and {device / replica['seconds']:.1%} of the time after start-up", flush=True)
+            print(f"  and {device / rates['seconds']:.1%} of the time after start-up", flush=True)
 
 
 def cpu(folder: Path) -> None:

@@ -1,7 +1,7 @@
 """An engine that waits as a GPU would. Everything around the model is the real code of our own engines.
 
-It takes two operations for each parameter and token, and computes a shared prefix once. As with CUDA, the
-host queues each layer of a pass and then waits for the result, so a stalled host leaves the device idle.
+It takes a fixed time for each token, and computes a shared prefix once. As in vLLM, the host queues one
+pass while the last still runs, and a call ends when the device is done. So a stalled host leaves it idle.
 """
 
 import time
@@ -22,6 +22,7 @@ class ModelledGpu(LocalEngine):
         self._seconds_a_token = model.spec.options["seconds_a_token"]
         self._layers = model.spec.options["layers"]
         self._cached: tuple[int, ...] = ()
+        self._device_done = 0.0
 
     def _read(self, reads: Sequence[Read]) -> Found:
         found: Found = []
@@ -34,6 +35,7 @@ class ModelledGpu(LocalEngine):
                 self._forward(tokens)
                 tokens = 0
         self._forward(tokens)
+        _wait_until(self._device_done)
         return found
 
     def _write(self, prompts: Sequence[Prompted]) -> list[Reply]:
@@ -41,8 +43,13 @@ class ModelledGpu(LocalEngine):
 
     def _forward(self, tokens: int) -> None:
         self.usage["tokens_computed"] += tokens
-        done = 0.0
+        previous_pass = self._device_done
         for _ in range(self._layers):
             time.sleep(0)  # Lets go of the interpreter, as a torch operation does.
-            done = max(done, time.perf_counter()) + tokens * self._seconds_a_token / self._layers
-        time.sleep(max(done - time.perf_counter(), 0))
+            start = max(self._device_done, time.perf_counter())
+            self._device_done = start + tokens * self._seconds_a_token / self._layers
+        _wait_until(previous_pass)
+
+
+def _wait_until(moment: float) -> None:
+    time.sleep(max(moment - time.perf_counter(), 0))

@@ -1,7 +1,7 @@
 """Scoring speed: whole jobs of ours beside lm-evaluation-harness, on the same prompts, model and cores.
 
 Usage: python benchmarks/run.py [PART ...] [--device cpu|cuda] [--engine transformers|vllm]
-Our time is the evaluate stage's, with fitting, tokenising and writing. Neither side's includes loading.
+It uses a GPU where there is one. Our time is the evaluate stage's, with fitting, tokenising and writing. Neither side's includes loading.
 """
 
 import argparse
@@ -185,7 +185,9 @@ if __name__ == "__main__":
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
-    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument(
+        "--device", choices=("cpu", "cuda"), default="cuda" if torch.cuda.is_available() else "cpu"
+    )
     parser.add_argument("--engine", choices=("transformers", "vllm"), default="transformers")
     parser.add_argument("--queries", type=int, help="for the shared prefix: a sample in place of all 1,821")
     given = parser.parse_args()

@@ -21,7 +21,7 @@ ENGINE = "waiting_engine:WaitingEngine"
 SHARDS, SHARD_TOKENS = 128, 256 * 105
 
 
-def run(cluster: LocalCluster, folder: Path, job: dict[str, Any]) -> tuple[dict[str, Any], float, float]:
+def run_on(cluster: LocalCluster, folder: Path, job: dict[str, Any]) -> tuple[dict[str, Any], float, float]:
     """run.json, the seconds of the whole command, and the driver's peak memory in GB."""
     (folder / "job.yaml").write_text(json.dumps(job))
     command = [Path(sys.executable).with_name("contrast-icl"), "run", "job.yaml", "--out", "out", "--quiet"]
@@ -52,7 +52,7 @@ def replicas(cluster: LocalCluster) -> None:
                 "shots": 2,
                 "seeds": list(range(SHARDS // 4)),
             }
-            record, seconds, _ = run(cluster, Path(folder), job)
+            record, seconds, _ = run_on(cluster, Path(folder), job)
         own = [replica for replica in record["replicas"] if replica["stage"] == "evaluate"]
         spans[count] = max(r["ended"] for r in own) - min(r["started"] for r in own)
         print(
@@ -84,7 +84,7 @@ def grid(cluster: LocalCluster) -> None:
             "seeds": list(range(5)),
         }
         with tempfile.TemporaryDirectory() as folder:
-            record, seconds, peak = run(cluster, Path(folder), job)
+            record, seconds, peak = run_on(cluster, Path(folder), job)
             rows = ds.dataset(f"{folder}/out/predictions").count_rows()
         if rows != sum(cell["n"] for cell in record["cells"]):
             sys.exit("Predictions are missing or repeated.")
