@@ -15,6 +15,7 @@ from typing import Any
 from counterfactuals import FILTER
 
 import contrast_icl
+from contrast_icl.core.machine import local_hardware
 from contrast_icl.generation.wording import TEMPLATES
 
 NGRAM = {"method": "ngram", "num_speculative_tokens": 4, "prompt_lookup_min": 2, "prompt_lookup_max": 6}
@@ -67,7 +68,9 @@ if __name__ == "__main__":
     parser.add_argument("variants", nargs="*", help=f"any of {', '.join(VARIANTS)}; by default all")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
     parser.add_argument("--engine", choices=("transformers", "vllm"), default="transformers")
-    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument(
+        "--device", choices=("cpu", "cuda"), default="cuda" if local_hardware().gpus else "cpu"
+    )
     parser.add_argument("--reviews", type=int, default=8)
     options = vars(parser.parse_args())
     variants = options.pop("variants") or list(VARIANTS)

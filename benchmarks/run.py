@@ -1,7 +1,8 @@
 """Scoring speed: whole jobs of ours beside lm-evaluation-harness, on the same prompts, model and cores.
 
 Usage: python benchmarks/run.py [PART ...] [--device cpu|cuda] [--engine transformers|vllm]
-It uses a GPU where there is one. Our time is the evaluate stage's, with fitting, tokenising and writing. Neither side's includes loading.
+It uses a GPU where there is one.
+Our time is the evaluate stage's, with fitting, tokenising and writing. Neither side's includes loading.
 """
 
 import argparse
