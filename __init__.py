@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from .core.engine import ScoreRequest as ScoreRequest
     from .core.errors import JobFailed as JobFailed
     from .core.errors import UserError as UserError
-    from .core.output import Output as Output
     from .core.records import Example as Example
     from .core.records import Pair as Pair
     from .core.selector import Candidates as Candidates
@@ -20,30 +19,31 @@ if TYPE_CHECKING:
     from .core.selector import QuerySelector as QuerySelector
     from .core.selector import SelectorOptions as SelectorOptions
     from .core.selector import TaskSelector as TaskSelector
+    from .core.storage.output import Output as Output
     from .core.task import Task as Task
     from .evaluation.fitting import Fitted as Fitted
     from .jobs.api import load as load
     from .jobs.api import run as run
+    from .jobs.config.jobfile import load_job as load_job
+    from .jobs.config.spec import Job as Job
     from .jobs.in_memory import build_prompt as build_prompt
     from .jobs.in_memory import generate_pairs as generate_pairs
     from .jobs.in_memory import read_examples as read_examples
     from .jobs.in_memory import read_pairs as read_pairs
-    from .jobs.jobfile import load_job as load_job
-    from .jobs.spec import Job as Job
 
 _NAMES = {
     "core.cell": ("Cell",),
     "core.engine": ("Engine", "GenerateRequest", "Reply", "Score", "ScoreRequest"),
     "core.errors": ("JobFailed", "UserError"),
-    "core.output": ("Output",),
+    "core.storage.output": ("Output",),
     "core.records": ("Example", "Pair"),
     "core.selector": ("Candidates", "Queries", "QuerySelector", "SelectorOptions", "TaskSelector"),
     "core.task": ("Task",),
     "evaluation.fitting": ("Fitted",),
     "jobs.api": ("load", "run"),
     "jobs.in_memory": ("build_prompt", "generate_pairs", "read_examples", "read_pairs"),
-    "jobs.jobfile": ("load_job",),
-    "jobs.spec": ("Job",),
+    "jobs.config.jobfile": ("load_job",),
+    "jobs.config.spec": ("Job",),
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names}
 __all__ = sorted(_MODULES)  # pyright: ignore[reportUnsupportedDunderAll]

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ..core.errors import UserError
 from ..core.hashing import digest
-from ..core.sheet import to_csv
+from ..core.storage.spreadsheet import to_csv
 
 Marks = dict[str, bool]
 """By an instruction's id."""

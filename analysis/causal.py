@@ -10,7 +10,7 @@ from ..core.errors import UserError
 from ..core.records import Example
 from ..core.task import Task
 from ..core.text import Span
-from ..core.tokens import Tokenizer
+from ..tokenization.tokenizer import Tokenizer
 
 _WORD = re.compile(r"\w+|[^\w\s]")
 _FIELD_MARK = re.compile("\0(\\d+)\0")

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from ..core.engine import Engine, GenerateRequest, Reply, Score, ScoreRequest
 from ..core.records import Example
-from ..core.store import Store
+from ..core.storage.store import Store
 from ..core.task import Task
 
 MAX_TOKENS = 64

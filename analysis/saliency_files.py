@@ -10,10 +10,10 @@ import pyarrow as pa
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ..core.drawing import figure_files, house_style, look, wrapped
 from ..core.errors import UserError
-from ..core.sheet import to_csv
-from ..core.store import to_parquet
+from ..core.storage.spreadsheet import to_csv
+from ..core.storage.store import to_parquet
+from ..reporting.figures.style import figure_files, house_style, look, wrapped
 from .contribution import KEYS, Measured, by_layer, demonstration_rows, in_shallow_layers
 
 Rows = Sequence[Mapping[str, Any]]

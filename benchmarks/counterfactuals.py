@@ -14,7 +14,7 @@ from transformers import AutoTokenizer
 
 import contrast_icl
 from contrast_icl.core.text import without_break_tags
-from contrast_icl.generation.edits import words
+from contrast_icl.generation.attempts import words
 
 FILTER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 REVIEWS, MOST_WORDS = 60, 150

@@ -15,8 +15,8 @@ from typing import Any
 from counterfactuals import FILTER
 
 import contrast_icl
-from contrast_icl.core.machine import local_hardware
-from contrast_icl.generation.wording import TEMPLATES
+from contrast_icl.generation.prompts import TEMPLATES
+from contrast_icl.workers.hardware import local_hardware
 
 NGRAM = {"method": "ngram", "num_speculative_tokens": 4, "prompt_lookup_min": 2, "prompt_lookup_max": 6}
 TEXT_FIRST = {
@@ -38,7 +38,7 @@ def measure(variant: str, model: str, engine: str, device: str, reviews: int) ->
     if engine == "vllm":
         writer |= {"window": 2048, "options": {"speculative_config": NGRAM} if "drafts" in variant else {}}
     elif "drafts" not in variant:
-        from contrast_icl.engines import decoding
+        from contrast_icl.engines.transformers import decoding
 
         decoding.draft = lambda *_: []
     short = [p.original for p in contrast_icl.read_pairs("cad-imdb") if len(p.original.text.split()) <= 80]

@@ -23,11 +23,11 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from contrast_icl.core.data import load_dataset
-from contrast_icl.core.data.spec import DataSpec
 from contrast_icl.core.task import Task
+from contrast_icl.data import load_dataset
+from contrast_icl.data.spec import DataSpec
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
 from local_cluster import kill_tree
 from scripted_server import DROP, HANG, Call, Response, ScriptedServer, error
 

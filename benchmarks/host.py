@@ -19,9 +19,9 @@ from scheduling import LocalCluster, run_on
 from transformers import AutoTokenizer
 
 import contrast_icl
-from contrast_icl.core.tokens import Tokenizer
 from contrast_icl.evaluation.fitting import Fitter
 from contrast_icl.jobs.stages import evaluate
+from contrast_icl.tokenization.tokenizer import Tokenizer
 
 GPT2 = "openai-community/gpt2"
 FLOPS = 500e12

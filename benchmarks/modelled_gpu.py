@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from contrast_icl import Reply
 from contrast_icl.core.model import Model
 from contrast_icl.core.work import Placement
-from contrast_icl.engines.attention import common_length
 from contrast_icl.engines.local import Found, LocalEngine, Prompted, Read
+from contrast_icl.engines.transformers.attention import common_length
 
 TOKENS_A_PASS = 8192
 

@@ -37,7 +37,7 @@ def peer_rate(model: str, engine: str, device: str, rows: Sequence[dict[str, Any
 
 
 def _on_vllm(model: str, device: str) -> Any:
-    from contrast_icl.engines.vllm_setup import prepare_environment
+    from contrast_icl.engines.vllm.setup import prepare_environment
 
     prepare_environment()
     from vllm import __version__

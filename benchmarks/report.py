@@ -12,17 +12,17 @@ from pathlib import Path
 
 from rich.console import Console
 
-from contrast_icl.core.output import Output
-from contrast_icl.reporting.report import write_report
+from contrast_icl.core.storage.output import Output
+from contrast_icl.reporting.page.report import write_report
 from contrast_icl.reporting.results import write_results
-from contrast_icl.reporting.summary import print_summary
+from contrast_icl.reporting.terminal import print_summary
 
 
 def simulate(folder: str) -> None:
-    sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+    sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
     from made_up_output import grid, write_output
 
-    from contrast_icl.jobs.jobfile import load_job
+    from contrast_icl.jobs.config.jobfile import load_job
 
     job = load_job("paper-table6")
     cells = grid([model.label for model in job.models], ["imdb"], ["sst2", "mr"], job.methods, job.shots)

@@ -14,7 +14,7 @@ from typing import Any
 
 import pyarrow.dataset as ds
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
 from local_cluster import LocalCluster
 
 ENGINE = "waiting_engine:WaitingEngine"

@@ -18,10 +18,10 @@ from typing import Any
 import numpy as np
 
 import contrast_icl
-from contrast_icl.core.data import load_dataset
-from contrast_icl.core.data.spec import DataSpec
 from contrast_icl.core.selector import Candidates, Queries
 from contrast_icl.core.task import Task
+from contrast_icl.data import load_dataset
+from contrast_icl.data.spec import DataSpec
 from contrast_icl.selectors.bm25 import words
 from contrast_icl.selectors.chooser import shown_texts
 from contrast_icl.selectors.registry import selector_class, selector_options
@@ -123,7 +123,7 @@ def embedded(folder: Path) -> None:
 
 
 def command(*arguments: str) -> str:
-    program = [sys.executable, "-m", "contrast_icl.jobs.cli"]
+    program = [sys.executable, "-m", "contrast_icl.cli.main"]
     return subprocess.run([*program, *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout
 
 

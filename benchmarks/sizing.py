@@ -9,7 +9,7 @@ import argparse
 from transformers import AutoTokenizer
 
 import contrast_icl
-from contrast_icl.jobs.plan import plan_job
+from contrast_icl.jobs.plan.planner import plan_job
 
 GPT2, SMALL = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 SWEEP = {

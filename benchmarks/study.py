@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import contrast_icl
-from contrast_icl.reporting.intervals import mean_difference
-from contrast_icl.reporting.metrics import COLUMNS, score_cell
-from contrast_icl.reporting.pooling import joined
+from contrast_icl.reporting.statistics.aggregate import joined
+from contrast_icl.reporting.statistics.intervals import mean_difference
+from contrast_icl.reporting.statistics.metrics import COLUMNS, score_cell
 
 Matrix = NDArray[np.float64]
 BASELINES = ("random", "kate", "bm25", "cluster", "dpp")

@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Mapping
 
 from ..core.errors import UserError
-from ..core.folder import Folder
+from ..core.storage.folder import Folder
 
 MARKER = "store/.shared"
 _TRIES = 6

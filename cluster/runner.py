@@ -8,11 +8,11 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
 
-from ..core.machine import local_hardware
-from ..core.store import Store
+from ..core.storage.store import Store
 from ..core.work import Hardware, Notify, Pool
+from ..workers.hardware import local_hardware
 from .capacity import Node, admit
-from .cargo import Cargo
+from .dependencies import Cargo
 
 if TYPE_CHECKING:
     from .worker import Site

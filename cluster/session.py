@@ -22,7 +22,7 @@ import ray.exceptions
 from ..core.errors import JobFailed, UserError
 from ..core.work import Hardware
 from . import internals
-from .cargo import Cargo
+from .dependencies import Cargo
 from .watchdog import watched
 
 _PRIVATE_RAY = {

@@ -12,7 +12,7 @@ import ray.exceptions
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ..core.errors import JobFailed, UserError
-from ..core.folder import Folder
+from ..core.storage.folder import Folder
 from ..core.work import Hardware
 from . import internals
 from .capacity import Node

@@ -19,9 +19,9 @@ from ray import cloudpickle
 from threadpoolctl import threadpool_limits
 
 from ..core.errors import JobFailed, UserError
-from ..core.replica import Replica
-from ..core.store import Store
+from ..core.storage.store import Store
 from ..core.work import Placement, Unit
+from ..workers.replica import Replica
 from .marker import check_marker
 
 

@@ -1,1 +1,1 @@
-"""Records, tasks, data reading, protocols and the parquet store."""
+"""Records, tasks, the grid, protocols and the parquet store."""

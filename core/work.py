@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from .store import Store
+from .storage.store import Store
 
 Usage = Counter[str]
 """Running totals that run.json sums per stage: `tokens_submitted`, `tokens_computed`, and any others."""

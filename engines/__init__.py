@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, cast
 from ..core.engine import Engine
 from ..core.errors import UserError
 from ..core.model import Model
-from ..core.model_thread import ModelProxy
 from ..core.plugins import import_named
 from ..core.work import Placement
+from ..workers.model_thread import ModelProxy
 from .local import LocalEngine
 
 if TYPE_CHECKING:
-    from .classifier import Classifier
-    from .embedder import Embedder
+    from .encoders.classifier import Classifier
+    from .encoders.embedder import Embedder
 
 
 def load_engine(model: Model, placement: Placement) -> Engine:
@@ -27,28 +27,28 @@ def load_engine(model: Model, placement: Placement) -> Engine:
 
 def _new_engine(model: Model, placement: Placement) -> Engine:
     if model.engine == "transformers":
-        from .transformers_engine import TransformersEngine
+        from .transformers.engine import TransformersEngine
 
         return TransformersEngine(model, placement)
     if model.engine == "vllm":
-        from .vllm_engine import VllmEngine
+        from .vllm.engine import VllmEngine
 
         return VllmEngine(model, placement)
     if model.engine == "openai":
-        from .openai import OpenAIEngine
+        from .openai.engine import OpenAIEngine
 
         return OpenAIEngine(model, placement)
     return _load_custom(model, placement)
 
 
 def load_classifier(model: Model, placement: Placement) -> "Classifier":
-    from .classifier import Classifier
+    from .encoders.classifier import Classifier
 
     return cast(Classifier, ModelProxy(Classifier(model, placement)))
 
 
 def load_embedder(model: Model, placement: Placement) -> "Embedder":
-    from .embedder import Embedder
+    from .encoders.embedder import Embedder
 
     return Embedder(model, placement)
 

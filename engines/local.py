@@ -11,9 +11,9 @@ from typing import NamedTuple
 from ..core.engine import GenerateRequest, Reply, Score, ScoreRequest, TokenIds
 from ..core.errors import UserError
 from ..core.model import Model
-from ..core.model_thread import on_model_thread
-from ..core.tokens import Ids, load_tokenizer
 from ..core.work import Usage
+from ..tokenization.tokenizer import Ids, load_tokenizer
+from ..workers.model_thread import on_model_thread
 
 
 class Read(NamedTuple):

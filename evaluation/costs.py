@@ -8,9 +8,9 @@ from collections.abc import Hashable, Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from ..core.store import Store
+from ..core.storage.store import Store
 from ..core.task import Task
-from ..core.tokens import CHARACTERS_PER_TOKEN
+from ..tokenization.tokenizer import CHARACTERS_PER_TOKEN
 from .scoring import Part
 
 _SAMPLED_ROWS = 8

@@ -12,7 +12,7 @@ from ..core.errors import UserError
 from ..core.model import Model
 from ..core.records import COUNTERFACTUAL_SUFFIX, Example
 from ..core.task import Task
-from ..core.tokens import Tokenizer, load_tokenizer
+from ..tokenization.tokenizer import Tokenizer, load_tokenizer
 from .shortening import longest_prefix, shorten_pair, shorten_text
 
 Demos = tuple[Example, ...]

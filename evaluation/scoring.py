@@ -12,9 +12,9 @@ from ..core.cell import Overflow
 from ..core.engine import Engine, Score, ScoreRequest
 from ..core.errors import JobFailed
 from ..core.model import Model
-from ..core.prompt_texts import PATCH_SCHEMA, patch_columns, shard_metadata
 from ..core.records import Example
-from ..core.store import Store
+from ..core.storage.prompt_texts import PATCH_SCHEMA, patch_columns, shard_metadata
+from ..core.storage.store import Store
 from ..core.task import Task
 from ..core.work import Rows
 from .calibration import Probes, log_mean_probabilities

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from ..core.text import sentence_spans
-from ..core.tokens import CHARACTERS_PER_TOKEN
-from .edits import Assignment
-from .recipe import Recipe, Standing
+from ..tokenization.tokenizer import CHARACTERS_PER_TOKEN
+from .attempts import Assignment
+from .bank import Recipe, Standing
 
 _WORDING = 100
 """Tokens of a request apart from the text."""

@@ -7,11 +7,11 @@ from typing import Any, Literal
 import pyarrow as pa
 import yaml
 
-from ..core.data import credit
 from ..core.errors import UserError, did_you_mean
-from ..core.output import Output
-from ..core.sheet import to_csv
-from ..core.store import from_parquet, to_parquet
+from ..core.storage.output import Output
+from ..core.storage.spreadsheet import to_csv
+from ..core.storage.store import from_parquet, to_parquet
+from ..data import credit
 from .spec import BankSpec
 
 Format = Literal["dataset", "csv", "jsonl"]

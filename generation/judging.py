@@ -9,8 +9,8 @@ from ..core.engine import Score, ScoreRequest
 from ..core.errors import UserError
 from ..core.model import Model
 from ..core.task import Task
-from ..core.tokens import load_tokenizer
-from .wording import built_in_examples, is_sentiment
+from ..tokenization.tokenizer import load_tokenizer
+from .prompts import built_in_examples, is_sentiment
 
 Fields = tuple[str, ...]
 

@@ -7,9 +7,9 @@ from typing import Any
 import pyarrow as pa
 
 from ..core.records import Example, Pair
-from .edits import Assignment, Try, distance, is_unchanged, words
+from .attempts import Assignment, Try, distance, is_unchanged, words
+from .bank import Recipe
 from .judging import Verdict
-from .recipe import Recipe
 
 SERVER_ERROR = "server_error"
 BANK_SCHEMA = pa.schema(

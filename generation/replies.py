@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from ..core.engine import Reply
-from .edits import distance
+from .attempts import distance
 
 _THOUGHT = re.compile(r"\A.*</(?:think|thinking|reasoning)>", re.DOTALL | re.IGNORECASE)
 _OPEN_THOUGHT = re.compile(r"<(?:think|thinking|reasoning)>", re.IGNORECASE)

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
-from ..core.data.spec import DataSpec
 from ..core.model import ModelSpec
 from ..core.settings import Count, Settings
+from ..data.spec import DataSpec
 
 MARKER = re.compile(r"\{(\w+)\}")
 _SHARED_MARKERS = ("task", "text", "label", "target", "labels")

@@ -1,1 +1,1 @@
-"""From a job file to its stages, and the command line."""
+"""From a job file to its output."""

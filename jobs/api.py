@@ -3,9 +3,9 @@
 import os
 from collections.abc import Sequence
 
-from ..core.output import Output
-from .jobfile import JobLike, load_job
-from .pipeline import Until, run_job
+from ..core.storage.output import Output
+from .config.jobfile import JobLike, load_job
+from .run.pipeline import Until, run_job
 
 
 def run(

@@ -11,27 +11,27 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from ..core import data
+from .. import data
 from ..core.cell import Overflow
-from ..core.data.labels import label_given_in_code
-from ..core.data.spec import DataSpec
 from ..core.errors import UserError, did_you_mean
-from ..core.folder import Folder
-from ..core.machine import local_hardware
 from ..core.model import ModelSpec
 from ..core.records import Dataset, Example, Pair
-from ..core.store import Store
+from ..core.storage.folder import Folder
+from ..core.storage.store import Store
 from ..core.task import Task
 from ..core.work import Placement
+from ..data.labels import label_given_in_code
+from ..data.spec import DataSpec
 from ..engines import load_embedder
 from ..evaluation.fitting import Fitted, Fitter, fitter_for
 from ..selectors.choose import choose_demonstrations
-from .context import Context
-from .jobfile import load_job
-from .local import LocalRunner
-from .mistakes import explain
-from .models import resolve_model
-from .spec import Job
+from ..workers.hardware import local_hardware
+from ..workers.local import LocalRunner
+from .config.jobfile import load_job
+from .config.models import resolve_model
+from .config.spec import Job
+from .config.validation import explain
+from .run.context import Context
 from .stages import generate
 
 Text = str | Sequence[str]

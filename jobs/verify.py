@@ -14,10 +14,10 @@ from ..core.cell import CELL_KEYS, Cell
 from ..core.engine import TokenIds
 from ..core.errors import UserError, did_you_mean
 from ..core.model import Model, ModelSpec
-from ..core.output import Output
+from ..core.storage.output import Output
 from ..core.work import Hardware
 from ..evaluation.fitting import Fitter, fitter_for
-from .models import resolve_model
+from .config.models import resolve_model
 
 FLOAT32_TOLERANCE = 1e-3
 Row = dict[str, Any]
@@ -81,7 +81,7 @@ def _verify_model(output: Output, spec: ModelSpec, cells: Sequence[Cell], option
     if not has_weights and not options.weights:
         return replace(verdict, skipped={"its weights are unknown: name them with --weights": len(rows)})
 
-    from ..engines.reference import Reference
+    from ..engines.transformers.reference import Reference
 
     model = _reference_model(spec, ran["revision"], options)
     fitter, skipped = fitter_for(output.task, model), Counter[str]()

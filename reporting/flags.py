@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..core.amounts import percent
 from ..core.cell import Cell
+from ..core.formatting import percent
 
 Warnings = dict[str, str]
 """A sentence under each flag. The flag is what fits beside a number."""

@@ -5,16 +5,16 @@ from dataclasses import asdict, fields
 
 from ..core.cell import CELL_KEYS, Cell
 from ..core.hashing import digest
-from ..core.output import Output
-from ..core.sheet import to_csv
-from .estimates import Numbers, Overall, Summary
+from ..core.storage.output import Output
+from ..core.storage.spreadsheet import to_csv
+from .statistics.estimates import Numbers, Overall, Summary
 
 _KEPT = "store/results.json"
 _FACTS = ("job", "cells", "models", "data", "banks", "overlap", "pools", "throughput")
 
 
 def write_results(output: Output) -> None:
-    from .tabulate import tabulate
+    from .statistics.tabulate import tabulate
 
     numbers = tabulate(output)
     columns = list(dict.fromkeys(column for row in numbers.rows for column in row))
@@ -32,7 +32,7 @@ def load_numbers(output: Output) -> Numbers:
     """As `write_results` kept them, or from the predictions where those have changed since."""
     if kept := _kept(output):
         return kept
-    from .tabulate import tabulate
+    from .statistics.tabulate import tabulate
 
     return tabulate(output)
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..core.selector import Candidates, SelectorOptions, TaskSelector
-from .greedy_map import greedy_map, unit_rows
 from .random_order import shuffled
+from .vectors.greedy_map import greedy_map, unit_rows
 
 
 class Dpp(TaskSelector):

@@ -5,8 +5,8 @@ from pydantic import Field, PositiveInt
 
 from ..core.errors import UserError
 from ..core.selector import Candidates, Queries, QuerySelector, SelectorOptions
-from .greedy_map import greedy_map, unit_rows
-from .neighbours import Neighbours
+from .vectors.greedy_map import greedy_map, unit_rows
+from .vectors.neighbours import Neighbours
 
 
 class DppQueryOptions(SelectorOptions):

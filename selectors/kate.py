@@ -1,7 +1,7 @@
 """`kate`: each query's nearest neighbours by cosine (Liu et al., 2022)."""
 
 from ..core.selector import Candidates, Queries, QuerySelector, SelectorOptions
-from .neighbours import Neighbours
+from .vectors.neighbours import Neighbours
 
 
 class Kate(QuerySelector):

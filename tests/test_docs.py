@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 import yaml
 from command_line import parse
-from test_pipeline import job
+from small_jobs import job
 
 from contrast_icl import load_job, run
-from contrast_icl.jobs.jobfile import ready_made_jobs
+from contrast_icl.jobs.config.jobfile import ready_made_jobs
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -3,13 +3,23 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from collections import Counter
+from graphlib import TopologicalSorter
+from itertools import chain, takewhile
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parent.parent
-MIDDLE = ("analysis", "cluster", "engines", "evaluation", "generation", "reporting", "selectors")
-FOLDERS = ("core", "jobs", *MIDDLE)
+LAYERS = (
+    ("core",),
+    ("data", "tokenization", "workers"),
+    ("cluster", "engines", "evaluation", "generation", "reporting", "selectors"),
+    ("analysis",),
+    ("jobs",),
+    ("cli",),
+)
+FOLDERS = [folder for layer in LAYERS for folder in layer]
 
 
 def files(folder):
@@ -32,10 +42,29 @@ def test_imports_go_down_and_only_cluster_imports_ray(folder):
     names = {name for path in files(folder) if path.suffix == ".py" for name in imports(path)}
     own = {name.split(".")[1] for name in names if name.startswith(".")}
     assert "core" in own
-    assert own <= ({*FOLDERS} if folder == "jobs" else {"core", folder})
+    below = chain.from_iterable(takewhile(lambda layer: folder not in layer, LAYERS))
+    assert own <= {folder, *below}
     outside = {name.split(".")[0] for name in names}
     assert ("ray" in outside) == (folder == "cluster")
     assert "contrast_icl" not in outside
+
+
+def test_no_import_cycle():
+    paths = [path for folder in FOLDERS for path in files(folder) if path.suffix == ".py"]
+    modules = {"." + ".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in paths}
+    modules = {name.removesuffix(".__init__"): path for name, path in modules.items()}
+    graph = {
+        module: {name if name in modules else name.rpartition(".")[0] for name in imports(path)} & {*modules}
+        for module, path in modules.items()
+    }
+    assert len(list(TopologicalSorter(graph).static_order())) == len(modules) > 100
+
+
+def test_a_folder_has_few_files_and_its_tests_have_its_name():
+    sizes = Counter(path.parent for folder in FOLDERS for path in files(folder) if path.stem != "__init__")
+    assert {folder: size for folder, size in sizes.items() if size > 15} == {}
+    tested = {path.parent.relative_to(ROOT / "tests") for path in (ROOT / "tests").rglob("test_*.py")}
+    assert [folder for folder in tested if not (ROOT / folder).is_dir()] == []
 
 
 def python(code):
@@ -50,7 +79,7 @@ def test_the_standard_selectors_module_imports_from_the_root():
 
 
 def test_the_package_and_the_command_import_nothing_heavy():
-    loaded = set(python("import sys, contrast_icl, contrast_icl.jobs.cli; print(*sys.modules)").split())
+    loaded = set(python("import sys, contrast_icl, contrast_icl.cli.main; print(*sys.modules)").split())
     assert "typer" in loaded
     assert not loaded & {"torch", "ray", "pandas", "pyarrow", "numpy", "transformers", "pydantic"}
 

@@ -10,7 +10,7 @@ from interface import interface
 from typer.testing import CliRunner
 
 import contrast_icl
-from contrast_icl.jobs.cli import app
+from contrast_icl.cli.main import app
 
 RELEASED = Path(__file__).parent / "released"
 

@@ -10,13 +10,13 @@ from ...core.cell import Cell
 from ...core.hashing import digest
 from ...core.model import Model
 from ...core.selector import Selection
-from ...core.store import Store, shard_name, to_parquet
+from ...core.storage.store import Store, shard_name, to_parquet
 from ...core.work import Rows
 from ...evaluation.calibration import Probes, content_free_queries
 from ...evaluation.fitting import task_for
 from ...evaluation.schema import CALIBRATION_COLUMNS, PREDICTION_SCHEMA
 from ...evaluation.scoring import Part
-from ..context import Context
+from ..run.context import Context
 
 # Queries per shard. They are part of its name: changing one makes every stored job compute again.
 _SHARED_PREFIX_ROWS, _PER_QUERY_ROWS = 256, 64

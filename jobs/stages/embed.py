@@ -5,11 +5,11 @@ from functools import partial
 
 import pyarrow as pa
 
-from ...core.store import shard_name
+from ...core.storage.store import shard_name
 from ...core.work import Failure, Pool, Receipt, Rows, Unit
 from ...engines import load_embedder
-from ...selectors.embeddings import EmbedStep, StoredEmbeddings, embeddings_folder
-from ..context import Context
+from ...selectors.vectors.embeddings import EmbedStep, StoredEmbeddings, embeddings_folder
+from ..run.context import Context
 
 # Each is some seconds of work, which is what an interruption can lose.
 _TEXTS_ON_CPU, _TEXTS_ON_GPU = 256, 2048

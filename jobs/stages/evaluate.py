@@ -8,17 +8,17 @@ from ...core.cell import Cell, Draw
 from ...core.errors import UserError
 from ...core.model import Model
 from ...core.selector import Selection
-from ...core.store import missing_files
+from ...core.storage.store import missing_files
 from ...core.work import Failure, Pool, Receipt, Unit
 from ...engines import load_engine
-from ...engines.openai_access import server_of
+from ...engines.openai.access import server_of
 from ...evaluation.costs import CostEstimator
 from ...evaluation.fitting import PromptTooLong, fitter_for, task_for
 from ...evaluation.packing import Weighed, pack
 from ...evaluation.scoring import ScoreParts, fit_rows
-from .. import grid
-from ..context import Context
-from ..models import check_scores
+from ..config import grid
+from ..config.models import check_scores
+from ..run.context import Context
 from .cell_shards import CellShards, ShardNames
 
 # A unit is what a crash can lose: some seconds of work, unless the parts of one prefix are more.

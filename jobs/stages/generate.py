@@ -10,15 +10,15 @@ from typing import Any
 
 from ...core.errors import JobFailed
 from ...core.records import Pair
-from ...core.store import to_parquet
+from ...core.storage.store import to_parquet
 from ...core.work import Failure
-from ...generation.advancing import Advance, chunk_table
+from ...generation.bank import Recipe
 from ...generation.estimates import estimate
+from ...generation.generation_step import Advance, chunk_table
 from ...generation.judging import Judge
 from ...generation.outcomes import accepted_pairs, bank_table
-from ...generation.quality import describe
-from ...generation.recipe import Recipe
-from ..context import Context, raise_first
+from ...generation.quality.summary import describe
+from ..run.context import Context, raise_first
 from .generate_pools import Member, Round
 from .generate_quality import summarise
 from .generate_recipes import Work, gauges_of, human_outcomes, recipe_of, stored_work

@@ -11,9 +11,9 @@ import pyarrow as pa
 from ... import engines
 from ...core.model import Model
 from ...core.work import Failure, Placement, Pool, Rows, Step, Unit
-from ...engines.openai_access import server_of
-from ...generation.holding import Held, model_key
-from ..context import Context
+from ...engines.openai.access import server_of
+from ...generation.loaded_models import Held, model_key
+from ..run.context import Context
 
 T = TypeVar("T")
 _PENDING = "pending"

@@ -8,10 +8,10 @@ import pyarrow as pa
 from ...core.hashing import digest
 from ...core.work import Failure
 from ...generation.judging import Fields
-from ...generation.measuring import Flips, Gauge, sampled_places
 from ...generation.outcomes import Outcome
-from ...generation.quality import figures, quality, trained_on, with_same_originals
-from ..context import Context
+from ...generation.quality.metrics import Flips, Gauge, sampled_places
+from ...generation.quality.summary import figures, quality, trained_on, with_same_originals
+from ..run.context import Context
 from .generate_pools import Member, Round
 from .generate_recipes import gauges_of, human_outcomes
 

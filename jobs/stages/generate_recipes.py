@@ -3,18 +3,18 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ...core.data import sample_examples
 from ...core.errors import UserError, did_you_mean
 from ...core.model import ModelSpec
-from ...core.store import Store
-from ...generation.edits import Assignment, Try, assign
+from ...core.storage.store import Store
+from ...data import sample_examples
+from ...generation.attempts import Assignment, Try, assign
+from ...generation.bank import Recipe, Standing
 from ...generation.judging import Judge, Verdict, classifier_judge
-from ...generation.ledger import verdict_ledger
-from ...generation.measuring import Flips, Gauge, Perplexities
 from ...generation.outcomes import Outcome, generated_outcome, human_outcome
-from ...generation.recipe import Recipe, Standing
-from ..context import Context
-from ..models import check_scores, read_config
+from ...generation.quality.metrics import Flips, Gauge, Perplexities
+from ...generation.result_cache import verdict_ledger
+from ..config.models import check_scores, read_config
+from ..run.context import Context
 
 
 @dataclass

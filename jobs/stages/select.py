@@ -10,13 +10,13 @@ from ...core.errors import UserError
 from ...core.plugins import code_hash
 from ...core.records import examples_to_table
 from ...core.selector import Selection
-from ...core.store import examples_shard, shard_name
+from ...core.storage.store import examples_shard, shard_name
 from ...core.work import Failure, Pool, Rows, Unit
 from ...selectors.chooser import demos_of, originals_of, shown_texts
 from ...selectors.registry import UNRELATED, parse_method, picks_for, selector_class, selector_options
 from ...selectors.steps import Request, SelectStep, Workbench, ZeroShotStep
-from .. import grid
-from ..context import Context, raise_first
+from ..config import grid
+from ..run.context import Context, raise_first
 from .embed import embed
 from .select_files import publish_selections, record_facts
 from .select_pools import Banks, CandidatePools, check_room

@@ -11,9 +11,9 @@ import pyarrow as pa
 from ...core.cell import Draw
 from ...core.hashing import digest
 from ...core.selector import Selection
-from ...core.store import Store, missing_files, to_parquet
+from ...core.storage.store import Store, missing_files, to_parquet
 from ...selectors.registry import parse_method, selector_class
-from ..context import Context
+from ..run.context import Context
 from .select_pools import CandidatePools
 
 

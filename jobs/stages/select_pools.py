@@ -9,17 +9,17 @@ from typing import Any
 import pyarrow as pa
 
 from ...core.cell import WHOLE_POOL, Draw
-from ...core.data.pairs import holds_pairs, read_pairs
 from ...core.errors import UserError
 from ...core.hashing import digest
 from ...core.records import Example, Pair
-from ...core.store import examples_shard, shard_name
+from ...core.storage.store import examples_shard, shard_name
+from ...data.pairs import holds_pairs, read_pairs
 from ...selectors.chooser import demos_of, originals_of, shown_texts
 from ...selectors.leakage import Leakage, example_key
 from ...selectors.registry import picks_for
 from ...selectors.steps import LEAK_SCHEMA
-from ..context import Context
-from ..grid import bank_of, banks_of
+from ..config.grid import bank_of, banks_of
+from ..run.context import Context
 
 Banks = Mapping[tuple[str, str], Sequence[Pair]]
 

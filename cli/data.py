@@ -1,0 +1,131 @@
+"""`contrast-icl data`: how a data set is read."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ..core.errors import UserError, did_you_mean
+
+if TYPE_CHECKING:
+    from ..core.task import Task
+    from ..data.spec import DataSpec
+
+_Name = Annotated[
+    str,
+    typer.Argument(
+        metavar="NAME_OR_PATH",
+        help="A known name, a path, a hub id, or a job's entry such as '{name: a.csv, encoding: gbk}'.",
+    ),
+]
+_Task = Annotated[
+    str | None, typer.Option(help="sentiment, nli or a job file. By default, the built-in task that fits.")
+]
+_Labels = Annotated[
+    str | None,
+    typer.Option(help="The file's labels in the task's order (1,2), or each mapped (1=Negative,3=null,...)."),
+]
+
+
+def command(
+    name: _Name,
+    task: _Task = None,
+    split: Annotated[str | None, typer.Option(help="By default train, or the only one.")] = None,
+    text: Annotated[list[str] | None, typer.Option(help="The text's column; once for each field.")] = None,
+    label: Annotated[str | None, typer.Option(help="The label's column.")] = None,
+    labels: _Labels = None,
+    config: Annotated[str | None, typer.Option(help="A hub data set's configuration.")] = None,
+    sample: Annotated[int | None, typer.Option(min=1, help="Describe the sample of this size.")] = None,
+    rows: Annotated[int, typer.Option(min=0, help="How many of the first rows to show.")] = 5,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show how a data set is read: columns, labels, lengths, duplicates and first rows."""
+    from ..data.describe import describe
+
+    keys = {"split": split, "text": text, "label": label, "config": config, "sample": sample}
+    keys["labels"] = _parsed_labels(labels) if labels else None
+    spec = _spec(name, {key: value for key, value in keys.items() if value is not None})
+    found = describe(spec, _task(task) if task else None, rows)
+    printed = json.dumps(found, indent=2) if as_json else "\n".join(_lines(found))
+    encoding = sys.stdout.encoding or "ascii"
+    print(printed.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def _parsed_labels(option: str) -> list[str] | dict[str, str | None]:
+    items = [item.strip() for item in option.strip("[]{} ").split(",")]
+    halves = [item.replace(":", "=", "=" not in item).partition("=") for item in items]
+    if not all(sign for _, sign, _ in halves):
+        return items
+    return {key.strip(): None if word.strip() in ("", "null") else word.strip() for key, _, word in halves}
+
+
+def _spec(name: str, keys: dict[str, Any]) -> "DataSpec":
+    from pydantic import ValidationError
+
+    from ..data.spec import DataSpec
+    from ..jobs.config import yaml_text
+
+    try:
+        is_entry = name.startswith("{") and name.endswith("}") and not os.path.exists(name)
+        return DataSpec.model_validate(
+            (yaml_text.parse(name, "The entry") if is_entry else {"name": name}) | keys
+        )
+    except ValidationError as error:
+        from ..jobs.config.validation import explain
+
+        raise UserError("\n".join(explain(error, "data", DataSpec))) from None
+
+
+def _task(name: str) -> "Task":
+    from ..core.task import BUILT_IN_TASKS, Task
+
+    if name in BUILT_IN_TASKS:
+        return Task.model_validate(name)
+    if not os.path.isfile(name):
+        raise UserError(
+            f"--task takes {', '.join(BUILT_IN_TASKS)} or a job file, and there is no file '{name}'."
+            + did_you_mean(name, BUILT_IN_TASKS)
+        )
+    from ..jobs.config.jobfile import load_job
+
+    return load_job(name).task
+
+
+def _lines(found: dict[str, Any]) -> Iterator[str]:
+    """Plain lines, with no markup and no control character, since most of this is a user's text."""
+    from ..data.messages import listed, visible
+
+    how = [found["format"], *(f"{key} {found[key]!r}" for key in ("sheet", "delimiter") if key in found)]
+    how += [found["encoding"]] if "encoding" in found else []
+    if "header" in found:
+        how.append(f"header on {found['row_unit']} {found['header']}" if found["header"] else "no header")
+    shares = (f"{visible(label)} {n:,} ({n / found['rows']:.0%})" for label, n in found["labels"].items())
+    conflicts = f", {found['conflicting_duplicates']:,} texts under two labels"
+    facts = {
+        "Data set": found["name"],
+        "From": found.get("hub") or found.get("path"),
+        "Credit": found.get("credit"),
+        "Read as": ", ".join(how),
+        "Split": found.get("split") and f"{found['split']} (of {listed(found['splits'])})",
+        "Task": found["task"] or "none of the built-in ones",
+        "Text column": listed(found["text_columns"]),
+        "Label column": found["label_column"],
+        "Rows": f"{found['rows']:,} of {found['rows_read']:,}",
+        "Pairs": found["pairs"] and f"{found['pairs']:,}",
+        "Labels": listed(shares, 30),
+        "Words": ", ".join(f"{key} {value:,g}" for key, value in found["words"].items()),
+        "Duplicates": f"{found['duplicates']:,}" + conflicts * bool(found["conflicting_duplicates"]),
+    }
+    yield from (f"{key:<14}{visible(str(value), 2000)}" for key, value in facts.items() if value)
+    if found["first_rows"]:
+        yield ""
+    for row in found["first_rows"]:
+        texts = " | ".join(visible(text, 80 // len(row["fields"])) for text in row["fields"])
+        yield f"{visible(row['id'])}  {visible(row['label'])}  {texts}"
+    if found["notes"]:
+        yield ""
+    for note in found["notes"]:
+        yield "Note: " + "\n".join(visible(line, 2000) for line in note.split("\n"))

@@ -1,0 +1,34 @@
+"""`run`, and the three commands that stop after a stage."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from .options import Address, JobArgument, Local, Out, Overrides, Quiet
+
+if TYPE_CHECKING:
+    from ..jobs.run.pipeline import Until
+
+
+def stage_command(until: "Until") -> Callable[..., None]:
+    def command(
+        job: JobArgument,
+        out: Out,
+        overrides: Overrides = None,
+        local: Local = False,
+        address: Address = None,
+        quiet: Quiet = False,
+    ) -> None:
+        from rich.console import Console
+
+        from ..jobs.config.jobfile import load_job
+        from ..jobs.run.pipeline import run_job
+        from ..reporting.terminal import print_summary
+
+        loaded = load_job(job, overrides or ())
+        output = run_job(loaded, out, until=until, local=local, address=address, quiet=quiet, capture=True)
+        if until in ("evaluate", "report") and output.cells:
+            print_summary(output, Console())
+        else:
+            print(f"Wrote {output.folder.path('selections' if until == 'select' else 'counterfactuals')}")
+
+    return command

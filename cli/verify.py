@@ -1,0 +1,71 @@
+"""`verify`: stored scores against a plain forward pass."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from .options import OutputArgument
+
+if TYPE_CHECKING:
+    from ..jobs.verify import Verdict
+
+
+def command(
+    directory: OutputArgument,
+    sample: Annotated[int, typer.Option(min=1, help="Predictions to score again, per model.")] = 32,
+    model: Annotated[list[str] | None, typer.Option(help="Only this model; may be repeated.")] = None,
+    seed: Annotated[int, typer.Option(help="Of the sample.")] = 0,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(min=0, help="Exit 1 above this difference. By default 0.001 for float32, else none."),
+    ] = None,
+    weights: Annotated[
+        str | None, typer.Option(help="The hub id or folder to compare with, for a served model.")
+    ] = None,
+    dtype: Annotated[
+        Literal["float32", "bfloat16", "float16"], typer.Option(help="Of the plain pass.")
+    ] = "float32",
+    device: Annotated[
+        Literal["cpu", "cuda"] | None, typer.Option(help="By default a GPU, where there is one.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON per model.")] = False,
+) -> None:
+    """Score a sample again by a plain transformers forward pass, and compare."""
+    from ..core.errors import UserError
+    from ..core.storage.output import Output
+    from ..jobs.verify import Options, verify
+
+    verdicts = []
+    options = Options(sample, seed, dtype, device, tolerance, weights)
+    for verdict in verify(Output(directory), model or (), options):
+        verdicts.append(verdict)
+        record = asdict(verdict) | {"passed": verdict.passed if verdict.rows else None}
+        typer.echo(json.dumps(record) if as_json else "\n".join(_lines(verdict)))
+    if not any(verdict.rows for verdict in verdicts):
+        reasons = dict.fromkeys(reason for verdict in verdicts for reason in verdict.skipped)
+        raise UserError(f"Nothing could be verified: {'; '.join(reasons)}.")
+    if not all(verdict.passed for verdict in verdicts):
+        raise typer.Exit(1)
+
+
+def _lines(verdict: "Verdict") -> Iterator[str]:
+    yield f"{verdict.model} ({verdict.engine}, {verdict.dtype}): {verdict.rows} predictions scored again"
+    if verdict.largest_at:
+        judged = ""
+        if verdict.tolerance is not None:
+            judged = f", {'within' if verdict.passed else 'OVER'} the tolerance of {verdict.tolerance:g}"
+        yield f"  largest difference in log-probability: {verdict.largest_difference:.2g}{judged}"
+        yield f"    at {_place(verdict.largest_at)}"
+        yield f"  changed predictions: {len(verdict.changed)}"
+    for row in verdict.changed:
+        yield f"    {_place(row)}: {row['prediction']} became {row['plain_prediction']}"
+    for reason, count in verdict.skipped.items():
+        yield f"  skipped {count}, since {reason}"
+
+
+def _place(row: dict[str, Any]) -> str:
+    cell = f"{row['source']} to {row['target']}, {row['method']}, {row['shots']} shots, seed {row['seed']}"
+    return f"{row['example_id']} ({cell})"

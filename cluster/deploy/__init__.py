@@ -1,0 +1,1 @@
+"""Files for Docker, KubeRay, Slurm and Ray's autoscaler."""

@@ -1,0 +1,1 @@
+"""An output folder: the store of finished work, and the published files."""

@@ -1,0 +1,92 @@
+"""The text of a stored prediction, kept as references to examples and not as a copy of them.
+
+Most prompts are what the task writes from their examples' ids. Any other (shortened, cut, or in a chat
+template) also stores a patch: its text, compressed by zstd with its examples' texts as the dictionary.
+A query that stands whole is left out of the patch, so that prompts with one prefix have one patch.
+"""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import pyarrow as pa
+import zstandard
+
+from ..records import Example
+from ..task import Task
+from .store import Store
+
+PATCH_SCHEMA = pa.schema(
+    [
+        ("patch", pa.binary()),
+        ("patch_demo_ids", pa.list_(pa.string())),  # The dictionary's demonstrations, where not `demo_ids`.
+        ("patch_has_query", pa.bool_()),
+    ]
+)
+Examples = tuple[Example, ...]
+
+
+def shard_metadata(demos: str, queries: str, continuations: Sequence[str]) -> dict[str, str]:
+    """What a shard of predictions refers to: two shards of examples, and what followed each prompt."""
+    return {"texts": json.dumps({"demos": demos, "queries": queries, "continuations": continuations})}
+
+
+def patch_columns(
+    task: Task, prompt: str, shown: Examples, sources: Examples, query: Example
+) -> dict[str, Any]:
+    """`shown` are the prompt's demonstrations as it has them, and `sources` those that it draws on."""
+    query_text = task.query(query.fields)
+    pieces = tuple(prompt.rsplit(query_text, 1)) if query_text else (prompt,)
+    has_query = len(pieces) == 1
+    source_ids = [demo.id for demo in sources]
+    return {
+        "patch": _compress(task, pieces, shown, (*sources, query) if has_query else sources),
+        "patch_demo_ids": None if source_ids == [demo.id for demo in shown] else source_ids,
+        "patch_has_query": has_query,
+    }
+
+
+def read_texts(store: Store, shard: str, task: Task) -> Iterator[dict[str, Any]]:
+    """Each prediction's `prompt`, `continuations` and `demos`."""
+    table = store.read(shard)
+    if "prompt" in table.column_names:  # Format 1 kept the texts themselves.
+        yield from table.select(["prompt", "continuations", "demos"]).to_pylist()
+        return
+    references = json.loads(table.schema.metadata[b"texts"])
+    pool = store.examples(references["demos"])
+    queries = store.examples(references["queries"])
+    for row in table.select(["example_id", "demo_ids", *PATCH_SCHEMA.names]).to_pylist():
+        prompt, texts = _row_texts(row, task, pool, queries[row["example_id"]])
+        demos = [
+            {"id": demo_id, "text": text, "label": pool[demo_id].label}
+            for demo_id, text in zip(row["demo_ids"], texts, strict=True)
+        ]
+        yield {"prompt": prompt, "continuations": list(references["continuations"]), "demos": demos}
+
+
+def _row_texts(
+    row: Mapping[str, Any], task: Task, pool: Mapping[str, Example], query: Example
+) -> tuple[str, list[str]]:
+    """The prompt, and the text of each demonstration in it."""
+    sources = [pool[demo_id] for demo_id in row["patch_demo_ids"] or row["demo_ids"]]
+    if row["patch"] is None:
+        blocks = task.blocks([(demo.fields, demo.label) for demo in sources], query.fields)
+        return "".join(blocks), [task.shown(demo.text) for demo in sources]
+    dictionary = _dictionary(task, [*sources, query] if row["patch_has_query"] else sources)
+    pieces, texts = json.loads(zstandard.ZstdDecompressor(dict_data=dictionary).decompress(row["patch"]))
+    return task.query(query.fields).join(pieces), texts
+
+
+@lru_cache(maxsize=64)
+def _compress(task: Task, pieces: tuple[str, ...], shown: Examples, sources: Examples) -> bytes:
+    # The checksum tells a patch that is read against another dictionary.
+    compressor = zstandard.ZstdCompressor(dict_data=_dictionary(task, sources), write_checksum=True)
+    return compressor.compress(json.dumps([pieces, [task.shown(demo.text) for demo in shown]]).encode())
+
+
+def _dictionary(task: Task, examples: Sequence[Example]) -> zstandard.ZstdCompressionDict:
+    """Part of the format: a stored patch opens only with these very bytes."""
+    blocks = [task.demonstration(example.fields, example.label) for example in examples]
+    content = json.dumps([task.instruction, task.separator.join(blocks)]).encode()
+    return zstandard.ZstdCompressionDict(content, zstandard.DICT_TYPE_RAWCONTENT)

@@ -1,0 +1,109 @@
+"""Shards: parquet files named by a hash of all that determines them. One that is intact is done."""
+
+import posixpath
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import lru_cache, partial
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..errors import JobFailed
+from ..hashing import digest
+from ..records import Example, examples_from_table, examples_to_table, hash_examples
+from .checksum import PLACEHOLDER, is_sealed, with_checksum
+from .folder import DamagedFile, Folder
+
+
+def shard_name(kind: str, *determinants: object) -> str:
+    return f"{kind}/{digest(kind, *determinants)}"
+
+
+def to_parquet(table: pa.Table) -> bytes:
+    """Ordinary parquet whose footer holds a checksum of the whole file, which needs no decoding to check."""
+    sink = pa.BufferOutputStream()
+    with pq.ParquetWriter(sink, table.schema, compression="zstd", write_statistics=False) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata({"seal": PLACEHOLDER})
+    return with_checksum(sink.getvalue().to_pybytes())
+
+
+def is_sealed_file(folder: Folder, name: str) -> bool:
+    """Whether a parquet file is done. On an object store it need only exist: `Folder.read` checks it."""
+    if not folder.is_local:
+        return folder.exists(name)
+    try:
+        return is_sealed(folder.read(name))
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+
+
+def missing_files(folder: Folder, names: Iterable[str]) -> set[str]:
+    """The files that are not `is_sealed_file`. An object store is asked for one listing of each folder."""
+    wanted = set(names)
+    if not folder.is_local:
+        return wanted.difference(*map(folder.files, set(map(posixpath.dirname, wanted))))
+    with ThreadPoolExecutor(2) as threads:
+        sealed = threads.map(partial(is_sealed_file, folder), wanted)
+        return {name for name, found in zip(wanted, sealed, strict=True) if not found}
+
+
+def from_parquet(content: bytes, columns: Sequence[str] | None = None) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(content)).read(columns, use_threads=False)
+
+
+@dataclass(frozen=True)
+class Store:
+    """The folder `store/` inside an output."""
+
+    output: Folder
+
+    def write(self, name: str, table: pa.Table) -> None:
+        self.output.write(_file(name), to_parquet(table))
+
+    def read(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
+        path = self.output.path(_file(name))
+        try:
+            content = self.output.read(_file(name))
+        except DamagedFile as error:
+            raise JobFailed(f"{error} Run the job again to rebuild it.") from None
+        if not is_sealed(content):
+            raise JobFailed(f"{path} is damaged. Run the job again to rebuild it.")
+        return from_parquet(content, columns)
+
+    def has(self, name: str) -> bool:
+        """False too for a local shard that is cut off or corrupt, which is then computed again."""
+        return is_sealed_file(self.output, _file(name))
+
+    def missing(self, names: Iterable[str]) -> set[str]:
+        name_of = {_file(name): name for name in names}
+        return {name_of[file] for file in missing_files(self.output, name_of)}
+
+    def names(self, prefix: str) -> list[str]:
+        """Shards directly under `prefix`, intact or not."""
+        files = self.output.files(f"store/{prefix}")
+        return [file[len("store/") : -len(".parquet")] for file in files if file.endswith(".parquet")]
+
+    def put_examples(self, examples: Sequence[Example]) -> str:
+        name = examples_shard(examples)
+        if not self.has(name):
+            self.write(name, examples_to_table(examples))
+        return name
+
+    def examples(self, name: str) -> dict[str, Example]:
+        """By id, in stored order. Cached, since many units of a replica read the same ones."""
+        return _examples(self, name)
+
+
+def examples_shard(examples: Sequence[Example]) -> str:
+    return f"examples/{hash_examples(examples)}"
+
+
+def _file(name: str) -> str:
+    return f"store/{name}.parquet"
+
+
+@lru_cache(maxsize=8)
+def _examples(store: Store, name: str) -> dict[str, Example]:
+    return {example.id: example for example in examples_from_table(store.read(name))}

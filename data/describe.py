@@ -1,0 +1,90 @@
+"""What a data set holds and how it is read, for `contrast-icl data`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from statistics import fmean, median
+from typing import Any
+
+from ..core.errors import UserError
+from ..core.records import Dataset, Example
+from ..core.task import BUILT_IN_TASKS, Task
+from ..core.text import duplicate_key
+from .column_hints import Clues
+from .columns import choose_columns, named
+from .labels import LabelsDoNotFit, labels_as_written, map_labels
+from .load import load_dataset, make_dataset
+from .pairs import holds_pairs, read_pairs
+from .sources.resolve import read_table
+from .spec import DataSpec
+
+_SECOND_FIELDS = {"hypothesis", "sentence2"}
+
+
+def describe(spec: DataSpec, task: Task | None = None, first: int = 5) -> dict[str, Any]:
+    """JSON values. With no task, the built-in one that fits; if none does, `task` is null."""
+    if task is None:
+        data, task = _load_with_any_task(spec)
+    else:
+        data = load_dataset(spec, task, None)
+    examples = data.examples
+    counts = Counter(example.label for example in examples)
+    words = sorted(len(example.text.split()) for example in examples)
+    built_in = next((name for name in BUILT_IN_TASKS if task == Task.model_validate(name)), None)
+    return {
+        "name": data.name,
+        "task": built_in or (task and task.name),
+        "rows": len(examples),
+        "labels": {label: counts[label] for label in (task.labels if task else sorted(counts))},
+        "words": {
+            "min": words[0],
+            "median": median(words),
+            "mean": round(fmean(words), 1),
+            "p95": words[(len(words) * 95 - 1) // 100],
+            "max": words[-1],
+        },
+        **_duplicates(examples),
+        "pairs": _pairs(spec, task, data),
+        **data.facts,
+        "first_rows": [
+            {"id": e.id, "text": e.text, "fields": list(e.fields), "label": e.label} for e in examples[:first]
+        ],
+    }
+
+
+def _load_with_any_task(spec: DataSpec) -> tuple[Dataset, Task | None]:
+    sentiment, nli = Task.model_validate("sentiment"), Task.model_validate("nli")
+    clues = Clues(spec, [sentiment, nli])
+    table = read_table(clues, None)
+    two_fields = len(spec.text) > 1 if spec.text else len(named(table, _SECOND_FIELDS)) == 1
+    relations = not spec.text and any(set(nli.labels) <= set(cells[:1000]) for cells in table.columns)
+    task = nli if two_fields or relations else sentiment
+    texts, label = choose_columns(table, spec.text if len(spec.text) > 2 else task.fields, clues)
+    try:
+        words = map_labels(table, label, task.labels, spec)
+        return make_dataset(table, texts, label, words, spec), task if len(texts) <= 2 else None
+    except LabelsDoNotFit as misfit:
+        if spec.labels is not None:
+            raise
+        table.notes.append(f"The labels fit no built-in task. {misfit}")
+    return make_dataset(table, texts, label, labels_as_written(table, label, spec), spec), None
+
+
+def _duplicates(examples: Sequence[Example]) -> dict[str, int]:
+    labels = defaultdict(list)
+    for example in examples:
+        labels[tuple(duplicate_key(text) or text for text in example.fields)].append(example.label)
+    return {
+        "duplicates": len(examples) - len(labels),
+        "conflicting_duplicates": sum(len(set(seen)) > 1 for seen in labels.values()),
+    }
+
+
+def _pairs(spec: DataSpec, task: Task | None, data: Dataset) -> int | None:
+    """How many pairs the file gives as a human bank, if it is one."""
+    if task and (spec.pair_id or spec.counterfactual):
+        return len(read_pairs(spec, task, None).pairs)
+    if task and holds_pairs(data.facts["columns"], task):
+        with suppress(UserError):
+            return len(read_pairs(spec, task, None).pairs)
+    return None

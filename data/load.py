@@ -1,0 +1,107 @@
+"""From a job's entry to examples."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..core.errors import UserError
+from ..core.formatting import counted
+from ..core.records import Dataset, Example
+from ..core.task import Task
+from .column_hints import Clues
+from .columns import choose_columns
+from .labels import map_labels
+from .sampling import sample_examples
+from .sources.resolve import read_table
+from .spec import DataSpec
+from .table import MAX_TEXT_CHARACTERS, Table
+
+Skipped = dict[str, list[int]]
+"""Rows of a table, by the reason for leaving them out."""
+_ROWS_RECORDED = 1000
+
+
+def load_dataset(spec: DataSpec, task: Task, default_split: str | None = "train") -> Dataset:
+    """The entry's examples, or its sample of them. `facts["notes"]` holds what the user must be told."""
+    clues = Clues(spec, [task])
+    table = read_table(clues, default_split)
+    texts, label = choose_columns(table, task.fields, clues)
+    return make_dataset(table, texts, label, map_labels(table, label, task.labels, spec), spec)
+
+
+def make_dataset(
+    table: Table, texts: Sequence[int], label: int, words: Mapping[str, str | None], spec: DataSpec
+) -> Dataset:
+    skipped: Skipped = defaultdict(list)
+    examples = list(make_examples(table, texts, table.columns[label], words, spec, skipped).values())
+    facts = facts_of(table, texts, label, skipped, len(examples), spec)
+    if len({example.label for example in examples}) == 1 < len(examples):
+        facts["notes"].append(f"Every row has the label {examples[0].label}.")
+    return Dataset(spec.title, tuple(sample_examples(examples, spec.sample)), facts)
+
+
+def make_examples(
+    table: Table,
+    texts: Sequence[int],
+    labels: Sequence[str],
+    words: Mapping[str, str | None],
+    spec: DataSpec,
+    skipped: Skipped,
+) -> dict[int, Example]:
+    """The example of each usable row. Ids count skipped rows too, so that mending one renames no other."""
+    _refuse_long_texts(table, texts, spec)
+    prefix = "-".join(filter(None, (spec.title, table.facts.get("split"))))
+    rows = zip(*(table.columns[column] for column in texts), strict=True)
+    examples = {}
+    for row, (fields, cell) in enumerate(zip(rows, labels, strict=True)):
+        if not all(text.strip() for text in fields):
+            skipped["empty text"].append(row)
+        elif cell not in words:
+            skipped["missing label"].append(row)
+        elif (word := words[cell]) is None:
+            skipped["dropped label"].append(row)
+        else:
+            examples[row] = Example(f"{prefix}-{row}", fields, word)
+    return examples
+
+
+def facts_of(
+    table: Table, texts: Sequence[int], label: int, skipped: Skipped, usable: int, spec: DataSpec
+) -> dict[str, Any]:
+    """How the table was read, as JSON values. Refuses one of which nothing is left."""
+    reports = [f"{counted(len(rows), 'row')} ({why}): {table.where(rows)}" for why, rows in skipped.items()]
+    if not usable:
+        raise UserError(
+            f"{spec.name} has no usable rows, with the text from {table.headings(texts)} and the label from "
+            f"{table.heading(label)}. Skipped {'; '.join(reports)}. Check the file, or set `text`, `label`."
+        )
+    notes = [*table.notes, *(f"Skipped {report}." for report in reports)]
+    if spec.sample and spec.sample > usable:
+        notes.append(f"`sample` is {spec.sample:,}, but there are only {usable:,}; all are used.")
+    return table.facts | {
+        "columns": table.names[:100],
+        "text_columns": [table.key(column) for column in texts],
+        "label_column": table.key(label),
+        "rows_read": len(table),
+        # Rows that `labels` drops on purpose are no fault of the file, and results do not warn of them.
+        "dropped": len(skipped.get("dropped label", ())),
+        "skipped": {why: len(rows) for why, rows in skipped.items() if why != "dropped label"},
+        "skipped_rows": {
+            why: [table.places[row] for row in rows[:_ROWS_RECORDED]]
+            for why, rows in skipped.items()
+            if why != "dropped label"
+        },
+        "row_unit": table.unit,
+        "notes": notes,
+    }
+
+
+def _refuse_long_texts(table: Table, texts: Sequence[int], spec: DataSpec) -> None:
+    for column in texts:
+        cells = table.columns[column]
+        if max(map(len, cells)) > MAX_TEXT_CHARACTERS:
+            rows = [row for row, cell in enumerate(cells) if len(cell) > MAX_TEXT_CHARACTERS]
+            raise UserError(
+                f"{spec.name} has a text of {len(cells[rows[0]]):,} characters ({table.where(rows)}); the "
+                f"limit is {MAX_TEXT_CHARACTERS:,}. Shorten or remove it, or look there for an open quote."
+            )

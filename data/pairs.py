@@ -1,0 +1,194 @@
+"""Pairs that people wrote: two texts side by side, or two rows that share a pair id."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+from ..core.errors import UserError
+from ..core.formatting import counted
+from ..core.records import Pair
+from ..core.task import Task
+from .column_hints import Clues, label_key, name_key
+from .columns import choose_columns, given_column, named
+from .labels import map_labels
+from .load import Skipped, facts_of, make_examples
+from .messages import entry, shown
+from .sampling import sample_examples
+from .sources.resolve import read_table
+from .spec import DataSpec
+from .table import Table
+
+_EDITED = ("counterfactual", "cf", "revised", "revision", "edited", "edit", "contrast", "flipped", "new")
+_PAIR_IDS = {"pairid", "batchid", "pair", "groupid", "group", "pairindex"}
+_ORIGINAL = {"original", "orig", "factual"}
+
+
+@dataclass(frozen=True)
+class PairSet:
+    pairs: list[Pair]
+    facts: Mapping[str, Any]
+    """As a data set's; `notes` holds what the user must be told."""
+
+
+def read_pairs(spec: DataSpec, task: Task, default_split: str | None = "train") -> PairSet:
+    clues = Clues(spec, [task])
+    table = read_table(clues, default_split)
+    skipped: Skipped = defaultdict(list)
+    edited = {} if spec.pair_id else _edited_columns(table, task, clues)
+    if edited:
+        pairs, texts, label = _side_by_side(table, edited, task, clues, skipped)
+    else:
+        pairs, texts, label = _on_two_rows(table, task, clues, skipped)
+    facts = facts_of(table, texts, label, skipped, len(pairs), spec)
+    sampled = {example.id for example in sample_examples([pair.original for pair in pairs], spec.sample)}
+    return PairSet([pair for pair in pairs if pair.original.id in sampled], facts)
+
+
+def holds_pairs(names: Sequence[str], task: Task) -> bool:
+    """Whether a file's column names speak of pairs."""
+    usual = _PAIR_IDS | _edited_names("", *map(name_key, task.fields))
+    return any(name_key(name) in usual for name in names)
+
+
+def _edited_names(*stems: str) -> set[str]:
+    return {name for word in _EDITED for stem in stems for name in (word + stem, stem + word)}
+
+
+def _edited_columns(table: Table, task: Task, clues: Clues) -> dict[int, int]:
+    """The column of each field that has an edited form."""
+    spec = clues.spec
+    given = [given_column(table, name, clues) for name in spec.counterfactual]
+    if len(given) == 1:
+        return {task.edit_index: given[0]}
+    if len(given) == len(task.fields):
+        return dict(enumerate(given))
+    if given:
+        raise UserError(f"`counterfactual` of {spec.name} must name one column, or one for each field.")
+    found = {i: named(table, _edited_names(name_key(field))) for i, field in enumerate(task.fields)}
+    if not any(found.values()):
+        usual = named(table, _edited_names("", "text", "sentence", "review") - {"new", "edit"})
+        # Beside a pair id, `revised` is as often a flag.
+        found = {task.edit_index: [column for column in usual if not _is_flag(table, column, clues)]}
+    for columns in found.values():
+        if len(columns) > 1:
+            raise UserError(
+                f"{spec.name} has several columns that could hold the edit: {table.headings(columns)}. "
+                f"Choose in the job, for example:{entry(spec, counterfactual=table.key(columns[0]))}"
+            )
+    return {field: columns[0] for field, columns in found.items() if columns}
+
+
+def _is_flag(table: Table, column: int, clues: Clues) -> bool:
+    return all(map(clues.is_label, set(table.columns[column])))
+
+
+def _side_by_side(
+    table: Table, edited: Mapping[int, int], task: Task, clues: Clues, skipped: Skipped
+) -> tuple[list[Pair], list[int], int]:
+    spec = clues.spec
+    if spec.counterfactual_label is not None:
+        edited_label = [given_column(table, spec.counterfactual_label, clues)]
+    else:
+        edited_label = named(table, _edited_names("label", "sentiment", "class"))[:1]
+    texts, label = choose_columns(table, task.fields, clues, [*edited.values(), *edited_label])
+    if edited_label:
+        labels, words = table.columns[edited_label[0]], map_labels(table, edited_label[0], task.labels, spec)
+    elif len(task.labels) == 2:
+        labels, words = table.columns[label], {}
+    else:
+        raise UserError(
+            f"With {len(task.labels)} labels, {spec.name} needs a column for the edited text's label. "
+            f"Name it in the job:{entry(spec, counterfactual_label='COLUMN')}"
+        )
+    own = map_labels(table, label, task.labels, spec)
+    if not edited_label:
+        words = {cell: word and task.labels[1 - task.labels.index(word)] for cell, word in own.items()}
+    originals = make_examples(table, texts, table.columns[label], own, spec, skipped)
+    unusable: Skipped = defaultdict(list)
+    edits = make_examples(
+        table, [edited.get(i, c) for i, c in enumerate(texts)], labels, words, spec, unusable
+    )
+    for why, rows in unusable.items():
+        if rows := [row for row in rows if row in originals]:
+            skipped[why] = sorted([*skipped[why], *rows])
+    table.facts["counterfactual_columns"] = [table.key(column) for column in edited.values()]
+    table.notes[:] = dict.fromkeys(table.notes)
+    pairs = [Pair(a, a.edited(b.fields, b.label)) for row, a in originals.items() if (b := edits.get(row))]
+    return pairs, texts, label
+
+
+def _on_two_rows(
+    table: Table, task: Task, clues: Clues, skipped: Skipped
+) -> tuple[list[Pair], list[int], int]:
+    spec = clues.spec
+    ids = _pair_id_column(table, task, clues)
+    groups = _rows_by_pair(table, ids, spec)
+    marker = _marker_column(table, groups)
+    texts, label = choose_columns(table, task.fields, clues, [ids, *marker])
+    words = map_labels(table, label, task.labels, spec)
+    examples = make_examples(table, texts, table.columns[label], words, spec, skipped)
+    pairs = []
+    for rows in groups:
+        if marker:
+            rows = sorted(rows, key=lambda row: label_key(table.columns[marker[0]][row]) not in _ORIGINAL)
+        usable = [row for row in rows if row in examples]
+        if len(usable) == 2:
+            first, second = (examples[row] for row in usable)
+            pairs.append(Pair(first, first.edited(second.fields, second.label)))
+        elif usable:
+            skipped["other half skipped"] += usable
+    table.facts["pair_id_column"] = table.key(ids)
+    return pairs, texts, label
+
+
+def _pair_id_column(table: Table, task: Task, clues: Clues) -> int:
+    spec = clues.spec
+    if spec.pair_id is not None:
+        return given_column(table, spec.pair_id, clues)
+    if len(found := named(table, _PAIR_IDS)) == 1:
+        return found[0]
+    found = [
+        column
+        for column, cells in enumerate(table.columns)
+        if cells[::2] == cells[1::2]
+        and len(set(cells)) * 2 == len(cells)
+        and all(0 < len(c) <= 64 for c in cells)
+    ]
+    if len(found) == 1 and len(table.names) > len(task.fields) + 1:
+        table.notes.append(f"Took the pair id from {table.heading(found[0])}. To change that, set `pair_id`.")
+        return found[0]
+    raise UserError(
+        f"Found no pairs in {spec.name}; it has {table.headings()}. Name the column of the edited text, or "
+        f"the one whose value the two rows of a pair share:{entry(spec, counterfactual='COLUMN')}"
+        + entry(spec, pair_id="COLUMN")
+    )
+
+
+def _rows_by_pair(table: Table, column: int, spec: DataSpec) -> list[list[int]]:
+    """Adjacent rows if that pairs them all, since joined files reuse ids; else wherever the id recurs."""
+    ids = [cell.strip() for cell in table.columns[column]]
+    adjacent = [list(rows) for _, rows in groupby(range(len(ids)), ids.__getitem__)]
+    if all(len(rows) == 2 and ids[rows[0]] for rows in adjacent):
+        return adjacent
+    counts = Counter(ids)
+    if odd := [value for value, count in counts.items() if count != 2 or not value]:
+        rows = [row for row, value in enumerate(ids) if value == odd[0]]
+        raise UserError(
+            f"In {spec.name}, {table.heading(column)} is {shown(odd[0])} in {counted(len(rows), 'row')} "
+            f"({table.where(rows)}). Give each pair an id and two rows: the original, then its edit."
+        )
+    groups = defaultdict(list)
+    for row, value in enumerate(ids):
+        groups[value].append(row)
+    return list(groups.values())
+
+
+def _marker_column(table: Table, groups: Sequence[Sequence[int]]) -> list[int]:
+    """A column that says `original` once in every pair settles their order."""
+    return [
+        column
+        for column, cells in enumerate(table.columns)
+        if all(sum(label_key(cells[row]) in _ORIGINAL for row in rows) == 1 for rows in groups)
+    ][:1]

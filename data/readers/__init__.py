@@ -1,0 +1,1 @@
+"""From a user's file or folder to a table of texts."""

@@ -1,0 +1,148 @@
+"""Folders: saved by `datasets`, or holding a file per split, or a folder or a file per class."""
+
+import json
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from ...core.errors import UserError
+from ...core.formatting import counted
+from ..column_hints import Clues, is_number
+from ..messages import listed, shown, visible
+from ..sources.hub import read_repository
+from ..splits import choose_split, is_split
+from ..table import Table
+from .arrow import read_arrow
+from .decoding import read_text
+from .files import read_file
+
+_DATA_FILE = re.compile(
+    r"\.(csv|tsv|txt|json|jsonl|ndjson|parquet|arrow|xlsx|pos|neg)(\.(gz|bz2|xz))?$", re.I
+)
+_NOT_DATA = re.compile(r"[._]|(readme|licen[cs]e|thumbs\.db$|desktop\.ini$)", re.IGNORECASE)
+_UNLABELLED = ("unsup", "unlabeled", "unlabelled")
+
+
+def read_folder(folder: Path, clues: Clues, default_split: str | None) -> Table:
+    if (folder / "state.json").is_file():
+        return _read_saved(folder)
+    if clues.spec.config or _has_configurations(folder):
+        return read_repository(folder, clues.spec, default_split)
+    folders, files = _entries(folder)
+    data = [path for path in files if _DATA_FILE.search(path.name)]
+    if splits := _by_split(folders, data, saved=(folder / "dataset_dict.json").is_file()):
+        split = choose_split(list(splits), clues.spec, default_split)
+        paths = splits[split]
+        table = read_folder(paths[0], clues, split) if paths[0].is_dir() else _read_files(paths, clues, split)
+        table.facts |= {"split": split, "splits": list(splits)}
+        return table
+    if len(folders) > 1:
+        return _read_class_folders(folder, folders, clues)
+    if len(data) > 1 and all(_class_of(path, clues) for path in data):
+        return _read_class_files(data, clues)
+    if data:
+        return _read_files(data, clues, default_split)
+    if folders and not folders[0].is_symlink() and not clues.is_label(folders[0].name):
+        return read_folder(folders[0], clues, default_split)
+    if folders:
+        return _read_class_folders(folder, folders, clues)
+    raise UserError(f"{folder} holds no data. Name a file, or a folder with a folder per class or split.")
+
+
+def _entries(folder: Path) -> tuple[list[Path], list[Path]]:
+    """Folders and files, in an order that no file system changes, with 2 before 10."""
+    paths = sorted(
+        (path for path in folder.iterdir() if not _NOT_DATA.match(path.name)),
+        key=lambda path: (re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), path.name), path.name),
+    )
+    return [path for path in paths if path.is_dir()], [path for path in paths if path.is_file()]
+
+
+def _has_configurations(folder: Path) -> bool:
+    card = folder / "README.md"
+    return card.is_file() and bool(re.match(rb"---\r?\n(?:(?!---).*\n)*?configs:", card.read_bytes()))
+
+
+def _by_split(folders: list[Path], files: list[Path], saved: bool) -> dict[str, list[Path]]:
+    if found := {path.name: [path] for path in folders if saved or is_split(path.name)}:
+        return found
+    splits = defaultdict(list)
+    for path in files:
+        stem = _DATA_FILE.sub("", path.name)
+        names = [part for part in re.split(r"[-. ]", stem) + stem.split("_") if is_split(part)]
+        if names:
+            splits[names[0]].append(path)
+    return splits
+
+
+def _read_saved(folder: Path) -> Table:
+    try:
+        parts = json.loads((folder / "state.json").read_bytes())["_data_files"]
+        paths = [folder / Path(part["filename"]).name for part in parts]
+    except (ValueError, KeyError, TypeError):
+        paths = []
+    if not paths:
+        raise UserError(f"{folder / 'state.json'} names no data. Run `save_to_disk` again.")
+    table = read_arrow(paths)
+    table.facts["format"] = "saved datasets folder"
+    return table
+
+
+def _read_files(paths: list[Path], clues: Clues, default_split: str | None) -> Table:
+    if len(paths) == 1:
+        table = read_file(paths[0], clues, default_split)
+        table.facts["file"] = visible(paths[0].name, 255)
+        return table
+    if not all(path.suffix.lower() in (".parquet", ".arrow") for path in paths):
+        names = listed(shown(path.name) for path in paths)
+        raise UserError(f"{paths[0].parent} holds several data files ({names}). Name the one you mean.")
+    table = read_arrow(paths)
+    table.notes.append(
+        f"Joined {counted(len(paths), 'file')}: {listed((visible(p.name) for p in paths), 3)}."
+    )
+    return table
+
+
+def _read_class_folders(root: Path, folders: list[Path], clues: Clues) -> Table:
+    table = Table(["text", "label"], [[], []], [], "file", {"format": "a folder per class"})
+    places, guessed = [], []
+    for folder in folders:
+        if folder.name in _UNLABELLED:
+            table.notes.append(f"Ignored the folder {shown(folder.name)}, whose texts have no labels.")
+            continue
+        inner, files = _entries(folder)
+        if other := inner or [p for p in files if _DATA_FILE.search(p.name) and ".txt" not in p.name.lower()]:
+            raise UserError(
+                f"{root} is not a folder per class with one text file per example: it holds {other[0]}. "
+                "Name the file or the folder that you mean."
+            )
+        for path in files:
+            text = read_text(path, clues.spec)
+            places.append(visible(f"{folder.name}/{path.name}", 255))
+            guessed += places[-1:] * bool(text.notes)
+            table.columns[0].append("".join(text.lines()).rstrip("\n"))
+            table.columns[1].append(visible(folder.name, 255))
+    if guessed:
+        table.notes.append(f"Read as cp1252, being no UTF-8: {listed(guessed, 3)}. If wrong, set `encoding`.")
+    table.places = places
+    return table
+
+
+def _class_of(path: Path, clues: Clues) -> str | None:
+    """`positive.txt`, or `rt-polarity.pos`."""
+    label = {".txt": path.stem, ".pos": "pos", ".neg": "neg"}.get(path.suffix.lower(), "")
+    return label if clues.is_label(label) and not is_number(label) else None
+
+
+def _read_class_files(paths: list[Path], clues: Clues) -> Table:
+    table = Table(["text", "label"], [[], []], [], "line", {"format": "a file per class"})
+    places = []
+    for path in paths:
+        text, label = read_text(path, clues.spec), _class_of(path, clues) or ""
+        table.notes += [f"{visible(path.name)}: {note}" for note in text.notes]
+        for number, line in text.filled_lines():
+            places.append(f"{visible(path.name)}:{number}")
+            table.columns[0].append(line.strip(" "))
+            table.columns[1].append(label)
+    table.places = places
+    return table

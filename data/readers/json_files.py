@@ -1,0 +1,153 @@
+"""JSON Lines, and JSON in the shapes that people and pandas give it."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ...core.errors import UserError
+from ...core.formatting import counted
+from ..column_hints import Clues
+from ..messages import listed, shown
+from ..splits import choose_split, is_split
+from ..table import Table, cell_text
+from .decoding import Text
+from .header import filled_rows, grid_table
+
+_MAX_KEYS = 1000
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+# Numbers stay as they are written, and a raw line break or tab inside a string is let through.
+_parse = json.JSONDecoder(parse_int=str, parse_float=str, strict=False).decode
+
+
+def read_json(text: Text, clues: Clues, origin: str, default_split: str | None) -> Table:
+    """The content decides between the two, since either is often saved under the other's name."""
+    try:
+        if _is_one_value_a_line(text):
+            values = ((number, _parsed(line, origin, number)) for number, line in text.filled_lines())
+            table, form = _from_records(values, clues, origin, "line"), "jsonl"
+        else:
+            whole = _parsed("".join(text.lines()), origin, 1)
+            table, form = _from_document(whole, clues, origin, default_split), "json"
+    except RecursionError:
+        raise UserError(f"{origin} is nested too deeply. Save it as a list of flat objects.") from None
+    table.facts["format"] = form
+    if re.search(rb"\\u[dD][89a-fA-F]", text.data):
+        _replace_half_characters(table)
+    return table
+
+
+def _is_one_value_a_line(text: Text) -> bool:
+    lines = text.filled_lines()
+    first, second = next(lines, None), next(lines, None)
+    if first is None or second is None:
+        return False
+    try:
+        _parse(first[1])
+    except json.JSONDecodeError:
+        return False
+    return True
+
+
+def _parsed(source: str, origin: str, first_line: int) -> Any:
+    if not source.strip():
+        raise UserError(f"{origin} is empty.")
+    try:
+        return _parse(source)
+    except json.JSONDecodeError as error:
+        near = source[max(0, error.pos - 25) : error.pos + 25].strip()
+        raise UserError(
+            f"Line {first_line + error.lineno - 1} of {origin} is not valid JSON ({error.msg}), near "
+            f"{shown(near)}. JSON takes double quotes, and no comments or trailing commas."
+        ) from None
+
+
+def _from_document(value: Any, clues: Clues, origin: str, default_split: str | None) -> Table:
+    if isinstance(value, list):
+        return _from_records(enumerate(value, 1), clues, origin, "record")
+    if not isinstance(value, dict) or not value:
+        raise UserError(f"{origin} holds no rows. Save it as a list of objects with a text and a label.")
+    nested = {key: item for key, item in value.items() if isinstance(item, list | dict)}
+    if nested and all(map(is_split, nested)):
+        split = choose_split(list(nested), clues.spec, default_split)
+        table = _from_document(nested[split], clues, origin, default_split)
+        table.facts |= {"split": split, "splits": list(nested)}
+        return table
+    return _from_records(enumerate(_records(value, nested, clues, origin), 1), clues, origin, "record")
+
+
+def _records(value: dict[str, Any], nested: dict[str, Any], clues: Clues, origin: str) -> Iterable[Any]:
+    lists = {key: item for key, item in nested.items() if isinstance(item, list)}
+    columns, data = lists.get("columns"), lists.get("data")
+    if columns and data and all(isinstance(row, list) for row in data):
+        return (dict(zip(map(cell_text, columns), row, strict=False)) for row in data)
+    wrapped = [key for key, item in lists.items() if item and isinstance(item[0], dict | list)]
+    if len(wrapped) == 1:
+        return lists[wrapped[0]]
+    if wrapped:
+        raise UserError(f"{origin} holds several lists of rows ({listed(map(shown, wrapped))}). Keep one.")
+    if len(nested) < len(value):
+        return [value]
+    if len(lists) == len(value):
+        if clues.are_labels(list(lists)):
+            return ({"text": text, "label": label} for label, texts in lists.items() for text in texts)
+        if len({len(cells) for cells in lists.values()}) > 1:
+            sizes = listed(f"{shown(key)} has {len(cells)}" for key, cells in lists.items())
+            raise UserError(f"The columns of {origin} differ in length ({sizes}). Give each text a label.")
+        return (dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True))
+    if lists:
+        return [value]
+    inner = list(next(iter(nested.values())))
+    if clues.names_in(list(nested)) or all(key.isdigit() for key in inner):
+        return ({name: cells.get(row) for name, cells in nested.items()} for row in inner)
+    return nested.values()
+
+
+def _from_records(records: Iterable[tuple[int, Any]], clues: Clues, origin: str, unit: str) -> Table:
+    columns: dict[str, list[str]] = {}
+    places, arrays = [], []
+    for place, record in records:
+        if isinstance(record, list) and not places:
+            arrays.append((place, [_cell(item) for item in record]))
+            continue
+        if not isinstance(record, dict) or arrays:
+            raise UserError(f"{origin}: {unit} {place} is not an object such as {{text: ..., label: ...}}.")
+        cells = dict(_flattened(record, ""))
+        for name in cells:
+            if name not in columns:
+                columns[name] = [""] * len(places)
+        if len(columns) > _MAX_KEYS:
+            raise UserError(f"{origin} has more than {_MAX_KEYS:,} keys. Keep the text and the label.")
+        for name, column in columns.items():
+            column.append(cells.get(name, ""))
+        places.append(place)
+    if arrays:
+        return grid_table(filled_rows(arrays), clues, origin, unit)
+    return Table(list(columns), list(columns.values()), places, unit)
+
+
+def _flattened(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
+    for key, value in record.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, _cell(value)
+
+
+def _cell(value: Any) -> str:
+    """Annotation tools wrap a label in a list; several labels stay visible, to be refused."""
+    return " ".join(map(_cell, value)) if isinstance(value, list) else cell_text(value)
+
+
+def _replace_half_characters(table: Table) -> None:
+    """An emoji that was cut in two is valid JSON, but no tokenizer or parquet file takes it."""
+    rows = set()
+    table.names = [_HALF_CHARACTER.sub("\ufffd", name) for name in table.names]
+    for cells in table.columns:
+        for row, cell in enumerate(cells):
+            if not cell.isascii() and _HALF_CHARACTER.search(cell):
+                cells[row] = _HALF_CHARACTER.sub("\ufffd", cell)
+                rows.add(row)
+    if rows:
+        where = table.where(sorted(rows))
+        table.notes.append(f"Replaced half a character by U+FFFD in {counted(len(rows), 'row')}: {where}.")

@@ -1,0 +1,87 @@
+"""Plain text with one example a line: a label before or after its text, or fastText's form."""
+
+import re
+from collections.abc import Iterable
+from itertools import islice
+
+from ...core.errors import UserError
+from ..column_hints import Clues, few_and_short, is_number, label_key
+from ..messages import entry
+from ..table import Table
+from .decoding import Text
+from .header import Row, column_of, filled_rows, grid_table
+
+_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)")
+_SEPARATORS = ("\t", "|||", "@", ",", ";", "|", " ")
+_SAMPLE_LINES = 1000
+
+
+def read_fasttext(text: Text, origin: str) -> Table | None:
+    sample = [line for _, line in islice(text.filled_lines(), 20)]
+    found = [label for line in sample if (label := _FASTTEXT_LABEL.search(line))]
+    if len(found) * 2 < len(sample) or not found or not _FASTTEXT_LABEL.search(sample[0]):
+        return None
+    places, labels, texts = [], [], []
+    for number, line in text.filled_lines():
+        before, label, after, *more = [*_FASTTEXT_LABEL.split(line), "", ""]
+        if more[:1] and more[0]:
+            raise UserError(f"Line {number} of {origin} has several labels. Keep one for each text.")
+        if "," in label:  # a CSV whose labels carry the prefix
+            return None
+        places.append(number)
+        labels.append(label)
+        texts.append(" ".join(filter(None, (before.strip(), after.strip().removeprefix(", ")))))
+    return Table(["label", "text"], [labels, texts], places, "line", {"format": "fastText"})
+
+
+def read_labelled_lines(text: Text, clues: Clues, origin: str) -> Table | None:
+    """Each line cut once, at the first or the last separator: the text may hold any number of them."""
+    sample = list(islice(text.filled_lines(), _SAMPLE_LINES))
+    for separator in clues.spec.delimiter or _SEPARATORS:
+        if separator != " " and _is_a_table(sample, separator):
+            return None
+        sides = [
+            side for side in (0, 1) if _has_labels(_cut(sample, separator, side), side, separator, clues)
+        ]
+        if clues.spec.label in ("1", "2") and (sides or clues.spec.delimiter):
+            sides = [int(clues.spec.label) - 1]
+        if len(sides) == 2:
+            raise UserError(
+                f"The lines of {origin} both begin and end with what may be a label. Say in the job which it "
+                f"is, 1 for the beginning or 2 for the end:{entry(clues.spec, label=2)}"
+            )
+        if sides:
+            table = grid_table(_cut(text.filled_lines(), separator, sides[0]), clues, origin, "line")
+            table.facts |= {"format": "lines", "delimiter": separator}
+            return table
+    return None
+
+
+def _is_a_table(sample: list[tuple[int, str]], separator: str) -> bool:
+    """Cutting a regular table once would run its other columns into the text."""
+    rows = [(number, line.split(separator)) for number, line in sample]
+    widths = {len(cells) for _, cells in rows}
+    if separator in ("|||", "@") or len(widths) != 1 or widths == {1}:
+        return False
+    spaced = all(cell.startswith(" ") for _, cells in rows for cell in cells[1:])
+    return separator == "\t" or (not spaced and any(few_and_short(column_of(rows, i)) for i in (0, -1)))
+
+
+def _cut(lines: Iterable[tuple[int, str]], separator: str, side: int) -> list[Row]:
+    rows: list[Row] = []
+    for number, line in lines:
+        line = line.strip(" ")
+        first, _, last = line.rpartition(separator) if side else line.partition(separator)
+        rows.append((number, [first.strip(" "), last.strip(" ")]))
+    return filled_rows(rows)
+
+
+def _has_labels(rows: list[Row], side: int, separator: str, clues: Clues) -> bool:
+    labels = [cells[side] for _, cells in rows[len(rows) > 2 :] if all(cells)]
+    if not labels or len(labels) < 0.5 * len(rows):
+        return False
+    if clues.are_labels(labels):
+        return True
+    # Many sentences begin with one word, so after a mere space only numbers pass for unknown labels.
+    distinctive = separator != " " or all(is_number(label_key(label)) for label in labels)
+    return distinctive and few_and_short(labels) and len(set(labels)) > 1

@@ -1,0 +1,91 @@
+"""Excel workbooks."""
+
+import re
+import warnings
+import zipfile
+from pathlib import Path
+
+from ...core.errors import UserError, did_you_mean
+from ..column_hints import Clues, spread
+from ..messages import entry, listed, shown
+from ..splits import choose_split, is_split
+from ..table import Table, cell_text
+from .decoding import refuse_if_too_large
+from .header import HEADER_WITHIN, Row, column_of, filled_rows, grid_table, usual_width
+
+_ESCAPED_CONTROL = re.compile("_x00[01][0-9A-F]_")
+
+
+def read_workbook(path: Path, clues: Clues, default_split: str | None) -> Table:
+    sheets = _read_sheets(path)
+    filled = [name for name, rows in sheets.items() if rows]
+    if not filled:
+        raise UserError(f"{path} is empty.")
+    spec, facts = clues.spec, {}
+    if spec.sheet is not None:
+        if spec.sheet not in sheets:
+            raise UserError(
+                f"{path} has no sheet {shown(spec.sheet)}; it has {listed(map(shown, sheets))}."
+                + did_you_mean(spec.sheet, sheets)
+            )
+        name = spec.sheet
+    elif len(tables := [name for name in filled if _is_labelled(sheets[name], clues)] or filled) == 1:
+        name = tables[0]
+    elif all(map(is_split, tables)):
+        name = choose_split(tables, spec, default_split)
+        facts = {"split": name, "splits": tables}
+    else:
+        raise UserError(
+            f"{path} has several sheets with data: {listed(map(shown, tables))}. Choose one in the job:"
+            + entry(spec, sheet=tables[0])
+        )
+    table = grid_table(sheets[name], clues, str(path), "row")
+    table.facts |= {"format": "xlsx", "sheet": name, **facts}
+    if len(filled) > 1 and spec.sheet is None and not facts:
+        table.notes.append(
+            f"Read the sheet {shown(name)}, the only one with labels. To change it, set `sheet`."
+        )
+    return table
+
+
+def _is_labelled(rows: list[Row], clues: Clues) -> bool:
+    return any(clues.names_in(cells) for _, cells in rows[:HEADER_WITHIN]) or any(
+        clues.are_labels(spread(column_of(rows[1:], column))) for column in range(usual_width(rows)[0])
+    )
+
+
+def _read_sheets(path: Path) -> dict[str, list[Row]]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            refuse_if_too_large(path, sum(member.file_size for member in archive.infolist()))
+            if "xl/workbook.xml" not in archive.namelist():
+                raise UserError(f"{path} is an archive but no xlsx workbook. Unpack it, or save it as CSV.")
+        written = _cells(path, results=False)
+        if any(cell[:1] == "=" for rows in written.values() for row in rows for cell in row):
+            # A text such as "=) nice" is stored as a formula that has no result, and stays as written.
+            for name, rows in _cells(path, results=True).items():
+                for row, results in zip(written[name], rows, strict=True):
+                    row[:] = [result or cell for cell, result in zip(row, results, strict=True)]
+    except UserError:
+        raise
+    except Exception as error:  # openpyxl lets each of its parsers' errors through
+        raise UserError(f"{path} is damaged or cut short ({error}). Save it again, or as CSV.") from None
+    return {name: filled_rows(enumerate(rows, 1)) for name, rows in written.items()}
+
+
+def _cells(path: Path, results: bool) -> dict[str, list[list[str]]]:
+    import openpyxl
+
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+        sheets = {}
+        for sheet in openpyxl.load_workbook(file, read_only=True, data_only=results).worksheets:
+            sheet.reset_dimensions()  # pyright: ignore[reportAttributeAccessIssue]
+            sheets[sheet.title] = [list(map(_text, row)) for row in sheet.iter_rows(values_only=True)]
+        return sheets
+
+
+def _text(value: object) -> str:
+    text = cell_text(value)
+    if "_x00" in text:
+        text = _ESCAPED_CONTROL.sub(lambda code: chr(int(code[0][2:6], 16)), text).replace("\r\n", "\n")
+    return text

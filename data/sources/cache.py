@@ -1,0 +1,48 @@
+"""Downloads, kept so that a job runs again offline and on the same rows."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ...core.errors import UserError
+from ...core.hashing import digest
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "contrast-icl" / "data"
+
+
+@contextmanager
+def appearing_whole(path: Path) -> Iterator[Path]:
+    """A place to write that becomes `path` at the end, so that no reader sees half a file."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
+            yield Path(scratch) / path.name
+            os.replace(Path(scratch) / path.name, path)
+    except OSError as error:
+        raise UserError(
+            f"Cannot write {path} ({error}). Point XDG_CACHE_HOME at a writable folder."
+        ) from None
+
+
+def download(url: str, sha256: str | None, offline_mend: str) -> Path:
+    path = cache_folder() / f"{digest(url)}-{url.rpartition('/')[2]}"
+    if path.is_file() and sha256 in (None, hashlib.sha256(path.read_bytes()).hexdigest()):
+        return path
+    from http.client import HTTPException
+    from urllib.request import urlopen
+
+    try:
+        with urlopen(url, timeout=30) as reply:
+            data = reply.read()
+    except (OSError, HTTPException) as error:
+        raise UserError(f"Could not download {url} ({error}). {offline_mend}") from None
+    if sha256 not in (None, hashlib.sha256(data).hexdigest()):
+        raise UserError(f"{url} is not the expected file: its SHA-256 is not {sha256}. {offline_mend}")
+    with appearing_whole(path) as scratch:
+        scratch.write_bytes(data)
+    return path

@@ -1,0 +1,93 @@
+"""Known data sets, from the folder in CONTRAST_ICL_DATA or else from their public homes."""
+
+import os
+from collections import Counter
+from pathlib import Path
+
+from ...core.errors import UserError
+from ..column_hints import Clues
+from ..readers.arrow import read_arrow
+from ..readers.files import read_file
+from ..spec import DataSpec
+from ..splits import choose_split, find_split
+from ..table import Table
+from .cache import download
+from .hub import read_hub
+from .known import FILES, KNOWN, NLI
+
+DATA_VARIABLE = "CONTRAST_ICL_DATA"
+_OWN_FILES = {"cad-imdb": "{}_paired.tsv", "cad-snli": "original/{}.tsv"}
+
+
+def read_known(clues: Clues, default_split: str | None) -> Table:
+    spec, known = clues.spec, KNOWN[clues.spec.name]
+    default = known.test_split if default_split == "test" else default_split
+    pattern = _OWN_FILES.get(spec.name, "{}.parquet")
+    local = [split for split in known.splits if _local(spec.name, pattern.format(split))]
+    split = find_split(local, spec.split or default) or choose_split(known.splits, spec, default)
+    file, meanings = pattern.format(split), known.labels
+    if not known.hub and (spec.config or spec.revision):
+        raise UserError(f"{spec.name} is not on the hub, so it takes no `config` or `revision`. Remove it.")
+    if known.hub and (split not in local or spec.config or spec.revision):
+        table = read_hub(known.hub, spec.model_copy(update={"split": split}), split, _mend(spec.name, file))
+        meanings = known.hub.labels or meanings
+    else:
+        table = _read(spec.name, file, clues)
+    if spec.name == "cad-snli":
+        _add_revisions(table, split, clues)
+    elif "label" in table.names:
+        table.classes[table.names.index("label")] = meanings
+    elif "Sentiment" in table.names:
+        table.classes[table.names.index("Sentiment")] = {word: word for word in meanings.values() if word}
+    table.facts |= {"split": split, "splits": list(known.splits), "credit": known.credit}
+    return table
+
+
+def _local(name: str, file: str) -> Path | None:
+    root = os.environ.get(DATA_VARIABLE)
+    path = Path(root or "").expanduser() / name / file
+    return path if root and path.is_file() else None
+
+
+def _mend(name: str, file: str) -> str:
+    root = os.environ.get(DATA_VARIABLE)
+    if root:
+        return f"To work offline, put a copy at {Path(root) / name / file}."
+    return f"To work offline, point {DATA_VARIABLE} at a folder that holds {name}/{file}."
+
+
+def _read(name: str, file: str, clues: Clues) -> Table:
+    path = _local(name, file)
+    if path is None and (name, file) in FILES:
+        path = download(*FILES[name, file], _mend(name, file))
+    if path is None:
+        raise UserError(f"{name} has no public home to download it from. {_mend(name, file)}")
+    if path.suffix == ".parquet":
+        table = read_arrow([path])
+    else:
+        table = read_file(path, Clues(DataSpec(name=clues.spec.name, quoted=True), ()), None)
+    table.facts["path"] = str(path)
+    return table
+
+
+def _add_revisions(table: Table, split: str, clues: Clues) -> None:
+    """Put one of its four revisions beside each original of cad-snli.
+
+    Original i has rows 2i and 2i + 1 of each revised file, one for each other label. The originals of a
+    label take turns, so that both sentences are edited, and both other labels reached, equally often.
+    """
+    revised = [_read("cad-snli", f"revised_{part}/{split}.tsv", clues) for part in ("hypothesis", "premise")]
+    if any(len(t) != 2 * len(table) or len(t.names) != 3 for t in revised) or len(table.names) != 3:
+        raise UserError("cad-snli needs three columns, and two revised rows per original. Copy it again.")
+    turns: Counter[str] = Counter()
+    added: list[list[str]] = [[], [], []]
+    for row, label in enumerate(table.columns[2]):
+        columns = revised[turns[label] % 2].columns
+        chosen = sorted((2 * row, 2 * row + 1), key=columns[2].__getitem__)[turns[label] // 2 % 2]
+        turns[label] += 1
+        for cells, column in zip(added, columns, strict=True):
+            cells.append(column[chosen])
+    names = ["premise", "hypothesis", "label"]
+    table.names = names + [f"counterfactual_{name}" for name in names]
+    table.columns += added
+    table.classes[2] = table.classes[5] = {word: word for word in NLI.values()}

@@ -1,0 +1,102 @@
+"""What a name stands for: a known data set, a path or a hub id."""
+
+import os
+import re
+from pathlib import Path
+
+from ...core.errors import UserError, did_you_mean
+from ..column_hints import Clues, name_key
+from ..messages import entry, listed, visible
+from ..readers.files import read_file
+from ..readers.folders import read_folder
+from ..spec import DataSpec, has_file_suffix
+from ..splits import choose_split, is_split
+from ..table import Table
+from .downloads import read_known
+from .hub import read_hub
+from .known import KNOWN, Hub
+
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+
+
+def local_path(spec: DataSpec) -> Path | None:
+    """The user's file or folder, if the entry names one. `./imdb` is a path; `imdb` never is."""
+    path = os.path.expanduser(spec.name)
+    return Path(path) if spec.name not in KNOWN and os.path.exists(path) else None
+
+
+def read_table(clues: Clues, default_split: str | None) -> Table:
+    """With no default split: `train`, or whichever there is."""
+    try:
+        table = _read(clues, default_split)
+    except OSError as error:
+        raise UserError(
+            f"Cannot read {error.filename or clues.spec.name}: {error.strerror or error}."
+        ) from None
+    if not len(table):
+        raise UserError(f"{clues.spec.name} has no rows.")
+    return table if "split" in table.facts else _rows_of_split(table, clues.spec)
+
+
+def _read(clues: Clues, default_split: str | None) -> Table:
+    spec = clues.spec
+    if spec.name in KNOWN:
+        return read_known(clues, default_split)
+    if path := local_path(spec):
+        if spec.revision or (spec.config and not path.is_dir()):
+            raise UserError(
+                f"`config` and `revision` are for hub data sets, but {path} is a path. Remove them."
+            )
+        if not (path.is_dir() or path.is_file()):
+            raise UserError(f"{path} is neither a file nor a folder. Save the data to a file.")
+        table = (read_folder if path.is_dir() else read_file)(path, clues, default_split)
+        table.facts["path"] = visible(str(path), 4096)
+        return table
+    if why := why_absent(spec):
+        raise UserError(why)
+    mend = "There is no such path either. Check the spelling, the connection and, if it is gated, HF_TOKEN."
+    return read_hub(Hub(spec.name), spec, default_split, mend)
+
+
+def why_absent(spec: DataSpec) -> str | None:
+    """The message for a name that is not known, is no path and cannot be a hub id."""
+    if spec.name in KNOWN or local_path(spec):
+        return None
+    missing = Path(os.path.expanduser(spec.name))
+    if _HUB_ID.fullmatch(spec.name) and not has_file_suffix(spec.name) and not os.path.isdir(missing.parent):
+        return None
+    return _not_found(spec, missing)
+
+
+def _not_found(spec: DataSpec, path: Path) -> str:
+    name = visible(spec.name, 300)
+    if "://" in name:
+        return f"Data is not read from an address such as {name}. Download it, and name the file."
+    if "/" in name or has_file_suffix(spec.name):
+        beside = os.listdir(path.parent) if os.path.isdir(path.parent) else ()
+        hint = did_you_mean(path.name, beside) or " In a job file, a path counts from the job file's folder."
+        return f"There is no file or folder {name}.{visible(hint, 300)}"
+    return (
+        f"'{name}' is no known data set, no path, and no hub id (OWNER/NAME)."
+        f"{did_you_mean(name.lower(), KNOWN)} The known ones are {', '.join(KNOWN)}."
+    )
+
+
+def _rows_of_split(table: Table, spec: DataSpec) -> Table:
+    """A single file has splits only if a column names them."""
+    keys = [name_key(name) for name in table.names]
+    column = next((keys.index(key) for key in ("split", "set", "subset", "partition") if key in keys), None)
+    splits = [] if column is None else [name for name in dict.fromkeys(table.columns[column]) if name]
+    if spec.split is None:
+        if column is not None and sum(map(is_split, splits)) > 1:
+            names = listed(map(visible, splits))
+            table.notes.append(
+                f"Used all rows, though {table.heading(column)} has {names}. For one, set `split`."
+            )
+        return table
+    if column is None:
+        without = spec.model_copy(update={"split": None})
+        raise UserError(f"{spec.name} has no splits. Leave `split` out of the job:{entry(without)}")
+    split = choose_split(splits, spec, None)
+    table.facts |= {"split": split, "splits": splits}
+    return table.only([row for row, name in enumerate(table.columns[column]) if name == split])

@@ -1,0 +1,95 @@
+"""How a job names a data set."""
+
+import re
+from pathlib import PurePath
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+
+from ..core.settings import OneOrMore, Settings
+
+Format = Literal["csv", "tsv", "txt", "json", "jsonl", "parquet", "xlsx"]
+_SUFFIXES = re.compile(
+    r"(\.(csv|tsv|tab|txt|json|jsonl|ndjson|parquet|pq|arrow|xlsx|xlsm|gz|bz2|xz))+$", re.IGNORECASE
+)
+_UNSAFE_IN_A_NAME = re.compile(r'[\x00-\x1f\x7f-\x9f\ud800-\udfff/\\:*?"<>|]+')
+
+
+def has_file_suffix(name: str) -> bool:
+    return bool(_SUFFIXES.search(name))
+
+
+def _as_text(value: Any) -> Any:
+    """YAML reads `1` and `true` as a number and a boolean; here they name a column or a label."""
+    return str(value) if isinstance(value, bool | int | float) else value
+
+
+Word = Annotated[str, BeforeValidator(_as_text)]
+
+
+class DataSpec(Settings):
+    name: Annotated[Word, Field(min_length=1)]
+    """A known name, a path or a hub id."""
+    alias: Word | None = None
+    """The name that results show, if not the file's or the data set's own."""
+    split: Word | None = None
+    """By default `train` for a source and `test` for a target."""
+    sample: PositiveInt | None = None
+    """Keep this many rows, stratified by label; the same rows for every method and seed."""
+    text: OneOrMore[Word] = ()
+    """The text's column, or one per field of the task: a name, or a position counted from 1."""
+    label: Word | None = None
+    """The label's column."""
+    labels: tuple[Word, ...] | dict[Word, Word | None] | None = None
+    """The file's labels in the task's order, or a mapping from each to the task's word (`null` drops it)."""
+    config: Word | None = None
+    """A hub data set's configuration."""
+    revision: Word | None = None
+    """A hub data set's branch, tag or commit."""
+    format: Format | None = None
+    """The file's form, where its name misleads."""
+    encoding: str | None = None
+    """A Python codec name, such as `cp1251`."""
+    delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    quoted: bool | None = None
+    """Whether `"` encloses cells, as in CSV, or is part of the text."""
+    header: NonNegativeInt | None = None
+    """The line that holds the column names; 0 or `false` for none."""
+    sheet: Word | None = None
+    """A workbook's sheet."""
+    pair_id: Word | None = None
+    """For pairs on two rows: the column whose value they share."""
+    counterfactual: OneOrMore[Word] = ()
+    """For pairs on one row: the edited text's column, or one per field of the task."""
+    counterfactual_label: Word | None = None
+    """For pairs on one row: the edited text's label. With two labels it is the other one by default."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        if isinstance(value, str | PurePath):
+            return {"name": str(value)}
+        if isinstance(value, dict) and isinstance(value.get("name"), PurePath):
+            return value | {"name": str(value["name"])}
+        return value
+
+    @field_validator("delimiter", mode="before")
+    @classmethod
+    def _spelled_out(cls, value: Any) -> Any:
+        return "\t" if value in ("tab", "\\t") else value
+
+    @field_validator("alias")
+    @classmethod
+    def _plain_name(cls, alias: str | None) -> str | None:
+        if alias is not None and (not alias.strip(". ") or _UNSAFE_IN_A_NAME.search(alias)):
+            raise ValueError('an alias is a plain name, without any of / \\ : * ? " < > |')
+        return alias
+
+    @property
+    def title(self) -> str:
+        """The name that results show. It is safe as a file name."""
+        if self.alias:
+            return self.alias
+        own = _SUFFIXES.sub("", PurePath(self.name).name)
+        named = "-".join(filter(None, (own, self.config, self.sheet)))
+        return _UNSAFE_IN_A_NAME.sub("_", named).strip(". ") or "data"

@@ -1,0 +1,1 @@
+"""Models that read a text without continuing it: classifiers and embedders."""

@@ -1,0 +1,86 @@
+"""A sequence classifier, as a judge of counterfactuals."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from transformers import AutoModelForSequenceClassification
+
+from ...core.model import Model
+from ...core.work import Placement, Usage
+from ...tokenization.tokenizer import load_tokenizer
+from ..device import Budget, claim_device, load_weights, release_memory
+from ..fusing import speed_up
+from ..prepacking import prepack_encoder
+from .batching import by_length
+
+Encoding = dict[str, list[int]]
+
+
+class Classifier:
+    def __init__(self, model: Model, placement: Placement) -> None:
+        device, dtype = claim_device(model, placement)
+        tokenizer = load_tokenizer(model)
+        assert tokenizer, "a model with weights has a tokenizer"
+        self._tokenizer = tokenizer.pretrained
+        self._network: Any = load_weights(AutoModelForSequenceClassification, model, device, dtype)
+        config = self._network.config
+        speed_up(self._network)
+        prepack_encoder(self._network)
+        self.labels: tuple[str, ...] = tuple(str(config.id2label[i]) for i in range(config.num_labels))
+        self._window = min(model.window or 512, self._tokenizer.model_max_length)
+        self._pads = self._tokenizer.pad_token_id is not None and config.pad_token_id is not None
+        self.usage: Usage = Counter()
+        self.facts = {"device": device.type, "dtype": str(dtype).removeprefix("torch.")}
+        self._budget = Budget(32_768 if device.type == "cuda" else 1024, self.usage)
+
+    def classify(self, rows: Sequence[Sequence[str]]) -> list[list[float]]:
+        """Probabilities in the order of `labels`, for rows of one text or a pair.
+
+        A row over the window is read in equal windows of its longer text, whose probabilities are averaged.
+        """
+        windows = {row: self._windows(row) for row in dict.fromkeys(map(tuple, rows))}
+        flat = [window for group in windows.values() for window in group]
+        found = iter(self._budget.run(lambda tokens: self._probabilities(flat, tokens)))
+        means = {row: torch.stack([next(found) for _ in group]).mean(0) for row, group in windows.items()}
+        tokens = {row: sum(len(window["input_ids"]) for window in group) for row, group in windows.items()}
+        self.usage["tokens_submitted"] += sum(tokens[tuple(row)] for row in rows)
+        self.usage["tokens_computed"] += sum(tokens.values())
+        return [means[tuple(row)].tolist() for row in rows]
+
+    def close(self) -> None:
+        self._network = None
+        release_memory()
+
+    def _windows(self, row: tuple[str, ...]) -> list[Encoding]:
+        texts = row if len(row) <= 2 else ("\n".join(row[:-1]), row[-1])
+        whole = self._tokenizer(
+            *([text] for text in texts),
+            split_special_tokens=True,
+            return_special_tokens_mask=True,
+            verbose=False,
+        )
+        columns: dict[str, Any] = {key: values[0] for key, values in whole.items()}
+        added = columns.pop("special_tokens_mask")
+        if len(added) <= self._window:
+            return [columns]
+        owners = whole.sequence_ids() if whole.is_fast else [None if mark else 0 for mark in added]
+        markers = [place for place, owner in enumerate(owners) if owner is None]
+        short, long = sorted(([p for p, o in enumerate(owners) if o == text] for text in (0, 1)), key=len)
+        fixed = markers + short[: (self._window - len(markers)) // 2]
+        count = -(-len(long) // max(1, self._window - len(fixed)))
+        parts = [long[i * len(long) // count : (i + 1) * len(long) // count] for i in range(count)]
+        return [
+            {key: [values[place] for place in sorted(fixed + part)] for key, values in columns.items()}
+            for part in parts
+        ]
+
+    @torch.inference_mode()
+    def _probabilities(self, windows: Sequence[Encoding], tokens: int) -> list[torch.Tensor]:
+        found: dict[int, torch.Tensor] = {}
+        for batch in by_length([len(window["input_ids"]) for window in windows], tokens if self._pads else 1):
+            inputs = self._tokenizer.pad([windows[i] for i in batch], self._pads, return_tensors="pt")
+            logits = self._network(**inputs.to(self._network.device)).logits
+            found.update(zip(batch, logits.float().softmax(-1).cpu(), strict=True))
+        return [found[i] for i in range(len(windows))]

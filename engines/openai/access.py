@@ -1,0 +1,102 @@
+"""Where a server is, and the key that opens it. The key is read on the worker and goes only to the server."""
+
+import os
+import re
+from urllib.parse import urlsplit
+
+from ...core.errors import UserError
+from ...core.model import ModelSpec
+
+_KEY_LIKE = re.compile(r"\bsk-\S+|(?<=Bearer )\S+")
+_SECRET_OPTIONS = {"api_key", "api-key", "key", "authorization", "headers", "extra_headers"}
+_REAL_KEY_LENGTH = 16
+"""Shorter ones are stand-ins such as `EMPTY`, which a reply may hold as an ordinary word."""
+
+
+class Key:
+    """Shows as nothing in a traceback, and cannot be pickled."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        self.variable = spec.api_key_env
+        # The messages do not quote the settings, since what is wrong with them is that they hold a key.
+        if not re.fullmatch(r"[A-Za-z_]\w*", self.variable, re.ASCII) or _looks_random(self.variable):
+            raise UserError(
+                f"{spec.label}: api_key_env takes the name of an environment variable, such as "
+                "OPENAI_API_KEY, not the key itself."
+            )
+        if _SECRET_OPTIONS & {name.lower() for name in spec.options}:
+            raise UserError(
+                f"{spec.label}: `options` are written to the output, so they take no key or headers. "
+                f"Put the key in the environment variable {self.variable}."
+            )
+        self.secret = os.environ.get(self.variable, "").strip()
+        if not re.fullmatch(r"[!-~]*", self.secret):
+            raise UserError(
+                f"{spec.label}: {self.variable} holds a space, a line break or a character outside ASCII. "
+                "Copy the key again."
+            )
+
+    def __reduce__(self) -> str:
+        raise TypeError("An API key stays in the process that read it.")
+
+    def hidden_in_error(self, text: str) -> str:
+        """Without the key, nor any word that quotes its start or end, as servers do when they refuse one."""
+        if len(self.secret) >= 8:
+            ends = "|".join(map(re.escape, (self.secret[:8], self.secret[-8:])))
+            text = " ".join("[key]" if re.search(ends, word) else word for word in text.split())
+        elif self.secret:
+            text = re.sub(rf"(?<!\w){re.escape(self.secret)}(?!\w)", "[key]", text)
+        return _KEY_LIKE.sub("[key]", text)
+
+    def hidden_in_reply(self, text: str) -> str:
+        return text.replace(self.secret, "[key]") if len(self.secret) >= _REAL_KEY_LENGTH else text
+
+
+def _looks_random(name: str) -> bool:
+    """Keys such as `hf_...` and `gsk_...` are valid variable names."""
+    longest = max(name.split("_"), key=len)
+    return len(longest) >= 24 and not longest.isupper()
+
+
+def base_url(spec: ModelSpec) -> str | None:
+    """None stands for OpenAI's own."""
+    url = spec.base_url or os.environ.get("OPENAI_BASE_URL")
+    if not url:
+        return None
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        parts, valid = urlsplit(""), False
+    if not valid or re.search(r"\s", url):
+        raise UserError(f"{spec.label}: base_url is no web address. Write it like http://127.0.0.1:8000/v1.")
+    if "@" in parts.netloc or parts.query:
+        raise UserError(
+            f"{spec.label}: base_url is written to the output, so it takes no password or query. "
+            "Put the key in the environment variable that api_key_env names."
+        )
+    return re.sub(r"(/chat)?/completions$", "", url.rstrip("/"))
+
+
+def server_of(spec: ModelSpec) -> str | None:
+    """Equal for models on one server, which share its limits. None for a model that is not served."""
+    if spec.engine != "openai":
+        return None
+    return urlsplit(base_url(spec) or "").netloc.lower().replace("localhost", "127.0.0.1") or "api.openai.com"
+
+
+def check_settings(spec: ModelSpec) -> None:
+    """Refuse a served model whose address is malformed, or whose settings would put a key in the output."""
+    if spec.engine == "openai":
+        Key(spec)
+        base_url(spec)
+
+
+def check_access(spec: ModelSpec) -> None:
+    """As `check_settings`, and refuse a model at OpenAI itself that has no key."""
+    check_settings(spec)
+    if spec.engine == "openai" and not Key(spec).secret and base_url(spec) is None:
+        raise UserError(
+            f"{spec.label} needs an API key, and {spec.api_key_env} is not set. Export it, or give "
+            "`base_url` for a server of your own."
+        )

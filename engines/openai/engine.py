@@ -1,0 +1,108 @@
+"""A model behind the OpenAI API, at OpenAI or on any compatible server."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ...core.engine import GenerateRequest, Message, Reply, Score, ScoreRequest
+from ...core.errors import UserError
+from ...core.model import Model
+from ...core.work import Placement, Usage
+from ...tokenization.tokenizer import load_tokenizer
+from .access import check_access
+from .completion import Completion
+from .labels import read_score
+
+
+class OpenAIEngine:
+    # True even after a server rejects a schema: prompts that changed with it would be paid again on resume.
+    structured_output = True
+
+    def __init__(self, model: Model, placement: Placement) -> None:
+        check_access(model.spec)
+        from .session import Session  # The SDK takes seconds to import.
+
+        self.usage = Usage()
+        self._model, self._chat = model, model.spec.api == "chat"
+        self._session = Session(model, placement, self.usage)
+
+    @property
+    def facts(self) -> dict[str, list[str]]:
+        facts = {"adaptations": list(self._session.server.dialect.changes)}
+        if warnings := self._session.prompts.warnings:
+            facts["warnings"] = list(warnings)
+        return facts
+
+    def score(self, requests: Sequence[ScoreRequest]) -> list[Score]:
+        asked = [GenerateRequest(request.prompt, self._answer_tokens(request)) for request in requests]
+        completions = self._session.complete(asked, scoring=True)
+        # A prompt that fills the window has room for a label, though not for a sentence around it.
+        tight = [i for i, completion in enumerate(completions) if completion.finish == "too_long"]
+        limits = {i: self._label_tokens(requests[i]) for i in tight}
+        while tight:
+            if exhausted := [i for i in tight if not limits[i]]:
+                raise self._too_long(requests[exhausted[0]])
+            asked = [GenerateRequest(requests[i].prompt, limits[i].pop()) for i in tight]
+            for i, completion in zip(tight, self._session.complete(asked, scoring=True), strict=True):
+                completions[i] = completion
+            tight = [i for i in tight if completions[i].finish == "too_long"]
+        pairs = zip(completions, requests, strict=True)
+        return [read_score(completion, request.continuations, self._chat) for completion, request in pairs]
+
+    def generate(self, requests: Sequence[GenerateRequest]) -> list[Reply]:
+        if not self._chat:
+            requests = [replace(request, prompt=self._as_text(request.prompt)) for request in requests]
+        completions = self._session.complete(requests, scoring=False)
+        return [_reply(found, request.stop) for found, request in zip(completions, requests, strict=True)]
+
+    def close(self) -> None:
+        self._session.close()
+
+    def _answer_tokens(self, request: ScoreRequest) -> int:
+        """Room for any label, and in chat for a short sentence that names it."""
+        return (24 if self._chat else 4) + max(len(label.encode()) for label in request.continuations) // 2
+
+    def _label_tokens(self, request: ScoreRequest) -> list[int]:
+        """Reply lengths, ascending, that may hold the longest label. The longest that fits is used."""
+        if self._session.prompts.cut_to:  # Such a server cuts whatever the reply's length, and charges.
+            return []
+        if tokenizer := load_tokenizer(self._model):
+            before = len(tokenizer.encode(request.prompt))
+            continued = max(len(tokenizer.encode(request.prompt + label)) for label in request.continuations)
+            alone = max(len(tokenizer.encode(label.strip())) for label in request.continuations)
+            least = max(1, continued - before)
+            return [least, alone] if self._chat and alone > least else [least]
+        most = max(len(label.encode()) for label in request.continuations) // 2
+        return sorted({max(1, most * share // 8) for share in range(9)})
+
+    def _as_text(self, prompt: str | Sequence[Message]) -> str:
+        if isinstance(prompt, str):
+            return prompt
+        tokenizer = load_tokenizer(self._model)
+        if not tokenizer or not tokenizer.has_chat_template:
+            return "".join(f"{message['content']}\n\n" for message in prompt)
+        # Where the tokenizer adds a BOS, so does the server.
+        return tokenizer.chat_text(prompt).removeprefix(tokenizer.decode(tokenizer.bos, specials=True))
+
+    def _too_long(self, request: ScoreRequest) -> UserError:
+        mend = (
+            f"Set `window` below {self._model.window}, to what the server takes less any chat template."
+            if self._model.tokenizer and self._model.window
+            else "Use fewer shots, or set the model's `tokenizer` and `window`, so that prompts are fitted."
+        )
+        if kept := self._session.prompts.cut_to:
+            mend = (
+                f"The server cut it to {kept:,} tokens without saying so. {mend} Or raise the server's "
+                "window (OLLAMA_CONTEXT_LENGTH for Ollama)."
+            )
+        return UserError(
+            f"{self._model.spec.label}: a prompt of {len(request.prompt.split()):,} words exceeds the "
+            f"server's window. {mend}"
+        )
+
+
+def _reply(completion: Completion, stops: Sequence[str]) -> Reply:
+    """Stop strings are applied here too, for servers that reject or ignore them."""
+    ends = [completion.text.index(stop) for stop in stops if stop and stop in completion.text]
+    if ends and completion.finish != "refusal":
+        return Reply(completion.text[: min(ends)], "stop", completion.tokens)
+    return Reply(completion.text, completion.finish, completion.tokens)

@@ -1,0 +1,107 @@
+"""What a failed request means. Servers agree on few codes, so their wording is read too."""
+
+import json
+import math
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from email.utils import mktime_tz, parsedate_tz
+from typing import Any, Literal
+
+from .access import Key
+
+Kind = Literal[
+    "key", "forbidden", "quota", "model", "path", "unreachable", "rate", "transient", "timeout",
+    "too_long", "out_of_tokens", "filtered", "rejected",
+]  # fmt: skip
+
+_QUOTA = r"insufficient[_ ](?:quota|balance|credits|funds)|billing_|credit balance|budget_exceeded"
+_KEY = r"invalid_api_key|(?:invalid|incorrect) api[_ -]?key|api[_ ]key (?:is )?(?:not valid|invalid)"
+_MODEL = (
+    r"model_not_found|DeploymentNotFound|(?:invalid|unknown|no such) model|not a valid model"
+    r"|\bmodel\b.{0,200}(?:not exist|not found|decommissioned|deprecated)"
+)
+_TOO_LONG = (
+    r"context[_ ](?:length|window|size)|max(?:imum)?[_ ]model[_ ]len|(?:prompt|input) is too long"
+    r"|string_above_max_length|tokens\W{1,2}is too large|`inputs` tokens|input token count"
+)
+_FILTERED = r"content_filter|content_policy|content management policy|invalid_prompt"
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Made in place of the SDK's exceptions, which hold the response and whatever it echoed."""
+
+    kind: Kind
+    message: str
+    """Free of the key."""
+    retry_after: float | None = None
+
+
+def read_fault(status: int, body: str, headers: Mapping[str, str], key: Key) -> Fault:
+    """`status` may be 200, for a body that is no reply. Gateways send errors that way."""
+    error = _error(body)
+    if status < 300 and not error:
+        return Fault("transient", "a reply that is not of the OpenAI API")
+    if status < 300 and type(error.get("code")) is int:
+        status = error["code"]
+    said = str(error.get("message") or error.get("detail") or body)
+    # Validation errors quote the request, and a review may speak of temperature or of a model.
+    said = re.split(r"""["']input["']:""", said)[0]
+    if param := error.get("param"):
+        said = f"{param}: {said}"
+    kind = _kind(status, f"{error.get('code')} {error.get('type')} {said[:2000]}")
+    message = " ".join(key.hidden_in_error(said).split())[:300]
+    return Fault(kind, f"HTTP {status}" + (f", {message}" if message else ""), _retry_after(headers))
+
+
+def _error(body: str) -> dict[str, Any]:
+    try:
+        value = json.loads(body)
+    except (ValueError, RecursionError):
+        return {}
+    value = value[0] if isinstance(value, list) and value else value
+    if not isinstance(value, dict):
+        return {}
+    if error := value.get("error"):
+        return error if isinstance(error, dict) else {"message": error}
+    return value if value.keys() & {"message", "detail"} else {}
+
+
+def _kind(status: int, text: str) -> Kind:
+    def says(pattern: str) -> bool:
+        return bool(re.search(pattern, text, re.IGNORECASE))
+
+    if status == 402 or says(_QUOTA):
+        return "quota"
+    if status == 401 or says(_KEY):
+        return "key"
+    if status == 429:
+        return "rejected" if says("request too large") else "rate"  # Larger than a whole minute's tokens.
+    if status == 413 or says(_TOO_LONG):
+        return "too_long"
+    if status in (408, 409, 425) or not 300 <= status < 500 or status == 499:
+        return "transient"
+    if says(_FILTERED):
+        return "filtered"
+    if says("output limit was reached"):
+        return "out_of_tokens"
+    if says(_MODEL):
+        return "model"
+    if status == 403:
+        return "rejected" if says("logprobs") else "forbidden"
+    return "path" if status in (404, 405) or status < 400 else "rejected"
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        value = headers.get(name, "")
+        try:
+            date = parsedate_tz(value)
+            seconds = mktime_tz(date) - time.time() if date else float(value) * unit
+        except (ValueError, OverflowError):
+            continue
+        if math.isfinite(seconds) and seconds > 0:
+            return seconds
+    return None

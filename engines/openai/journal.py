@@ -1,0 +1,45 @@
+"""Each paid reply in a file of its own, so that a job cut off inside a shard pays for none twice."""
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+from ...core.engine import GenerateRequest
+from ...core.hashing import digest
+from ...core.storage.folder import Folder
+from .completion import Completion, Step
+
+
+class Journal:
+    def __init__(self, output: Folder, identity: dict[str, Any]) -> None:
+        self._output, self._prefix = output, f"store/replies/{digest(identity)}"
+
+    def name(self, request: GenerateRequest, scoring: bool) -> str:
+        """From what was asked, not what was sent: the server's address and dialect have no part in it."""
+        prompt = request.prompt if isinstance(request.prompt, str) else [dict(m) for m in request.prompt]
+        schema = request.json_schema and dict(request.json_schema)
+        sampling = (request.max_tokens, float(request.temperature), float(request.top_p), request.seed)
+        key = digest(prompt, sampling, request.stop, schema, scoring)
+        return f"{self._prefix}/{key[:2]}/{key}.json"
+
+    def count(self) -> int:
+        return sum(file.endswith(".json") for file in self._output.files(self._prefix, recursive=True))
+
+    def read(self, name: str) -> Completion | None:
+        """None too for an entry that is torn or altered, whose request is then sent again."""
+        try:
+            entry = self._output.read_json(name)
+            reply = entry["reply"]
+            if entry["check"] != digest(name, reply):
+                return None
+        except (FileNotFoundError, ValueError, LookupError, TypeError):
+            return None
+        if reply["finish"] == "length" and not (reply["text"] or reply["steps"] or reply["reasoned"]):
+            return None  # Stored by an earlier release, which gave hidden reasoning no room.
+        steps = tuple(Step(token, value, tuple(map(tuple, top))) for token, value, top in reply["steps"])
+        return Completion(**reply | {"steps": steps})
+
+    def write(self, name: str, completion: Completion) -> None:
+        reply = asdict(completion)
+        entry = {"reply": reply, "check": digest(name, reply)}
+        self._output.write(name, json.dumps(entry, separators=(",", ":")).encode())

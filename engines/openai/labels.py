@@ -1,0 +1,100 @@
+"""Label scores from one reply: by the tokens that the server listed, else by what the model wrote."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...core.engine import Score
+from .completion import Completion, Step
+
+_THOUGHTS = re.compile(r"(?s).*</think(?:ing)?>|<think(?:ing)?>.*")
+_NEGATION = re.compile(r"(?i)(?:\b(?:not|non|neither|nor|never|than)|n['’]t)[\W_]+(?:(?:an?|very)\W+)?$")  # noqa: RUF001
+_LETTER = r"[^\W_\u2e80-\ud7ff]"  # East Asian scripts put no space around a word.
+
+
+class _Evidence(NamedTuple):
+    logprob: float | None
+    ceiling: float
+    """The most that a missing label may have."""
+
+
+def read_score(completion: Completion, continuations: Sequence[str], chat: bool) -> Score:
+    text = _THOUGHTS.sub("", completion.text) if "think" in completion.text else completion.text
+    # The first tokens of a model that reasons are those of its reasoning.
+    if not completion.reasoned and text == completion.text:
+        # A continued text must be spelt as local engines score it. A chat reply may begin any way it likes.
+        for exact in (False,) if chat else (True, False):
+            evidence = [_evidence(completion.steps, label, exact) for label in continuations]
+            known = [found.logprob for found in evidence if found.logprob is not None]
+            if not known:
+                continue
+            if all(found.logprob is not None or found.ceiling <= max(known) for found in evidence):
+                return Score(tuple(found.logprob for found in evidence), "top-logprobs")
+            break  # A missing label may be the likeliest, so the figures that there are decide nothing.
+    if not chat:  # After its answer, a base model goes on to make up further examples.
+        text = text.strip().partition("\n")[0]
+    answer = None if completion.finish == "refusal" else parse_answer(text, continuations)
+    return Score((None,) * len(continuations), "answer", answer)
+
+
+def _evidence(steps: Sequence[Step], label: str, exact: bool) -> _Evidence:
+    """Follows the written tokens while they spell the label's beginning, since only there are lists given."""
+
+    def plain(text: str) -> str:
+        return text if exact else text.lstrip().casefold()
+
+    goal, written, so_far = plain(label), "", 0.0
+    whole: list[tuple[str, float]] = []
+    begun = unlisted = -math.inf
+    for place, step in enumerate(steps, 1):
+        followed = step.token if place < len(steps) else None
+        for token, logprob in step.top:
+            spelt = plain(written + token)
+            if spelt == goal:
+                whole.append((written + token, so_far + logprob))
+            elif token != followed and spelt.strip() and goal.startswith(spelt):
+                begun = max(begun, so_far + logprob)
+        unlisted = max(unlisted, so_far + min((logprob for _, logprob in step.top), default=0.0))
+        written += step.token
+        if step.logprob is None or plain(written) == goal or not goal.startswith(plain(written)):
+            break
+        so_far += step.logprob
+    if not whole:
+        return _Evidence(None, max(begun, unlisted))
+    best = max(logprob for _, logprob in whole)
+    if exact:
+        return _Evidence(best, best)
+    total = min(0.0, best + math.log(sum(math.exp(logprob - best) for _, logprob in whole)))
+    # A rare `negative` is no figure for the label while a likely `Neg` is unaccounted for.
+    if begun > total and all(spelling != label.strip() for spelling, _ in whole):
+        return _Evidence(None, begun)
+    return _Evidence(total, total)
+
+
+def parse_answer(text: str, continuations: Sequence[str]) -> int | None:
+    """The label in the first line that names any. None where it names none, denies it, or offers several."""
+    labels = [label.strip() for label in continuations]
+    longest_first = sorted(range(len(labels)), key=lambda index: -len(labels[index]))
+    pattern = re.compile("|".join(f"(?P<label{index}>{_word(labels[index])})" for index in longest_first))
+    for line in text.splitlines():
+        named = [found for found in pattern.finditer(line) if not _NEGATION.search(line, 0, found.start())]
+        if not named:
+            continue
+        first, *others = named
+        rival = next((other for other in others if other.lastgroup != first.lastgroup), None)
+        # "Positive. The negative remarks are ironic" has answered; "Positive, negative" has not.
+        leads = re.fullmatch(r"(?:[\w *]{1,24}:)?[\W_]*", line[: first.start()])
+        if rival and not (
+            leads and re.match(r"[*_\"']*\s*[.:;!(\u2014-]\W*\w", line[first.end() : rival.start()])
+        ):
+            return None
+        return int(str(first.lastgroup).removeprefix("label"))
+    return None
+
+
+def _word(label: str) -> str:
+    before = f"(?<!{_LETTER})" if re.match(_LETTER, label[:1]) else ""
+    after = f"(?!{_LETTER})" if re.match(_LETTER, label[-1:]) else ""
+    # The label `A` is not the article.
+    return before + (f"(?i:{re.escape(label)})" if len(label) > 1 else re.escape(label)) + after

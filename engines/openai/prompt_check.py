@@ -1,0 +1,99 @@
+"""Checks that a server read each prompt as it was sent, from the token counts in its replies."""
+
+import asyncio
+import logging
+import re
+from dataclasses import replace
+
+from ...core.engine import GenerateRequest
+from ...core.model import Model
+from ...tokenization.tokenizer import load_tokenizer
+from .completion import Completion
+from .faults import Fault
+from .server import Server
+
+logger = logging.getLogger(__name__)
+
+_SMALLEST_WINDOW = 256
+"""A lower count is not taken for a cut. Some gateways report one small number for every prompt."""
+_SPECIAL_TOKENS = 2
+"""The most that a server adds to a plain text, such as a BOS."""
+_PROBE_TOKENS = 16
+_WORD = re.compile(r"[\u2e80-\ud7ff]{1,2}|[^\s\u2e80-\ud7ff]+")  # East Asian scripts have no spaces.
+
+
+class PromptCheck:
+    """A count that differs from ours is only a suspicion, since the server's tokenizer may be another.
+
+    One more request settles it.
+    """
+
+    def __init__(self, model: Model, server: Server) -> None:
+        self.warnings: list[str] = []
+        self.cut_to: int | None = None
+        """Tokens that the server kept of the last prompt that it cut."""
+        self._label = model.spec.label
+        self._server = server
+        self._tokenizer = load_tokenizer(model)
+        self._may_add_template = model.spec.api == "completions"
+        # A job that asks vLLM's server to cut its prompts gets what it asked for.
+        self._trusted_ratio = 0.0 if model.spec.options.get("truncate_prompt_tokens") else 1.0
+        self._probing = asyncio.Lock()
+
+    async def checked(self, request: GenerateRequest, reply: Completion) -> Completion | Fault:
+        """Returns the reply, or `too_long` in its place if the server cut the prompt."""
+        if reply.prompt_tokens < _SMALLEST_WINDOW and not self._may_add_template:
+            return reply
+        expected = self._count(request)
+        # Any server counts more tokens than words, so with no tokenizer only the known case is probed.
+        has_extra = reply.prompt_tokens > expected + _SPECIAL_TOKENS
+        if self._may_add_template and has_extra and (self._tokenizer or reply.from_ollama):
+            self._may_add_template = False
+            await self._warn_of_template()
+        async with self._probing:
+            if not _SMALLEST_WINDOW <= reply.prompt_tokens < expected * self._trusted_ratio:
+                return reply
+            if reply.prompt_tokens != self.cut_to:
+                longer = await self._server.ask(_lengthened(request), scoring=False)
+                if isinstance(longer, Fault):
+                    return longer
+                if longer.prompt_tokens != reply.prompt_tokens:
+                    # The margin keeps a server with a thriftier tokenizer to a few probes in all.
+                    self._trusted_ratio = 0.95 * reply.prompt_tokens / expected
+                    return reply
+                if self.cut_to is None:
+                    self._warn(f"the server cuts long prompts, one to {reply.prompt_tokens:,} tokens")
+                self.cut_to = reply.prompt_tokens
+        return Completion("", "too_long")
+
+    def _count(self, request: GenerateRequest) -> int:
+        """The prompt's tokens, or with no tokenizer its words, which are fewer."""
+        prompt = request.prompt
+        texts = [prompt] if isinstance(prompt, str) else [message["content"] for message in prompt]
+        split = self._tokenizer.encode if self._tokenizer else _WORD.findall
+        return sum(len(split(text)) for text in texts)
+
+    async def _warn_of_template(self) -> None:
+        reply = await self._server.ask(GenerateRequest("a", _PROBE_TOKENS), scoring=False, tries=2)
+        if isinstance(reply, Completion) and reply.prompt_tokens > 1 + _SPECIAL_TOKENS:
+            self._warn(
+                f"the server counts {reply.prompt_tokens} tokens in a prompt of one letter, so it puts "
+                "prompts in a template and does not continue them. Use `api: chat`, or serve the model "
+                "without its template"
+            )
+
+    def _warn(self, text: str) -> None:
+        self.warnings.append(text)
+        logger.warning("%s: %s.", self._label, text)
+
+
+def _lengthened(request: GenerateRequest) -> GenerateRequest:
+    """Adds two words, which raise the server's count unless it cuts the prompt."""
+    prompt = request.prompt
+    if isinstance(prompt, str):
+        prompt += " a b"
+    else:  # To the earliest turn, since a server may drop whole turns and keep the last.
+        first = next((i for i, message in enumerate(prompt) if message["role"] != "system"), 0)
+        longer = {**prompt[first], "content": prompt[first]["content"] + " a b"}
+        prompt = (*prompt[:first], longer, *prompt[first + 1 :])
+    return replace(request, prompt=prompt, max_tokens=min(request.max_tokens, _PROBE_TOKENS))

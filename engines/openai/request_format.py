@@ -1,0 +1,114 @@
+"""Request bodies, in the form that this server takes. It learns the form from the server's refusals."""
+
+import logging
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ...core.engine import GenerateRequest
+from ...core.errors import UserError
+from ...core.model import ModelSpec
+
+logger = logging.getLogger(__name__)
+
+REASONING_TOKENS = 4096
+_LIMITS = ("max_completion_tokens", "max_tokens")
+_RESERVED = ("model", "messages", "prompt", "stream", "echo", "n", "extra_body")
+_MENTIONS = {
+    "max_completion_tokens": r"max_completion_tokens",
+    "logprobs": r"log_?prob|top_n_tokens",
+    "response_format": r"response[_ ]format|json[_ ]schema|structured[_ ]output|guided|grammar",
+    "temperature": r"temperature",
+    "top_p": r"top_?p\b",
+    "seed": r"\bseed\b",
+    "stop": r"\bstop(?:\b|_)",
+}
+
+
+class Dialect:
+    def __init__(self, spec: ModelSpec) -> None:
+        if reserved := [name for name in _RESERVED if name in spec.options]:
+            raise UserError(
+                f"{spec.label}: remove `{reserved[0]}` from `options`, whose keys go straight into the body "
+                "of a request for one whole reply."
+            )
+        self._spec, self._chat = spec, spec.api == "chat"
+        self.path = "/chat/completions" if self._chat else "/completions"
+        self.changes: list[str] = []
+        self._limit = "max_completion_tokens" if self._chat else "max_tokens"
+        self._top, self._reasoning_tokens = 20, 0
+        self._dropped: set[str] = set()
+
+    def body(self, request: GenerateRequest, scoring: bool, cramped: bool = False) -> dict[str, Any]:
+        """`cramped`: the window has no room for all the reasoning allowed, and so is the limit itself."""
+        options, prompt = self._spec.options, request.prompt
+        body: dict[str, Any] = {"model": self._spec.name}
+        if not self._chat:
+            body["prompt"] = prompt
+        elif isinstance(prompt, str):
+            body["messages"] = [{"role": "user", "content": prompt}]
+        else:
+            body["messages"] = [dict(message) for message in prompt]
+        if self._chat and self._spec.chat_template_kwargs:
+            body["chat_template_kwargs"] = self._spec.chat_template_kwargs
+        if not options.keys() & _LIMITS and not (cramped and self._reasoning_tokens and self._chat):
+            body[self._limit] = request.max_tokens + self._reasoning_tokens
+        body |= {"temperature": request.temperature, "top_p": request.top_p, "seed": request.seed}
+        if request.stop and not self._reasoning_tokens:  # It would end the reasoning too.
+            body["stop"] = list(request.stop[:4])  # The most that OpenAI takes. The engine applies them all.
+        if schema := request.json_schema:
+            named = {"name": "reply", "schema": dict(schema), "strict": _is_closed(schema)}
+            body["response_format"] = {"type": "json_schema", "json_schema": named}
+        if scoring:
+            body |= {"logprobs": True, "top_logprobs": self._top} if self._chat else {"logprobs": self._top}
+        body = {name: value for name, value in body.items() if name not in self._dropped} | options
+        if not scoring or not body.get("logprobs"):
+            body |= {"logprobs": None, "top_logprobs": None}
+        return {name: value for name, value in body.items() if value is not None}
+
+    def adapt(self, sent: Mapping[str, Any], complaint: str) -> None:
+        """Give up the parameter that a refusal names first, unless the user set it."""
+        places = {
+            name: found.start()
+            for name, pattern in _MENTIONS.items()
+            if name in sent and (found := re.search(pattern, complaint, re.IGNORECASE))
+        }
+        name = min(places, key=places.__getitem__, default=None)
+        if name is None or name in self._spec.options:
+            return
+        if name == "max_completion_tokens":
+            self.use_old_limit()
+        elif name == "logprobs" and self._top > 5 and re.search(r"\b(?:5|10|20)\b", complaint):
+            self._top = 5
+            self._note("asking for 5 top log-probabilities")
+        else:
+            self._dropped.add(name)
+            self._note(f"leaving out {name}")
+
+    def use_old_limit(self) -> None:
+        if self._limit != "max_tokens":
+            self._limit = "max_tokens"
+            self._note("sending max_tokens for max_completion_tokens")
+
+    def allow_reasoning(self) -> None:
+        if not self._reasoning_tokens and not self._spec.options.keys() & _LIMITS:
+            self._reasoning_tokens = REASONING_TOKENS
+            self._note(f"allowing {REASONING_TOKENS} tokens for reasoning")
+
+    def _note(self, change: str) -> None:
+        self.changes.append(change)
+        logger.warning("%s: %s, to suit the server.", self._spec.label, change)
+
+
+def _is_closed(schema: Any) -> bool:
+    """Strict mode takes only objects that require every property and allow no other."""
+    if isinstance(schema, list | tuple):
+        return all(map(_is_closed, schema))
+    if not isinstance(schema, Mapping):
+        return True
+    if schema.get("type") == "object" and (
+        schema.get("additionalProperties") is not False
+        or set(schema.get("required", ())) != set(schema.get("properties", ()))
+    ):
+        return False
+    return all(map(_is_closed, schema.values()))

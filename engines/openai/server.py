@@ -1,0 +1,186 @@
+"""One request to a server, through the official SDK, until it is answered or there is no use in asking."""
+
+import asyncio
+import json
+import random
+import time
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import openai
+
+from ...core.engine import GenerateRequest
+from ...core.errors import JobFailed, UserError, did_you_mean
+from ...core.model import ModelSpec
+from ...core.work import Usage
+from .access import Key, base_url
+from .completion import Completion, read_completion
+from .faults import Fault, read_fault
+from .limits import Limits
+from .request_format import Dialect
+
+TRIES = 8
+TRIES_BEFORE_FIRST_CONTACT = 4
+FIRST_WAIT, LONGEST_WAIT = 0.5, 30.0
+RATE_LIMIT_PATIENCE = 600.0
+"""Seconds without any reply after which a rate limit is taken to be a daily one."""
+
+
+class Server:
+    """The SDK's own retries are off: they would pass the job's limits, and retry an empty quota."""
+
+    def __init__(self, spec: ModelSpec, limits: Limits, usage: Usage) -> None:
+        self.dialect = Dialect(spec)
+        self._spec, self._limits, self._usage, self._key = spec, limits, usage, Key(spec)
+        url = base_url(spec)
+        self._place = url or "OpenAI"
+        self._client = openai.AsyncOpenAI(
+            api_key=self._key.secret or "EMPTY",  # Given none, the SDK would look in another variable.
+            base_url=url or "https://api.openai.com/v1",
+            max_retries=0,
+            timeout=openai.Timeout(None, connect=10),
+        )
+        self._contacted, self._last_reply = False, 0.0
+        self._jitter = random.Random()
+
+    async def ask(self, request: GenerateRequest, scoring: bool, tries: int = TRIES) -> Completion | Fault:
+        """Raises where no other request could succeed either."""
+        started, failures, refusals = time.monotonic(), 0, 0
+        while True:
+            outcome = await self._send_in_accepted_form(request, scoring)
+            if isinstance(outcome, Completion):
+                return outcome
+            if outcome.kind == "rate":
+                refusals += 1
+                wait = outcome.retry_after or self._backoff(refusals)
+                if time.monotonic() + wait > max(started, self._last_reply) + RATE_LIMIT_PATIENCE:
+                    raise await self.explain(outcome)
+                self._limits.pause(wait)
+            elif outcome.kind in ("transient", "timeout", "unreachable"):
+                failures += 1
+                if failures >= (tries if self._contacted else min(tries, TRIES_BEFORE_FIRST_CONTACT)):
+                    return await self._settle(outcome)
+                await asyncio.sleep(min(outcome.retry_after or self._backoff(failures), RATE_LIMIT_PATIENCE))
+            else:
+                return await self._settle(outcome)
+            self._usage["retries"] += 1
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def explain(self, fault: Fault) -> UserError | JobFailed:
+        spec, place, variable = self._spec, self._place, self._key.variable
+        resume = "run the job again: the replies so far are kept."
+        match fault.kind:
+            # These two do not quote the server, which may show the key in a form that cannot be foreseen.
+            case "key" if self._key.secret:
+                text = f"{place} refused the API key in {variable}. Set a valid one."
+            case "key":
+                text = f"{place} wants an API key, and {variable} is not set on the worker. Export it there."
+            case "forbidden":
+                text = f"{place} does not allow the key in {variable} to do this ({fault.message})."
+            case "quota":
+                text = f"the quota at {place} is used up ({fault.message}). Add credit, then {resume}"
+            case "model":
+                text = f"{place} has no model '{spec.name}' ({fault.message}). Correct `name`."
+                text += await self._models_offered()
+            case "path":
+                text = (
+                    f"{place} does not serve this model at {self.dialect.path} ({fault.message}). Check "
+                    "`name`, `api` (chat or completions), and `base_url`, which mostly ends in /v1."
+                )
+            case "unreachable":
+                text = (
+                    f"nothing answers at {place} ({fault.message}). Start the server or correct `base_url`."
+                )
+            case "rejected":
+                text = f"{place} rejected a request ({fault.message}). Check `options` and `api`."
+            case _:
+                mend = {"rate": "When the limit has lifted,", "timeout": "Raise `timeout` if it is slow, and"}
+                lead = mend.get(fault.kind, "When it has recovered,")
+                return JobFailed(f"{spec.label}: {place} keeps failing ({fault.message}). {lead} {resume}")
+        return UserError(f"{spec.label}: {text}")
+
+    async def _send_in_accepted_form(self, request: GenerateRequest, scoring: bool) -> Completion | Fault:
+        cramped = False
+        while True:
+            await self._limits.turn()
+            body = self.dialect.body(request, scoring, cramped)
+            outcome = await self._send(body)
+            if isinstance(outcome, Completion):
+                limit = body.get("max_completion_tokens", outcome.tokens)
+                if outcome.tokens > 2 * limit and not (outcome.reasoned and outcome.finish == "length"):
+                    self.dialect.use_old_limit()  # The server passed over the name in silence.
+                    return outcome
+                # In generation, visible reasoning counts as the reply, as it does on a local engine.
+                thinking = outcome.reasoned or (scoring and outcome.text.lstrip().startswith("<think"))
+                if outcome.finish != "length" or not thinking:
+                    return outcome
+                self.dialect.allow_reasoning()
+            elif outcome.kind == "out_of_tokens":
+                self.dialect.allow_reasoning()
+            elif outcome.kind == "too_long":
+                cramped = True
+            elif outcome.kind != "rejected":
+                return outcome
+            elif self.dialect.body(request, scoring, cramped) == body:  # Else another met it first.
+                self.dialect.adapt(body, outcome.message)
+            if self.dialect.body(request, scoring, cramped) == body:
+                return outcome
+
+    async def _send(self, body: dict[str, Any]) -> Completion | Fault:
+        self._usage["requests"] += 1
+        try:
+            async with asyncio.timeout(self._spec.timeout):  # The SDK's would never end a trickle.
+                text = await self._client.post(self.dialect.path, body=body, cast_to=str)
+        except openai.APIStatusError as error:
+            self._contacted, said = True, error.body
+            said = said if isinstance(said, str) else json.dumps(said or {})
+            return read_fault(error.status_code, said, error.response.headers, self._key)
+        except TimeoutError:
+            return Fault("timeout", f"no reply in {self._spec.timeout:g} s")
+        except openai.APIError as error:
+            cause = error.__cause__ or error
+            unreachable = type(cause).__name__ in ("ConnectError", "ConnectTimeout", "ProxyError")
+            self._contacted |= not unreachable
+            message = self._key.hidden_in_error(f"{type(cause).__name__} {cause}")[:300]
+            return Fault("unreachable" if unreachable else "transient", message.strip())
+        self._contacted = True
+        completion = read_completion(text)
+        return self._received(completion) if completion else read_fault(200, text, {}, self._key)
+
+    def _received(self, completion: Completion) -> Completion:
+        self._last_reply = time.monotonic()
+        self._usage.update(
+            tokens_submitted=completion.prompt_tokens,
+            tokens_computed=max(0, completion.prompt_tokens - completion.cached_tokens),
+            tokens_generated=completion.tokens,
+            replies_without_usage=int(not completion.prompt_tokens),
+        )
+        text = self._key.hidden_in_reply(completion.text)
+        return completion if text == completion.text else replace(completion, text=text, steps=())
+
+    async def _settle(self, fault: Fault) -> Completion | Fault:
+        match fault.kind:
+            case "too_long":
+                return Completion("", "too_long")
+            case "filtered":
+                return Completion("", "refusal")
+            case "out_of_tokens":
+                return Completion("", "length", reasoned=True)
+            case "transient" | "timeout" | "rejected":
+                return fault
+        raise await self.explain(fault)
+
+    def _backoff(self, failures: int) -> float:
+        return min(LONGEST_WAIT, FIRST_WAIT * 2 ** min(failures - 1, 20)) * self._jitter.uniform(0.75, 1)
+
+    async def _models_offered(self) -> str:
+        with suppress(openai.APIError, TimeoutError, ValueError, LookupError, TypeError):
+            async with asyncio.timeout(2):
+                listing = json.loads(await self._client.get("/models", cast_to=str))
+            names = [self._key.hidden_in_error(str(model["id"])) for model in listing["data"]]
+            few = f" It has: {', '.join(names)}." if 0 < len(names) <= 5 else ""
+            return few or did_you_mean(self._spec.name, names)
+        return ""

@@ -1,0 +1,133 @@
+"""Many requests at once: each from the journal if it is there, else from the server and into the journal."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from threading import Thread
+from typing import Any, TypeVar
+
+from ...core.engine import GenerateRequest
+from ...core.errors import UserError
+from ...core.model import Model
+from ...core.work import Placement, Usage
+from .completion import Completion
+from .faults import Fault
+from .journal import Journal
+from .limits import Limits
+from .prompt_check import PromptCheck
+from .server import Server
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_PROBE = GenerateRequest("Say yes.", max_tokens=16)
+
+
+class Session:
+    """Has an event loop in a thread of its own, so that it works where one is running, as in a notebook."""
+
+    def __init__(self, model: Model, placement: Placement, usage: Usage) -> None:
+        self._label, self._usage = model.spec.label, usage
+        self._limits = Limits(model.spec, placement.replicas)
+        self.server = Server(model.spec, self._limits, usage)
+        self.prompts = PromptCheck(model, self.server)
+        self._journal = Journal(placement.store.output, model.identity)
+        self._disk = ThreadPoolExecutor(2 if placement.store.output.is_local else self._limits.concurrency)
+        self._forms_tried: set[tuple[bool, bool]] = set()
+        self._answered = self._given_up = 0
+        self._fatal: UserError | None = None
+        self._loop = asyncio.new_event_loop()
+        self._thread = Thread(target=self._loop.run_forever, name="openai", daemon=True)
+        self._thread.start()
+
+    def complete(self, requests: Sequence[GenerateRequest], scoring: bool) -> list[Completion]:
+        if self._fatal:  # Further units may be queued on this replica.
+            raise self._fatal
+        names = [self._journal.name(request, scoring) for request in requests]
+        wanted = dict(zip(names, requests, strict=True))
+        stored = zip(wanted, self._disk.map(self._journal.read, wanted), strict=True)
+        done = {name: completion for name, completion in stored if completion}
+        missing = [(name, request) for name, request in wanted.items() if name not in done]
+        self._usage["replies_reused"] += len(requests) - len(missing)
+        try:
+            done |= self._run(self._fetch(missing, scoring))
+        except UserError as error:
+            self._fatal = error
+            raise
+        return [done[name] for name in names]
+
+    def close(self) -> None:
+        if self._loop.is_closed():
+            return
+        self._run(self._shut_down())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+        self._disk.shutdown()
+
+    def _run(self, work: Coroutine[Any, Any, T]) -> T:
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # After Ctrl-C, no further request is sent.
+
+    async def _shut_down(self) -> None:
+        await asyncio.gather(*(asyncio.all_tasks() - {asyncio.current_task()}), return_exceptions=True)
+        await self.server.close()
+        await self._loop.shutdown_asyncgens()
+
+    async def _fetch(
+        self, missing: list[tuple[str, GenerateRequest]], scoring: bool
+    ) -> dict[str, Completion]:
+        done: dict[str, Completion] = {}
+        faults: list[Fault] = []
+
+        async def work(queue: Iterator[tuple[str, GenerateRequest]]) -> None:
+            for name, request in queue:
+                outcome = await self.server.ask(request, scoring)
+                if isinstance(outcome, Completion):
+                    outcome = await self.prompts.checked(request, outcome)
+                if isinstance(outcome, Fault):
+                    await self._give_up(outcome, scoring)
+                    faults.append(outcome)
+                    outcome = Completion("", "error")
+                elif outcome.finish != "too_long":  # Not stored, since the window may be raised.
+                    self._answered += 1
+                    # A worker asks again only once its reply is stored, which bounds what a kill can lose.
+                    saving = self._loop.run_in_executor(self._disk, self._journal.write, name, outcome)
+                    await asyncio.shield(saving)
+                done[name] = outcome
+
+        # The first of its form goes alone, so that a wrong key or parameter is refused once, not many times.
+        queue = iter(missing)
+        if missing and (form := (scoring, bool(missing[0][1].json_schema))) not in self._forms_tried:
+            await work(iter([next(queue)]))
+            self._forms_tried.add(form)
+        workers = [
+            asyncio.create_task(work(queue)) for _ in range(min(self._limits.concurrency, len(missing)))
+        ]
+        try:
+            await asyncio.gather(*workers)
+        finally:
+            for worker in workers:
+                worker.cancel()
+            await asyncio.gather(*workers, return_exceptions=True)
+        if faults and not self._answered:
+            raise await self.server.explain(faults[0])
+        return done
+
+    async def _give_up(self, fault: Fault, scoring: bool) -> None:
+        """One text that a healthy server cannot take must not block a bank. Anything more stops the job."""
+        self._given_up += 1
+        if self._given_up == 1 and not scoring:  # This replica may have been given only what failed before.
+            self._answered = max(
+                await self._loop.run_in_executor(self._disk, self._journal.count), self._answered
+            )
+        if scoring or self._given_up > 3 + self._answered // 100:
+            raise await self.server.explain(fault)
+        if isinstance(await self.server.ask(_PROBE, scoring=False, tries=2), Fault):
+            raise await self.server.explain(fault)
+        self._usage["requests_given_up"] += 1
+        logger.warning("%s: gave up on one request (%s).", self._label, fault.message)

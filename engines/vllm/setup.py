@@ -1,0 +1,116 @@
+"""The environment and the arguments with which vLLM starts."""
+
+import fcntl
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+
+from ...core.errors import UserError
+from ...core.hashing import digest
+from ...core.model import Model
+from ...core.work import Placement
+from ..device import hub_revision
+
+_MEMORY_SHARE = 0.9
+_CUDA_CONTEXT = 0.02
+"""The share of a GPU that each process takes beyond what vLLM counts."""
+
+
+def prepare_environment() -> None:
+    """Call before importing vLLM. A replica lives on one node, so all its traffic can stay on loopback."""
+    for name in [name for name in os.environ if name.startswith("VLLM_DP_")]:
+        del os.environ[name]  # Inherited from a server, they would make this replica wait for peers.
+    os.environ.update(VLLM_NO_USAGE_STATS="1", VLLM_HOST_IP="127.0.0.1")
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+    # In this process: no child outlives a killed worker, and an out-of-memory error arrives as itself.
+    os.environ.setdefault("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
+    os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")  # Else every replica takes the same cores.
+
+
+def check_supported(model: Model) -> None:
+    """Refuses GPT-J where vLLM has no code of its own for it and transformers' cannot use vLLM's cache."""
+    if model.config.get("model_type") != "gptj" or find_spec("vllm.model_executor.models.gpt_j"):
+        return
+    from transformers import GPTJForCausalLM
+
+    if not GPTJForCausalLM.is_backend_compatible():
+        raise UserError(
+            f"This vLLM runs {model.spec.label} only with transformers 5.24 or newer. "
+            "Upgrade transformers on the workers, or set `engine: transformers`."
+        )
+
+
+def choose_dtype(model: Model, platform: Any) -> str:
+    """Returns the `dtype` argument for vLLM's `current_platform`."""
+    if model.dtype != "auto":
+        return model.dtype
+    if platform.is_cpu():
+        return "float32"
+    # Without bfloat16, vLLM's own choice is float16, or float32 for models such as Gemma that overflow in it.
+    return "bfloat16" if torch.bfloat16 in platform.supported_dtypes else "auto"
+
+
+def llm_arguments(model: Model, placement: Placement, on_cpu: bool, dtype: str) -> dict[str, Any]:
+    arguments: dict[str, Any] = {
+        "model": model.spec.name,
+        "revision": hub_revision(model),
+        "tokenizer": model.tokenizer,
+        "tokenizer_revision": None if Path(model.tokenizer or "").is_dir() else model.tokenizer_revision,
+        "trust_remote_code": model.spec.trust_remote_code,
+        "dtype": dtype,
+        # -1 is the model's own window, or as much of it as the cache can hold.
+        "max_model_len": model.spec.window or -1,
+        "generation_config": "vllm",
+        "language_model_only": True,  # Prompts are text, so image and audio encoders need no memory.
+        "disable_log_stats": True,
+        "use_tqdm_on_load": False,
+    }
+    if placement.gpus > 1:  # With its own processes, since Ray workers would ask for these GPUs again.
+        arguments |= {"tensor_parallel_size": int(placement.gpus), "distributed_executor_backend": "mp"}
+    if on_cpu:
+        cache = min(2 << 30, psutil.virtual_memory().available // (4 * placement.replicas))
+        # A prefix is reused in whole blocks, which on a CPU would be of 128 tokens.
+        arguments |= {"kv_cache_memory_bytes": cache, "block_size": 32, "enforce_eager": True}
+    else:
+        arguments["gpu_memory_utilization"] = memory_share(placement.gpus)
+    arguments |= model.spec.options
+    if model.needs_float32_head:
+        arguments["hf_overrides"] = _with_float32_head(model, arguments.get("hf_overrides") or {})
+    return arguments
+
+
+def _with_float32_head(model: Model, overrides: dict[str, Any]) -> dict[str, Any]:
+    head = {"head_dtype": "float32"}
+    if "text_config" in model.config:  # A multimodal model's head reads this part of the config alone.
+        overrides = overrides | {"text_config": head | overrides.get("text_config", {})}
+    return head | overrides
+
+
+def memory_share(gpus: float) -> float:
+    if gpus >= 1:
+        return _MEMORY_SHARE
+    return round(max(_MEMORY_SHARE * gpus - _CUDA_CONTEXT, gpus / 2), 4)
+
+
+@contextmanager
+def gpu_turn(gpus: float) -> Iterator[None]:
+    """vLLM sizes its cache by watching the GPU's free memory, so its sharers start and stop in turn."""
+    if not 0 < gpus < 1:
+        yield
+        return
+    name = f"contrast-icl-{os.getuid()}-{digest(os.environ.get('CUDA_VISIBLE_DEVICES'))}.lock"
+    with open(Path(tempfile.gettempdir(), name), "a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.flock(file, fcntl.LOCK_UN)  # Closing would not do, if vLLM has forked.

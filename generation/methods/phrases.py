@@ -1,0 +1,90 @@
+"""Cutting a text into phrases, the units that `spans` rewrites."""
+
+import re
+from collections.abc import Iterator, Set
+from itertools import groupby
+from typing import NamedTuple
+
+from ...core.text import Span, sentence_spans
+
+_WORD = re.compile(r"\S+")
+_JOINTS = "but|and|although|even though|even if|because|which|while|whereas|however"
+_GAP = re.compile(rf"(?:[,;:]|\.{{2,}})\s+|\.{{3,}}|\s+(?:-+|\u2013|\u2014)\s+|\s+(?=(?:{_JOINTS})\s|\()")
+_INCOMPLETE = re.compile(r"(?:n't|\b(?:not?|never|hardly|an?|the|my|very|too))\Z", re.IGNORECASE)
+_FEWEST_WORDS = 4
+"""A shorter phrase says too little by itself, and stays with its neighbour."""
+_MOST_WORDS = 32
+"""For a text with no punctuation."""
+
+
+class Marked(NamedTuple):
+    """A phrase, in which `words` are to be replaced."""
+
+    before: str
+    words: str
+    after: str
+
+    @classmethod
+    def of(cls, phrase: str, first: int, stop: int) -> "Marked":
+        """Words `first` up to `stop`, without the punctuation that ends them."""
+        places = [word.span() for word in _WORD.finditer(phrase)][max(first, 0) : stop]
+        start, end = places[0][0], places[-1][1]
+        end = start + (len(phrase[start:end].rstrip(".!?,;:")) or end - start)
+        return cls(phrase[:start], phrase[start:end], phrase[end:])
+
+    def completed(self) -> "Marked":
+        """A negation or an article cannot be replaced apart from the word that follows it."""
+        following = re.match(r" [^\s.!?,;:]+", self.after)
+        if not following or not _INCOMPLETE.search(self.words):
+            return self
+        return Marked(self.before, self.words + following[0], self.after[following.end() :]).completed()
+
+    def replaced(self, words: str) -> "Marked":
+        """An article before the words is made to agree with them."""
+        article = "an" if re.match(r"(?!one|eu|us[eu]|uni)[aeiou]|hon[eo]|hour", words.lower()) else "a"
+        before = re.sub(r"(?<!\S)([Aa])n? \Z", lambda old: f"{old[1]}{article[1:]} ", self.before)
+        return Marked(before, words, self.after)
+
+
+def phrase_spans(text: str, sentence: Span) -> list[Span]:
+    """Start and end of each of its clauses. The punctuation between two belongs to neither."""
+    return [part for clause in _clauses(text, *sentence) for part in _bounded(text, *clause)]
+
+
+def spliced(text: str, rewrites: dict[Span, str]) -> str:
+    for (start, end), rewrite in sorted(rewrites.items(), reverse=True):
+        text = text[:start] + rewrite + text[end:]
+    return text
+
+
+def cuts(text: str, left_out: Set[Span]) -> list[Span]:
+    """What goes with these sentences, which are not all. Of two gaps that meet, a paragraph break stays."""
+    sentences, found = sentence_spans(text), []
+    for goes, group in groupby(range(len(sentences)), lambda number: sentences[number] in left_out):
+        if goes:
+            numbers = list(group)
+            first, last = numbers[0], numbers[-1]
+            before = (sentences[first - 1][1], sentences[last][1]) if first else None
+            after = (sentences[first][0], sentences[last + 1][0]) if last + 1 < len(sentences) else None
+            found.append(min(filter(None, (before, after)), key=lambda span: _breaks(text, span)))
+    return found
+
+
+def _breaks(text: str, span: Span) -> int:
+    return text.count("\n", *span) + text.count("<br", *span)
+
+
+def _clauses(text: str, start: int, end: int) -> Iterator[Span]:
+    for gap in _GAP.finditer(text, start, end):
+        before, after = text[start : gap.start()], text[gap.end() : min(end, gap.end() + 200)]
+        if min(len(before.split()), len(after.split())) >= _FEWEST_WORDS:
+            yield start, gap.start()
+            start = gap.end()
+    yield start, end
+
+
+def _bounded(text: str, start: int, end: int) -> Iterator[Span]:
+    words = [word.span() for word in _WORD.finditer(text, start, end)]
+    parts = -(-len(words) // _MOST_WORDS)
+    for part in range(parts):
+        yield words[part * len(words) // parts][0], words[(part + 1) * len(words) // parts - 1][1]

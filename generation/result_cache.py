@@ -1,0 +1,70 @@
+"""Stored answers, by the content of what was asked. Any later job that asks the same finds them."""
+
+from collections.abc import Callable, Mapping, Set
+from dataclasses import asdict, dataclass
+from typing import Any, Generic, TypeVar
+
+import pyarrow as pa
+
+from ..core.errors import JobFailed
+from ..core.hashing import digest
+from ..core.storage.store import Store, shard_name
+from .attempts import Try
+from .judging import Judge, Verdict
+
+T = TypeVar("T")
+
+_KEY = ("key", pa.string())
+_TRIES = pa.schema(
+    [
+        _KEY,
+        *((name, pa.string()) for name in ("text", "fault", "rationale", "label", "reply")),
+        ("tokens", pa.int64()),
+        ("distance", pa.float64()),
+    ]
+)
+_VERDICTS = pa.schema([_KEY, ("label", pa.string()), ("probabilities", pa.list_(pa.float64()))])
+_FLUENCIES = pa.schema([_KEY, ("perplexity", pa.float64())])
+
+
+@dataclass(frozen=True, slots=True)
+class Fluency:
+    perplexity: float | None
+    """None for a text of one token."""
+
+
+@dataclass(frozen=True)
+class Ledger(Generic[T]):
+    prefix: str
+    """Named by all that determines an answer, apart from the row."""
+    schema: pa.Schema
+    entry: Callable[..., T]
+
+    def read(self, store: Store, wanted: Set[str]) -> dict[str, T]:
+        entries: dict[str, T] = {}
+        for name in store.names(self.prefix):
+            try:
+                rows = store.read(name).to_pylist()
+            except JobFailed:  # A damaged shard's rows count as missing, and are computed again.
+                continue
+            for row in rows:
+                if (key := row.pop("key")) in wanted:
+                    entries.setdefault(key, self.entry(**row))
+        return entries
+
+    def shard(self, entries: Mapping[str, Any]) -> dict[str, pa.Table]:
+        rows = [{"key": key, **asdict(entry)} for key, entry in entries.items()]
+        name = f"{self.prefix}/{digest(sorted(entries))}"
+        return {name: pa.Table.from_pylist(rows, self.schema)} if rows else {}
+
+
+def try_ledger(*determinants: object) -> Ledger[Try]:
+    return Ledger(shard_name("tries", *determinants), _TRIES, Try)
+
+
+def verdict_ledger(judge: Judge) -> Ledger[Verdict]:
+    return Ledger(shard_name("verdicts", judge.identity), _VERDICTS, Verdict)
+
+
+def fluency_ledger(*determinants: object) -> Ledger[Fluency]:
+    return Ledger(shard_name("perplexities", *determinants), _FLUENCIES, Fluency)

@@ -1,0 +1,1 @@
+"""Running the paper's two analyses on a job's output."""

@@ -1,0 +1,179 @@
+"""`analyze instructions`: drawing sets, having each model state their task, and judging what it says."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ...analysis import blind_sheet, instructions
+from ...analysis.blind_sheet import Marks
+from ...analysis.instruction_files import agreement, instruction_files, summarise
+from ...core.errors import JobFailed, UserError
+from ...core.model import Model, ModelSpec
+from ...core.task import Task
+from ...data import load_dataset
+from ...evaluation.fitting import Fitter
+from ...tokenization.tokenizer import load_tokenizer
+from ..config import grid
+from ..config.models import check_scores
+from ..config.spec import Job
+from ..run.context import Context
+from ..stages.evaluate import engine_pool
+from . import common
+from .common import Batches, DemoSet, Where
+
+_FOLDER = "analyses/instructions"
+_ROWS_A_UNIT = 25
+_MARKUP_TOKENS = 64  # Room for the closing line and a chat template.
+
+
+@dataclass(frozen=True)
+class Judged:
+    summary: list[dict[str, Any]]
+    facts: dict[str, Any]
+
+
+def analyze_instructions(
+    job: Job,
+    where: Where,
+    *,
+    models: Sequence[str] = (),
+    judge: ModelSpec | None = None,
+    shots: int = 4,
+    sets: int = 100,
+    labels: Sequence[str] = (),
+) -> Judged:
+    """Writes analyses/instructions/. `labels` are filled sheets; by default those filled in place."""
+    specs = common.chosen_models(job, models)
+    given = {file: blind_sheet.read_marks(_read(file), file) for file in labels}
+    with common.opened(_narrowed(job, shots, sets), where) as context:
+        writers, arbiter = [context.model(spec) for spec in specs], context.model(judge or specs[0])
+        check_scores(arbiter)
+        in_place = _sheets_in_place(context)
+        with common.holding(context, where):
+            draws = [draw for draw in grid.draws(context.job) if draw.source == draw.target]
+            rows = _induce(context, writers, common.demo_sets(context, draws, common.stored_pairs(context)))
+            check = _judge(context, arbiter, rows)
+            sheets = given or {file: marks for file, marks in in_place.items() if marks}
+            used = _mark(rows, sheets, must_match=bool(given))
+            summary = summarise(rows)
+            if not summary:
+                raise JobFailed(f"{arbiter.spec.label} never answered Yes or No. Name another with --judge.")
+            facts = {"shots": shots, "sets": sets, "judge": arbiter.spec.label, "judge_check": check}
+            facts |= {"sheet": _offer_sheet(context, rows, in_place), "sheets_read": used}
+            facts |= {"agreement": agreement(rows)}
+            common.publish(context, "instructions", instruction_files(rows, summary), facts)
+    return Judged(summary, facts)
+
+
+def _narrowed(job: Job, shots: int, sets: int) -> Job:
+    """A retriever's query is an example of the source itself, which it never gets back (Appendix B)."""
+    anchors = [
+        spec.model_copy(update={"split": split, "sample": min(sets, spec.sample or sets)})
+        for spec in job.sources
+        for split in [load_dataset(spec, job.task, "train").facts.get("split")]
+    ]
+    changes = {
+        "targets": tuple(anchors),
+        "shots": (shots,),
+        "seeds": tuple(range(sets)),
+        "pool": job.pool[:1],
+    }
+    return job.model_copy(update=changes)
+
+
+def _induce(context: Context, models: Sequence[Model], sets: Sequence[DemoSet]) -> list[dict[str, Any]]:
+    work, pools = [], []
+    for model in models:
+        rows, chat = _requests(context.job.task, model, sets), _takes_messages(model)
+        prompts = [{"prompt": row["prompt"]} for row in rows]
+        batches = Batches(
+            context, "instructions", prompts, _ROWS_A_UNIT, model.identity, chat, instructions.MAX_TOKENS
+        )
+        pools.append(engine_pool(model, batches.units(partial(instructions.Induce, chat=chat))))
+        work.append((rows, batches))
+    context.compute_all(common.STAGE, pools)
+    return [row | reply for rows, batches in work for row, reply in zip(rows, batches.results(), strict=True)]
+
+
+def _requests(task: Task, model: Model, sets: Sequence[DemoSet]) -> list[dict[str, Any]]:
+    window = model.window and model.window - instructions.MAX_TOKENS - _MARKUP_TOKENS
+    fitter, rows = Fitter(instructions.induction_task(task), load_tokenizer(model), window), []
+    for one in sets:
+        fitted = fitter.fit(one.demos, one.ranks, one.query.edited([""] * len(task.fields), ""), "shorten")
+        keys = {
+            "model": model.spec.label,
+            "source": one.draw.source,
+            "method": one.draw.method,
+            "set": one.number,
+        }
+        prompt = instructions.induction_prompt(task, fitted.demos)
+        ids = " ".join(demo.id for demo in fitted.demos)
+        rows.append(keys | {"demo_ids": ids, "shortened": fitted.overflowed, "prompt": prompt})
+    return rows
+
+
+def _takes_messages(model: Model) -> bool:
+    if model.engine == "openai":
+        return model.spec.api == "chat"
+    tokenizer = load_tokenizer(model)
+    return model.spec.chat is not False and tokenizer is not None and tokenizer.has_chat_template
+
+
+def _judge(context: Context, model: Model, rows: Sequence[dict[str, Any]]) -> dict[str, int] | None:
+    """Adds the verdicts to the rows. Returns how the judge fares on the paper's cases, if they apply."""
+    task = context.job.task
+    cases = instructions.PUBLISHED_CASES if task.name == Task.model_validate("sentiment").name else {}
+    texts = list(dict.fromkeys([*cases, *(row["instruction"] for row in rows)]))
+    how = (model.identity, instructions.judging_identity(task))
+    batches = Batches(
+        context, "instruction-verdicts", [{"instruction": t} for t in texts], _ROWS_A_UNIT, *how
+    )
+    context.compute_all(
+        common.STAGE, [engine_pool(model, batches.units(partial(instructions.Judge, task=task)))]
+    )
+    verdicts = dict(zip(texts, batches.results(), strict=True))
+    for row in rows:
+        verdict = verdicts[row["instruction"]]
+        row.update(verdict, correct_by_model=instructions.is_correct(row["instruction"], verdict))
+    agreed = sum(instructions.is_correct(text, verdicts[text]) == mark for text, mark in cases.items())
+    return {"agreed": agreed, "cases": len(cases)} if cases else None
+
+
+def _read(file: str) -> bytes:
+    try:
+        return Path(file).read_bytes()
+    except OSError as error:
+        raise UserError(f"--labels: cannot read {file}: {error.strerror}.") from None
+
+
+def _sheets_in_place(context: Context) -> dict[str, Marks]:
+    output = context.output
+    files = [file for file in output.files(_FOLDER) if Path(file).match("sheet*.csv")]
+    return {file: blind_sheet.read_marks(output.read(file), output.path(file)) for file in files}
+
+
+def _mark(rows: Sequence[dict[str, Any]], sheets: Mapping[str, Marks], must_match: bool) -> dict[str, int]:
+    """Adds the sheets' verdicts to the rows. Returns how many marks of each sheet were used."""
+    ids = {blind_sheet.instruction_id(row["instruction"]) for row in rows}
+    used = {file: len(ids & marks.keys()) for file, marks in sheets.items()}
+    if must_match and (idle := [file for file, count in used.items() if not count]):
+        raise UserError(
+            f"{idle[0]} marks none of these instructions. Fill in its column `correct`, and give the job and "
+            "options that the sheet was made with."
+        )
+    for row in rows:
+        row["correct_by_sheets"] = blind_sheet.majority(list(sheets.values()), row["instruction"])
+    return used
+
+
+def _offer_sheet(context: Context, rows: Sequence[Mapping[str, Any]], in_place: Mapping[str, Marks]) -> str:
+    """Where the blank sheet is. One that holds marks is never written over."""
+    names = (
+        f"{_FOLDER}/sheet{f'-{number}' if number > 1 else ''}.csv" for number in range(1, len(in_place) + 2)
+    )
+    file = next(name for name in names if not in_place.get(name))
+    texts = (row["instruction"] for row in rows)
+    context.output.write(file, blind_sheet.blank_sheet(texts, instructions.task_line(context.job.task)))
+    return file

@@ -1,0 +1,182 @@
+"""`analyze saliency`: drawing prompts, and running Eq. 1 over them."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...analysis.causal import Located, locate
+from ...analysis.contribution import Measured
+from ...analysis.saliency import MeasureFlows, measurement
+from ...analysis.saliency_files import saliency_files
+from ...core.errors import UserError, did_you_mean
+from ...core.model import Model, ModelSpec
+from ...core.records import Example
+from ...core.work import Placement, Pool
+from ...evaluation.fitting import fitter_for
+from ...selectors.registry import parse_method
+from ..config import grid
+from ..config.spec import Job
+from ..run.context import Context
+from . import common
+from .common import Batches, DemoSet, Where
+
+_PROMPTS_A_UNIT = 10
+Prompt = tuple[dict[str, str], int, list[Located], dict[str, Any]]
+"""Its keys, its number, its demonstrations, and the step's input."""
+
+
+def analyze_saliency(
+    job: Job,
+    where: Where,
+    *,
+    models: Sequence[str] = (),
+    bank: str | None = None,
+    shots: int = 4,
+    prompts: int = 100,
+    shallow: int = 5,
+) -> Sequence[Mapping[str, Any]]:
+    """Writes analyses/saliency/, and returns the rows of its summary."""
+    specs = [_with_attention(spec) for spec in common.chosen_models(job, models)]
+    bank = _bank(job, bank)
+    with common.opened(_narrowed(job, bank, shots, prompts), where) as context:
+        resolved = [context.model(spec) for spec in specs]
+        for model in resolved:  # Labels that begin alike are refused before anything loads.
+            ids = fitter_for(job.task, model).write((), ("a",) * len(job.task.fields)).ids
+            assert ids
+            measurement(ids, 0, [])
+        with common.holding(context, where):
+            banks = common.stored_pairs(context)
+            sets = common.demo_sets(context, grid.draws(context.job), banks)
+            twins = {source: _twins(pairs) for (name, source), pairs in banks.items() if name == bank}
+            measured = _measure(context, {model.spec.label: model for model in resolved}, sets, twins)
+            baseline = job.baseline if job.baseline in context.job.methods else context.job.methods[0]
+            summary, files = saliency_files(measured, shallow, baseline)
+            settings = {"bank": bank, "shots": shots, "prompts": prompts, "shallow": shallow}
+            common.publish(context, "saliency", files, settings)
+    return summary
+
+
+def load_network(model: Model, placement: Placement) -> Any:
+    from transformers import AutoModelForCausalLM
+
+    from ...engines.device import claim_device, load_weights
+
+    return load_weights(AutoModelForCausalLM, model, *claim_device(model, placement))
+
+
+def _with_attention(spec: ModelSpec) -> ModelSpec:
+    if spec.engine not in ("auto", "vllm", "transformers"):
+        raise UserError(
+            f"Saliency needs gradients, which {spec.label} cannot give. Name another with --model."
+        )
+    options = (spec.options if spec.engine == "transformers" else {}) | {"attn_implementation": "eager"}
+    return spec.model_copy(
+        update={"engine": "transformers", "options": options, "gpus": spec.gpus and min(spec.gpus, 1)}
+    )
+
+
+def _bank(job: Job, name: str | None) -> str:
+    if not job.counterfactuals:
+        raise UserError(
+            "Causal tokens are those that a counterfactual changes. Add a bank under `counterfactuals`."
+        )
+    if name and name not in job.counterfactuals:
+        known = job.counterfactuals
+        raise UserError(f"--bank {name}: the job has {', '.join(known)}.{did_you_mean(name, known)}")
+    return name or [*grid.used_banks(job), *job.counterfactuals][0]
+
+
+def _narrowed(job: Job, bank: str, shots: int, prompts: int) -> Job:
+    """Every method draws from the bank's originals, since only those have causal tokens."""
+    if not job.targets:
+        raise UserError("Saliency needs queries. Add `targets` to the job.")
+    methods = [m for m in job.methods if parse_method(m)[1] not in job.counterfactuals.keys() - {bank}]
+    if all(parse_method(method)[1] == bank for method in methods):
+        methods.insert(0, "random")
+    if all(parse_method(method)[1] != bank for method in methods):
+        methods.append(f"random+{bank}")
+    targets = [
+        spec.model_copy(update={"sample": min(prompts, spec.sample or prompts)}) for spec in job.targets
+    ]
+    changes = {
+        "methods": methods,
+        "targets": targets,
+        "shots": [shots],
+        "seeds": range(prompts),
+        "pool": [bank],
+    }
+    return job.model_copy(update={key: tuple(value) for key, value in changes.items()})
+
+
+def _twins(pairs: Sequence[Any]) -> dict[str, Example]:
+    halves = [(pair.original, pair.counterfactual) for pair in pairs]
+    return {one.id: other for half in halves for one, other in (half, half[::-1])}
+
+
+def _measure(
+    context: Context,
+    models: Mapping[str, Model],
+    sets: Sequence[DemoSet],
+    twins: Mapping[str, Mapping[str, Example]],
+) -> list[Measured]:
+    prompts = {name: _prompts(context, model, sets, twins) for name, model in models.items()}
+    batches = {
+        name: Batches(
+            context, "saliency", [row for *_, row in prompts[name]], _PROMPTS_A_UNIT, model.identity
+        )
+        for name, model in models.items()
+    }
+    pools = [
+        Pool(
+            name,
+            partial(load_network, model),
+            batches[name].units(MeasureFlows),
+            model.gpus,
+            model.spec.replicas,
+        )
+        for name, model in models.items()
+    ]
+    context.compute_all(common.STAGE, pools)
+    return [
+        Measured(keys, number, demos, [np.array(flow) for flow in result["flows"]])
+        for name in models
+        for (keys, number, demos, _), result in zip(prompts[name], batches[name].results(), strict=True)
+    ]
+
+
+def _prompts(
+    context: Context, model: Model, sets: Sequence[DemoSet], twins: Mapping[str, Mapping[str, Example]]
+) -> list[Prompt]:
+    """Under `drop`, since a trimmed text would differ from its counterfactual by the trimming too."""
+    fitter, prompts, dropped = fitter_for(context.job.task, model), [], Counter[str]()
+    for one in sets:
+        fitted = fitter.fit(one.demos, one.ranks, one.query, "drop")
+        dropped[one.draw.method] += fitted.overflowed
+        if not fitted.demos:
+            continue
+        assert fitted.ids and fitter.tokenizer
+        draw, ids = one.draw, fitted.ids
+        demos = locate(
+            fitter.task, fitter.tokenizer, fitted.prompt, ids.prompt, fitted.demos, twins[draw.source]
+        )
+        keys = {
+            "model": model.spec.label,
+            "source": draw.source,
+            "target": draw.target,
+            "method": draw.method,
+        }
+        prompts.append(
+            (keys, one.number, demos, measurement(ids, fitter.task.labels.index(one.query.label), demos))
+        )
+    if not prompts:
+        raise UserError(
+            f"No demonstration fits the window of {model.spec.label}. Use a source of shorter texts."
+        )
+    for method, count in (+dropped).items():
+        context.progress.say(
+            f"{model.spec.label}, {method}: {count} prompts lost demonstrations to the window."
+        )
+    return prompts

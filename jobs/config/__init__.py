@@ -1,0 +1,1 @@
+"""Job files: their keys, overrides and checks, and the cells and models that they name."""

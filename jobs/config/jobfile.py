@@ -1,0 +1,120 @@
+"""Finding and reading a job: a file, a ready-made job's name, or a mapping."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ...core.errors import UserError, did_you_mean
+from ...data.sources.known import KNOWN
+from ...data.spec import has_file_suffix
+from . import yaml_text
+from .overrides import override
+from .spec import Job
+from .validation import validated
+
+JobLike = Job | Mapping[str, Any] | str | os.PathLike[str]
+READY = Path(__file__).parents[1] / "ready"
+_DATA_KEYS = ("sources", "targets", "data")
+_MODEL_KEYS = ("models", "model", "encoder", "judge", "guide", "perplexity")
+_PARENT_KEYS = ("counterfactuals", "measure")
+
+
+def ready_made_jobs() -> list[str]:
+    return sorted(path.stem for path in READY.glob("*.yaml"))
+
+
+def load_job(job: JobLike, overrides: Sequence[str] = ()) -> Job:
+    """Paths in a file are relative to that file; those in a mapping or an override, to the current folder."""
+    if isinstance(job, Job):
+        keys, origin = job.model_dump(mode="json"), "The job"
+    elif isinstance(job, Mapping):
+        keys, origin = dict(job), "The job"
+    else:
+        path = _find(os.fspath(job))
+        keys, origin = _anchored(_read(path), path.absolute().parent), os.fspath(job)
+    for assignment in [overrides] if isinstance(overrides, str) else overrides:
+        keys = override(keys, assignment)
+    return validated(_anchored(keys, Path.cwd()), origin)
+
+
+def _find(name: str) -> Path:
+    if os.path.exists(name) and not os.path.isdir(name):
+        return Path(name)
+    if name in ready_made_jobs():
+        return READY / f"{name}.yaml"
+    raise UserError(
+        f"'{name}' is neither a job file nor a ready-made job.{did_you_mean(name, ready_made_jobs())}\n"
+        f"Ready-made jobs: {', '.join(ready_made_jobs())}."
+    )
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(yaml_text.MAX_BYTES + 1)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(content) > yaml_text.MAX_BYTES:
+        raise UserError(
+            f"{path} is over 1 MB, the limit for a job file. Data goes in a file that the job names."
+        )
+    keys = yaml_text.parse(yaml_text.as_typed(_decoded(content, path)), str(path))
+    if not isinstance(keys, dict):
+        raise UserError(f"{path} holds no job. A job is YAML with keys such as `sources: [imdb]`.")
+    return keys
+
+
+def _decoded(content: bytes, path: Path) -> str:
+    encodings = ["utf-16"] if content[:2] in (b"\xff\xfe", b"\xfe\xff") else ["utf-8-sig", "cp1252"]
+    for encoding in encodings:
+        try:
+            return content.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+    raise UserError(f"{path} is not text. Save it as UTF-8.")
+
+
+def _anchored(keys: Mapping[str, Any], base: Path, are_banks: bool = False) -> dict[str, Any]:
+    """With every relative path that exists under `base` made absolute, since workers run elsewhere."""
+    anchored = dict(keys)
+    for key, value in keys.items():
+        if isinstance(value, Mapping) and (are_banks or key in _PARENT_KEYS):
+            anchored[key] = _anchored(value, base, key == "counterfactuals" and not are_banks)
+        elif key in _DATA_KEYS + _MODEL_KEYS and not are_banks:
+            anchor = _data_at if key in _DATA_KEYS else _model_at
+            is_list = isinstance(value, list | tuple)
+            anchored[key] = [anchor(item, base) for item in value] if is_list else anchor(value, base)
+    return anchored
+
+
+def _as_mapping(entry: Any) -> dict[str, Any]:
+    return dict(entry) if isinstance(entry, Mapping) else {"name": entry}
+
+
+def _existing(name: Any, base: Path) -> str | None:
+    if not isinstance(name, str | os.PathLike) or not name:
+        return None
+    path = os.path.abspath(base / os.path.expanduser(name))
+    return path if os.path.exists(path) else None
+
+
+def _data_at(entry: Any, base: Path) -> Any:
+    keys = _as_mapping(entry)
+    name = keys.get("name")
+    if isinstance(name, str) and "://" not in name and has_file_suffix(name):  # Even if it is missing.
+        return keys | {"name": os.path.abspath(base / os.path.expanduser(name))}
+    path = _existing(name, base)
+    return keys | {"name": path} if path and name not in KNOWN else entry
+
+
+def _model_at(entry: Any, base: Path) -> Any:
+    keys = _as_mapping(entry)
+    folders = {
+        key: path
+        for key in (("tokenizer",) if keys.get("engine") == "openai" else ("name", "tokenizer"))
+        if (path := _existing(keys.get(key), base)) and os.path.exists(f"{path}/config.json")
+    }
+    if "name" in folders and folders["name"] != keys["name"] and not keys.get("alias"):
+        folders["alias"] = os.fspath(keys["name"])
+    return keys | folders if folders else entry

@@ -1,0 +1,176 @@
+"""Settling a model's engine, revision, window and GPUs from its config, or refusing it before any load."""
+
+import json
+import logging
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+from ...core.errors import UserError
+from ...core.hashing import digest
+from ...core.model import Model, ModelSpec
+from ...core.plugins import code_hash
+from ...core.work import Hardware
+from ...engines.openai.access import check_settings
+from ...selectors.vectors.prefixes import encoder_prefix
+
+ModelKind = Literal["language", "encoder", "classifier"]
+_WINDOW_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "n_ctx")
+_HEAD_KEYS = ("num_attention_heads", "n_head", "n_heads", "num_heads")
+_ENCODER_CONFIG = "config_sentence_transformers.json"
+
+
+def resolve_model(spec: ModelSpec, kind: ModelKind, hardware: Hardware) -> Model:
+    engine = _engine(spec, kind, hardware)
+    check_settings(spec)
+    if spec.prefix is not None and kind != "encoder":
+        raise UserError(f"{spec.label}: `prefix` is for the encoder. Remove it from this model.")
+    has_weights = engine in ("vllm", "transformers")
+    tokenizer = spec.tokenizer or (spec.name if has_weights else None)
+    if has_weights:
+        revision, config = read_config(spec.name, spec.revision)
+    else:
+        revision, config = spec.revision, read_config(tokenizer)[1] if tokenizer else {}
+    if ":" in engine:
+        revision = digest(spec.revision, code_hash(engine))
+    gpus = _gpus(spec, engine, hardware, _first(config, _HEAD_KEYS))
+    if has_weights:
+        _check_architecture(spec, kind, config)
+    return Model(
+        spec=spec,
+        engine=engine,
+        revision=revision,
+        dtype="float32" if spec.dtype == "auto" and not gpus else spec.dtype,
+        window=_window(spec, _first(config, _WINDOW_KEYS), has_weights),
+        gpus=gpus,
+        tokenizer=tokenizer,
+        tokenizer_revision=read_config(spec.tokenizer)[0]
+        if spec.tokenizer
+        else revision
+        if tokenizer
+        else None,
+        config=config,
+        prefix=encoder_prefix(spec, _encoder_config(spec.name, revision)) if kind == "encoder" else None,
+    )
+
+
+def check_scores(model: Model) -> Model:
+    """For a model that is to score labels, which vLLM leaves out of its answers while it speculates."""
+    if model.engine == "vllm" and model.spec.options.get("speculative_config"):
+        raise UserError(
+            f"{model.spec.label} cannot score labels with `speculative_config`. Remove that, or use the "
+            "model only as a bank's writer, with another `judge` and, for `spans`, a `guide`."
+        )
+    return model
+
+
+def read_config(name: str, revision: str | None = None) -> tuple[str, dict[str, Any]]:
+    """A model's revision and its config.json."""
+    folder = Path(name)
+    if not folder.is_dir():
+        path = _download_config(name, revision)
+        return path.parent.name, json.loads(path.read_bytes())
+    if not (folder / "config.json").is_file():
+        raise UserError(f"The model folder {name} has no config.json. Name a folder made by save_pretrained.")
+    # Hashing many gigabytes of weights at every start would cost more than it saves.
+    files = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(folder.iterdir())]
+    return digest(files), json.loads((folder / "config.json").read_bytes())
+
+
+@cache
+def _download_config(name: str, revision: str | None) -> Path:
+    from huggingface_hub import errors, hf_hub_download
+
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    try:
+        return Path(hf_hub_download(name, "config.json", revision=revision))
+    except errors.GatedRepoError:
+        raise UserError(
+            f"The model {name} is gated. Accept its terms at https://huggingface.co/{name} and set HF_TOKEN."
+        ) from None
+    except errors.RevisionNotFoundError:
+        raise UserError(f"The model {name} has no revision '{revision}'. Correct `revision`.") from None
+    except (OSError, ValueError, errors.EntryNotFoundError):
+        raise UserError(
+            f"Cannot find the model '{name}': it is no folder, and neither the hub nor its local cache gave "
+            "its config.json.\nCheck the spelling. A gated or private model needs HF_TOKEN; an offline "
+            "machine needs the model in HF_HOME."
+        ) from None
+
+
+@cache
+def _encoder_config(name: str, revision: str | None) -> dict[str, Any]:
+    """Reads an encoder's sentence-transformers settings, which many encoders do not have."""
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        if Path(name).is_dir():
+            return json.loads(Path(name, _ENCODER_CONFIG).read_bytes())
+        return json.loads(Path(hf_hub_download(name, _ENCODER_CONFIG, revision=revision)).read_bytes())
+    except (FileNotFoundError, errors.EntryNotFoundError):
+        return {}
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot read {_ENCODER_CONFIG} of the encoder {name}: {error}") from error
+
+
+def _first(config: dict[str, Any], keys: tuple[str, ...]) -> int | None:
+    text = config.get("text_config", config)
+    return next((int(text[key]) for key in keys if text.get(key)), None)
+
+
+def _engine(spec: ModelSpec, kind: ModelKind, hardware: Hardware) -> str:
+    if kind != "language":
+        if spec.engine not in ("auto", "transformers"):
+            raise UserError(f"{spec.label}: the {kind} runs on transformers. Remove its `engine`.")
+        return "transformers"
+    if spec.engine == "auto":
+        return "vllm" if hardware.gpus and hardware.has_vllm and spec.gpus != 0 else "transformers"
+    if spec.engine == "vllm" and not hardware.has_vllm:
+        raise UserError(
+            f"{spec.label} asks for vLLM, which the workers lack. Install the `gpu` extra there, "
+            "or set `engine: transformers`."
+        )
+    return spec.engine
+
+
+def _gpus(spec: ModelSpec, engine: str, hardware: Hardware, heads: int | None) -> float:
+    if engine == "openai":
+        return 0
+    gpus = min(1, hardware.gpus) if spec.gpus is None else spec.gpus
+    if gpus > 1 and engine == "vllm" and heads and heads % gpus:
+        sizes = ", ".join(str(size) for size in range(1, 9) if heads % size == 0)
+        raise UserError(
+            f"{spec.label} has {heads} attention heads, which {gpus:g} GPUs cannot split. "
+            f"Set gpus to one of {sizes}, and use `replicas` for more."
+        )
+    if gpus > 1 and engine == "transformers":
+        raise UserError(
+            f"{spec.label}: transformers uses one GPU a replica. Use `engine: vllm` or `replicas`."
+        )
+    if gpus > hardware.gpus_per_node:
+        raise UserError(
+            f"{spec.label} asks for {gpus:g} GPUs on a node, and none has over {hardware.gpus_per_node:g}. "
+            "Lower `gpus`, or join a cluster that has them with --address."
+        )
+    if gpus * (spec.replicas or 1) > hardware.gpus:
+        raise UserError(
+            f"{spec.label} asks for {spec.replicas} replicas of {gpus:g} GPUs, and the cluster can have "
+            f"{hardware.gpus:g}. Lower `replicas`, or leave it out to fill the cluster."
+        )
+    return gpus
+
+
+def _window(spec: ModelSpec, own: int | None, has_weights: bool) -> int | None:
+    if has_weights and own and spec.window and spec.window > own:
+        raise UserError(
+            f"{spec.label} takes {own} tokens, not {spec.window}. Lower `window` or leave it out."
+        )
+    return spec.window or own
+
+
+def _check_architecture(spec: ModelSpec, kind: ModelKind, config: dict[str, Any]) -> None:
+    names = " ".join(config.get("architectures") or ())
+    if kind == "language" and (
+        config.get("is_encoder_decoder") or "Classification" in names or "Masked" in names
+    ):
+        raise UserError(f"{spec.label} is a {names}, not a causal language model. Name one such as GPT-2.")

@@ -1,0 +1,37 @@
+"""The job file's keys."""
+
+from typing import Any, Literal
+
+from ...core.cell import WHOLE_POOL, Overflow
+from ...core.model import ModelSpec
+from ...core.settings import Count, OneOrMore, Settings
+from ...core.task import Task
+from ...data.spec import DataSpec
+from ...generation.spec import BankSpec
+
+
+class Job(Settings):
+    description: str = ""
+    """Shown with the results."""
+    task: Task = Task.model_validate("sentiment")
+    sources: OneOrMore[DataSpec]
+    """Where demonstrations come from."""
+    targets: OneOrMore[DataSpec] = ()
+    """What is predicted. A job without targets only generates its banks."""
+    models: OneOrMore[ModelSpec] = ()
+    counterfactuals: dict[str, BankSpec] = {}
+    """Banks of pairs, under names of your choice."""
+    methods: OneOrMore[str] = ("random",)
+    """Each is SELECTOR, SELECTOR+BANK or SELECTOR+unrelated."""
+    selectors: dict[str, dict[str, Any]] = {}
+    """Options per selector, such as `kate: {reverse: true}`."""
+    encoder: ModelSpec = ModelSpec(name="sentence-transformers/all-mpnet-base-v2")
+    shots: OneOrMore[Count] = (4,)
+    seeds: OneOrMore[Count] = (0,)
+    overflow: OneOrMore[Overflow] = ("drop",)
+    pool: OneOrMore[str] = (WHOLE_POOL,)
+    """`all`, or a bank to whose accepted originals every method is restricted."""
+    calibration: OneOrMore[Literal["batch", "contextual", "domain"]] = ()
+    """`batch` costs nothing and is always reported."""
+    baseline: str | None = None
+    """The method that the others are compared with; by default the first."""

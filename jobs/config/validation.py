@@ -1,0 +1,170 @@
+"""Checking a job's keys, so that all of its mistakes are listed at once."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import cache
+from math import prod
+from typing import Any, get_args
+
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+
+from ...core.cell import WHOLE_POOL
+from ...core.errors import UserError, did_you_mean
+from ...core.task import Task
+from ...data.sources.resolve import why_absent
+from ...selectors.registry import UNRELATED, parse_method, selector_class, selector_options
+from .spec import Job
+
+MAX_CELLS = 100_000
+_AXES = ("sources", "targets", "models", "methods", "shots", "seeds", "overflow", "pool")
+_MOST_SHOWN = 30
+
+
+def validated(keys: Mapping[str, Any], origin: str) -> Job:
+    values, mistakes = {}, []
+    for key in (key for key in keys if key not in Job.model_fields):
+        mistakes.append(f"{key}: unknown key.{did_you_mean(str(key).lower(), Job.model_fields)}")
+    for key, field in Job.model_fields.items():
+        if keys.get(key) is None:
+            mistakes += [f"{key}: missing. Add a line such as `{key}: [imdb]`."] * field.is_required()
+            values |= {} if field.is_required() else {key: field.default}
+            continue
+        if key in _AXES and isinstance(text := keys[key], str) and "," in text and not os.path.exists(text):
+            mistakes.append(f"{key}: {text!r:.60} is one item. Write a list as [a, b].")
+            continue
+        try:
+            values[key] = _adapter(key).validate_python(keys[key])
+        except ValidationError as error:
+            mistakes += explain(error, key, field.annotation)
+    banks = keys.get("counterfactuals")
+    mistakes += _conflicts(values, set(map(str, banks)) if isinstance(banks, Mapping) else set())
+    if mistakes:
+        # Absent data alone is left to the readers: a job may be checked where its files are not.
+        mistakes = list(dict.fromkeys([*mistakes, *_absent_data(values)]))
+        count = "a mistake" if len(mistakes) == 1 else f"{len(mistakes)} mistakes"
+        first = f", of which the first {_MOST_SHOWN} are" * (len(mistakes) > _MOST_SHOWN)
+        lines = (f"  {line[:400]}" for line in mistakes[:_MOST_SHOWN])
+        raise UserError("\n".join([f"{origin} has {count}{first}:", *lines]))
+    return Job(**values)
+
+
+def _absent_data(job: dict[str, Any]) -> Iterator[str]:
+    named = [(key, spec) for key in ("sources", "targets") for spec in job.get(key, ())]
+    named += [
+        (f"counterfactuals.{name}.data", bank.data) for name, bank in job.get("counterfactuals", {}).items()
+    ]
+    return (f"{key}: {why}" for key, spec in named[:_MOST_SHOWN] if spec and (why := why_absent(spec)))
+
+
+@cache
+def _adapter(key: str) -> TypeAdapter[Any]:
+    annotation = Job.model_fields[key].rebuild_annotation()
+    return TypeAdapter(
+        annotation, config=ConfigDict(coerce_numbers_to_str=True) if annotation is str else None
+    )
+
+
+def explain(error: ValidationError, key: str, annotation: Any) -> Iterator[str]:
+    """A line per mistake in the value of `key`."""
+    problems = error.errors()
+    for problem in problems:
+        # Pydantic names the branch of a union in the path; those parts are no keys.
+        path = [key, *(str(part) for part in problem["loc"] if "[" not in str(part) and part != "ModelSpec")]
+        message, given = problem["msg"].removeprefix("Value error, "), problem["input"]
+        if problem["type"] == "literal_error" and len(problems) > 1 and "[" in str(problem["loc"][-1:]):
+            continue
+        if problem["type"] == "extra_forbidden":
+            message = "unknown key." + did_you_mean(path[-1].lower(), _keys_under(annotation))
+        elif problem["type"] == "missing":
+            message = "missing." + " Add it, or start from `base: sentiment`." * (annotation is Task)
+        elif isinstance(given, str) and re.fullmatch(r"\d+ *(-|\.\.) *\d+", given):
+            message = f"a range such as {given:.60} is not read. List each number, as in [0, 1, 2]."
+        elif problem["type"] != "value_error":
+            choices = message.split("'")[1::2] if problem["type"] == "literal_error" else []
+            hint = " Write a list as [a, b]." if isinstance(given, str) and "," in given else ""
+            hint += did_you_mean(str(given).lower(), choices)
+            message = re.sub(r"dictionary( or instance of \w+)?", "mapping", message).replace("tuple", "list")
+            message = f"{message.removeprefix('Input ')}, not {given!r:.60}.{hint}"
+        yield f"{'.'.join(path)}: {message}"
+
+
+def _keys_under(annotation: Any) -> set[str]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        fields = annotation.model_fields
+        return {*fields, *["base"] * (annotation is Task)}.union(
+            *(_keys_under(field.annotation) for field in fields.values())
+        )
+    return set[str]().union(*map(_keys_under, get_args(annotation)))
+
+
+def _conflicts(job: dict[str, Any], banks: set[str]) -> Iterator[str]:
+    """Mistakes between keys. `job` holds only the keys that are valid by themselves."""
+    if (size := prod(max(len(job.get(axis, ())), 1) for axis in _AXES)) > MAX_CELLS:
+        yield f"the grid has {size:,} cells, and the limit is {MAX_CELLS:,}. Split it into several jobs."
+        return
+    for axis in (axis for axis in _AXES if axis in job):
+        names = [getattr(item, "label", None) if axis == "models" else _title(item) for item in job[axis]]
+        mend = "Give one an `alias`." if axis in ("sources", "targets", "models") else "Remove one."
+        yield from (f"{axis}: '{name}' stands twice. {mend}" for name, n in Counter(names).items() if n > 1)
+        if not names and axis not in ("targets", "models"):
+            yield f"{axis}: is empty. Give at least one."
+    lacking = [f"`{key}`" for key in ("targets", "models") if job.get(key) == ()]
+    if len(lacking) == 1 or (lacking and not banks):
+        yield f"there is nothing to evaluate. Add {' and '.join(lacking)}."
+    yield from _shared_titles(job)
+    yield from _bank_conflicts(job, banks)
+    for method in job.get("methods", ()):
+        yield from _method_conflicts(method, job, banks)
+    for name, options in job.get("selectors", {}).items():
+        try:
+            selector_options(name, options)
+        except UserError as error:
+            yield f"selectors: {error}".replace("selectors: selectors.", "selectors.")
+    if (baseline := job.get("baseline")) and baseline not in job.get("methods", (baseline,)):
+        yield f"baseline: '{baseline}' is not among the methods.{did_you_mean(baseline, job['methods'])}"
+
+
+def _title(item: Any) -> Any:
+    return item.title if isinstance(item, BaseModel) else item  # pyright: ignore
+
+
+def _shared_titles(job: dict[str, Any]) -> Iterator[str]:
+    """Ids start with the data set's title, so two files under one title would share them."""
+    pairs = [bank.data for bank in job.get("counterfactuals", {}).values() if bank.data]
+    first: dict[str, str] = {}
+    for spec in (*job.get("sources", ()), *job.get("targets", ()), *pairs):
+        if (other := first.setdefault(spec.title, spec.name)) != spec.name:
+            yield f"{other} and {spec.name} are both called '{spec.title}'. Give one an `alias`."
+
+
+def _bank_conflicts(job: dict[str, Any], banks: set[str]) -> Iterator[str]:
+    for name in banks:
+        is_plain = name.replace("-", "").replace("_", "").isalnum() and name[0].isalnum() and len(name) <= 100
+        if name in (UNRELATED, WHOLE_POOL) or not is_plain:
+            yield f"counterfactuals.{name}: use letters, digits, - and _, and not `all` or `unrelated`."
+    for name, count in Counter(map(str.casefold, sorted(banks))).items():
+        if count > 1:
+            yield f"counterfactuals.{name}: stands twice but for case, and is a folder's name. Rename one."
+    sources = [spec.title for spec in job.get("sources", ())]
+    for name, bank in job.get("counterfactuals", {}).items():
+        if sources and bank.source and bank.source not in sources:
+            hint = did_you_mean(bank.source, sources)
+            yield f"counterfactuals.{name}.source: '{bank.source}' is not among the sources.{hint}"
+    for pool in set(job.get("pool", ())) - banks - {WHOLE_POOL}:
+        yield f"pool: '{pool}' is neither `all` nor a bank.{did_you_mean(pool, [*banks, WHOLE_POOL])}"
+
+
+def _method_conflicts(method: str, job: dict[str, Any], banks: set[str]) -> Iterator[str]:
+    try:
+        selector, partner = parse_method(method)
+        selector_class(selector)
+    except UserError as error:
+        yield f"methods: {error}"
+        return
+    if partner and partner != UNRELATED and partner not in banks:
+        hint = did_you_mean(partner, [*banks, UNRELATED]) or " Define it under `counterfactuals`."
+        yield f"methods: {method} names no bank of this job.{hint}"
+    if partner and (odd := [shots for shots in job.get("shots", ()) if shots % 2]):
+        yield f"shots: {odd[0]} is odd, and {method} shows pairs. Use even numbers."

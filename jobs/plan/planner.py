@@ -1,0 +1,144 @@
+"""What a job would do and cost, from tokenizers and configs alone. Nothing is written."""
+
+import os
+import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import asdict
+from statistics import fmean
+from typing import Any
+
+from ...core.cell import Draw
+from ...core.errors import UserError
+from ...core.model import Model, ModelSpec
+from ...core.storage.folder import Folder
+from ...core.storage.output import read_run
+from ...core.work import Hardware, Runner
+from ...engines.openai.access import check_access, check_settings
+from ...selectors.registry import parse_method, selector_class
+from ...selectors.vectors.embeddings import StoredEmbeddings, embeddings_folder
+from ..config import grid
+from ..config.models import ModelKind, resolve_model
+from ..config.spec import Job
+from ..run.context import Context
+from ..run.pipeline import make_runner
+from ..stages import evaluate, generate, select
+from .cells import WORK, plan_cells
+from .duration import StatedRates, plan_time
+from .samples import DrawSampler
+
+_AMPLE = Hardware(cpus=4096, gpus=4096, gpus_per_node=64, has_vllm=True)
+_ROW_KEYS = ("model", "source", "target", "method", "shots", "overflow", "pool")
+_PER_QUERY_FITS, _SHORTEN_COST = 2000, 10
+
+
+class _PlanContext(Context):
+    """Notes what the hardware lacks and goes on, since a job is often planned away from its cluster."""
+
+    def __init__(self, job: Job, output: Folder, runner: Runner) -> None:
+        super().__init__(job, output, runner)
+        self.lacking: dict[str, None] = {}
+        self.resolved: dict[tuple[str, ModelKind], Model] = {}
+
+    def model(self, spec: ModelSpec, kind: ModelKind = "language") -> Model:
+        try:
+            check_access(spec)
+            model = super().model(spec, kind)
+        except UserError as error:
+            check_settings(spec)
+            model = resolve_model(spec, kind, _AMPLE)  # Raises again if no hardware would do.
+            self.lacking[str(error)] = None
+        self.resolved[spec.label, kind] = model
+        return model
+
+
+def plan_job(
+    job: Job,
+    out: str | os.PathLike[str] | None = None,
+    address: str | None = None,
+    rates: StatedRates | None = None,
+) -> dict[str, Any]:
+    """The plan as JSON values. With `out`, what is stored there counts as done."""
+    with tempfile.TemporaryDirectory() as nowhere:
+        output = Folder.at(nowhere if out is None else out)
+        run = read_run(output) if output.exists("run.json") else {}
+        with closing(make_runner(output, False, address)) as runner:
+            context = _PlanContext(job, output, runner)
+            plan = _plan(context)
+            models = {label: model for (label, kind), model in context.resolved.items() if kind == "language"}
+            return plan | {"time": plan_time(plan, models, runner.hardware, rates or StatedRates(), run)}
+
+
+def _plan(context: _PlanContext) -> dict[str, Any]:
+    context.check_data()
+    for check in (generate.check, select.check_methods, evaluate.check):
+        check(context)
+    try:
+        select.check_gpus(context)
+    except UserError as error:
+        context.lacking[str(error)] = None
+    draws, banks = grid.draws(context.job), generate.pending(context)
+    stored = grid.in_use(context.job, generate.stored_banks(context))
+    sampler = DrawSampler(context, draws, stored, _per_query_sample(context.job))
+    cells = plan_cells(context, sampler)
+    totals = {"cells": len(cells), "cells_done": sum(cell["done"] for cell in cells)}
+    totals["prompts"] = sum(cell["n"] for cell in cells)
+    totals |= {key: sum(cell[key] for cell in cells) for key in WORK}
+    return {
+        "format": 1,
+        "totals": totals,
+        "banks": banks,
+        "selections": _selections(context, draws, sampler),
+        "overlap": sampler.real.overlap(draws),
+        "methods": _by_method(cells),
+        "cells": cells,
+        "resources": _resources(context),
+    }
+
+
+def _per_query_sample(job: Job) -> int:
+    """Fewer queries as the grid grows, since each has its own demonstrations to tokenise."""
+    per_query = {method for method in job.methods if selector_class(parse_method(method)[0]).per_query}
+    cells = [cell for cell in grid.cells(job) if cell.shots and cell.method in per_query]
+    cost = sum(_SHORTEN_COST if cell.overflow == "shorten" else 1 for cell in cells)
+    return min(max(_PER_QUERY_FITS // max(cost, 1), 8), 128)
+
+
+def _selections(context: Context, draws: Sequence[Draw], sampler: DrawSampler) -> dict[str, int]:
+    left = [draw for draw in draws if not sampler.is_stored(draw)]
+    texts = select.texts_to_embed(context, left, sampler.pools)
+    if texts:
+        folder = embeddings_folder(context.model(context.job.encoder, "encoder"))
+        texts = StoredEmbeddings(context.store, folder).lacking(texts)
+    return {"draws": len(draws), "draws_done": len(draws) - len(left), "texts_to_embed": len(texts)}
+
+
+def _by_method(cells: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Means over seeds, and sums of the work."""
+    groups = defaultdict[tuple[Any, ...], list[dict[str, Any]]](list)
+    for cell in cells:
+        groups[tuple(cell[key] for key in _ROW_KEYS)].append(cell)
+    rows = []
+    for keys, group in groups.items():
+        row = dict(zip(_ROW_KEYS, keys, strict=True))
+        row |= {"cells": len(group), "cells_done": sum(cell["done"] for cell in group)}
+        for key in ("overflow_share", "shots_used", "prompt_tokens"):
+            row[key] = None if group[0][key] is None else round(fmean(cell[key] for cell in group), 4)
+        row |= {key: sum(cell[key] for cell in group) for key in WORK}
+        reasons = list(dict.fromkeys(reason for cell in group for reason in cell["estimated_from"]))
+        rows.append(row | {"estimated": bool(reasons), "estimated_from": reasons})
+    return rows
+
+
+def _resources(context: _PlanContext) -> dict[str, Any]:
+    models = []
+    for (name, kind), model in context.resolved.items():
+        entry = {"name": name, "kind": kind, "engine": model.engine, "window": model.window}
+        models.append(entry | {"gpus": model.gpus, "replicas": model.spec.replicas})
+    return {
+        "available": not context.lacking,
+        "lacking": list(context.lacking),
+        "hardware": asdict(context.runner.hardware),
+        "models": models,
+    }

@@ -1,0 +1,137 @@
+"""A plan for the terminal."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.markup import escape
+from rich.table import Table
+
+from ...core.formatting import counted, percent
+from .duration import GENERATION_FLAG, SCORING_FLAG
+
+Entry = Mapping[str, Any]
+_TABLE_KEYS = ("model", "source", "target", "overflow", "pool")
+
+
+def print_plan(plan: Entry, console: Console) -> None:
+    places = {key: place for place, key in enumerate(dict.fromkeys(map(_table_key, plan["methods"])))}
+    ordered = sorted(plan["methods"], key=lambda row: places[_table_key(row)])
+    for (model, source, target, overflow, pool), rows in groupby(ordered, _table_key):
+        title = f"{model}: {source} to {target}, overflow {overflow}, pool {pool}"
+        console.print(title, style="bold", markup=False, highlight=False)
+        console.print(_table(list(rows)))
+    for line in (*_work(plan), *_time(plan["time"]), *_warnings(plan), *_resources(plan["resources"])):
+        console.print(line, markup=False, highlight=False, soft_wrap=True)
+
+
+def _table_key(row: Entry) -> tuple[str, ...]:
+    return tuple(row[key] for key in _TABLE_KEYS)
+
+
+def _table(rows: Sequence[Entry]) -> Table:
+    table = Table(box=box.SIMPLE, pad_edge=False)
+    table.add_column("method", overflow="fold")
+    for heading in ("shots", "overflow", "shots used", "prompt tokens", "to compute", "done"):
+        table.add_column(heading.replace(" ", "\n"), justify="right")
+    for row in rows:
+        mark, share = "~" * row["estimated"], row["overflow_share"]
+        table.add_row(
+            escape(row["method"]),
+            str(row["shots"]),
+            "unknown" if share is None else mark + percent(share),
+            f"{mark}{row['shots_used']:.1f}",
+            f"{mark}{row['prompt_tokens']:,.0f}",
+            f"~{row['tokens_to_compute']:,}" if row["tokens_to_compute"] else "0",
+            f"{row['cells_done']}/{row['cells']}",
+        )
+    return table
+
+
+def _work(plan: Entry) -> Iterator[str]:
+    totals, selections = plan["totals"], plan["selections"]
+    for bank in plan["banks"]:
+        yield (
+            f"generate  {bank['bank']} from {bank['source']} by {bank['model']}: "
+            f"{bank['rows_done']:,} of {bank['rows']:,} rows done; "
+            f"~{bank['requests']:,} requests and ~{bank['tokens']:,} tokens left"
+        )
+    yield (
+        f"select    {selections['draws_done']:,} of {selections['draws']:,} draws done; "
+        f"{selections['texts_to_embed']:,} texts to embed"
+    )
+    yield (
+        f"evaluate  {totals['cells_done']:,} of {totals['cells']:,} cells done; "
+        f"{totals['prompts_left']:,} of {totals['prompts']:,} prompts to score"
+    )
+    requests = f"; ~{totals['api_requests']:,} API requests" if totals["api_requests"] else ""
+    yield (
+        f"          ~{totals['tokens_submitted']:,} tokens submitted, "
+        f"~{totals['tokens_to_compute']:,} to compute{requests}"
+    )
+    reasons = dict.fromkeys(reason for row in plan["methods"] for reason in row["estimated_from"])
+    yield "~ marks an estimate" + (f". Rows are estimated from: {'; '.join(reasons)}." if reasons else ".")
+
+
+def _time(time: Entry) -> Iterator[str]:
+    left = [entry for entry in time["models"] if entry["tokens"]]
+    if not left:
+        return
+    if time["seconds"] is None:
+        yield (
+            f"Time: unknown. Give a replica's rate with {SCORING_FLAG} RATE or {SCORING_FLAG} MODEL=RATE, or "
+            "name with --out an output in which the model has run."
+        )
+    else:
+        yield f"Time: ~{_duration(time['seconds'])} in all, without loading models or selecting."
+    for entry in left:
+        yield f"  {entry['stage']} {entry['model']}: {_estimate(entry)}"
+
+
+def _estimate(entry: Entry) -> str:
+    if entry["seconds"] is None:
+        return f"no rate for its ~{entry['tokens']:,} tokens"
+    origin = f"from {entry['rate_from']}"
+    if entry["rate_from"] == "run.json":
+        origin = "measured in run.json" + " under other settings" * entry["settings_changed"]
+    elif (entry["stage"], entry["rate_from"]) == ("generate", SCORING_FLAG):
+        origin += f"; writing is slower than scoring, so give {GENERATION_FLAG}"
+    return (
+        f"~{_duration(entry['seconds'])} on {counted(entry['replicas'], 'replica')} at "
+        f"{round(entry['tokens_per_second'], 2):,.12g} tokens a second each ({origin})"
+        + ", held back by requests_per_minute"
+        * entry["rate_limited"]
+    )
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
+
+
+def _warnings(plan: Entry) -> Iterator[str]:
+    for entry in plan["overlap"]:
+        if leaking := entry["count"] + entry["twins"]:
+            yield (
+                f"{leaking:,} of {entry['rows']:,} {entry['target']} queries have a duplicate or twin in "
+                f"{entry['source']} (pool {entry['pool']}). None is shown its own."
+            )
+    if refused := sum(cell["overflow"] == "error" and bool(cell["overflow_share"]) for cell in plan["cells"]):
+        yield f"{refused:,} cell(s) overflow under `overflow: error`, so `run` would refuse this job."
+
+
+def _resources(resources: Entry) -> Iterator[str]:
+    hardware = resources["hardware"]
+    yield (
+        f"Hardware: {hardware['cpus']:g} CPUs, {hardware['gpus']:g} GPUs, "
+        f"{'vLLM' if hardware['has_vllm'] else 'no vLLM'}. "
+        + ("It has all that the job asks for." if resources["available"] else "The job cannot run on it:")
+    )
+    yield from (f"  {problem}" for problem in resources["lacking"])
+    for model in resources["models"]:
+        window = f", window {model['window']:,}" if model["window"] and model["kind"] == "language" else ""
+        gpus = f", {model['gpus']:g} GPU(s) a replica" if model["gpus"] else ""
+        yield f"  {model['name']}: {model['engine']}{window}{gpus}"

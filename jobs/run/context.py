@@ -1,0 +1,139 @@
+"""What every stage is given: the job, its data and models, the store, and a way to run work."""
+
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+
+from ...core.errors import JobFailed, UserError, all_or_refuse
+from ...core.model import Model, ModelSpec
+from ...core.records import Dataset, Pair, hash_examples
+from ...core.storage.folder import Folder
+from ...core.storage.store import Store
+from ...core.work import Failure, Pool, Receipt, Runner
+from ...data import load_dataset, read_pairs
+from ...workers.local import LocalRunner
+from ..config.models import ModelKind, resolve_model
+from ..config.spec import Job
+from .progress import Progress
+from .record import RunRecord
+
+
+class Context:
+    """Making one reads and writes nothing."""
+
+    def __init__(self, job: Job, output: Folder, runner: Runner, quiet: bool = True) -> None:
+        self.job, self.output, self.runner = job, output, runner
+        self.store = Store(output)
+        self.record = RunRecord(job)
+        self.progress = Progress(quiet)
+        self._models: dict[tuple[str, str], Model] = {}
+        self._pairs: dict[str, list[Pair]] = {}
+
+    @cached_property
+    def sources(self) -> dict[str, Dataset]:
+        return self._load("sources", "train")
+
+    @cached_property
+    def targets(self) -> dict[str, Dataset]:
+        return self._load("targets", "test")
+
+    def check_data(self) -> None:
+        """Read all of the job's data, and refuse all that is wrong with it at once."""
+        banks = [name for name, bank in self.job.counterfactuals.items() if bank.method == "human"]
+        pairs = [partial(self.human_pairs, name) for name in banks]
+        all_or_refuse([lambda: self.sources, lambda: self.targets, *pairs])
+
+    def human_pairs(self, bank: str) -> list[Pair]:
+        if bank not in self._pairs:
+            spec = self.job.counterfactuals[bank].data
+            assert spec, "a human bank has data"
+            found = read_pairs(spec, self.job.task)
+            self._pairs[bank] = found.pairs
+            halves = [half for pair in found.pairs for half in (pair.original, pair.counterfactual)]
+            facts = {"hash": hash_examples(halves), "rows": len(found.pairs), **found.facts}
+            self.record.facts["data"].setdefault("pairs", {})[bank] = facts
+            for note in facts.get("notes", ()):
+                self.progress.say(f"{spec.title}: {note}")
+        return self._pairs[bank]
+
+    def model(self, spec: ModelSpec, kind: ModelKind = "language") -> Model:
+        """Settle a model's engine, revision and GPUs, loading no weights; or refuse it."""
+        key = (spec.model_dump_json(), kind)
+        if key not in self._models:
+            model = resolve_model(spec, kind, self.runner.hardware)
+            for other in self._models.values():
+                if other.identity == model.identity and other.spec.base_url != spec.base_url:
+                    raise UserError(
+                        f"{other.spec.label} and {spec.label} differ only in base_url, so they would share "
+                        "their stored answers. Give each a `revision` of its own; any text will do."
+                    )
+            self._models[key] = model
+            self.record.add_model(model)
+        return self._models[key]
+
+    def compute(
+        self,
+        stage: str,
+        pools: Sequence[Pool],
+        on_receipt: Callable[[Receipt], None] | None = None,
+        on_driver: bool = False,
+    ) -> list[Failure]:
+        """Run the pools to their end, counting under `stage`. Returns those that failed.
+
+        `on_driver` is for work that takes less time than starting a worker would.
+        """
+        pools = [pool for pool in pools if pool.units]
+        if not pools:
+            return []
+        for pool in pools:
+            self.progress.add(stage, pool)
+        failures = []
+        one_at_a_time = threading.Lock()
+
+        def notify(event: Receipt | Failure) -> None:
+            with one_at_a_time:
+                if isinstance(event, Failure):
+                    failures.append(event)
+                    self.progress.fail(stage, event.pool)
+                    return
+                self.record.add_receipt(stage, event)
+                self.progress.advance(stage, event)
+                if on_receipt:
+                    on_receipt(event)
+
+        runner = LocalRunner(self.store) if on_driver else self.runner
+        for wave in _waves(pools):
+            runner.run(wave, notify)
+        return failures
+
+    def compute_all(self, stage: str, pools: Sequence[Pool], on_driver: bool = False) -> None:
+        """As `compute`, for work that the job cannot go on without."""
+        raise_first(stage, self.compute(stage, pools, on_driver=on_driver))
+
+    def save(self, state: str) -> None:
+        self.output.write_json("run.json", self.record.as_json(state))
+
+    def _load(self, key: str, default_split: str) -> dict[str, Dataset]:
+        specs = getattr(self.job, key)
+        loaded = all_or_refuse(partial(load_dataset, spec, self.job.task, default_split) for spec in specs)
+        self.record.facts["data"][key] = {
+            data.name: {"hash": data.hash, "rows": len(data.examples), **data.facts} for data in loaded
+        }
+        return {data.name: data for data in loaded}
+
+
+def raise_first(stage: str, failures: Sequence[Failure]) -> None:
+    for failure in failures:
+        if isinstance(failure.error, UserError):
+            raise failure.error
+        raise JobFailed(f"{stage} failed in {failure.pool}: {failure.error}") from failure.error
+
+
+def _waves(pools: Sequence[Pool]) -> list[list[Pool]]:
+    """Groups to run in turn, with no two pools of a group on one server."""
+    earlier, waves = Counter[str | None](), defaultdict[int, list[Pool]](list)
+    for pool in pools:
+        waves[earlier[pool.server] if pool.server else 0].append(pool)
+        earlier[pool.server] += 1
+    return list(waves.values())

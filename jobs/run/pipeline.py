@@ -1,0 +1,196 @@
+"""A job from its checks to its report."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Literal, get_args
+
+from ...core.cell import Draw
+from ...core.errors import JobFailed, UserError
+from ...core.storage.folder import Folder
+from ...core.storage.output import Output, read_run
+from ...core.storage.store import Store
+from ...core.work import Failure, Runner
+from ...engines.openai.access import check_access
+from ...reporting import results
+from ...workers.local import LocalRunner
+from ..config import grid
+from ..config.spec import Job
+from ..dependencies import cargo_of, model_specs
+from ..stages import evaluate, generate, select
+from . import lock
+from .context import Context
+from .logs import log_folder, logging_to
+
+Until = Literal["generate", "select", "evaluate", "report"]
+_PUBLISHED = (
+    "predictions",
+    "selections",
+    "counterfactuals",
+    "results.csv",
+    "summary.csv",
+    "report.html",
+    "report",
+)
+_CELLS_NAMED = 12
+
+
+def make_runner(output: Folder, local: bool, address: str | None, job: Job | None = None) -> Runner:
+    if local and address:
+        raise UserError("--local runs without Ray, and --address joins a cluster. Give one of them.")
+    if local:
+        return LocalRunner(Store(output))
+    from ...cluster.dependencies import Cargo
+    from ...cluster.runner import RayRunner
+
+    return RayRunner(Store(output), address, log_folder(output), cargo_of(job) if job else Cargo())
+
+
+def run_job(
+    job: Job,
+    out: str | os.PathLike[str],
+    *,
+    until: Until = "report",
+    local: bool = False,
+    address: str | None = None,
+    quiet: bool = True,
+    capture: bool = False,
+) -> Output:
+    """Run the stages up to `until`. `capture` sends all that the process prints meanwhile to the log."""
+    output = Folder.at(out)
+    with closing(make_runner(output, local, address, job)) as runner:
+        context = Context(job, output, runner, quiet)
+        _check(context, until)
+        with _writing(context, capture):
+            _run_stages(context, until)
+    return Output(output.location)
+
+
+def _check(context: Context, until: Until) -> None:
+    """All that can be refused is refused here, before a model loads or the output changes."""
+    output, job = context.output, context.job
+    if until not in get_args(Until):
+        raise UserError(f"`until` is one of {', '.join(get_args(Until))}, not {until!r}.")
+    if output.is_local and any(
+        path.is_file() for path in (Path(output.path()), *Path(output.path()).parents)
+    ):
+        raise UserError(f"{output.location} is a file, or inside one. Give --out a folder.")
+    if until in ("select", "evaluate") and not job.targets:
+        raise UserError(f"The job has nothing to {until}. Add `targets` and `models`.")
+    if until == "generate" and not job.counterfactuals:
+        raise UserError("The job has nothing to generate. Add a bank under `counterfactuals`.")
+    previous = read_run(output) if output.exists("run.json") else {}
+    if not previous and not output.exists("store") and (taken := list(filter(output.exists, _PUBLISHED))):
+        raise UserError(f"{output.location} holds a {taken[0]} that no job wrote. Choose another --out.")
+    if previous.get("state") != "finished" or previous["job"] != job.model_dump(mode="json"):
+        for spec in model_specs(job if until in ("evaluate", "report") else job.counterfactuals):
+            check_access(spec)
+    context.check_data()
+    for data in (*context.sources.values(), *context.targets.values()):
+        for note in data.facts.get("notes", ()):
+            context.progress.say(f"{data.name}: {note}")
+    generate.check(context)
+    if until != "generate":
+        select.check(context)
+    if until in ("evaluate", "report"):
+        evaluate.check(context)
+
+
+@contextmanager
+def _writing(context: Context, capture: bool) -> Iterator[None]:
+    """Hold the output, and leave run.json saying how the job ended."""
+    try:
+        with lock.hold(context) as is_held, logging_to(log_folder(context.output), context.progress, capture):
+            _carry_over_or_withdraw(context)
+            context.save("running")
+            try:
+                yield
+            except BaseException as error:
+                with suppress(OSError):
+                    if is_held():
+                        is_stop = isinstance(error, KeyboardInterrupt | SystemExit)
+                        context.save("stopped" if is_stop else "failed")
+                raise
+            finally:
+                context.runner.close()  # No worker may still be writing once the lock is released.
+    except OSError as error:
+        raise JobFailed(f"{error}\nWhat was finished is stored: mend that, and run the job again.") from error
+
+
+def _carry_over_or_withdraw(context: Context) -> None:
+    """What an earlier, different job published must not pass for this one's. The store keeps all of it."""
+    output, current = context.output, context.record.as_json("running")
+    previous = read_run(output) if output.exists("run.json") else {}
+    context.record.keep_throughput(previous)
+    if all(previous.get(key) == current[key] for key in ("job", "data")):
+        context.record.inherit(previous)
+        return
+    for name in ("predictions", "selections"):
+        output.keep_only(name)
+    for file in ("results.csv", "summary.csv", "report.html", *output.files("report", recursive=True)):
+        if previous:
+            output.remove(file)
+
+
+def _run_stages(context: Context, until: Until) -> None:
+    job = context.job
+    names = list(job.counterfactuals) if until in ("generate", "report") else grid.used_banks(job)
+    if "error" in job.overflow and until in ("evaluate", "report"):
+        _refuse_overflow_early(context)
+    with context.record.timing("generate"):
+        banks, failures = generate.generate_what_can_be(context, names)
+    if until != "generate" and job.targets:
+        context.save("running")
+        with context.record.timing("select"):
+            draws = _served_by(banks, job)
+            selections, unselected = select.select_what_can_be(context, draws, grid.in_use(job, banks))
+            failures += unselected
+        if until != "select":
+            with context.record.timing("evaluate"):
+                failures += evaluate.evaluate(context, selections)
+    context.runner.close()
+    context.save("failed" if failures else "finished")
+    output = Output(context.output.location)
+    if until in ("evaluate", "report") and not results.is_current(output):
+        _write_report(output)
+    if failures:
+        raise _explained(failures, output)
+
+
+def _served_by(banks: generate.Banks, job: Job) -> list[Draw]:
+    return [
+        draw
+        for draw in grid.draws(job)
+        if all((bank, draw.source) in banks for bank in grid.banks_of(draw.method, draw.pool))
+    ]
+
+
+def _refuse_overflow_early(context: Context) -> None:
+    """Check the draws that need no generator and no encoder. The rest are checked once they exist."""
+    banks = grid.in_use(context.job, generate.stored_banks(context))
+    draws = [draw for draw in _served_by(banks, context.job) if not select.needs_embeddings(draw)]
+    if len(draws) < len(grid.draws(context.job)) or generate.pending(context):
+        selections, _ = select.select_what_can_be(context, draws, banks, publish=False)
+        evaluate.refuse_overflow(context, selections)
+
+
+def _write_report(output: Output) -> None:
+    from ...reporting.page.report import write_report
+
+    results.write_results(output)
+    write_report(output)
+
+
+def _explained(failures: Sequence[Failure], output: Output) -> Exception:
+    finished = set(output.finished_cells)
+    missing = [cell for cell in output.cells if cell not in finished]
+    lines = [f"{failure.pool} failed: {failure.error}" for failure in failures]
+    lines += [f"{len(missing)} of {len(output.cells)} cells are missing:"] * bool(missing)
+    lines += [f"  {cell}" for cell in missing[:_CELLS_NAMED]]
+    lines += [f"  and {len(missing) - _CELLS_NAMED} more, which the report lists"] * (
+        len(missing) > _CELLS_NAMED
+    )
+    lines.append(f"The rest is stored; run the job again to continue. Logs: {log_folder(output.folder)}")
+    only_mistakes = all(isinstance(failure.error, UserError) for failure in failures)
+    return (UserError if only_mistakes else JobFailed)("\n".join(lines))

@@ -1,0 +1,135 @@
+"""Progress per stage and pool: bars on a terminal, and plain lines in a log."""
+
+import time
+from dataclasses import dataclass, field
+
+from rich import progress as bars
+from rich.console import Console
+from rich.text import Text
+
+from ...core.work import Pool, Receipt
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+@dataclass
+class Tally:
+    stage: str
+    pool: str
+    total: int = 0
+    done: int = 0
+    failed: bool = False
+    started: float = field(default_factory=time.time)
+    updated: float = field(default_factory=time.time)
+    cost_total: float = 0
+    cost_done: float = 0
+    replicas: int = 1
+    seconds_done: float = 0
+    """What the finished units took, summed over the replicas."""
+    seconds_in_hand: float = 0
+    """What has gone so far into the units that are not finished, likewise."""
+
+    @property
+    def title(self) -> str:
+        return self.stage if self.pool == self.stage else f"{self.stage} {self.pool}"
+
+    @property
+    def count(self) -> str:
+        return f"{self.title}: {self.done:,}/{self.total:,}"
+
+    @property
+    def seconds_left(self) -> float:
+        # A status.json may have neither costs nor the replicas' seconds.
+        share = self.cost_done / self.cost_total if self.cost_done else self.done / self.total
+        spent = self.seconds_done or self.updated - self.started
+        return max(spent / share - spent - self.seconds_in_hand, 0) / self.replicas
+
+    @property
+    def pace(self) -> str:
+        if self.failed:
+            return "failed"
+        if not self.done:
+            return "starting"
+        minutes, seconds = divmod(round(self.seconds_left), 60)
+        rate = self.done / max(self.updated - self.started, 1e-3)
+        shown = f"{rate:,.1f}" if rate >= 1 else f"{rate:.2g}"
+        return f"{shown} rows/s, {minutes // 60}:{minutes % 60:02}:{seconds:02} left"
+
+    def __str__(self) -> str:
+        return f"{self.count}, {self.pace}"
+
+
+class Progress:
+    def __init__(self, quiet: bool) -> None:
+        self.tallies: dict[tuple[str, str], Tally] = {}
+        self.console = Console(stderr=True, quiet=quiet, markup=False, highlight=False)
+        self._bars = bars.Progress(
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(bar_width=24),
+            bars.MofNCompleteColumn(),
+            bars.TextColumn("{task.fields[pace]}"),
+            console=self.console,
+            refresh_per_second=2,
+            redirect_stdout=False,
+            redirect_stderr=False,
+            disable=quiet or not self.console.is_terminal,
+        )
+        self._bar_ids: dict[tuple[str, str], bars.TaskID] = {}
+        self._last_line = 0.0
+        self._last_receipts: dict[tuple[str, str], dict[object, float]] = {}
+        """For each pool, when each of its replicas last finished a unit."""
+
+    def add(self, stage: str, pool: Pool) -> None:
+        key = (stage, pool.name)
+        if key not in self.tallies or self.tallies[key].failed:
+            self.tallies[key] = Tally(*key)
+        tally = self.tallies[key]
+        if key not in self._bar_ids:
+            self._bar_ids[key] = self._bars.add_task(tally.title, pace="")
+        self._last_receipts[key] = {}
+        tally.total += sum(unit.rows for unit in pool.units)
+        tally.cost_total += sum(unit.cost for unit in pool.units)
+        self._bars.start()
+        self._show(tally)
+
+    def advance(self, stage: str, receipt: Receipt) -> None:
+        tally = self.tallies[stage, receipt.pool]
+        if not tally.done:  # Waiting for its turn and loading say nothing of its pace.
+            tally.started = time.time() - receipt.seconds
+        tally.done += receipt.rows
+        tally.cost_done += receipt.cost
+        tally.seconds_done += receipt.seconds
+        tally.replicas = receipt.replicas
+        tally.updated = time.time()
+        replica = (receipt.replica.get("host"), receipt.replica.get("pid"))
+        self._last_receipts[stage, receipt.pool][replica] = tally.updated
+        self._show(tally)
+
+    def refresh(self) -> None:
+        """Counts the time left down while units are in hand."""
+        for tally in list(self.tallies.values()):
+            if 0 < tally.done < tally.total and not tally.failed:
+                self._show(tally)
+
+    def fail(self, stage: str, pool: str) -> None:
+        self.tallies[stage, pool].failed = True
+        self._show(self.tallies[stage, pool])
+
+    def say(self, message: str) -> None:
+        self.console.print(Text(message), soft_wrap=True)
+
+    def close(self) -> None:
+        if not self._bars.disable:
+            self._bars.stop()
+
+    def _show(self, tally: Tally) -> None:
+        latest = sorted(self._last_receipts[tally.stage, tally.pool].values())[-tally.replicas :]
+        # A replica that has finished nothing yet has worked for about as long as the first of them.
+        starts = latest + [tally.started] * (tally.replicas - len(latest)) if latest else []
+        tally.seconds_in_hand = sum(time.time() - start for start in starts)
+        bar = self._bar_ids[tally.stage, tally.pool]
+        self._bars.update(bar, total=tally.total, completed=tally.done, pace=tally.pace)
+        is_news = tally.failed or tally.done in (0, tally.total)
+        if self._bars.disable and (is_news or time.time() - self._last_line > _SECONDS_BETWEEN_LINES):
+            self._last_line = time.time()
+            self.say(str(tally))

@@ -1,0 +1,63 @@
+"""Numbers and settings as the terminal, the page and the tables all write them."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from ..core.cell import CELL_KEYS, WHOLE_POOL, Cell
+from ..core.formatting import counted
+from .statistics.estimates import Summary, grouped, key_of
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+NONE = "\N{EN DASH}"
+
+
+def printable(text: str) -> str:
+    """On one line, and unable to steer a terminal or to reverse the text around it."""
+    return _CONTROL.sub(" ", text)
+
+
+def points(share: float | None, digits: int = 1) -> str:
+    return NONE if share is None else f"{100 * share:.{digits}f}"
+
+
+def signed(share: float | None) -> str:
+    return NONE if share is None else f"{round(100 * share, 1) + 0.0:+.1f}"
+
+
+def p_value(p: float | None) -> str:
+    return NONE if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def interval(low: float | None, high: float | None, write: Callable[[float], str] = points) -> str:
+    return NONE if low is None or high is None else f"[{write(low)}, {write(high)}]"
+
+
+def spread(summary: Summary) -> str:
+    return "det." if summary.deterministic else "" if summary.sd is None else f"±{points(summary.sd)}"
+
+
+def describe(keys: Mapping[str, Any]) -> str:
+    """Such as `gpt2, imdb → sst2, 4 shots`, from whichever of a cell's keys are given."""
+    parts = [keys.get("model"), " → ".join(keys[key] for key in ("source", "target") if key in keys)]
+    parts.append(keys.get("method"))
+    if "shots" in keys:
+        parts.append(counted(keys["shots"], "shot"))
+    if "overflow" in keys:
+        parts.append(f"overflow: {keys['overflow']}")
+    if keys.get("pool", WHOLE_POOL) != WHOLE_POOL:
+        parts.append(f"pool: {keys['pool']}")
+    return ", ".join(filter(None, parts))
+
+
+def describe_key(names: Iterable[str], values: Iterable[Any]) -> str:
+    return describe(dict(zip(names, values, strict=True)))
+
+
+def missing_cells(cells: Sequence[Cell]) -> list[str]:
+    """A line for each method in each setting, with its seeds."""
+    names = [key for key in CELL_KEYS if key != "seed"]
+    return [
+        f"{describe_key(names, key)}, seed {', '.join(str(cell.seed) for cell in same)}"
+        for key, same in grouped(cells, lambda cell: key_of(cell, names)).items()
+    ]

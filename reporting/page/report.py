@@ -1,0 +1,101 @@
+"""report.html, and its tables and figures as files of their own under report/."""
+
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from importlib import resources
+from typing import Any
+
+import jinja2
+
+from ...core.storage.output import Output
+from ..figures.charts import Chart, charts
+from ..flags import MEANINGS
+from ..formatting import describe, missing_cells
+from ..paper_results import Published
+from ..results import fingerprint, load_numbers
+from ..statistics.estimates import CALIBRATIONS, Numbers
+from ..tables import provenance
+from ..tables.accuracy import accuracy_tables, comparison_tables, diagnostic_tables
+from ..tables.banks import bank_tables
+from ..tables.markup import Table, to_latex, to_markdown
+from ..tables.overall import verdict_tables
+from .findings import findings
+from .samples import bank_sample, sample_prompts
+
+
+def write_report(output: Output) -> None:
+    numbers = load_numbers(output)
+    tables = {name: found for name, found in _tables(output, numbers).items() if found}
+    files = {}
+    for name, found in tables.items():
+        files[f"report/tables/{name}.md"] = to_markdown(found).encode(errors="replace")
+        files[f"report/tables/{name}.tex"] = to_latex(found).encode()
+    figures = [_figure(chart, files) for chart in charts(numbers.under("none"), numbers.under("batch"))]
+    files["report.html"] = _page(output, numbers, tables, figures).encode(errors="replace")
+    for name, content in files.items():
+        output.folder.write(name, content)
+    for folder in ("report/tables", "report/figures"):
+        for stale in set(output.folder.files(folder)) - files.keys():
+            output.folder.remove(stale)
+
+
+def _tables(output: Output, numbers: Numbers) -> dict[str, list[Table]]:
+    published, tables = Published(output.run["job"]), {"methods": verdict_tables(numbers)}
+    for calibration in CALIBRATIONS:
+        suffix = "" if calibration == "none" else f"-{calibration}"
+        tables[f"accuracy{suffix}"] = accuracy_tables(list(output.cells), numbers, calibration, published)
+        tables[f"comparisons{suffix}"] = comparison_tables(numbers, calibration)
+    return tables | {
+        "diagnostics": diagnostic_tables(numbers, output.task.labels),
+        "banks": bank_tables(output),
+    }
+
+
+def _figure(chart: Chart, files: dict[str, bytes]) -> dict[str, Any]:
+    from ..figures.draw import CAPTION, render, shown_width
+
+    rendered = render(chart)
+    files |= {f"report/figures/{chart.name}.{suffix}": content for suffix, content in rendered.items()}
+    png = rendered["png"]
+    return {
+        "title": chart.title,
+        "caption": CAPTION,
+        "png": b64encode(png).decode(),
+        "width": shown_width(png),
+    }
+
+
+def _page(
+    output: Output,
+    numbers: Numbers,
+    tables: Mapping[str, Sequence[Table]],
+    figures: Sequence[Mapping[str, Any]],
+) -> str:
+    own = resources.files(__name__.rpartition(".")[0])
+    templates = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    warned = [summary for summary in numbers.under("none") if summary.warnings]
+    return templates.from_string((own / "report.html.jinja").read_text("utf-8")).render(
+        style=(own / "report.css").read_text("utf-8"),
+        fingerprint=fingerprint(output),
+        task=output.task,
+        description=output.run["job"].get("description"),
+        scope=provenance.scope(output),
+        findings=findings(numbers),
+        tables=tables,
+        figures=figures,
+        warnings={
+            flag: (meaning, found)
+            for flag, meaning in MEANINGS.items()
+            if (
+                found := [(describe(vars(one)), one.warnings[flag]) for one in warned if flag in one.warnings]
+            )
+        },
+        missing=missing_cells(numbers.missing),
+        banks=[bank_sample(output, name) for name in output.banks],
+        prompts=sample_prompts(output),
+        provenance=provenance.tables(output.run),
+        job=provenance.job_text(output.run),
+        describe=describe,
+    )

@@ -1,0 +1,76 @@
+"""Pairs, rejections and prompts to read, since no measure shows what an edit or a prompt looks like."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from rapidfuzz.distance import Levenshtein
+
+from ...core.errors import UserError
+from ...core.storage.output import Output
+from ...core.text import without_break_tags
+from ..statistics.estimates import grouped
+
+Piece = tuple[Literal["same", "removed", "added", "skipped"], str]
+_PAIRS, _REJECTIONS_A_REASON, _REASONS, _PROMPTS = 5, 2, 12, 16
+_CONTEXT_WORDS, _MOST_WORDS = 14, 400
+
+
+@dataclass(frozen=True)
+class Edit:
+    row: Mapping[str, Any]
+    pieces: list[Piece]
+
+
+@dataclass(frozen=True)
+class BankSample:
+    name: str
+    accepted: list[Edit]
+    rejected: list[tuple[str, int, list[Edit]]]
+    """The commonest reasons, each with its count."""
+
+
+def word_diff(original: str, edited: str) -> list[Piece]:
+    before, after = without_break_tags(original).split(), without_break_tags(edited).split()
+    pieces: list[Piece] = []
+    for tag, start, stop, edited_start, edited_stop in Levenshtein.opcodes(before, after).as_list():
+        if tag == "equal":
+            pieces += _abridged("same", before[start:stop], _CONTEXT_WORDS)
+        else:
+            pieces += _abridged("removed", before[start:stop], _MOST_WORDS)
+            pieces += _abridged("added", after[edited_start:edited_stop], _MOST_WORDS)
+    return pieces
+
+
+def bank_sample(output: Output, name: str) -> BankSample:
+    """A seeded draw, not the best ones."""
+    rows = output.counterfactuals(name).sample(frac=1, random_state=0)
+    is_accepted = rows["status"] == "accepted"
+    reasons = rows["reason"].fillna("unknown")
+
+    def edits(chosen: Any, count: int) -> list[Edit]:
+        records = rows[chosen].head(count).astype(object).fillna("").to_dict("records")  # pyright: ignore
+        return [Edit(row, word_diff(row["text"], row["counterfactual"] or row["text"])) for row in records]
+
+    rejected = [
+        (str(reason), int(count), edits(~is_accepted & (reasons == reason), _REJECTIONS_A_REASON))
+        for reason, count in reasons[~is_accepted].value_counts().head(_REASONS).items()  # pyright: ignore
+    ]
+    return BankSample(name, edits(is_accepted, _PAIRS), rejected)
+
+
+def sample_prompts(output: Output) -> list[dict[str, Any]]:
+    """The first prompt of each method under each policy, at its most shots. None where store/ is gone."""
+    kinds = grouped(output.finished_cells, lambda cell: (cell.method, cell.overflow))
+    cells = [max(same, key=lambda cell: cell.shots) for same in kinds.values()][:_PROMPTS]
+    try:
+        return [cell.as_dict() | next(output.prompts(cell)) for cell in cells]
+    except UserError:
+        return []
+
+
+def _abridged(kind: Literal["same", "removed", "added"], words: list[str], keep: int) -> list[Piece]:
+    if len(words) <= 3 * keep:
+        return [(kind, " ".join(words))] if words else []
+    skipped = f"[{len(words) - 2 * keep} words]"
+    return [(kind, " ".join(words[:keep])), ("skipped", skipped), (kind, " ".join(words[-keep:]))]

@@ -1,0 +1,166 @@
+"""From published predictions to numbers, holding one cell's table at a time."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from ...core.cell import Cell
+from ...core.errors import UserError
+from ...core.storage.output import Output
+from .. import flags
+from .aggregate import Pooling
+from .estimates import CALIBRATIONS, SETTING_KEYS, SUMMARY_KEYS, Numbers, Summary, grouped, key_of
+from .intervals import accuracy_interval, holm, mean_difference
+from .metrics import COLUMNS, Scored, score_cell
+
+Seeds = Mapping[int, Scored]
+
+
+def tabulate(output: Output) -> Numbers:
+    job = output.run["job"]
+    baseline = job.get("baseline") or job["methods"][0]
+    asked = Counter(key_of(cell) for cell in output.cells)
+    rows: dict[Cell, dict[str, Any]] = {}
+    summaries: list[Summary] = []
+    pooling = Pooling()
+    for setting in grouped(output.finished_cells, lambda cell: key_of(cell, SETTING_KEYS)).values():
+        scored = {cell: _score(output, cell) for cell in setting}
+        rows |= {cell: _row(output, cell, scored[cell], baseline) for cell in setting}
+        methods = grouped(setting, lambda cell: cell.method)
+        seeds = {name: {cell.seed: scored[cell] for cell in cells} for name, cells in methods.items()}
+        plain = {
+            name: _summarise([rows[cell] for cell in cells], seeds[name], asked[key_of(cells[0])])
+            for name, cells in methods.items()
+        }
+        for cell in setting:
+            if missing_seeds := plain[cell.method].warnings.get("missing"):
+                rows[cell]["warnings"]["missing"] = missing_seeds
+        for calibration in CALIBRATIONS:
+            summaries += _under(calibration, plain, seeds, baseline, pooling)
+    for family in grouped(summaries, lambda summary: summary.calibration).values():
+        _correct(family, "p_holm_job")
+    order = {key: place for place, key in enumerate(asked)}
+    summaries.sort(key=lambda summary: (CALIBRATIONS.index(summary.calibration), order[summary.key()]))
+    missing = [cell for cell in output.cells if cell not in rows]
+    return Numbers(
+        baseline, [rows[cell] for cell in output.finished_cells], summaries, pooling.estimates(), missing
+    )
+
+
+def _score(output: Output, cell: Cell) -> Scored:
+    table, entry = output.cell_table(cell, COLUMNS), output.cells[cell]
+    if len(table) != entry["n"] or "label" not in table.column_names:
+        raise UserError(
+            f"{output.folder.path(entry['file'])} does not hold the {entry['n']} predictions that run.json "
+            "lists. Run the job again."
+        )
+    return score_cell(table, output.task.labels)
+
+
+def _row(output: Output, cell: Cell, scored: Scored, baseline: str) -> dict[str, Any]:
+    return {
+        **cell.as_dict(),
+        **scored.metrics,
+        "deterministic": bool(output.cells[cell]["deterministic"]) or not cell.shots,
+        "warnings": flags.of_predictions(cell, scored.metrics, scored.label_shares)
+        | flags.of_ties(scored.metrics, output.run.get("models", {}).get(cell.model, {}))
+        | flags.of_data(cell, output.run, baseline),
+    }
+
+
+def _summarise(rows: Sequence[Mapping[str, Any]], seeds: Seeds, asked: int) -> Summary:
+    first = rows[0]
+    found = _merged_warnings(rows)
+    if len(rows) < asked:
+        found["missing"] = f"missing cells: {len(rows)} of {asked} seeds have finished"
+    if len(rows) == 1 and not first["deterministic"]:
+        found["one seed"] = "one seed: the interval covers examples only"
+    return Summary(
+        **{key: first[key] for key in (*SUMMARY_KEYS, "deterministic", "n")},
+        **_accuracy(seeds, "none"),
+        seeds=len(rows),
+        overflow_share=fmean(row["overflow_share"] for row in rows),
+        shots_used=fmean(row["shots_used"] for row in rows),
+        warnings=found,
+    )
+
+
+def _merged_warnings(rows: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+    merged = {}
+    for flag in flags.MEANINGS:
+        seeds = grouped((row for row in rows if flag in row["warnings"]), lambda row: row["warnings"][flag])  # noqa: B023
+        parts = [
+            text if len(same) == len(rows) else f"{text} (seed {', '.join(str(row['seed']) for row in same)})"
+            for text, same in seeds.items()
+        ]
+        if parts:
+            merged[flag] = "; ".join(parts)
+    return merged
+
+
+def _accuracy(seeds: Seeds, calibration: str) -> dict[str, Any]:
+    correct = np.array([scored.correct[calibration] for scored in seeds.values()])
+    estimate, by_seed = accuracy_interval(correct), correct.mean(1)
+    return {
+        "calibration": calibration,
+        "accuracy": estimate.mean,
+        "sd": float(by_seed.std(ddof=1)) if len(by_seed) > 1 else None,
+        "min": float(by_seed.min()),
+        "max": float(by_seed.max()),
+        "ci_low": estimate.low,
+        "ci_high": estimate.high,
+    }
+
+
+def _under(
+    calibration: str,
+    plain: Mapping[str, Summary],
+    seeds: Mapping[str, Seeds],
+    baseline: str,
+    pooling: Pooling,
+) -> list[Summary]:
+    """One setting's methods under one calibration, each compared with the baseline."""
+    summaries = {
+        name: replace(summary, **_accuracy(seeds[name], calibration))
+        for name, summary in plain.items()
+        if all(calibration in scored.correct for scored in seeds[name].values())
+    }
+    for name, summary in summaries.items():
+        if calibration != "none":  # These describe the predictions before calibration.
+            summary.warnings = {
+                flag: text for flag, text in summary.warnings.items() if "constant" not in flag
+            }
+        if name != baseline and baseline in summaries and summary.shots:
+            _compare(summary, summaries[baseline], seeds, pooling)
+    _correct(list(summaries.values()), "p_holm")
+    return list(summaries.values())
+
+
+def _compare(summary: Summary, baseline: Summary, seeds: Mapping[str, Seeds], pooling: Pooling) -> None:
+    summary.baseline, summary.difference = baseline.method, summary.accuracy - baseline.accuracy
+    seeded = [set(seeds[side.method]) for side in (summary, baseline) if not side.deterministic]
+    shared = sorted(set.intersection(*seeded)) if seeded else []
+    if seeded and len(shared) < 2:
+        pooling.add(summary, shared, None)
+        return  # A test on examples alone would take one lucky draw for a better method.
+
+    def matrix(side: Summary) -> Iterator[Any]:
+        own = seeds[side.method]
+        return (own[seed].correct[side.calibration] for seed in (own if side.deterministic else shared))
+
+    # A deterministic side has one row, which stands for every seed.
+    differences = np.array(list(matrix(summary)), float) - np.array(list(matrix(baseline)))
+    pooling.add(summary, shared, differences)
+    estimate = mean_difference(differences)
+    summary.difference, summary.p = estimate.mean, estimate.p
+    summary.difference_low, summary.difference_high = estimate.low, estimate.high
+
+
+def _correct(family: Sequence[Summary], column: str) -> None:
+    tested = [(summary, summary.p) for summary in family if summary.p is not None]
+    for (summary, _), adjusted in zip(tested, holm([p for _, p in tested]), strict=True):
+        setattr(summary, column, adjusted)

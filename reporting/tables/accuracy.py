@@ -1,0 +1,171 @@
+"""The tables of accuracies and comparisons."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from ...core.cell import Cell
+from ...core.formatting import counted, percent
+from ..formatting import NONE, describe_key, interval, p_value, points, signed, spread
+from ..paper_results import Published
+from ..statistics.estimates import (
+    ALPHA,
+    PANEL_KEYS,
+    REGIME_KEYS,
+    SUMMARY_KEYS,
+    Numbers,
+    Summary,
+    grouped,
+    key_of,
+)
+from .markup import Entry, Table
+
+_CALIBRATION_NOTES = {
+    "none": "",
+    "batch": " Batch calibration subtracts each label's mean log-probability over the cell, so it uses "
+    "unlabelled target data.",
+    "contextual": " Contextual calibration divides by the label probabilities of content-free queries.",
+    "domain": " Domain calibration divides by the label probabilities of random target words, so it uses "
+    "unlabelled target data.",
+}
+_PAPER_NOTE = (
+    " paper: Table 6 of the paper, on the whole test set. It states no overflow policy, and its CD row, "
+    "shown beside a rationale bank, comes from other counterfactuals."
+)
+
+
+def accuracy_tables(
+    cells: Sequence[Cell], numbers: Numbers, calibration: str, published: Published
+) -> list[Table]:
+    """In the layout of the paper's Table 6: one for each overflow policy and pool."""
+    found = {summary.key(): summary for summary in numbers.under(calibration)}
+    finished = {summary.key() for summary in numbers.under("none")}
+    papers = {key: published.accuracy(one) for key, one in found.items() if calibration == "none"}
+    return [
+        _accuracy_table(regime, calibration, found, finished, papers, numbers.baseline)
+        for regime in grouped(cells, lambda cell: key_of(cell, REGIME_KEYS)).values()
+        if any(key_of(cell) in found for cell in regime)
+    ]
+
+
+def _accuracy_table(
+    cells: Sequence[Cell],
+    calibration: str,
+    found: Mapping[tuple[Any, ...], Summary],
+    finished: set[tuple[Any, ...]],
+    papers: Mapping[tuple[Any, ...], float | None],
+    baseline: str,
+) -> Table:
+    routes = grouped(cells, lambda cell: (cell.source, cell.target))
+    shots = {route: sorted({cell.shots for cell in same}) for route, same in routes.items()}
+    columns = [(*route, count) for route, counts in shots.items() for count in counts]
+    keys = {(c.model, c.method, c.source, c.target, c.shots): key_of(c) for c in cells}
+
+    def entry(key: tuple[Any, ...] | None) -> Entry:
+        if key is None or key not in found:
+            return Entry(NONE if key is None or key in finished else "missing")
+        return _accuracy_entry(found[key], papers.get(key))
+
+    blocks = [
+        [
+            [
+                Entry("" if row else model),
+                Entry(method),
+                *(entry(keys.get((model, method, *c))) for c in columns),
+            ]
+            for row, method in enumerate(dict.fromkeys(cell.method for cell in same))
+        ]
+        for model, same in grouped(cells, lambda cell: cell.model).items()
+    ]
+    name = "Accuracy" if calibration == "none" else f"Accuracy after {calibration} calibration"
+    return Table(
+        title=f"{name}, {describe_key(REGIME_KEYS, key_of(cells[0], REGIME_KEYS))}",
+        caption="Percent: mean ± standard deviation over seeds. det.: deterministic, scored once. Bold: "
+        f"differs from {baseline} (Holm-corrected p < {ALPHA}). Where prompts overflow, their share and the "
+        f"mean shots used stand below.{_CALIBRATION_NOTES[calibration]}"
+        + (_PAPER_NOTE if any(papers.get(key) for key in keys.values()) else ""),
+        columns=["Model", "Method", *(counted(count, "shot") for *_, count in columns)],
+        blocks=blocks,
+        names=2,
+        spans=[(f"{source} → {target}", len(counts)) for (source, target), counts in shots.items()],
+    )
+
+
+def _accuracy_entry(summary: Summary, paper: float | None) -> Entry:
+    notes = [] if paper is None else [f"paper {paper:.2f}"]
+    if summary.overflow_share or summary.shots_used < summary.shots:
+        notes += [f"{percent(summary.overflow_share)} over", f"{summary.shots_used:.1f} shots"]
+    text = f"{points(summary.accuracy, 2)} {spread(summary)}".strip()
+    return Entry(text, tuple(notes), summary.warnings, summary.is_significant)
+
+
+def comparison_tables(numbers: Numbers, calibration: str) -> list[Table]:
+    return _by_panel(
+        numbers.under(calibration),
+        "Comparisons" if calibration == "none" else f"Comparisons after {calibration} calibration",
+        f"Percent. Intervals cover examples and seeds. Differences from {numbers.baseline} are paired by "
+        "example and seed; p is Holm-corrected over the methods with the same number of shots."
+        + _CALIBRATION_NOTES[calibration],
+        {
+            summary.key(): {
+                "Seeds": Entry("det." if summary.deterministic else str(summary.seeds)),
+                "Accuracy": Entry(points(summary.accuracy), warnings=summary.warnings),
+                "95% interval": Entry(interval(summary.ci_low, summary.ci_high)),
+                "Range": Entry(
+                    NONE if summary.sd is None else f"{points(summary.min)}{NONE}{points(summary.max)}"
+                ),
+                "Difference": Entry(signed(summary.difference), strong=summary.is_significant),
+                "Its interval": Entry(interval(summary.difference_low, summary.difference_high, signed)),
+                "p": Entry(p_value(summary.p_holm)),
+                **_fit(summary),
+            }
+            for summary in numbers.under(calibration)
+        },
+    )
+
+
+def diagnostic_tables(numbers: Numbers, labels: Sequence[str]) -> list[Table]:
+    seeds = grouped(numbers.rows, lambda row: tuple(row[key] for key in SUMMARY_KEYS))
+
+    def mean(summary: Summary, column: str) -> float | None:
+        values = [row[column] for row in seeds[summary.key()]]
+        return None if None in values else fmean(values)
+
+    shares = {"Macro-F1": "macro_f1", "AUROC": "auroc", "Batch-calibrated": "accuracy_batch"}
+    shares |= {f"Said {label}": f"share_{label}" for label in labels} | {"Label mass": "label_mass"}
+    return _by_panel(
+        numbers.under("none"),
+        "Diagnostics",
+        "Percent, as means over seeds; ties are counted. AUROC ignores label bias. Label mass is the "
+        "probability that the model puts on all label words together.",
+        {
+            summary.key(): {
+                "Accuracy": Entry(points(summary.accuracy), warnings=summary.warnings),
+                **{name: Entry(points(mean(summary, column))) for name, column in shares.items()},
+                "Ties": Entry(f"{round(mean(summary, 'ties') or 0, 1):g}"),
+                **_fit(summary),
+            }
+            for summary in numbers.under("none")
+        },
+    )
+
+
+def _fit(summary: Summary) -> dict[str, Entry]:
+    return {
+        "Overflow": Entry(percent(summary.overflow_share)),
+        "Shots used": Entry(f"{summary.shots_used:.1f}"),
+    }
+
+
+def _by_panel(
+    summaries: Sequence[Summary], name: str, caption: str, entries: Mapping[tuple[Any, ...], dict[str, Entry]]
+) -> list[Table]:
+    tables = []
+    for key, panel in grouped(summaries, lambda summary: summary.key(PANEL_KEYS)).items():
+        blocks = [
+            [[Entry(str(shots)), Entry(one.method), *entries[one.key()].values()] for one in block]
+            for shots, block in sorted(grouped(panel, lambda summary: summary.shots).items())
+        ]
+        title = f"{name}: {describe_key(PANEL_KEYS, key)} ({counted(panel[0].n, 'example')})"
+        tables.append(Table(title, caption, ["Shots", "Method", *entries[panel[0].key()]], blocks, names=2))
+    return tables

@@ -1,0 +1,50 @@
+"""The table of how each method fares against the baseline over all its settings."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from ..formatting import NONE, describe_key, interval, signed
+from ..statistics.estimates import ALPHA, REGIME_KEYS, Numbers, Overall, Summary, grouped
+from .markup import Entry, Table
+
+_COLUMNS = ("Difference", "95% interval", "Higher", "Lower", "Unclear")
+
+
+def verdict_tables(numbers: Numbers) -> list[Table]:
+    batch = {summary.key(): summary for summary in numbers.under("batch")}
+    overall = {(one.overflow, one.pool, one.method, one.calibration): one for one in numbers.overall}
+    compared = [summary for summary in numbers.under("none") if summary.difference is not None]
+    blocks = []
+    for regime, same in grouped(compared, lambda summary: summary.key(REGIME_KEYS)).items():
+        name, rows = describe_key(REGIME_KEYS, regime), []
+        for method, settings in grouped(same, lambda summary: summary.method).items():
+            calibrated = [batch[one.key()] for one in settings if one.key() in batch]
+            cut = {"cut": name} if "cut" in settings[0].warnings else {}
+            row = [Entry("" if rows else name), Entry(method, warnings=cut)]
+            row += _verdict(settings, overall.get((*regime, method, "none")))
+            rows.append(row + _verdict(calibrated, overall.get((*regime, method, "batch"))))
+        blocks.append(rows)
+    table = Table(
+        f"Each method against {numbers.baseline}",
+        "The mean difference in points over models, data and shots, with its uncorrected interval over "
+        "examples and seeds; and in how many of those settings the method is higher or lower at "
+        f"Holm-corrected p < {ALPHA}.",
+        ["Setting", "Method", *_COLUMNS * 2],
+        blocks,
+        names=2,
+        spans=[("As predicted", len(_COLUMNS)), ("After batch calibration", len(_COLUMNS))],
+    )
+    return [table] if blocks else []
+
+
+def _verdict(settings: Sequence[Summary], overall: Overall | None) -> list[Entry]:
+    differences = [(one.difference, one.is_significant) for one in settings if one.difference is not None]
+    if not differences:
+        return [Entry(NONE)] * len(_COLUMNS)
+    clear = [difference > 0 for difference, significant in differences if significant]
+    counts = (sum(clear), len(clear) - sum(clear), len(differences) - len(clear))
+    return [
+        Entry(signed(fmean(difference for difference, _ in differences))),
+        Entry(interval(overall.low, overall.high, signed) if overall else NONE),
+        *(Entry(str(count)) for count in counts),
+    ]

@@ -1,0 +1,80 @@
+"""The results as a run prints them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ..core.formatting import counted, percent
+from ..core.storage.output import Output
+from .flags import MEANINGS
+from .formatting import NONE, describe_key, missing_cells, points, printable, signed, spread
+from .results import load_numbers
+from .statistics.estimates import ALPHA, PANEL_KEYS, Numbers, Summary, grouped
+
+_MISSING_LINES = 10
+
+
+def print_summary(output: Output, console: Console) -> None:
+    numbers = load_numbers(output)
+    if description := output.run["job"].get("description"):
+        console.print(Text(printable(description), "italic"), soft_wrap=True)
+    batch = {summary.key(): summary.accuracy for summary in numbers.under("batch")}
+    for key, panel in grouped(numbers.under("none"), lambda summary: summary.key(PANEL_KEYS)).items():
+        title = f"{describe_key(PANEL_KEYS, key)} ({counted(panel[0].n, 'example')})"
+        console.print(Text(f"\n{printable(title)}", "bold"), soft_wrap=True)
+        console.print(_table(sorted(panel, key=lambda summary: summary.shots), batch))
+    for line, style in _notes(numbers):
+        console.print(Text(printable(line), style), soft_wrap=True)
+
+
+def _table(panel: Sequence[Summary], batch: Mapping[tuple[Any, ...], float]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 0))
+    table.add_column("method", overflow="fold")
+    for name in (
+        "shots\nused",
+        "over-\nflow",
+        "accuracy\n± sd",
+        "95%\ninterval",
+        "batch\ncalib.",
+        "vs\nbase",
+    ):
+        table.add_column(name, justify="right", no_wrap=True)
+    table.add_column("warnings", overflow="fold", style="yellow")
+    for summary in panel:
+        cells = (
+            summary.method,
+            f"{summary.shots_used:.1f}/{summary.shots}",
+            percent(summary.overflow_share),
+            f"{points(summary.accuracy, 2)} {spread(summary):>5}",
+            f"{points(summary.ci_low)}{NONE}{points(summary.ci_high)}",
+            points(batch.get(summary.key())),
+            signed(summary.difference) + ("*" if summary.is_significant else " "),
+            ", ".join(summary.warnings),
+        )
+        table.add_row(*(Text(printable(cell)) for cell in cells))
+    return table
+
+
+def _notes(numbers: Numbers) -> list[tuple[str, str]]:
+    plain, notes = numbers.under("none"), []
+    if plain:
+        notes += [("", ""), ("Percent, as means over seeds. Intervals cover examples and seeds.", "dim")]
+    if any(summary.difference is not None for summary in plain):
+        notes.append((f"vs base: points above {numbers.baseline}; * Holm-corrected p < {ALPHA}.", "dim"))
+    if any(summary.deterministic for summary in plain):
+        notes.append(("det.: deterministic, so scored once; it has no spread over seeds.", "dim"))
+    flags = {flag for summary in plain for flag in summary.warnings}
+    notes += [(f"{flag}: {meaning}", "yellow") for flag, meaning in MEANINGS.items() if flag in flags]
+    if numbers.missing:
+        total, lines = len(numbers.missing) + len(numbers.rows), missing_cells(numbers.missing)
+        notes.append(
+            (f"Missing: {len(numbers.missing)} of {total} cells. Run the job again to finish.", "red")
+        )
+        notes += [(f"  {line}", "") for line in lines[:_MISSING_LINES]]
+        if len(lines) > _MISSING_LINES:
+            notes.append((f"  and {len(lines) - _MISSING_LINES} more, named in report.html", ""))
+    return notes

@@ -1,0 +1,73 @@
+"""Embeddings in the store, under their encoder and the hash of their text, whoever asked for them."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ...core.errors import JobFailed, UserError
+from ...core.hashing import digest
+from ...core.model import Model
+from ...core.storage.store import Store, shard_name
+
+
+def text_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+def embeddings_folder(encoder: Model) -> str:
+    return shard_name("embeddings", encoder.identity)
+
+
+@dataclass(frozen=True)
+class EmbedStep:
+    """From rows of `text` to a shard of `hash` and `vector`."""
+
+    folder: str
+
+    def __call__(self, batch: pa.Table, embedder: Any, store: Store) -> dict[str, pa.Table]:
+        texts = batch["text"].to_pylist()
+        hashes, vectors = list(map(text_hash, texts)), np.asarray(embedder.embed(texts), np.float32)
+        if not np.isfinite(vectors).all():  # Stored, they would spoil every later job on this output.
+            raise UserError("The encoder gave numbers that are not finite. Set its `dtype` to float32.")
+        column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
+        return {f"{self.folder}/{digest(hashes)}": pa.table({"hash": hashes, "vector": column})}
+
+
+class StoredEmbeddings:
+    """One encoder's, as they are when first asked for."""
+
+    def __init__(self, store: Store, folder: str) -> None:
+        self._store, self._folder = store, folder
+
+    def lacking(self, texts: Sequence[str]) -> list[str]:
+        """The different texts that have no vector yet."""
+        return [text for text in dict.fromkeys(texts) if text_hash(text) not in self._hashes]
+
+    def __call__(self, texts: Sequence[str]) -> np.ndarray:
+        try:
+            return np.stack([self._vectors[text_hash(text)] for text in texts])
+        except KeyError:
+            raise JobFailed(f"store/{self._folder} lost embeddings. Run the job again.") from None
+
+    @cached_property
+    def _hashes(self) -> set[str]:
+        return {key for table in self._tables(["hash"]) for key in table["hash"].to_pylist()}
+
+    @cached_property
+    def _vectors(self) -> dict[str, np.ndarray]:
+        vectors: dict[str, np.ndarray] = {}
+        for table in self._tables(["hash", "vector"]):
+            rows = table["vector"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
+            vectors.update(zip(table["hash"].to_pylist(), rows, strict=True))
+        return vectors
+
+    def _tables(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        for name in self._store.names(self._folder):
+            with suppress(JobFailed):  # A damaged shard's texts count as not embedded.
+                yield self._store.read(name, columns)

@@ -1,0 +1,127 @@
+"""Pairs that people wrote, from users' files and from the published sets."""
+
+import csv
+from collections import Counter
+
+import pytest
+from data_files import NLI, SENTIMENT, as_csv, load, save
+
+from contrast_icl.core.errors import UserError
+from contrast_icl.data import read_pairs
+from contrast_icl.data.spec import DataSpec
+
+A, B = ("A warm and funny film", "Positive"), ("A cold and dreary film", "Negative")
+C, D = ("The plot drags on and on", "Negative"), ("The plot races on and on", "Positive")
+PAIRS = [(*A, *B), (*C, *D)]
+
+
+def read(folder, header, rows, task=SENTIMENT, **keys):
+    return read_pairs(DataSpec(name=str(save(folder, "pairs.csv", as_csv(rows, header))), **keys), task)
+
+
+def flat(pairs):
+    return [
+        (*p.original.fields, p.original.label, *p.counterfactual.fields, p.counterfactual.label)
+        for p in pairs
+    ]
+
+
+@pytest.mark.parametrize(
+    ("header", "rows", "keys"),
+    [
+        (("Text", "Sentiment", "batch_id"), [(*A, 7), (*B, 7), (*C, 3), (*D, 3)], {}),
+        (("text", "label", "Pair ID"), [(*A, 7), (*C, 3), (*B, 7), (*D, 3)], {}),
+        (("text", "label", "id"), [(*A, "x"), (*B, "x"), (*C, "y"), (*D, "y")], {}),
+        (None, [(*A, 10), (*B, 10), (*C, 11), (*D, 11)], {}),
+        (("text", "label", "k"), [(*A, 7), (*C, 3), (*B, 7), (*D, 3)], {"pair_id": "k"}),
+        (("text", "label", "pair", "revised"), [(*A, 1, 0), (*B, 1, 1), (*C, 2, 0), (*D, 2, 1)], {}),
+        (
+            ("text", "label", "pair", "kind"),
+            [(*B, 1, "edit"), (*A, 1, "original"), (*C, 2, "original"), (*D, 2, "edit")],
+            {},
+        ),
+        (("text", "label", "counterfactual", "counterfactual_label"), PAIRS, {}),
+        (("original_text", "original_label", "Revised Text", "revised_label"), PAIRS, {}),
+        (("original", "label", "counterfactual"), [pair[:3] for pair in PAIRS], {}),
+        (("review", "sentiment", "cf_text"), [pair[:3] for pair in PAIRS], {}),
+        (("a", "b", "c", "d"), PAIRS, {"counterfactual": "c", "counterfactual_label": "d"}),
+    ],
+)
+def test_each_layout_gives_the_same_pairs(tmp_path, header, rows, keys):
+    pairs = read(tmp_path, header, rows, **keys).pairs
+    assert flat(pairs) == PAIRS
+    assert [pair.counterfactual.id for pair in pairs] == [pair.original.id + "~cf" for pair in pairs]
+
+
+def test_originals_are_the_examples_of_the_same_file(tmp_path):
+    pairs = read(tmp_path, ("text", "label", "pair_id"), [(*A, 1), (*B, 1), (*C, 2), (*D, 2)]).pairs
+    assert tuple(pair.original for pair in pairs) == load(tmp_path / "pairs.csv").examples[::2]
+
+
+def test_a_pair_with_an_empty_half_is_skipped_and_an_unrevised_one_is_kept(tmp_path):
+    rows = [(*A, 1), ("", "Negative", 1), (*C, 2), (*C, 2)]
+    found = read(tmp_path, ("text", "label", "pair_id"), rows)
+    assert flat(found.pairs) == [(*C, *C)]
+    assert found.facts["skipped_rows"] == {"empty text": [3], "other half skipped": [2]}
+    found = read(tmp_path, ("text", "label", "counterfactual"), [(*A, " "), (*C, D[0])])
+    assert (flat(found.pairs), found.facts["skipped_rows"]) == (PAIRS[1:], {"empty text": [2]})
+
+
+def test_pairs_of_two_fields(tmp_path):
+    header, row = ("premise", "hypothesis", "label"), ("A dog runs.", "It moves.", "entailment")
+    edited = read(
+        tmp_path, (*header, "new_premise", "new_label"), [(*row, "A dog is still.", "contradiction")], NLI
+    )
+    assert flat(edited.pairs) == [(*row, "A dog is still.", "It moves.", "contradiction")]
+    edited = read(tmp_path, (*header, "counterfactual", "cf_label"), [(*row, "It is late.", "neutral")], NLI)
+    assert flat(edited.pairs) == [(*row, "A dog runs.", "It is late.", "neutral")]
+    with pytest.raises(UserError, match="counterfactual_label: COLUMN"):
+        read(tmp_path, (*header, "counterfactual"), [(*row, "It is late.")], NLI)
+
+
+@pytest.mark.parametrize(
+    ("header", "rows", "cause"),
+    [
+        (("text", "label"), [A, B, C, D], "Found no pairs"),
+        (("text", "label", "pair_id"), [(*A, 1), (*B, 1), (*C, 2)], r"'2' in 1 row \(line 4\)"),
+        (("text", "label", "pair_id"), [(*A, 1), (*B, 1), (*C, 1)], "'1' in 3 rows"),
+        (("text", "label", "revised", "edited"), [(*A, B[0], C[0])], "counterfactual: revised"),
+    ],
+)
+def test_what_is_no_pair_is_refused(tmp_path, header, rows, cause):
+    with pytest.raises(UserError, match=cause):
+        read(tmp_path, header, rows)
+
+
+def tsv_rows(path):
+    with path.open(encoding="utf-8", newline="") as lines:
+        return [tuple(row) for row in csv.reader(lines, delimiter="\t")][1:]
+
+
+def test_cad_imdb(real_data):
+    rows = tsv_rows(real_data / "cad-imdb/train_paired.tsv")
+    expected = [(a[1], a[0], b[1], b[0]) for a, b in zip(rows[::2], rows[1::2], strict=True)]
+    assert len(expected) == 1707
+    assert flat(read_pairs(DataSpec(name="cad-imdb"), SENTIMENT).pairs) == expected
+    assert (
+        flat(read_pairs(DataSpec(name=str(real_data / "cad-imdb/train_paired.tsv")), SENTIMENT).pairs)
+        == expected
+    )
+    assert len(read_pairs(DataSpec(name="cad-imdb", split="validation", sample=10), SENTIMENT).pairs) == 10
+
+
+def test_cad_snli_has_one_revision_for_each_original_in_equal_shares(real_data):
+    originals, premises, hypotheses = (
+        tsv_rows(real_data / "cad-snli" / part / "train.tsv")
+        for part in ("original", "revised_premise", "revised_hypothesis")
+    )
+    pairs = flat(read_pairs(DataSpec(name="cad-snli"), NLI).pairs)
+    assert [pair[:3] for pair in pairs] == originals
+    kinds = Counter()
+    for row, pair in enumerate(pairs):
+        in_premise = pair[3:] in premises[2 * row : 2 * row + 2]
+        assert in_premise or pair[3:] in hypotheses[2 * row : 2 * row + 2]
+        assert pair[2] != pair[5]
+        kinds[pair[2], pair[5], in_premise] += 1
+    assert len(kinds) == 12
+    assert max(kinds.values()) - min(kinds.values()) <= 5

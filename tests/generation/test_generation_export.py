@@ -1,0 +1,62 @@
+import json
+
+import datasets
+import pandas as pd
+import pytest
+from scripted_editor import Bench, reviews, swapped
+from typer.testing import CliRunner
+
+from contrast_icl import UserError
+from contrast_icl.cli.main import app
+
+ROWS = [*reviews(4), ('=1+1, "a" long\nfilm that is good', "Positive"), ("It REFUSES to be good", "Positive")]
+ACCEPTED = [text for text, _ in ROWS[:5]]
+
+
+@pytest.fixture
+def export(tmp_path):
+    bench = Bench(tmp_path)
+    bench.run(ROWS, judge="none")
+
+    def export(*arguments):
+        return CliRunner().invoke(
+            app, ["export", str(bench.out), *map(str, arguments)], catch_exceptions=False
+        )
+
+    return export
+
+
+def test_datasets_opens_the_export_and_its_card_says_what_it_is(export, tmp_path):
+    export("--to", tmp_path / "pairs")
+    loaded = datasets.load_dataset(str(tmp_path / "pairs"), split="train", cache_dir=str(tmp_path / "cache"))
+    assert list(loaded["text"]) == ACCEPTED
+    assert list(loaded["counterfactual"]) == list(map(swapped, ACCEPTED))
+    card = (tmp_path / "pairs/README.md").read_text()
+    for fact in (
+        "model-generated",
+        "`rationale`",
+        "| Pairs accepted | 5 |",
+        "| refusal | 1 |",
+        "reviews.csv",
+    ):
+        assert fact in card
+    assert json.loads((tmp_path / "out/run.json").read_text())["models"]["editor"]["revision"] in card
+    assert str(tmp_path) not in card
+
+
+def test_csv_defuses_formulas_and_json_lines_keeps_them(export, tmp_path):
+    export("--to", tmp_path / "pairs.csv")
+    export("--to", tmp_path / "pairs.jsonl", "--rejected")
+    assert list(pd.read_csv(tmp_path / "pairs.csv").text) == [*ACCEPTED[:4], f"'{ACCEPTED[4]}"]
+    rows = pd.read_json(tmp_path / "pairs.jsonl", lines=True)
+    assert list(rows.text) == [text for text, _ in ROWS]
+    assert list(rows.status) == ["accepted"] * 5 + ["rejected"]
+
+
+def test_a_users_file_is_not_replaced_and_a_wrong_bank_is_named(export, tmp_path):
+    (tmp_path / "mine.csv").write_text("mine")
+    with pytest.raises(UserError, match="--force"):
+        export("--to", tmp_path / "mine.csv")
+    assert (tmp_path / "mine.csv").read_text() == "mine"
+    with pytest.raises(UserError, match="Did you mean 'cd'"):
+        export("--bank", "cdd")

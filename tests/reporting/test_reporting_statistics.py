@@ -1,0 +1,160 @@
+"""Metrics against scikit-learn, tests against scipy, and intervals against simulated truth."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from made_up_output import TASK, predictions
+from scipy import special, stats
+from sklearn import metrics
+
+from contrast_icl.reporting.statistics.intervals import (
+    accuracy_interval,
+    holm,
+    mean_difference,
+    variance_parts,
+)
+from contrast_icl.reporting.statistics.metrics import score_cell
+
+
+@pytest.mark.parametrize("width", [2, 3, 5])
+def test_metrics_equal_scikit_learn(width):
+    rng, labels = np.random.default_rng(width), [f"label {i}" for i in range(width)]
+    truth = rng.integers(width, size=300)
+    logits = rng.normal(size=(300, width)) + np.eye(width)[truth] + np.arange(width)
+    logits[150:] = logits[:150]  # Tied scores under different labels.
+    logprobs = special.log_softmax(logits, 1) + np.log(0.4)
+    found = score_cell(predictions(truth, logprobs, labels=labels), labels).metrics
+
+    said, probabilities = logits.argmax(1), special.softmax(logits, 1)
+    scores = probabilities[:, 1] if width == 2 else probabilities
+    assert found["accuracy"] == metrics.accuracy_score(truth, said)
+    assert found["macro_f1"] == pytest.approx(metrics.f1_score(truth, said, average="macro"))
+    assert found["auroc"] == pytest.approx(metrics.roc_auc_score(truth, scores, multi_class="ovr"))
+    assert found["accuracy_batch"] == metrics.accuracy_score(truth, (logprobs - logprobs.mean(0)).argmax(1))
+    assert [found[f"share_{label}"] for label in labels] == list(np.bincount(said, minlength=width) / 300)
+    assert found["label_mass"] == pytest.approx(0.4)
+
+
+def paired_difference(correct, baseline):
+    return mean_difference(correct.astype(float) - baseline)
+
+
+def test_auroc_ranks_a_confident_model_whose_probabilities_round_to_one():
+    logprobs = [[-60.0, 0.0], [-50.0, 0.0], [-70.0, 0.0], [-80.0, 0.0]]
+    assert score_cell(predictions([0, 0, 1, 1], logprobs), TASK.labels).metrics["auroc"] == 1
+
+
+def test_content_free_calibration_divides_by_each_rows_own_prior():
+    table = predictions([0, 1, 1, 1], np.log([[0.3, 0.7], [0.1, 0.9], [0.6, 0.4], [0.2, 0.8]]))
+    priors = [*np.log([[0.2, 0.8], [0.2, 0.8], [0.9, 0.1]]).tolist(), [-1.0, None]]
+    found = score_cell(table.append_column("contextual_logprobs", [priors]), TASK.labels).metrics
+    assert (found["accuracy"], found["accuracy_contextual"]) == (0.5, 1)
+    assert "accuracy_domain" not in found
+
+
+def test_a_missing_answer_is_wrong_and_bare_answers_have_no_scores():
+    said = ["Negative", None, "Positive", "Negative"]
+    table = predictions([0, 0, 1, 1], [[None, None]] * 4, prediction=said, scored_by=["answer"] * 4)
+    found = score_cell(table, TASK.labels).metrics
+    assert (found["accuracy"], found["unanswered"]) == (0.5, 1)
+    reference = metrics.f1_score([0, 0, 1, 1], [0, -1, 1, 0], labels=[0, 1], average="macro")
+    assert found["macro_f1"] == pytest.approx(reference)
+    assert found["auroc"] is found["accuracy_batch"] is found["label_mass"] is None
+
+
+def test_an_unreported_label_is_the_least_likely():
+    table = predictions([0, 1, 1], [[-0.1, None], [None, -0.1], [-3.0, -0.05]])
+    found = score_cell(table, TASK.labels).metrics
+    assert (found["auroc"], found["accuracy_batch"], found["logprobs_missing"]) == (1, 1, 2)
+
+
+def test_one_run_has_wilsons_interval_and_two_the_paired_t_test():
+    first, second = np.random.default_rng(0).random((2, 1, 80)) < [[[0.8]], [[0.6]]]
+    found = accuracy_interval(first)
+    wilson = stats.binomtest(int(first.sum()), 80).proportion_ci(method="wilson")
+    assert (found.low, found.high) == pytest.approx(tuple(wilson))
+    found, reference = paired_difference(first, second), stats.ttest_rel(first[0] * 1.0, second[0] * 1.0)
+    assert (found.low, found.high, found.p) == pytest.approx(
+        (*reference.confidence_interval(), reference.pvalue)
+    )
+
+
+def test_seeds_that_share_nothing_give_the_t_test_over_seeds():
+    first = np.array(
+        [np.roll(np.arange(40) < count, 8 * seed) for seed, count in enumerate((8, 16, 16, 24, 32))]
+    )
+    assert len(variance_parts(first * 1.0)) == 1
+    found = paired_difference(first, np.zeros((1, 40), bool))
+    reference = stats.ttest_1samp(first.mean(1), 0)
+    assert (found.low, found.high, found.p) == pytest.approx(
+        (*reference.confidence_interval(), reference.pvalue)
+    )
+
+
+def test_variance_parts_recover_known_components():
+    rng = np.random.default_rng(0)
+    values = rng.normal(0, 2, (400, 1)) + rng.normal(0, 3, 900) + rng.normal(0, 10, (400, 900))
+    (seeds, _), (examples, _) = variance_parts(values)
+    assert (seeds, examples) == pytest.approx((4 / 400 + 100 / 360_000, 9 / 900), rel=0.15)
+
+
+@given(st.lists(st.floats(0, 1), max_size=8))
+def test_holm_rejects_what_the_step_down_procedure_rejects(p_values):
+    adjusted = holm(p_values)
+    for alpha in (0.013, 0.053, 0.31):
+        left = sorted(p_values)
+        while left and left[0] * len(left) <= alpha:
+            left.pop(0)
+        assert sorted(p for p, new in zip(p_values, adjusted, strict=True) if new > alpha) == left
+
+
+@given(st.integers(1, 5), st.integers(1, 12), st.floats(0, 1), st.floats(0, 1), st.integers(0, 99))
+def test_intervals_have_width_and_agree_with_their_p_value(seeds, examples, rate, other_rate, seed):
+    rng = np.random.default_rng(seed)
+    first, second = rng.random((seeds, examples)) < rate, rng.random((seeds, examples)) < other_rate
+    own, gap = accuracy_interval(first), paired_difference(first, second)
+    assert 0 <= own.low <= own.mean <= own.high <= 1 and own.low < own.high
+    assert -1 <= gap.low <= gap.mean <= gap.high <= 1 and gap.low < gap.high
+    assert (gap.p < 0.05) == (not gap.low <= 0 <= gap.high)
+
+
+def simulate(examples, bias, trials):
+    """Five seeds, each with a label bias of its own, on shared examples. All methods are equally good."""
+    rng, truth = np.random.default_rng(examples), special.ndtr(1 / np.sqrt(1.25 + bias**2))
+    covered = naive = alarms = alarms_deterministic = 0
+    for _ in range(trials):
+        signs = rng.choice([-1, 1], examples)
+        evidence = signs + rng.normal(size=examples)
+        first, second = (
+            evidence + rng.normal(0, 0.5, (2, 5, examples)) + rng.normal(0, bias, (2, 5, 1))
+        ) * signs > 0
+        retriever = (evidence + rng.normal(0, np.hypot(0.5, bias), (1, examples))) * signs > 0
+        found = accuracy_interval(first)
+        covered += found.low <= truth <= found.high
+        naive += abs(found.mean - truth) <= 2.776 * first.mean(1).std(ddof=1) / np.sqrt(5)
+        alarms += paired_difference(first, second).p < 0.05
+        alarms_deterministic += paired_difference(first, retriever).p < 0.05
+    return [int(count) / trials for count in (covered, naive, alarms, alarms_deterministic)]
+
+
+@pytest.mark.parametrize(("examples", "bias"), [(100, 0.1), (100, 1.5), (1000, 0.4)])
+def test_with_five_seeds_intervals_cover_and_false_positives_stay_near_5_percent(examples, bias):
+    covered, over_seeds_alone, *alarms = simulate(examples, bias, 1000)
+    print(f"{examples=} {bias=} {covered=} {over_seeds_alone=} {alarms=}")
+    assert 0.94 <= covered <= 0.995
+    assert over_seeds_alone < covered - 0.03
+    assert all(0.02 <= rate <= 0.065 for rate in alarms)
+
+
+def test_seeds_that_swing_from_chance_to_the_best_cost_some_coverage():
+    """Five draws from so skewed a distribution can all miss its tail. docs/report.md states this limit."""
+    covered, _, alarms, alarms_deterministic = simulate(1000, 1.5, 1000)
+    print(f"{covered=} {alarms=} {alarms_deterministic=}")
+    assert covered >= 0.88 and alarms <= 0.065 and alarms_deterministic <= 0.11
+
+
+def test_a_real_difference_is_found():
+    rng = np.random.default_rng(0)
+    draws = rng.random((100, 2, 5, 500)) < rng.normal([[[0.8]], [[0.7]]], 0.02, (100, 2, 5, 1))
+    assert np.mean([paired_difference(*pair).p < 0.05 for pair in draws]) > 0.9

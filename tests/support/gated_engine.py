@@ -1,0 +1,52 @@
+"""A scripted engine for faults on a cluster. It reports where it runs, and can be held in mid-job."""
+
+import hashlib
+import json
+import os
+import sys
+import threading
+import time
+import zlib
+from pathlib import Path
+
+from contrast_icl import Score
+
+
+class GatedEngine:
+    def __init__(self, model, placement):
+        self.folder, self.calls = Path(model.spec.options["folder"]), 0
+        if model.spec.name == "broken":
+            raise RuntimeError("no luck")
+        self.thread = threading.get_ident()
+        ray = sys.modules.get("ray")
+        self.facts = {
+            "model": model.spec.name,
+            "pid": os.getpid(),
+            "node": ray.get_runtime_context().get_node_id() if ray and ray.is_initialized() else None,
+            "gpus": os.environ.get("CUDA_VISIBLE_DEVICES"),
+            "token_hash": hashlib.sha256(os.environ.get("HF_TOKEN", "").encode()).hexdigest(),
+        }
+
+    def score(self, requests):
+        assert threading.get_ident() == self.thread, "a model on a second thread gets a second OpenMP team"
+        self.calls += 1
+        if self.facts["model"] == "crashing":
+            os._exit(1)
+        # The wide model's lone replica has one unit only, and the slow one has a gate of its own.
+        gate = self.folder / ("hold-slow" if self.facts["model"] == "slow" else "hold")
+        if (self.calls > 1 or self.facts["model"] in ("wide", "slow")) and gate.exists():
+            (self.folder / f".{os.getpid()}").write_text(json.dumps(self.facts))
+            (self.folder / f".{os.getpid()}").rename(self.folder / f"held-{os.getpid()}")
+            while gate.exists():
+                time.sleep(0.05)
+        return [Score((-zlib.crc32(request.prompt.encode()) / 2**31, -1.0)) for request in requests]
+
+
+class HomeEngine(GatedEngine):
+    """Reads a token and fills a cache under HOME, as libraries do."""
+
+    def __init__(self, model, placement):
+        super().__init__(model, placement)
+        self.facts["secret"] = (Path.home() / ".aws/credentials").read_text()
+        self.facts["step"] = os.environ["SLURM_STEP_ID"]
+        (Path.home() / ".cache/compiled").touch()

@@ -1,0 +1,81 @@
+"""An output folder of simulated predictions, for testing what reads one."""
+
+from itertools import product
+
+import numpy as np
+import pyarrow as pa
+
+from contrast_icl.core.cell import Cell
+from contrast_icl.core.hashing import derived_seed, digest
+from contrast_icl.core.storage.folder import Folder
+from contrast_icl.core.storage.output import Output
+from contrast_icl.core.storage.store import Store, to_parquet
+from contrast_icl.core.task import Task
+from contrast_icl.evaluation.schema import PREDICTION_SCHEMA
+
+TASK = Task.model_validate("sentiment")
+DETERMINISTIC = ("kate", "bm25")
+
+
+def predictions(truth, logprobs, shots=4, labels=TASK.labels, **columns):
+    n = len(truth)
+    best = np.nan_to_num(np.array(logprobs, float), nan=-np.inf).argmax(1)
+    table = {
+        "example_id": np.arange(n).astype(str),
+        "label": np.array(labels)[truth],
+        "prediction": np.array(labels)[best],
+        "logprobs": logprobs.tolist() if isinstance(logprobs, np.ndarray) else logprobs,
+        "demo_ids": [[]] * n,
+        "shots_used": [shots] * n,
+        "prompt_tokens": [100] * n,
+        "overflowed": [False] * n,
+        "query_shortened": [False] * n,
+        "tie": [False] * n,
+        "scored_by": ["logprobs"] * n,
+    } | columns
+    return pa.table({name: table[name] for name in PREDICTION_SCHEMA.names}, PREDICTION_SCHEMA)
+
+
+def simulated(cell, n):
+    """Paired methods separate the labels better; every draw has a label bias of its own."""
+    truth = np.arange(n) % 2
+    rng = np.random.default_rng(derived_seed(cell.as_dict() if cell.shots else cell.target))
+    skill = 2.5 if "+" in cell.method and cell.shots else 0.6
+    margin = skill * (2 * truth - 1) + rng.normal(size=n) + rng.normal(0, 0.3)
+    return predictions(truth, -np.logaddexp(0, np.stack([margin, -margin], 1)) - 0.1, cell.shots)
+
+
+def grid(
+    models=("gpt2",),
+    sources=("imdb",),
+    targets=("sst2",),
+    methods=("random", "kate", "random+cd"),
+    shots=(4,),
+    seeds=range(5),
+    overflow=("drop",),
+    pool=("all",),
+):
+    cells = (Cell(*key) for key in product(models, sources, targets, methods, shots, seeds, overflow, pool))
+    return [cell for cell in cells if cell.seed == seeds[0] or not is_deterministic(cell)]
+
+
+def is_deterministic(cell):
+    return not cell.shots or cell.method.split("+")[0] in DETERMINISTIC
+
+
+def write_output(path, cells, n=200, table=simulated, unfinished=(), job=None, prompt="Sentiment:", **facts):
+    folder, entries = Folder.at(path), []
+    for cell in cells:
+        file = f"predictions/{digest(cell.as_dict())}.parquet"
+        entries.append(cell.as_dict() | {"deterministic": is_deterministic(cell), "n": n, "file": file})
+        if cell not in unfinished:
+            folder.write(file, to_parquet(table(cell, n).replace_schema_metadata({"shards": "texts"})))
+    texts = [{"prompt": prompt, "continuations": TASK.continuations, "demos": []}]
+    Store(folder).write("texts", pa.Table.from_pylist(texts))
+    job = {
+        "task": TASK.model_dump(mode="json"),
+        "methods": list(dict.fromkeys(cell.method for cell in cells)) or ["random"],
+        "counterfactuals": {},
+    } | (job or {})
+    folder.write_json("run.json", {"format": 1, "state": "finished", "job": job, "cells": entries, **facts})
+    return Output(path)

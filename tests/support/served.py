@@ -1,0 +1,33 @@
+"""The OpenAI engine on a server of the test's own."""
+
+from contextlib import closing
+
+import pytest
+
+from contrast_icl.core.engine import GenerateRequest
+from contrast_icl.core.model import ModelSpec
+from contrast_icl.core.storage.folder import Folder
+from contrast_icl.core.storage.store import Store
+from contrast_icl.core.work import Hardware, Placement
+from contrast_icl.engines import load_engine
+from contrast_icl.engines.openai import server as openai_server
+from contrast_icl.jobs.config.models import resolve_model
+
+KEY = "test-Zq7w9Lm2Xc4Vb6Nn8Rt1Yp3K"
+
+
+@pytest.fixture
+def quick_retries(monkeypatch):
+    monkeypatch.setattr(openai_server, "FIRST_WAIT", 0.001)
+    monkeypatch.setattr(openai_server, "LONGEST_WAIT", 0.004)
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+
+
+def engine_at(url, out, replicas=1, **settings):
+    spec = ModelSpec(**{"name": "scripted", "engine": "openai", "base_url": url, **settings})
+    model = resolve_model(spec, "language", Hardware(cpus=1))
+    return closing(load_engine(model, Placement(Store(Folder.at(out)), replicas=replicas)))
+
+
+def numbered(count, start=0):
+    return [GenerateRequest(f"text {number}", max_tokens=20) for number in range(start, start + count)]

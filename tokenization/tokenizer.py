@@ -1,0 +1,123 @@
+"""Text to token ids, the same for every local engine."""
+
+import json
+import re
+import threading
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
+from typing import Any
+
+from ..core.chat_template import render_chat
+from ..core.engine import Message, TokenIds
+from ..core.errors import UserError
+from ..core.model import Model
+from .block_encoder import BlockEncoder, Ids, split_at_labels
+
+CHARACTERS_PER_TOKEN = 4
+"""Of English, for estimates that need no tokenizer."""
+_PLACEHOLDER = "\ue000{}\ue001"
+
+
+class Tokenizer:
+    """A special token's spelling inside a user's text is tokenised as ordinary text."""
+
+    def __init__(self, pretrained: Any, chat_template_kwargs: Mapping[str, Any] | None = None) -> None:
+        self.pretrained = pretrained
+        self._chat_template_kwargs = chat_template_kwargs or {}
+        self._in_use = threading.Lock()  # A step tokenises while the model's thread decodes.
+        default, bare = pretrained("a")["input_ids"], self.encode("a")
+        adds_bos = default[0] == pretrained.bos_token_id != bare[0]
+        self.bos: Ids = (default[0],) if adds_bos else ()
+        specials = [str(token) for token in pretrained.added_tokens_decoder.values() if token.special]
+        self._special = re.compile("|".join(map(re.escape, specials)) or "(?!)")
+        self._text_blocks = BlockEncoder(self.encode, self.bos)
+        self._chat_blocks = BlockEncoder(partial(self.encode, specials=True), ())
+
+    @property
+    def has_chat_template(self) -> bool:
+        return bool(self.pretrained.chat_template)
+
+    def encode(self, text: str, specials: bool = False) -> Ids:
+        """Without BOS."""
+        with self._in_use:
+            if backend := getattr(self.pretrained, "backend_tokenizer", None):  # Skips a slow Python wrapper.
+                backend.encode_special_tokens = not specials
+                backend.no_truncation()
+                backend.no_padding()
+                # Unlike `encode`, this skips the offsets and lets other threads run.
+                return tuple(backend.encode_batch_fast([text], add_special_tokens=False)[0].ids)
+            options = {"add_special_tokens": False, "split_special_tokens": not specials, "verbose": False}
+            return tuple(self.pretrained(text, **options)["input_ids"])
+
+    def decode(self, ids: Sequence[int], specials: bool = False) -> str:
+        with self._in_use:
+            return self.pretrained.decode(
+                list(ids), skip_special_tokens=not specials, clean_up_tokenization_spaces=False
+            )
+
+    def prompt_ids(self, prompt: str | Sequence[Message]) -> Ids:
+        """A text after the BOS, or messages in the chat template, ready for the model's turn."""
+        if isinstance(prompt, str):
+            return self.bos + self.encode(prompt)
+        if any(self._special.search(message["content"]) for message in prompt):
+            return self._chat_ids_in_parts(prompt)
+        return self.encode(self.chat_text(prompt), specials=True)
+
+    def chat_text(self, messages: Sequence[Message]) -> str:
+        if not self.has_chat_template:
+            raise UserError(f"{self.pretrained.name_or_path} has no chat template. Use an instruction model.")
+        return render_chat(self.pretrained, messages, self._chat_template_kwargs)
+
+    def scoring_ids(self, blocks: Sequence[str], continuations: Sequence[str]) -> TokenIds:
+        """The ids of the joined blocks, and of each continuation after them, as if tokenised whole."""
+        return self._text_blocks.scoring_ids(blocks, tuple(continuations))
+
+    def chat_scoring_ids(self, blocks: Sequence[str], continuations: Sequence[str]) -> tuple[str, TokenIds]:
+        """As `scoring_ids`, with the blocks as a user's message. Also gives the text in its template."""
+        content = "".join(blocks)
+        messages = [{"role": "user", "content": content}]
+        text = self.chat_text(messages)
+        if self._special.search(content):
+            ids = self._chat_ids_in_parts(messages)
+            whole = self.encode(text, specials=True)
+            split = split_at_labels(
+                whole, [self.encode(text + label, specials=True) for label in continuations]
+            )
+            return text, TokenIds(ids[: len(ids) - len(whole) + len(split.prompt)], split.continuations)
+        start = text.find(content)
+        wrapped = [text]
+        if start >= 0:  # A template may change the content, as by trimming it.
+            wrapped = list(blocks)
+            wrapped[0] = text[:start] + wrapped[0]
+            wrapped[-1] += text[start + len(content) :]
+        return text, self._chat_blocks.scoring_ids(wrapped, tuple(continuations))
+
+    def block_length(self, block: str, after: str, chat: bool) -> int:
+        """About how many tokens a block adds to a prompt that ends in the word `after`."""
+        return (self._chat_blocks if chat else self._text_blocks).length(block, after)
+
+    def _chat_ids_in_parts(self, messages: Sequence[Message]) -> Ids:
+        blanks = [{**message, "content": _PLACEHOLDER.format(i)} for i, message in enumerate(messages)]
+        ids, rest = (), self.chat_text(blanks)
+        for blank, message in zip(blanks, messages, strict=True):
+            markup, _, rest = rest.partition(blank["content"])
+            ids += self.encode(markup, specials=True) + self.encode(message["content"])
+        return ids + self.encode(rest, specials=True)
+
+
+@cache
+def _load(name: str, revision: str | None, trust_remote_code: bool, template_kwargs_json: str) -> Tokenizer:
+    from transformers import AutoTokenizer
+
+    pretrained = AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=trust_remote_code)
+    return Tokenizer(pretrained, json.loads(template_kwargs_json))
+
+
+def load_tokenizer(model: Model) -> Tokenizer | None:
+    """None for a served model that names no tokenizer."""
+    if model.tokenizer is None:
+        return None
+    template_kwargs_json = json.dumps(model.spec.chat_template_kwargs)  # The cache needs a hashable key.
+    return _load(
+        model.tokenizer, model.tokenizer_revision, model.spec.trust_remote_code, template_kwargs_json
+    )

@@ -1,0 +1,80 @@
+"""One loaded copy of what a pool holds. Every runner executes units through it."""
+
+import os
+import socket
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any
+
+import pyarrow as pa
+
+from ..core.work import Placement, Receipt, Unit, Usage
+from .model_thread import ModelThread
+
+
+class Replica:
+    """With `overlaps`, several threads may call `execute` while the one that made it serves its model."""
+
+    def __init__(
+        self, pool_name: str, load: Callable[[Placement], Any], placement: Placement, overlaps: bool
+    ) -> None:
+        started = time.time()
+        self._pool_name = pool_name
+        self._store = placement.store
+        self._held = load(placement)
+        self._identity = {
+            "host": socket.gethostname(),
+            "pid": os.getpid(),
+            "gpu_ids": os.environ.get("CUDA_VISIBLE_DEVICES", "") if placement.gpus else "",
+            "load_seconds": round(time.time() - started, 2),
+        }
+        self.model_thread = ModelThread()
+        self._overlaps = overlaps
+        self._accounting = threading.Lock()
+        self._counted_usage = self._usage()
+        self._counted_busy_seconds = 0.0
+        self._counted_until: float | None = None
+
+    def execute(self, unit: Unit, batch: pa.Table | None = None) -> Receipt:
+        """Runs the unit's step on its input, which is read here unless given, and stores the shards."""
+        with self.model_thread.step() if self._overlaps else nullcontext():
+            started = time.time()
+            self._counted_until = self._counted_until or started
+            shards = unit.step(unit.read(self._store) if batch is None else batch, self._held, self._store)
+        for name, table in shards.items():
+            self._store.write(name, table)
+        return self._receipt(unit, tuple(shards), started)
+
+    def close(self) -> None:
+        if close := getattr(self._held, "close", None):
+            close()
+        self._held = None
+
+    def _receipt(self, unit: Unit, shards: tuple[str, ...], started: float) -> Receipt:
+        """Units overlap, so a receipt counts what the replica has done since its previous one."""
+        with self._accounting:
+            usage = self._usage()
+            busy = self.model_thread.busy_seconds
+            since = self._counted_until or started
+            now = time.time()
+            receipt = Receipt(
+                pool=self._pool_name,
+                shards=shards,
+                rows=unit.rows,
+                usage=usage - self._counted_usage,
+                started=since,
+                seconds=now - since,
+                replica={**self._identity, **getattr(self._held, "facts", {})},
+                cost=unit.cost,
+                busy_seconds=busy - self._counted_busy_seconds if self._overlaps else now - started,
+            )
+            self._counted_usage = usage
+            self._counted_busy_seconds = busy
+            self._counted_until = now
+        return receipt
+
+    def _usage(self) -> Usage:
+        return Counter(getattr(self._held, "usage", ()))
