@@ -101,7 +101,7 @@ class Induce:
 
 
 @dataclass(frozen=True)
-class Judge:
+class JudgeInstructions:
     shard: str
     task: Task
 

@@ -24,7 +24,7 @@ class ModelledGpu(LocalEngine):
         self._cached: tuple[int, ...] = ()
         self._device_done = 0.0
 
-    def _read(self, reads: Sequence[Read]) -> Found:
+    def _logprobs(self, reads: Sequence[Read]) -> Found:
         found: Found = []
         tokens = 0
         for context, wanted in reads:
@@ -38,7 +38,7 @@ class ModelledGpu(LocalEngine):
         _wait_until(self._device_done)
         return found
 
-    def _write(self, prompts: Sequence[Prompted]) -> list[Reply]:
+    def _generate(self, prompts: Sequence[Prompted]) -> list[Reply]:
         raise NotImplementedError("It only scores.")
 
     def _forward(self, tokens: int) -> None:

@@ -119,7 +119,7 @@ def instructions(
             (f"{row['model']}, sets from {row['source']}: {row['labels']}", cells(row))
             for row in found.summary
         ],
-        _instruction_notes(found.facts, out.rstrip("/")),
+        _instruction_notes(found.metadata, out.rstrip("/")),
     )
 
 
@@ -129,22 +129,22 @@ def _model(text: str) -> "ModelSpec":
     return load_job({"sources": ["imdb"], "targets": ["sst2"]}, [f"models=[{text}]"]).models[0]
 
 
-def _instruction_notes(facts: Mapping[str, Any], out: str) -> list[str]:
-    notes = [f"Model-labelled by {facts['judge']}."]
-    if check := facts["judge_check"]:
+def _instruction_notes(metadata: Mapping[str, Any], out: str) -> list[str]:
+    notes = [f"Model-labelled by {metadata['judge']}."]
+    if check := metadata["judge_check"]:
         doubt = (
             "" if check["agreed"] == check["cases"] else " Do not rely on its labels: use a stronger --judge."
         )
         notes.append(
             f"It agrees with {check['agreed']} of the paper's {check['cases']} marked examples.{doubt}"
         )
-    notes += [f"Read {count} marks from {file}." for file, count in facts["sheets_read"].items()]
-    if agreed := facts["agreement"]:
+    notes += [f"Read {count} marks from {file}." for file, count in metadata["sheets_read"].items()]
+    if agreed := metadata["agreement"]:
         kappa = "" if agreed["kappa"] is None else f" (kappa {agreed['kappa']:.2f})"
         notes.append(
             f"The judge matches the sheets on {agreed['share']:.0%} of {agreed['instructions']}{kappa}."
         )
-    notes.append(f"For people's labels, fill in {out}/{facts['sheet']} and run this again.")
+    notes.append(f"For people's labels, fill in {out}/{metadata['sheet']} and run this again.")
     return [*notes, f"Wrote {out}/analyses/instructions"]
 
 

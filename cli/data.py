@@ -104,7 +104,7 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
         how.append(f"header on {found['row_unit']} {found['header']}" if found["header"] else "no header")
     shares = (f"{visible(label)} {n:,} ({n / found['rows']:.0%})" for label, n in found["labels"].items())
     conflicts = f", {found['conflicting_duplicates']:,} texts under two labels"
-    facts = {
+    metadata = {
         "Data set": found["name"],
         "From": found.get("hub") or found.get("path"),
         "Credit": found.get("credit"),
@@ -119,7 +119,7 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
         "Words": ", ".join(f"{key} {value:,g}" for key, value in found["words"].items()),
         "Duplicates": f"{found['duplicates']:,}" + conflicts * bool(found["conflicting_duplicates"]),
     }
-    yield from (f"{key:<14}{visible(str(value), 2000)}" for key, value in facts.items() if value)
+    yield from (f"{key:<14}{visible(str(value), 2000)}" for key, value in metadata.items() if value)
     if found["first_rows"]:
         yield ""
     for row in found["first_rows"]:

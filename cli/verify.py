@@ -10,7 +10,7 @@ import typer
 from .options import OutputArgument
 
 if TYPE_CHECKING:
-    from ..jobs.verify import Verdict
+    from ..jobs.verify import Verification
 
 
 def command(
@@ -51,7 +51,7 @@ def command(
         raise typer.Exit(1)
 
 
-def _lines(verdict: "Verdict") -> Iterator[str]:
+def _lines(verdict: "Verification") -> Iterator[str]:
     yield f"{verdict.model} ({verdict.engine}, {verdict.dtype}): {verdict.rows} predictions scored again"
     if verdict.largest_at:
         judged = ""

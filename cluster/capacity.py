@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ..core.work import Pool
+from ..core.work import WorkerGroup
 
 _THREADS_PER_REPLICA = 16
 """One forward pass gains little from more cores than this."""
@@ -40,7 +40,9 @@ class Share:
         return self.replicas * (self.gpus or self.cpus)
 
 
-def admit(waiting: Sequence[Pool], running: Sequence[Share], nodes: Sequence[Node]) -> dict[int, Share]:
+def admit(
+    waiting: Sequence[WorkerGroup], running: Sequence[Share], nodes: Sequence[Node]
+) -> dict[int, Share]:
     """The shares of the waiting pools, by position, that there is room for now.
 
     Each first gets the replicas that it names, or one. What is left is dealt evenly among the rest.
@@ -54,7 +56,7 @@ def admit(waiting: Sequence[Pool], running: Sequence[Share], nodes: Sequence[Nod
     def has_room(resource: str, amount: float) -> bool:
         return used(resource) + amount <= total[resource] + _SLACK
 
-    least = [_least_share(pool, nodes) for pool in waiting]
+    least = [_least_share(group, nodes) for group in waiting]
     for index, share in enumerate(least):
         if not share.amount or not used(share.resource) or has_room(share.resource, share.amount):
             admitted[index] = share
@@ -75,26 +77,28 @@ def admit(waiting: Sequence[Pool], running: Sequence[Share], nodes: Sequence[Nod
     }
 
 
-def _least_share(pool: Pool, nodes: Sequence[Node]) -> Share:
-    named = min(pool.replicas, len(pool.units)) if pool.replicas else None
-    if pool.gpus:
-        fitting = [node for node in nodes if node.gpus >= pool.gpus] or [Node(1, math.ceil(pool.gpus))]
-        room = sum(_gpu_slots(node, pool.gpus) for node in fitting)
-        threads = min(node.cpus * pool.gpus / node.gpus for node in fitting)
+def _least_share(group: WorkerGroup, nodes: Sequence[Node]) -> Share:
+    named = min(group.replicas, len(group.work_items)) if group.replicas else None
+    if group.gpus:
+        fitting = [node for node in nodes if node.gpus >= group.gpus] or [Node(1, math.ceil(group.gpus))]
+        room = sum(_gpu_slots(node, group.gpus) for node in fitting)
+        threads = min(node.cpus * group.gpus / node.gpus for node in fitting)
         cpus = 0.0  # So that a pool on CPUs never keeps a GPU idle.
-    elif pool.cpus is not None:
-        room, cpus, threads = 1, pool.cpus, pool.cpus
+    elif group.cpus is not None:
+        room, cpus, threads = 1, group.cpus, group.cpus
     else:
         sizes = [node.cpus for node in nodes if node.cpus] or [1]
         # One large machine gives all its cores to the few replicas that have work.
-        per_node = min(max(1, min(sizes) // _THREADS_PER_REPLICA), math.ceil(len(pool.units) / len(sizes)))
+        per_node = min(
+            max(1, min(sizes) // _THREADS_PER_REPLICA), math.ceil(len(group.work_items) / len(sizes))
+        )
         if named:
             per_node = math.ceil(named / len(sizes))
         threads = min(sizes) / per_node
         cpus = math.floor(threads) if threads >= 1 else math.floor(threads * 1000) / 1000
         room = sum(int(size / cpus + _SLACK) for size in sizes)
-    most = named or min(room, len(pool.units))
-    return Share(named or 1, most, cpus, pool.gpus, max(1, int(threads)))
+    most = named or min(room, len(group.work_items))
+    return Share(named or 1, most, cpus, group.gpus, max(1, int(threads)))
 
 
 def _gpu_slots(node: Node, gpus: float) -> int:

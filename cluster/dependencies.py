@@ -18,7 +18,7 @@ _NOT_CODE = shutil.ignore_patterns("__pycache__", ".*")
 
 
 @dataclass(frozen=True)
-class Cargo:
+class RuntimeDependencies:
     classes: tuple[str, ...] = ()
     """The `module:Class` names in a job."""
     variables: tuple[str, ...] = ()

@@ -17,10 +17,10 @@ from ray import cloudpickle
 from ray.data.block import BlockMetadata
 
 from ..core.errors import JobFailed
-from ..core.work import Failure, Placement, Pool, Receipt, Unit
+from ..core.work import Failure, Placement, WorkerGroup, WorkItem, WorkResult
 from . import internals
 from .capacity import Share
-from .worker import Problem, ReplicaActor, Site, open_block, read_unit
+from .worker import RemoteError, ReplicaActor, WorkerContext, open_block, read_work_item
 
 logger = logging.getLogger(__name__)
 notice = logging.getLogger("contrast_icl.notice")
@@ -34,14 +34,17 @@ _SLOW_UNIT_SECONDS = 300
 _SECONDS_TO_END = 20
 _FULL = 0.875
 
-Events = SimpleQueue["Receipt | Failure | Flow"]
+Events = SimpleQueue["WorkResult | Failure | Flow"]
 """A flow puts itself last, once it has let go of its replicas."""
 
 
-class _Units(ray.data.Datasource):
-    def __init__(self, site: Site, units: Sequence[tuple[int, Unit]]) -> None:
+class _WorkItems(ray.data.Datasource):
+    def __init__(self, worker_context: WorkerContext, work_items: Sequence[tuple[int, WorkItem]]) -> None:
         super().__init__()
-        self._reads = [partial(read_unit, site, index, cloudpickle.dumps(unit)) for index, unit in units]
+        self._reads = [
+            partial(read_work_item, worker_context, index, cloudpickle.dumps(work_item))
+            for index, work_item in work_items
+        ]
 
     def estimate_inmemory_data_size(self) -> None:
         return None
@@ -52,21 +55,28 @@ class _Units(ray.data.Datasource):
 
 
 class Flow:
-    def __init__(self, pool: Pool, share: Share, site: Site, events: Events, wider: Sequence["Flow"]) -> None:
+    def __init__(
+        self,
+        group: WorkerGroup,
+        share: Share,
+        worker_context: WorkerContext,
+        events: Events,
+        wider: Sequence["Flow"],
+    ) -> None:
         """`wider` flows are placed first: narrow replicas, spread over the nodes, may leave them no room."""
         self.share, self._wider = share, wider
-        self._pool, self._site, self._events = pool, site, events
-        self._left = dict(enumerate(pool.units))
+        self._group, self._worker_context, self._events = group, worker_context, events
+        self._left = dict(enumerate(group.work_items))
         # A name of its own lets its actors be told from those of other pools.
         self._actor = type(f"Replica{uuid.uuid4().hex[:8]}", (ReplicaActor,), {})
         self._end_actors: Callable[[], None] = lambda: None
         self._stopping = False
         self._busy_seconds = self._load_seconds = 0.0
-        self._last_receipt, self._patience = time.monotonic(), _FIRST_NOTICE_SECONDS
+        self._last_result, self._patience = time.monotonic(), _FIRST_NOTICE_SECONDS
         self._last_look = time.monotonic()
         self._earlier_restarts: dict[str, int] = {}
         self._placed = share.replicas
-        self._thread = threading.Thread(target=self._run, name=pool.name, daemon=True)
+        self._thread = threading.Thread(target=self._run, name=group.name, daemon=True)
         self._thread.start()
 
     def stop(self) -> None:
@@ -83,15 +93,15 @@ class Flow:
         """Whether what is left would take much longer than loading the model again."""
         if not self.share.is_held_back or self.share.resource != resource or self._stopping:
             return False
-        done = len(self._pool.units) - len(self._left)
+        done = len(self._group.work_items) - len(self._left)
         seconds_left = self._busy_seconds / max(done, 1) * len(self._left) / self.share.replicas
         return len(self._left) > 2 * self.share.replicas and (
             not done or seconds_left > 3 * self._load_seconds + 10
         )
 
-    def give_up_rest(self) -> Pool:
+    def give_up_rest(self) -> WorkerGroup:
         self.stop()
-        return replace(self._pool, units=list(self._left.values()))
+        return replace(self._group, work_items=list(self._left.values()))
 
     def watch(self) -> None:
         """End a pool whose replicas keep dying, and say why one is silent."""
@@ -99,17 +109,17 @@ class Flow:
         if self._stopping or now - self._last_look < _SECONDS_BETWEEN_LOOKS:
             return
         actors = internals.actor_states(self._actor.__name__)
-        if self._last_receipt > self._last_look:
+        if self._last_result > self._last_look:
             self._earlier_restarts = {name: actor.restarts for name, actor in actors.items()}
         self._last_look = now
         self._placed = sum(actor.is_placed for actor in actors.values())
         deaths = (actor.restarts - self._earlier_restarts.get(name, 0) for name, actor in actors.items())
         if max(deaths, default=0) >= _MOST_DEATHS:
-            self._events.put(Failure(self._pool.name, self._keeps_dying()))
+            self._events.put(Failure(self._group.name, self._keeps_dying()))
             self.stop()
-        elif now - self._last_receipt > self._patience:
+        elif now - self._last_result > self._patience:
             self._patience += min(self._patience, 600)
-            self._explain(now - self._last_receipt, self._placed)
+            self._explain(now - self._last_result, self._placed)
 
     def _is_placed(self) -> bool:
         placed = sum(actor.is_placed for actor in internals.actor_states(self._actor.__name__).values())
@@ -118,7 +128,7 @@ class Flow:
     def _keeps_dying(self) -> JobFailed:
         return JobFailed(
             "its process keeps dying, most often for lack of memory. Try fewer `replicas` or a smaller "
-            f"`window`, and see the logs in {self._site.log_dir}."
+            f"`window`, and see the logs in {self._worker_context.log_dir}."
         )
 
     def _explain(self, seconds: float, placed: int) -> None:
@@ -127,13 +137,13 @@ class Flow:
             notice.warning(
                 "%s has waited %d s with %d of %d replicas placed. Each needs %g %s, and the cluster has "
                 "%g free of %g. It goes on when other work ends or nodes join; see `ray status`.",
-                *(self._pool.name, seconds, placed, self.share.replicas, self.share.gpus or self.share.cpus),
+                *(self._group.name, seconds, placed, self.share.replicas, self.share.gpus or self.share.cpus),
                 *(kind, ray.available_resources().get(kind, 0), ray.cluster_resources().get(kind, 0)),
             )
         elif seconds > _SLOW_UNIT_SECONDS:
             notice.warning(
                 "%s has finished no shard for %d minutes. See what its replicas do in %s.",
-                *(self._pool.name, seconds / 60, self._site.log_dir / "replicas"),
+                *(self._group.name, seconds / 60, self._worker_context.log_dir / "replicas"),
             )
 
     def _run(self) -> None:
@@ -145,8 +155,8 @@ class Flow:
                 self._attempt()
         except Exception as error:
             if not self._stopping:
-                logger.exception("%s failed", self._pool.name)
-                self._events.put(Failure(self._pool.name, error))
+                logger.exception("%s failed", self._group.name)
+                self._events.put(Failure(self._group.name, error))
         finally:
             self._events.put(self)
 
@@ -158,7 +168,7 @@ class Flow:
             for block in () if self._stopping else blocks:
                 self._receive(*open_block(block))
         except ray.exceptions.RayError as error:
-            logger.warning("%s lost its replicas: %s", self._pool.name, error)
+            logger.warning("%s lost its replicas: %s", self._group.name, error)
             if len(self._left) == before:
                 raise JobFailed(f"Ray gave up: {str(error).strip().splitlines()[0]}") from error
         else:
@@ -168,36 +178,42 @@ class Flow:
             self._end_actors()
 
     def _receive(self, index: int, outcome: object) -> None:
-        if isinstance(outcome, Problem):
-            logger.error("In a replica of %s:\n%s", self._pool.name, outcome.trace)
+        if isinstance(outcome, RemoteError):
+            logger.error("In a replica of %s:\n%s", self._group.name, outcome.trace)
             raise outcome.error
-        assert isinstance(outcome, Receipt)
+        assert isinstance(outcome, WorkResult)
         if self._left.pop(index, None):
-            self._last_receipt, self._patience = time.monotonic(), _FIRST_NOTICE_SECONDS
+            self._last_result, self._patience = time.monotonic(), _FIRST_NOTICE_SECONDS
             self._busy_seconds += outcome.seconds
             self._load_seconds = outcome.replica["load_seconds"]
             self._events.put(replace(outcome, replicas=max(self._placed, 1)))
 
     def _dataset(self) -> ray.data.Dataset:
-        units, share = list(self._left.items()), self.share
-        replicas, most = min(share.replicas, len(units)), min(share.most, len(units))
+        work_items, share = list(self._left.items()), self.share
+        replicas, most = min(share.replicas, len(work_items)), min(share.most, len(work_items))
         # A second unit hides the driver's delay. In a short pool it would starve the other replicas.
-        is_short = 1 < replicas == most > len(units) / 4
-        in_flight = 1 if is_short else max(self._pool.units_in_hand, 2)
-        at_once = min(self._pool.units_in_hand, in_flight)
+        is_short = 1 < replicas == most > len(work_items) / 4
+        in_flight = 1 if is_short else max(self._group.items_in_hand, 2)
+        at_once = min(self._group.items_in_hand, in_flight)
         # Actors start while the model loads. A task may wait seconds for a new worker, idling many replicas.
         readers = ray.data.ActorPoolStrategy if most > 2 else ray.data.TaskPoolStrategy
         dataset = ray.data.read_datasource(
-            _Units(self._site, units),
-            override_num_blocks=len(units),
+            _WorkItems(self._worker_context, work_items),
+            override_num_blocks=len(work_items),
             num_cpus=0,  # Readers that needed a CPU would wait forever behind replicas that hold them all.
             compute=readers(size=1 + most // _REPLICAS_PER_READER),
         )
-        placement = Placement(self._site.store, share.gpus, share.most, share.threads)
-        load = cloudpickle.dumps(self._pool.load)
+        placement = Placement(self._worker_context.store, share.gpus, share.most, share.threads)
+        load = cloudpickle.dumps(self._group.load)
         dataset = dataset.map_batches(
             self._actor,
-            fn_constructor_args=(self._site, self._pool.name, load, placement, self._pool.overlaps),
+            fn_constructor_args=(
+                self._worker_context,
+                self._group.name,
+                load,
+                placement,
+                self._group.overlaps,
+            ),
             batch_size=1,
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(

@@ -9,25 +9,35 @@ from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
 
 from ..core.storage.store import Store
-from ..core.work import Hardware, Notify, Pool
+from ..core.work import Hardware, Notify, WorkerGroup
 from ..workers.hardware import local_hardware
 from .capacity import Node, admit
-from .dependencies import Cargo
+from .dependencies import RuntimeDependencies
 
 if TYPE_CHECKING:
-    from .worker import Site
+    from .worker import WorkerContext
 
 
 class RayRunner:
     """Uses the Ray that the caller has initialised, else the cluster at `address`, else one of its own."""
 
-    def __init__(self, store: Store, address: str | None, log_dir: Path, cargo: Cargo | None = None) -> None:
-        self._store, self._log_dir, self._cargo = store, Path(log_dir).absolute(), cargo or Cargo()
+    def __init__(
+        self,
+        store: Store,
+        address: str | None,
+        log_dir: Path,
+        dependencies: RuntimeDependencies | None = None,
+    ) -> None:
+        self._store, self._log_dir, self._dependencies = (
+            store,
+            Path(log_dir).absolute(),
+            dependencies or RuntimeDependencies(),
+        )
         self._address = None if address == "local" else address
         self._is_callers = "ray" in sys.modules and sys.modules["ray"].is_initialized()
         self._is_embedded = not self._address and not self._is_callers
         self._session: ExitStack | None = None
-        self._site: Site | None = None
+        self._worker_context: WorkerContext | None = None
 
     @cached_property
     def hardware(self) -> Hardware:
@@ -38,13 +48,13 @@ class RayRunner:
         self._connect()
         return cluster_hardware()
 
-    def run(self, pools: Sequence[Pool], notify: Notify) -> None:
-        waiting = [pool for pool in pools if pool.units]
+    def run(self, groups: Sequence[WorkerGroup], notify: Notify) -> None:
+        waiting = [group for group in groups if group.work_items]
         if not waiting:
             return
         from .flow import Events, Flow
 
-        site = self._prepare_site()
+        worker_context = self._prepare_worker_context()
         events: Events = SimpleQueue()
         flows: list[Flow] = []
         try:
@@ -52,8 +62,8 @@ class RayRunner:
                 shares = admit(waiting, [flow.share for flow in flows], self._nodes())
                 for index, share in sorted(shares.items(), key=lambda entry: -entry[1].gpus):
                     wider = [flow for flow in flows if flow.share.gpus > share.gpus > 0]
-                    flows.append(Flow(waiting[index], share, site, events, wider))
-                waiting = [pool for index, pool in enumerate(waiting) if index not in shares]
+                    flows.append(Flow(waiting[index], share, worker_context, events, wider))
+                waiting = [group for index, group in enumerate(waiting) if index not in shares]
                 while True:
                     for flow in flows:
                         flow.watch()
@@ -68,7 +78,7 @@ class RayRunner:
                         break
                 if not waiting:  # Ray Data cannot raise a running pool's limit, so that takes a new start.
                     cramped = [flow for flow in flows if flow.gains_by_more(event.share.resource)]
-                    waiting = [rest for flow in cramped if (rest := flow.give_up_rest()).units]
+                    waiting = [rest for flow in cramped if (rest := flow.give_up_rest()).work_items]
                     flows = [flow for flow in flows if flow not in cramped]
             while not events.empty():  # The last receipts of a flow that was stopped as it finished.
                 if not isinstance(event := events.get(), Flow):
@@ -78,7 +88,7 @@ class RayRunner:
                 flow.stop()
 
     def close(self) -> None:
-        session, self._session, self._site = self._session, None, None
+        session, self._session, self._worker_context = self._session, None, None
         if session:
             session.close()
 
@@ -96,22 +106,22 @@ class RayRunner:
                 if self._is_embedded:
                     stack.enter_context(session.embedded(self.hardware, self._log_dir))
                 elif self._address and not self._is_callers:
-                    stack.enter_context(session.joined(self._address, self._cargo))
+                    stack.enter_context(session.joined(self._address, self._dependencies))
                 self._session = stack.pop_all()
         return self._session
 
-    def _prepare_site(self) -> "Site":
+    def _prepare_worker_context(self) -> "WorkerContext":
         from .survey import shared
-        from .worker import Site
+        from .worker import WorkerContext
 
-        if self._site is None:
+        if self._worker_context is None:
             with suppress(OSError):
                 self._log_dir.mkdir(parents=True, exist_ok=True)
             session = self._connect()
             if self._is_embedded:
-                self._site = Site(self._store, self._log_dir)
+                self._worker_context = WorkerContext(self._store, self._log_dir)
             else:
-                credentials = self._cargo.credentials()
+                credentials = self._dependencies.credentials()
                 token = session.enter_context(shared(self._store.output, credentials))
-                self._site = Site(self._store, self._log_dir, credentials, token)
-        return self._site
+                self._worker_context = WorkerContext(self._store, self._log_dir, credentials, token)
+        return self._worker_context

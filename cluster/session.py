@@ -22,7 +22,7 @@ import ray.exceptions
 from ..core.errors import JobFailed, UserError
 from ..core.work import Hardware
 from . import internals
-from .dependencies import Cargo
+from .dependencies import RuntimeDependencies
 from .watchdog import watched
 
 _PRIVATE_RAY = {
@@ -84,14 +84,14 @@ def embedded(hardware: Hardware, log_dir: Path) -> Iterator[None]:
 
 
 @contextmanager
-def joined(address: str, cargo: Cargo) -> Iterator[None]:
+def joined(address: str, dependencies: RuntimeDependencies) -> Iterator[None]:
     """A running cluster, whose workers are sent this package and the user's classes."""
     _check_address(address)
     with ExitStack() as stack:
         runtime_env = None
         if "py_modules" not in internals.job_runtime_env():  # Ray would refuse a second list.
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            runtime_env = {"py_modules": [str(path) for path in cargo.stage_code(folder)]}
+            runtime_env = {"py_modules": [str(path) for path in dependencies.stage_code(folder)]}
         try:
             with internals.start_settings(loopback=False):
                 stack.enter_context(_connected(address=address, runtime_env=runtime_env))

@@ -20,13 +20,13 @@ from threadpoolctl import threadpool_limits
 
 from ..core.errors import JobFailed, UserError
 from ..core.storage.store import Store
-from ..core.work import Placement, Unit
+from ..core.work import Placement, WorkItem
 from ..workers.replica import Replica
 from .marker import check_marker
 
 
 @dataclass(frozen=True)
-class Site:
+class WorkerContext:
     """What every worker of a job is told."""
 
     store: Store
@@ -37,7 +37,7 @@ class Site:
 
 
 @dataclass(frozen=True)
-class Problem:
+class RemoteError:
     """An exception as data: Ray would retry one that is raised, and bury its message."""
 
     message: str
@@ -45,7 +45,7 @@ class Problem:
     trace: str = ""
 
     @classmethod
-    def of(cls, error: BaseException) -> "Problem":
+    def of(cls, error: BaseException) -> "RemoteError":
         is_plain = isinstance(error, UserError | JobFailed)
         message = str(error) if is_plain else f"{type(error).__name__}: {error}"
         return cls(message, isinstance(error, UserError), "".join(traceback.format_exception(error)))
@@ -55,18 +55,20 @@ class Problem:
         return UserError(self.message) if self.is_mistake else JobFailed(self.message)
 
 
-def read_unit(site: Site, index: int, pickled_unit: bytes) -> Iterator[pa.Table]:
+def read_work_item(worker_context: WorkerContext, index: int, pickled_item: bytes) -> Iterator[pa.Table]:
     """A unit and its rows as a block of one row, which Ray Data can neither split nor merge."""
-    os.environ.update(site.credentials)
+    os.environ.update(worker_context.credentials)
     try:
-        rows = cloudpickle.loads(pickled_unit).read(site.store)
+        rows = cloudpickle.loads(pickled_item).read(worker_context.store)
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, rows.schema) as writer:
             writer.write_table(rows)
-        yield _block(index, (pickled_unit, sink.getvalue()))
+        yield _block(index, (pickled_item, sink.getvalue()))
     except Exception as error:
-        unseen = site.token and check_marker(site.store.output, site.token, site.credentials)
-        yield _block(index, Problem.of(UserError(unseen) if unseen else error))
+        unseen = worker_context.token and check_marker(
+            worker_context.store.output, worker_context.token, worker_context.credentials
+        )
+        yield _block(index, RemoteError.of(UserError(unseen) if unseen else error))
 
 
 def open_block(block: pa.Table) -> tuple[int, object]:
@@ -81,25 +83,34 @@ class ReplicaActor:
     """Loads once, then turns each unit into stored shards and a receipt."""
 
     def __init__(
-        self, site: Site, pool_name: str, pickled_load: bytes, placement: Placement, overlaps: bool
+        self,
+        worker_context: WorkerContext,
+        group_name: str,
+        pickled_load: bytes,
+        placement: Placement,
+        overlaps: bool,
     ) -> None:
-        self._replica: Replica | Problem | None = None
+        self._replica: Replica | RemoteError | None = None
         self._model_thread: threading.Thread | None = None
-        _send_output_to(site.log_dir, pool_name)
-        os.environ.update(site.credentials)
+        _send_output_to(worker_context.log_dir, group_name)
+        os.environ.update(worker_context.credentials)
         os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
         os.environ["OMP_NUM_THREADS"] = str(placement.threads)  # For torch, which is not yet imported.
 
         def load() -> Replica:
             threadpool_limits(placement.threads)  # For numpy, which is.
-            return Replica(pool_name, cloudpickle.loads(pickled_load), placement, overlaps)
+            return Replica(group_name, cloudpickle.loads(pickled_load), placement, overlaps)
 
         try:
-            if site.token and (unseen := check_marker(site.store.output, site.token, site.credentials)):
+            if worker_context.token and (
+                unseen := check_marker(
+                    worker_context.store.output, worker_context.token, worker_context.credentials
+                )
+            ):
                 raise UserError(unseen)
             self._replica = self._start_model_thread(load) if overlaps else load()
         except (Exception, SystemExit) as error:
-            self._replica = Problem.of(error)
+            self._replica = RemoteError.of(error)
 
     def __call__(self, block: pa.Table) -> pa.Table:
         index, content = open_block(block)
@@ -108,10 +119,10 @@ class ReplicaActor:
         if not isinstance(self._replica, Replica):
             return _block(index, self._replica)
         try:
-            unit: Unit = cloudpickle.loads(content[0])
-            return _block(index, self._replica.execute(unit, pa.ipc.open_stream(content[1]).read_all()))
+            work_item: WorkItem = cloudpickle.loads(content[0])
+            return _block(index, self._replica.execute(work_item, pa.ipc.open_stream(content[1]).read_all()))
         except (Exception, SystemExit) as error:
-            return _block(index, Problem.of(error))
+            return _block(index, RemoteError.of(error))
 
     def __del__(self) -> None:
         if isinstance(self._replica, Replica) and self._model_thread:
@@ -139,9 +150,9 @@ def _load_and_serve(load: Callable[[], Replica], loaded: Future[Replica]) -> Non
         replica.model_thread.serve(on_ready=lambda: loaded.set_result(replica))
 
 
-def _send_output_to(log_dir: Path, pool_name: str) -> None:
+def _send_output_to(log_dir: Path, group_name: str) -> None:
     """On a node that does not see `log_dir`, it stays in Ray's own logs."""
-    name = re.sub(r"[^\w.]+", "-", f"{pool_name}-{socket.gethostname()}")[-200:]
+    name = re.sub(r"[^\w.]+", "-", f"{group_name}-{socket.gethostname()}")[-200:]
     with suppress(OSError):
         (log_dir / "replicas").mkdir(exist_ok=True)
         with open(log_dir / "replicas" / f"{name}-{os.getpid()}.log", "ab") as file:

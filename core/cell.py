@@ -8,7 +8,7 @@ WHOLE_POOL = "all"
 
 
 @dataclass(frozen=True, order=True)
-class Draw:
+class SelectionKey:
     """A choice of demonstrations for every query of a target. All models share it."""
 
     source: str
@@ -31,8 +31,11 @@ class Cell:
     pool: str = WHOLE_POOL
 
     @property
-    def draw(self) -> Draw:
-        return Draw(self.source, self.target, self.method, self.shots, self.seed, self.pool)
+    def selection_key(self) -> SelectionKey:
+        return SelectionKey(self.source, self.target, self.method, self.shots, self.seed, self.pool)
+
+    draw = selection_key
+    """Its name in the first release."""
 
     def __str__(self) -> str:
         extras = [f"overflow {self.overflow}"] * (self.overflow != "drop")

@@ -42,7 +42,7 @@ class Dataset:
 
     name: str
     examples: tuple[Example, ...]
-    facts: Mapping[str, Any] = field(default_factory=dict)
+    metadata: Mapping[str, Any] = field(default_factory=dict)
 
     @cached_property
     def hash(self) -> str:

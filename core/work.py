@@ -49,7 +49,7 @@ Step = Callable[[pa.Table, Any, Store], Mapping[str, pa.Table]]
 
 
 @dataclass(frozen=True)
-class Unit:
+class WorkItem:
     """One call of a step, on its inputs joined in order. They share a schema and have at least one row."""
 
     step: Step
@@ -70,15 +70,15 @@ class Unit:
 
 
 @dataclass(frozen=True)
-class Pool:
+class WorkerGroup:
     """Units that need the same thing loaded. Each replica calls `load` once.
 
-    What `load` returns may have `usage` (a Usage), `facts` (a mapping for run.json) and `close()`.
+    What `load` returns may have `usage` (a Usage), `run_metadata` (a mapping for run.json) and `close()`.
     """
 
     name: str
     load: Callable[[Placement], Any]
-    units: Sequence[Unit]
+    work_items: Sequence[WorkItem]
     gpus: float = 0
     """Per replica."""
     replicas: int | None = None
@@ -91,16 +91,16 @@ class Pool:
     """A replica prepares and stores other units while its model runs. See model_thread.py."""
 
     @property
-    def units_in_hand(self) -> int:
+    def items_in_hand(self) -> int:
         """On each replica. With overlap: one being prepared, one in the model and one being stored."""
         return 3 if self.overlaps else 1
 
 
 @dataclass(frozen=True)
-class Receipt:
+class WorkResult:
     """A unit's shards are in the store. Usage and times are those since the replica's previous receipt."""
 
-    pool: str
+    group: str
     shards: tuple[str, ...]
     rows: int
     usage: Usage
@@ -118,11 +118,11 @@ class Receipt:
 class Failure:
     """A pool gave up. The others go on."""
 
-    pool: str
+    group: str
     error: BaseException
 
 
-Notify = Callable[[Receipt | Failure], None]
+Notify = Callable[[WorkResult | Failure], None]
 """A runner may call it from any thread."""
 
 
@@ -132,6 +132,6 @@ class Runner(Protocol):
     @cached_property
     def hardware(self) -> Hardware: ...
 
-    def run(self, pools: Sequence[Pool], notify: Notify) -> None: ...
+    def run(self, groups: Sequence[WorkerGroup], notify: Notify) -> None: ...
 
     def close(self) -> None: ...

@@ -76,7 +76,7 @@ def few_and_short(cells: Sequence[str]) -> bool:
     return 0 < len(distinct) <= max(2, len(cells) // 2) and all(len(cell) <= 40 for cell in distinct)
 
 
-class Clues:
+class ColumnHints:
     """What the job says of a file, with what files usually hold."""
 
     def __init__(self, spec: DataSpec, tasks: Iterable[Task]) -> None:

@@ -10,7 +10,7 @@ from ..core.errors import UserError
 from ..core.records import Dataset, Example
 from ..core.task import BUILT_IN_TASKS, Task
 from ..core.text import duplicate_key
-from .column_hints import Clues
+from .column_hints import ColumnHints
 from .columns import choose_columns, named
 from .labels import LabelsDoNotFit, labels_as_written, map_labels
 from .load import load_dataset, make_dataset
@@ -45,7 +45,7 @@ def describe(spec: DataSpec, task: Task | None = None, first: int = 5) -> dict[s
         },
         **_duplicates(examples),
         "pairs": _pairs(spec, task, data),
-        **data.facts,
+        **data.metadata,
         "first_rows": [
             {"id": e.id, "text": e.text, "fields": list(e.fields), "label": e.label} for e in examples[:first]
         ],
@@ -54,12 +54,12 @@ def describe(spec: DataSpec, task: Task | None = None, first: int = 5) -> dict[s
 
 def _load_with_any_task(spec: DataSpec) -> tuple[Dataset, Task | None]:
     sentiment, nli = Task.model_validate("sentiment"), Task.model_validate("nli")
-    clues = Clues(spec, [sentiment, nli])
-    table = read_table(clues, None)
+    hints = ColumnHints(spec, [sentiment, nli])
+    table = read_table(hints, None)
     two_fields = len(spec.text) > 1 if spec.text else len(named(table, _SECOND_FIELDS)) == 1
     relations = not spec.text and any(set(nli.labels) <= set(cells[:1000]) for cells in table.columns)
     task = nli if two_fields or relations else sentiment
-    texts, label = choose_columns(table, spec.text if len(spec.text) > 2 else task.fields, clues)
+    texts, label = choose_columns(table, spec.text if len(spec.text) > 2 else task.fields, hints)
     try:
         words = map_labels(table, label, task.labels, spec)
         return make_dataset(table, texts, label, words, spec), task if len(texts) <= 2 else None
@@ -84,7 +84,7 @@ def _pairs(spec: DataSpec, task: Task | None, data: Dataset) -> int | None:
     """How many pairs the file gives as a human bank, if it is one."""
     if task and (spec.pair_id or spec.counterfactual):
         return len(read_pairs(spec, task, None).pairs)
-    if task and holds_pairs(data.facts["columns"], task):
+    if task and holds_pairs(data.metadata["columns"], task):
         with suppress(UserError):
             return len(read_pairs(spec, task, None).pairs)
     return None

@@ -8,7 +8,7 @@ from ..core.task import BUILT_IN_TASKS
 from .column_hints import NEGATIVE, NEUTRAL, POSITIVE, SYNONYMS, is_number, label_key
 from .messages import entry, listed, shown, visible
 from .spec import DataSpec
-from .table import Table
+from .table import TextTable
 
 Meanings = dict[str, str | None]
 """The task's word for each key of a label; `None` drops its rows. A key left out is a missing label."""
@@ -23,7 +23,7 @@ class LabelsDoNotFit(UserError):
     """The file was read, but what its labels mean for the task is not known."""
 
 
-def labels_as_written(table: Table, column: int, spec: DataSpec) -> dict[str, str | None]:
+def labels_as_written(table: TextTable, column: int, spec: DataSpec) -> dict[str, str | None]:
     """For a file that fits no task: each label under its name, or its first spelling."""
     keys = _keys(table, column, spec)
     first = {key: cell.strip() for cell, key in reversed(keys.items())}
@@ -31,7 +31,7 @@ def labels_as_written(table: Table, column: int, spec: DataSpec) -> dict[str, st
     return {cell: names.get(key, first[key]) for cell, key in keys.items() if key not in _MISSING}
 
 
-def map_labels(table: Table, column: int, labels: Sequence[str], spec: DataSpec) -> dict[str, str | None]:
+def map_labels(table: TextTable, column: int, labels: Sequence[str], spec: DataSpec) -> dict[str, str | None]:
     """The task's word for each distinct cell that has a label."""
     keys = _keys(table, column, spec)
     present = sorted(set(keys.values()), key=lambda key: (float(key) if is_number(key) else 1e99, key))
@@ -53,25 +53,25 @@ def map_labels(table: Table, column: int, labels: Sequence[str], spec: DataSpec)
     if spec.labels is None and not all(_is_plain(classes.get(k) or k, w, labels) for k, w in used.items()):
         pairs = listed(f"{visible(classes.get(key) or key)} as {word}" for key, word in used.items() if word)
         table.notes.append(f"Read the labels {pairs}. To change that, set `labels`.")
-    table.facts["label_mapping"] = used
+    table.metadata["label_mapping"] = used
     return {cell: meanings[key] for cell, key in keys.items() if key in meanings}
 
 
-def _keys(table: Table, column: int, spec: DataSpec) -> dict[str, str]:
+def _keys(table: TextTable, column: int, spec: DataSpec) -> dict[str, str]:
     keys = {cell: label_key(cell) for cell in dict.fromkeys(table.columns[column])}
     if set(keys.values()) - _MISSING == {"-1"} and (spec.labels is None or column in table.classes):
-        split = f"The split {shown(table.facts['split'])} of " if "split" in table.facts else ""
-        others = [name for name in table.facts.get("splits", ()) if name != table.facts["split"]]
-        mend = f" Or choose a split with labels:{entry(spec, split=others[-1])}" if others else ""
+        split = f"The split {shown(table.metadata['split'])} of " if "split" in table.metadata else ""
+        others = [name for name in table.metadata.get("splits", ()) if name != table.metadata["split"]]
+        hint = f" Or choose a split with labels:{entry(spec, split=others[-1])}" if others else ""
         raise UserError(
             f"{split}{spec.name} has no labels: every row says -1, as in GLUE's test splits. "
-            f"The labelled copy of SST-2's is the known name sst2 (SetFit/sst2 on the hub).{mend}"
+            f"The labelled copy of SST-2's is the known name sst2 (SetFit/sst2 on the hub).{hint}"
         )
     return keys
 
 
 def _refuse_contrary_flag(
-    table: Table,
+    table: TextTable,
     column: int,
     meanings: Meanings,
     present: Sequence[str],
@@ -193,7 +193,7 @@ def _as_given(
 
 
 def _explained(
-    table: Table,
+    table: TextTable,
     column: int,
     keys: Mapping[str, str],
     present: Sequence[str],

@@ -8,13 +8,13 @@ from ..core.errors import UserError
 from ..core.formatting import counted
 from ..core.records import Dataset, Example
 from ..core.task import Task
-from .column_hints import Clues
+from .column_hints import ColumnHints
 from .columns import choose_columns
 from .labels import map_labels
 from .sampling import sample_examples
 from .sources.resolve import read_table
 from .spec import DataSpec
-from .table import MAX_TEXT_CHARACTERS, Table
+from .table import MAX_TEXT_CHARACTERS, TextTable
 
 Skipped = dict[str, list[int]]
 """Rows of a table, by the reason for leaving them out."""
@@ -23,25 +23,25 @@ _ROWS_RECORDED = 1000
 
 def load_dataset(spec: DataSpec, task: Task, default_split: str | None = "train") -> Dataset:
     """The entry's examples, or its sample of them. `facts["notes"]` holds what the user must be told."""
-    clues = Clues(spec, [task])
-    table = read_table(clues, default_split)
-    texts, label = choose_columns(table, task.fields, clues)
+    hints = ColumnHints(spec, [task])
+    table = read_table(hints, default_split)
+    texts, label = choose_columns(table, task.fields, hints)
     return make_dataset(table, texts, label, map_labels(table, label, task.labels, spec), spec)
 
 
 def make_dataset(
-    table: Table, texts: Sequence[int], label: int, words: Mapping[str, str | None], spec: DataSpec
+    table: TextTable, texts: Sequence[int], label: int, words: Mapping[str, str | None], spec: DataSpec
 ) -> Dataset:
     skipped: Skipped = defaultdict(list)
     examples = list(make_examples(table, texts, table.columns[label], words, spec, skipped).values())
-    facts = facts_of(table, texts, label, skipped, len(examples), spec)
+    metadata = facts_of(table, texts, label, skipped, len(examples), spec)
     if len({example.label for example in examples}) == 1 < len(examples):
-        facts["notes"].append(f"Every row has the label {examples[0].label}.")
-    return Dataset(spec.title, tuple(sample_examples(examples, spec.sample)), facts)
+        metadata["notes"].append(f"Every row has the label {examples[0].label}.")
+    return Dataset(spec.title, tuple(sample_examples(examples, spec.sample)), metadata)
 
 
 def make_examples(
-    table: Table,
+    table: TextTable,
     texts: Sequence[int],
     labels: Sequence[str],
     words: Mapping[str, str | None],
@@ -50,7 +50,7 @@ def make_examples(
 ) -> dict[int, Example]:
     """The example of each usable row. Ids count skipped rows too, so that mending one renames no other."""
     _refuse_long_texts(table, texts, spec)
-    prefix = "-".join(filter(None, (spec.title, table.facts.get("split"))))
+    prefix = "-".join(filter(None, (spec.title, table.metadata.get("split"))))
     rows = zip(*(table.columns[column] for column in texts), strict=True)
     examples = {}
     for row, (fields, cell) in enumerate(zip(rows, labels, strict=True)):
@@ -66,7 +66,7 @@ def make_examples(
 
 
 def facts_of(
-    table: Table, texts: Sequence[int], label: int, skipped: Skipped, usable: int, spec: DataSpec
+    table: TextTable, texts: Sequence[int], label: int, skipped: Skipped, usable: int, spec: DataSpec
 ) -> dict[str, Any]:
     """How the table was read, as JSON values. Refuses one of which nothing is left."""
     reports = [f"{counted(len(rows), 'row')} ({why}): {table.where(rows)}" for why, rows in skipped.items()]
@@ -78,7 +78,7 @@ def facts_of(
     notes = [*table.notes, *(f"Skipped {report}." for report in reports)]
     if spec.sample and spec.sample > usable:
         notes.append(f"`sample` is {spec.sample:,}, but there are only {usable:,}; all are used.")
-    return table.facts | {
+    return table.metadata | {
         "columns": table.names[:100],
         "text_columns": [table.key(column) for column in texts],
         "label_column": table.key(label),
@@ -96,7 +96,7 @@ def facts_of(
     }
 
 
-def _refuse_long_texts(table: Table, texts: Sequence[int], spec: DataSpec) -> None:
+def _refuse_long_texts(table: TextTable, texts: Sequence[int], spec: DataSpec) -> None:
     for column in texts:
         cells = table.columns[column]
         if max(map(len, cells)) > MAX_TEXT_CHARACTERS:

@@ -10,7 +10,7 @@ from ..core.errors import UserError
 from ..core.formatting import counted
 from ..core.records import Pair
 from ..core.task import Task
-from .column_hints import Clues, label_key, name_key
+from .column_hints import ColumnHints, label_key, name_key
 from .columns import choose_columns, given_column, named
 from .labels import map_labels
 from .load import Skipped, facts_of, make_examples
@@ -18,7 +18,7 @@ from .messages import entry, shown
 from .sampling import sample_examples
 from .sources.resolve import read_table
 from .spec import DataSpec
-from .table import Table
+from .table import TextTable
 
 _EDITED = ("counterfactual", "cf", "revised", "revision", "edited", "edit", "contrast", "flipped", "new")
 _PAIR_IDS = {"pairid", "batchid", "pair", "groupid", "group", "pairindex"}
@@ -28,22 +28,22 @@ _ORIGINAL = {"original", "orig", "factual"}
 @dataclass(frozen=True)
 class PairSet:
     pairs: list[Pair]
-    facts: Mapping[str, Any]
+    metadata: Mapping[str, Any]
     """As a data set's; `notes` holds what the user must be told."""
 
 
 def read_pairs(spec: DataSpec, task: Task, default_split: str | None = "train") -> PairSet:
-    clues = Clues(spec, [task])
-    table = read_table(clues, default_split)
+    hints = ColumnHints(spec, [task])
+    table = read_table(hints, default_split)
     skipped: Skipped = defaultdict(list)
-    edited = {} if spec.pair_id else _edited_columns(table, task, clues)
+    edited = {} if spec.pair_id else _edited_columns(table, task, hints)
     if edited:
-        pairs, texts, label = _side_by_side(table, edited, task, clues, skipped)
+        pairs, texts, label = _side_by_side(table, edited, task, hints, skipped)
     else:
-        pairs, texts, label = _on_two_rows(table, task, clues, skipped)
-    facts = facts_of(table, texts, label, skipped, len(pairs), spec)
+        pairs, texts, label = _on_two_rows(table, task, hints, skipped)
+    metadata = facts_of(table, texts, label, skipped, len(pairs), spec)
     sampled = {example.id for example in sample_examples([pair.original for pair in pairs], spec.sample)}
-    return PairSet([pair for pair in pairs if pair.original.id in sampled], facts)
+    return PairSet([pair for pair in pairs if pair.original.id in sampled], metadata)
 
 
 def holds_pairs(names: Sequence[str], task: Task) -> bool:
@@ -56,10 +56,10 @@ def _edited_names(*stems: str) -> set[str]:
     return {name for word in _EDITED for stem in stems for name in (word + stem, stem + word)}
 
 
-def _edited_columns(table: Table, task: Task, clues: Clues) -> dict[int, int]:
+def _edited_columns(table: TextTable, task: Task, hints: ColumnHints) -> dict[int, int]:
     """The column of each field that has an edited form."""
-    spec = clues.spec
-    given = [given_column(table, name, clues) for name in spec.counterfactual]
+    spec = hints.spec
+    given = [given_column(table, name, hints) for name in spec.counterfactual]
     if len(given) == 1:
         return {task.edit_index: given[0]}
     if len(given) == len(task.fields):
@@ -70,7 +70,7 @@ def _edited_columns(table: Table, task: Task, clues: Clues) -> dict[int, int]:
     if not any(found.values()):
         usual = named(table, _edited_names("", "text", "sentence", "review") - {"new", "edit"})
         # Beside a pair id, `revised` is as often a flag.
-        found = {task.edit_index: [column for column in usual if not _is_flag(table, column, clues)]}
+        found = {task.edit_index: [column for column in usual if not _is_flag(table, column, hints)]}
     for columns in found.values():
         if len(columns) > 1:
             raise UserError(
@@ -80,19 +80,19 @@ def _edited_columns(table: Table, task: Task, clues: Clues) -> dict[int, int]:
     return {field: columns[0] for field, columns in found.items() if columns}
 
 
-def _is_flag(table: Table, column: int, clues: Clues) -> bool:
-    return all(map(clues.is_label, set(table.columns[column])))
+def _is_flag(table: TextTable, column: int, hints: ColumnHints) -> bool:
+    return all(map(hints.is_label, set(table.columns[column])))
 
 
 def _side_by_side(
-    table: Table, edited: Mapping[int, int], task: Task, clues: Clues, skipped: Skipped
+    table: TextTable, edited: Mapping[int, int], task: Task, hints: ColumnHints, skipped: Skipped
 ) -> tuple[list[Pair], list[int], int]:
-    spec = clues.spec
+    spec = hints.spec
     if spec.counterfactual_label is not None:
-        edited_label = [given_column(table, spec.counterfactual_label, clues)]
+        edited_label = [given_column(table, spec.counterfactual_label, hints)]
     else:
         edited_label = named(table, _edited_names("label", "sentiment", "class"))[:1]
-    texts, label = choose_columns(table, task.fields, clues, [*edited.values(), *edited_label])
+    texts, label = choose_columns(table, task.fields, hints, [*edited.values(), *edited_label])
     if edited_label:
         labels, words = table.columns[edited_label[0]], map_labels(table, edited_label[0], task.labels, spec)
     elif len(task.labels) == 2:
@@ -113,20 +113,20 @@ def _side_by_side(
     for why, rows in unusable.items():
         if rows := [row for row in rows if row in originals]:
             skipped[why] = sorted([*skipped[why], *rows])
-    table.facts["counterfactual_columns"] = [table.key(column) for column in edited.values()]
+    table.metadata["counterfactual_columns"] = [table.key(column) for column in edited.values()]
     table.notes[:] = dict.fromkeys(table.notes)
     pairs = [Pair(a, a.edited(b.fields, b.label)) for row, a in originals.items() if (b := edits.get(row))]
     return pairs, texts, label
 
 
 def _on_two_rows(
-    table: Table, task: Task, clues: Clues, skipped: Skipped
+    table: TextTable, task: Task, hints: ColumnHints, skipped: Skipped
 ) -> tuple[list[Pair], list[int], int]:
-    spec = clues.spec
-    ids = _pair_id_column(table, task, clues)
+    spec = hints.spec
+    ids = _pair_id_column(table, task, hints)
     groups = _rows_by_pair(table, ids, spec)
     marker = _marker_column(table, groups)
-    texts, label = choose_columns(table, task.fields, clues, [ids, *marker])
+    texts, label = choose_columns(table, task.fields, hints, [ids, *marker])
     words = map_labels(table, label, task.labels, spec)
     examples = make_examples(table, texts, table.columns[label], words, spec, skipped)
     pairs = []
@@ -139,14 +139,14 @@ def _on_two_rows(
             pairs.append(Pair(first, first.edited(second.fields, second.label)))
         elif usable:
             skipped["other half skipped"] += usable
-    table.facts["pair_id_column"] = table.key(ids)
+    table.metadata["pair_id_column"] = table.key(ids)
     return pairs, texts, label
 
 
-def _pair_id_column(table: Table, task: Task, clues: Clues) -> int:
-    spec = clues.spec
+def _pair_id_column(table: TextTable, task: Task, hints: ColumnHints) -> int:
+    spec = hints.spec
     if spec.pair_id is not None:
-        return given_column(table, spec.pair_id, clues)
+        return given_column(table, spec.pair_id, hints)
     if len(found := named(table, _PAIR_IDS)) == 1:
         return found[0]
     found = [
@@ -166,7 +166,7 @@ def _pair_id_column(table: Table, task: Task, clues: Clues) -> int:
     )
 
 
-def _rows_by_pair(table: Table, column: int, spec: DataSpec) -> list[list[int]]:
+def _rows_by_pair(table: TextTable, column: int, spec: DataSpec) -> list[list[int]]:
     """Adjacent rows if that pairs them all, since joined files reuse ids; else wherever the id recurs."""
     ids = [cell.strip() for cell in table.columns[column]]
     adjacent = [list(rows) for _, rows in groupby(range(len(ids)), ids.__getitem__)]
@@ -185,7 +185,7 @@ def _rows_by_pair(table: Table, column: int, spec: DataSpec) -> list[list[int]]:
     return list(groups.values())
 
 
-def _marker_column(table: Table, groups: Sequence[Sequence[int]]) -> list[int]:
+def _marker_column(table: TextTable, groups: Sequence[Sequence[int]]) -> list[int]:
     """A column that says `original` once in every pair settles their order."""
     return [
         column

@@ -11,7 +11,7 @@ MAX_TEXT_CHARACTERS = 1_000_000
 
 
 @dataclass
-class Table:
+class TextTable:
     names: list[str]
     """One for each column; empty where the file gives none."""
     columns: list[list[str]]
@@ -19,7 +19,7 @@ class Table:
     places: Sequence[int | str]
     """Where a user finds each row, in `unit`s."""
     unit: str
-    facts: dict[str, Any] = field(default_factory=dict)
+    metadata: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     classes: dict[int, Mapping[str, str | None]] = field(default_factory=dict)
     """What the data set itself says that a column's values mean, in its own order; `None` is left out."""
@@ -42,7 +42,7 @@ class Table:
     def headings(self, columns: Sequence[int] | None = None) -> str:
         return listed(map(self.heading, range(len(self.names)) if columns is None else columns), 20)
 
-    def only(self, rows: Sequence[int]) -> "Table":
+    def only(self, rows: Sequence[int]) -> "TextTable":
         columns = [[cells[row] for row in rows] for cells in self.columns]
         return replace(self, columns=columns, places=[self.places[row] for row in rows])
 

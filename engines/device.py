@@ -17,7 +17,7 @@ from ..core.work import Placement, Usage
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
-MEMORY_MEND = "Lower the model's `window`, set `dtype: bfloat16`, or raise its `gpus`."
+MEMORY_HINT = "Lower the model's `window`, set `dtype: bfloat16`, or raise its `gpus`."
 
 
 def claim_device(model: Model, placement: Placement) -> tuple[torch.device, torch.dtype]:
@@ -99,7 +99,7 @@ class Budget:
                 if not is_out_of_memory(error):
                     raise
                 if self.size <= self._smallest:
-                    raise MemoryError(f"Out of memory even at the smallest batch. {MEMORY_MEND}") from error
+                    raise MemoryError(f"Out of memory even at the smallest batch. {MEMORY_HINT}") from error
             # Past the handler, so that the traceback no longer holds the failed batch's tensors.
             self.size //= 2
             self._usage["out_of_memory_retries"] += 1

@@ -90,7 +90,7 @@ class LocalEngine(ABC):
         all_ids = [self._scoring_ids(request) for request in requests]
         trees = [_label_tree(ids.continuations) for ids in all_ids]
         reads, places = _distinct_reads([ids.prompt for ids in all_ids], trees)
-        found = on_model_thread(self._read, reads) if reads else []
+        found = on_model_thread(self._logprobs, reads) if reads else []
         self.usage["tokens_submitted"] += sum(len(ids.prompt) for ids in all_ids)
         self.usage["tokens_submitted"] += sum(tree.inner_tokens for tree in trees)
         return [tree.score([found[place] for place in own]) for tree, own in zip(trees, places, strict=True)]
@@ -104,7 +104,7 @@ class LocalEngine(ABC):
                 replies[index] = Reply("", "length")
             elif not self.window or len(ids) + request.max_tokens <= self.window:
                 fitting[index] = Prompted(request, ids)
-        written = on_model_thread(self._write, list(fitting.values())) if fitting else []
+        written = on_model_thread(self._generate, list(fitting.values())) if fitting else []
         for (index, prompted), reply in zip(fitting.items(), written, strict=True):
             replies[index] = reply
             self.usage["tokens_submitted"] += len(prompted.ids)
@@ -112,11 +112,11 @@ class LocalEngine(ABC):
         return replies
 
     @abstractmethod
-    def _read(self, reads: Sequence[Read]) -> Found:
+    def _logprobs(self, reads: Sequence[Read]) -> Found:
         """Whole-vocabulary log-probabilities, for sorted and distinct contexts. Counts `tokens_computed`."""
 
     @abstractmethod
-    def _write(self, prompts: Sequence[Prompted]) -> list[Reply]:
+    def _generate(self, prompts: Sequence[Prompted]) -> list[Reply]:
         """Every prompt fits the window. Counts `tokens_computed`, of the prompts alone."""
 
     def _scoring_ids(self, request: ScoreRequest) -> TokenIds:

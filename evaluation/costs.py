@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ..core.storage.store import Store
 from ..core.task import Task
 from ..tokenization.tokenizer import CHARACTERS_PER_TOKEN
-from .scoring import Part
+from .scoring import PredictionShard
 
 _SAMPLED_ROWS = 8
 
@@ -40,7 +40,7 @@ class CostEstimator:
         self._demo_tokens = cache(self._demonstration_tokens)
         self._seen = defaultdict[Hashable, set[int]](set)
 
-    def estimate(self, part: Part, per_query: bool, neighbours: Hashable) -> Cost:
+    def estimate(self, part: PredictionShard, per_query: bool, neighbours: Hashable) -> Cost:
         """Parts with equal `neighbours` reach the engine together. The first pays for what they share."""
         rows = self._selection(part.selection.shard)[part.selection.start : part.selection.stop]
         # Cut on the left, prompts share a prefix only if their queries are of one length: count them all.
@@ -69,7 +69,7 @@ class CostEstimator:
                         computed += block.tokens * (scale if is_the_rows_own else 1)
         return Cost(submitted, computed)
 
-    def _fitted(self, demos: Sequence[_Block], query: _Block, part: Part) -> list[_Block]:
+    def _fitted(self, demos: Sequence[_Block], query: _Block, part: PredictionShard) -> list[_Block]:
         """What fitting.py would make of them."""
         spare = self._room - query.tokens
         if sum(demo.tokens for demo in demos) <= spare:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from .scoring import Part
+from .scoring import PredictionShard
 
 _MAX_PROMPTS = 4096
 _MAX_SUBMITTED = 4_000_000
@@ -13,7 +13,7 @@ _UNITS_PER_REPLICA = 4
 
 
 class Weighed(NamedTuple):
-    part: Part
+    part: PredictionShard
     prefix: tuple[Any, ...]
     """Parts with the same key stay in one unit, and near keys share more than far ones."""
     tokens: float
@@ -21,12 +21,12 @@ class Weighed(NamedTuple):
     submitted: float = 0
 
 
-def pack(parts: Iterable[Weighed], max_tokens: float, replicas: int) -> list[tuple[Part, ...]]:
+def pack(parts: Iterable[Weighed], max_tokens: float, replicas: int) -> list[tuple[PredictionShard, ...]]:
     groups = defaultdict[tuple[Any, ...], list[Weighed]](list)
     for weighed in parts:
         groups[weighed.prefix].append(weighed)
     left = sum(weighed.tokens for group in groups.values() for weighed in group)
-    units: list[list[Part]] = []
+    work_items: list[list[PredictionShard]] = []
     tokens = prompts = submitted = 0.0
     for _, group in sorted(groups.items()):
         more_tokens = sum(weighed.tokens for weighed in group)
@@ -38,8 +38,8 @@ def pack(parts: Iterable[Weighed], max_tokens: float, replicas: int) -> list[tup
         tokens += more_tokens
         prompts += more_prompts
         submitted += more_submitted
-        if not units or tokens > limit or prompts > _MAX_PROMPTS or submitted > _MAX_SUBMITTED:
-            units.append([])
+        if not work_items or tokens > limit or prompts > _MAX_PROMPTS or submitted > _MAX_SUBMITTED:
+            work_items.append([])
             tokens, prompts, submitted = more_tokens, more_prompts, more_submitted
-        units[-1] += [weighed.part for weighed in group]
-    return [tuple(unit) for unit in units]
+        work_items[-1] += [weighed.part for weighed in group]
+    return [tuple(work_item) for work_item in work_items]

@@ -25,7 +25,7 @@ _SHARD_SCHEMA = pa.unify_schemas([PREDICTION_SCHEMA, PATCH_SCHEMA])
 
 
 @dataclass(frozen=True)
-class Part:
+class PredictionShard:
     """A shard of predictions to write, and what it is made from."""
 
     shard: str
@@ -46,12 +46,12 @@ class FittedRow(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ScoreParts:
+class ScoreShards:
     """Scores a group of shards. One engine call covers them all, so shared prefixes are computed once."""
 
     task: Task
     model: Model
-    parts: tuple[Part, ...]
+    parts: tuple[PredictionShard, ...]
 
     def __call__(self, batch: pa.Table, engine: Engine, store: Store) -> Mapping[str, pa.Table]:
         fitter, start, planned = fitter_for(self.task, self.model), 0, []
@@ -125,7 +125,7 @@ def best_labels(score: Score) -> list[int]:
     return [index for index, value in enumerate(score.logprobs) if value == best]
 
 
-def fit_rows(selection: pa.Table, part: Part, fitter: Fitter, store: Store) -> Iterator[FittedRow]:
+def fit_rows(selection: pa.Table, part: PredictionShard, fitter: Fitter, store: Store) -> Iterator[FittedRow]:
     pool, queries = store.examples(part.demos), store.examples(part.queries)
     columns = (selection[name].to_pylist() for name in ("example_id", "demo_ids", "ranks"))
     # Most queries keep the same demonstrations, and so the same probes.

@@ -36,7 +36,7 @@ class Assignment:
 
 
 @dataclass(frozen=True, slots=True)
-class Try:
+class Attempt:
     """One attempt at an edit. No threshold and no judge has a part in it."""
 
     text: str | None = None

@@ -9,10 +9,10 @@ from ..core.hashing import derived_seed, digest
 from ..core.model import Model
 from ..core.task import Task
 from ..tokenization.tokenizer import load_tokenizer
-from .attempts import Assignment, Try
+from .attempts import Assignment, Attempt
 from .judging import Judge, Verdict
 from .prompts import template, worked_examples
-from .result_cache import Ledger, try_ledger
+from .result_cache import ResultCache, try_ledger
 from .spec import BankSpec
 
 _TEMPLATES_OF = {"rationale": ("rationale", "counterfactual"), "prompt": ("prompt",), "spans": ("spans",)}
@@ -21,7 +21,7 @@ _VERSIONS = {"rationale": 1, "prompt": 1, "spans": 2}
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class RowStatus:
     """Where a row stands: settled, or in need of try `number` or of the verdict on it."""
 
     need: Literal["try", "verdict"] | None
@@ -31,7 +31,7 @@ class Standing:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ResolvedBank:
     spec: BankSpec
     task: Task
     model: Model
@@ -39,7 +39,7 @@ class Recipe:
     guide: Judge | None = None
 
     @property
-    def tries(self) -> Ledger[Try]:
+    def tries(self) -> ResultCache[Attempt]:
         """Neither the judge nor a threshold is in its name."""
         spec, task = self.spec, self.task
         return try_ledger(
@@ -50,27 +50,27 @@ class Recipe:
             self.guide and [self.guide.identity, worked_examples(spec, task)],
         )
 
-    def verdict_key(self, assignment: Assignment, attempt: Try) -> str:
+    def verdict_key(self, assignment: Assignment, attempt: Attempt) -> str:
         return digest(assignment.fields_with(attempt.text or "", self.task))
 
     def standing(
-        self, assignment: Assignment, tries: Mapping[str, Try], verdicts: Mapping[str, Verdict]
-    ) -> Standing:
+        self, assignment: Assignment, tries: Mapping[str, Attempt], verdicts: Mapping[str, Verdict]
+    ) -> RowStatus:
         """The first try that passes is accepted. A row without one has its last try's reason."""
         reason = None
         for number in range(self.spec.tries):
             attempt = tries.get(assignment.try_key(number))
             if attempt is None:
-                return Standing("try", number)
+                return RowStatus("try", number)
             reason = attempt.fault or self._over_limit(attempt)
             if not reason and self.judge:
                 verdict = verdicts.get(self.verdict_key(assignment, attempt))
                 if verdict is None:
-                    return Standing("verdict", number)
+                    return RowStatus("verdict", number)
                 reason = self._objection(verdict, assignment.target)
             if reason in (None, "too_long", "no_spans"):  # New sampling would not mend these two.
-                return Standing(None, number, reason)
-        return Standing(None, self.spec.tries - 1, reason)
+                return RowStatus(None, number, reason)
+        return RowStatus(None, self.spec.tries - 1, reason)
 
     def request(
         self, prompt: str | tuple[Message, ...], text: str, number: int, *seed: object, spare: int = 64
@@ -87,7 +87,7 @@ class Recipe:
             seed=derived_seed(self.spec.seed, number, *seed),
         )
 
-    def _over_limit(self, attempt: Try) -> str | None:
+    def _over_limit(self, attempt: Attempt) -> str | None:
         limit = self.spec.max_distance
         return "too_distant" if limit is not None and (attempt.distance or 0) > limit else None
 

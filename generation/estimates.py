@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from ..core.text import sentence_spans
 from ..tokenization.tokenizer import CHARACTERS_PER_TOKEN
 from .attempts import Assignment
-from .bank import Recipe, Standing
+from .bank import ResolvedBank, RowStatus
 
 _WORDING = 100
 """Tokens of a request apart from the text."""
 
 
-def estimate(recipe: Recipe, unsettled: Sequence[tuple[Assignment, Standing]]) -> dict[str, int]:
+def estimate(recipe: ResolvedBank, unsettled: Sequence[tuple[Assignment, RowStatus]]) -> dict[str, int]:
     """Requests, and tokens read and written, for the next try of each row and its verdict."""
     requests = read = written = 0.0
     for row, standing in unsettled:

@@ -12,10 +12,10 @@ import pyarrow as pa
 from ..core.model import Model
 from ..core.records import examples_from_table, examples_to_table
 from ..core.storage.store import Store
-from .attempts import Assignment, Try, distance, is_unchanged
-from .bank import Recipe
+from .attempts import Assignment, Attempt, distance, is_unchanged
+from .bank import ResolvedBank
 from .judging import Verdict
-from .loaded_models import Held
+from .loaded_models import LoadedModels
 from .methods.rewriting import Order, by_prompt, by_rationale
 from .methods.spans import by_spans
 from .result_cache import verdict_ledger
@@ -25,7 +25,10 @@ _ASKS_PER_TRY = 2
 
 
 def chunk_table(
-    recipe: Recipe, rows: Sequence[Assignment], tries: Mapping[str, Try], verdicts: Mapping[str, Verdict]
+    recipe: ResolvedBank,
+    rows: Sequence[Assignment],
+    tries: Mapping[str, Attempt],
+    verdicts: Mapping[str, Verdict],
 ) -> pa.Table:
     """The rows with all that is stored about them, so that a worker reads one shard."""
     known = []
@@ -40,14 +43,14 @@ def chunk_table(
 
 
 @dataclass(frozen=True)
-class Advance:
-    recipe: Recipe
+class GenerationStep:
+    recipe: ResolvedBank
 
-    def __call__(self, chunk: pa.Table, held: Held, store: Store) -> dict[str, pa.Table]:
+    def __call__(self, chunk: pa.Table, held: LoadedModels, store: Store) -> dict[str, pa.Table]:
         recipe, judge = self.recipe, self.recipe.judge
         rows = list(map(Assignment, examples_from_table(chunk), chunk["target"].to_pylist()))
         known = [json.loads(entry) for entry in chunk["known"].to_pylist()]
-        tries = {key: Try(**entry) for own, _ in known for key, entry in own.items()}
+        tries = {key: Attempt(**entry) for own, _ in known for key, entry in own.items()}
         verdicts = {key: Verdict(**entry) for _, own in known for key, entry in own.items()}
         stored, asked = {*tries, *verdicts}, Counter[str]()
         while True:
@@ -69,7 +72,7 @@ class Advance:
         shards = recipe.tries.shard(_without(tries, stored))
         return shards | (verdict_ledger(judge).shard(_without(verdicts, stored)) if judge else {})
 
-    def _write(self, held: Held, orders: Sequence[Order]) -> dict[str, Try]:
+    def _write(self, held: LoadedModels, orders: Sequence[Order]) -> dict[str, Attempt]:
         recipe, engine = self.recipe, held[self.recipe.model]
         if recipe.guide:
             written = by_spans(
@@ -85,7 +88,7 @@ class Advance:
             if attempt
         }
 
-    def _measured(self, row: Assignment, attempt: Try) -> Try:
+    def _measured(self, row: Assignment, attempt: Attempt) -> Attempt:
         attempt = replace(attempt, reply=attempt.reply.encode(errors="replace").decode())
         if attempt.text is None:
             return attempt
@@ -94,7 +97,7 @@ class Advance:
         return replace(attempt, fault=fault, distance=distance(original, edited))
 
 
-def writing_models(recipe: Recipe) -> list[Model]:
+def writing_models(recipe: ResolvedBank) -> list[Model]:
     return [recipe.model, *([recipe.guide.model] if recipe.guide else [])]
 
 

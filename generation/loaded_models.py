@@ -13,7 +13,7 @@ def model_key(model: Model) -> str:
     return digest(model.identity, model.gpus, model.spec.base_url, model.spec.api_key_env)
 
 
-class Held:
+class LoadedModels:
     def __init__(self, loaded: Mapping[str, Any]) -> None:
         self._loaded = loaded
 
@@ -28,8 +28,12 @@ class Held:
         return sum((Usage(getattr(one, "usage", ())) for one in self._loaded.values()), Usage())
 
     @property
-    def facts(self) -> dict[str, Any]:
-        return {key: fact for one in self._loaded.values() for key, fact in getattr(one, "facts", {}).items()}
+    def run_metadata(self) -> dict[str, Any]:
+        return {
+            key: fact
+            for one in self._loaded.values()
+            for key, fact in getattr(one, "run_metadata", {}).items()
+        }
 
     def close(self) -> None:
         for one in self._loaded.values():

@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 
 from ..core.records import Example, Pair
-from .attempts import Assignment, Try, distance, is_unchanged, words
-from .bank import Recipe
+from .attempts import Assignment, Attempt, distance, is_unchanged, words
+from .bank import ResolvedBank
 from .judging import Verdict
 
 SERVER_ERROR = "server_error"
@@ -40,7 +40,7 @@ class Outcome:
     edited: tuple[str, ...] | None
     reason: str | None
     """None for an accepted row."""
-    last: Try
+    last: Attempt
     tries: int = 0
     tokens: int = 0
     """Of all its tries."""
@@ -53,11 +53,11 @@ class Outcome:
 
 
 def generated_outcome(
-    recipe: Recipe, row: Assignment, tries: Mapping[str, Try], verdicts: Mapping[str, Verdict]
+    recipe: ResolvedBank, row: Assignment, tries: Mapping[str, Attempt], verdicts: Mapping[str, Verdict]
 ) -> Outcome:
     standing = recipe.standing(row, tries, verdicts)
     made = [tries[row.try_key(number)] for number in range(standing.number + (standing.need != "try"))]
-    last = made[-1] if made and not standing.need else Try()
+    last = made[-1] if made and not standing.need else Attempt()
     verdict = None if last.text is None else verdicts.get(recipe.verdict_key(row, last))
     return Outcome(
         original=row.example,
@@ -81,7 +81,7 @@ def human_outcome(pair: Pair) -> Outcome:
         "label_not_flipped": edit.label == original.label,
     }
     reason = next((name for name, applies in faults.items() if applies), None)
-    last = Try(distance=distance(original.text, edit.text))
+    last = Attempt(distance=distance(original.text, edit.text))
     return Outcome(original, len(words(original.text)), edit.label, edit.fields, reason, last)
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 from ..core.errors import JobFailed
 from ..core.hashing import digest
 from ..core.storage.store import Store, shard_name
-from .attempts import Try
+from .attempts import Attempt
 from .judging import Judge, Verdict
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ class Fluency:
 
 
 @dataclass(frozen=True)
-class Ledger(Generic[T]):
+class ResultCache(Generic[T]):
     prefix: str
     """Named by all that determines an answer, apart from the row."""
     schema: pa.Schema
@@ -58,13 +58,13 @@ class Ledger(Generic[T]):
         return {name: pa.Table.from_pylist(rows, self.schema)} if rows else {}
 
 
-def try_ledger(*determinants: object) -> Ledger[Try]:
-    return Ledger(shard_name("tries", *determinants), _TRIES, Try)
+def try_ledger(*determinants: object) -> ResultCache[Attempt]:
+    return ResultCache(shard_name("tries", *determinants), _TRIES, Attempt)
 
 
-def verdict_ledger(judge: Judge) -> Ledger[Verdict]:
-    return Ledger(shard_name("verdicts", judge.identity), _VERDICTS, Verdict)
+def verdict_ledger(judge: Judge) -> ResultCache[Verdict]:
+    return ResultCache(shard_name("verdicts", judge.identity), _VERDICTS, Verdict)
 
 
-def fluency_ledger(*determinants: object) -> Ledger[Fluency]:
-    return Ledger(shard_name("perplexities", *determinants), _FLUENCIES, Fluency)
+def fluency_ledger(*determinants: object) -> ResultCache[Fluency]:
+    return ResultCache(shard_name("perplexities", *determinants), _FLUENCIES, Fluency)

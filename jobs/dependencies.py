@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel
 
-from ..cluster.dependencies import Cargo
+from ..cluster.dependencies import RuntimeDependencies
 from ..core.model import ModelSpec
 from .config.spec import Job
 
 
-def cargo_of(job: Job) -> Cargo:
+def dependencies_of(job: Job) -> RuntimeDependencies:
     models = list(model_specs(job))
     names = [*(model.engine for model in models), *(method.partition("+")[0] for method in job.methods)]
-    return Cargo(
+    return RuntimeDependencies(
         classes=tuple(sorted({name for name in names if ":" in name})),
         variables=tuple(sorted({model.api_key_env for model in models})),
     )

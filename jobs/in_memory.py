@@ -50,7 +50,7 @@ def read_examples(name: str | os.PathLike[str], task: TaskLike = "sentiment", **
     """
     spec = _settings(DataSpec, {"name": os.fspath(name), **keys}, "data")
     found = data.load_dataset(spec, _settings(Task, task, "task"), "train")
-    _warn(spec, found.facts)
+    _warn(spec, found.metadata)
     return list(found.examples)
 
 
@@ -58,12 +58,12 @@ def read_pairs(name: str | os.PathLike[str], task: TaskLike = "sentiment", **key
     """Every pair in `cad-imdb`, `cad-snli` or a file of pairs, unchecked."""
     spec = _settings(DataSpec, {"name": os.fspath(name), **keys}, "data")
     found = data.read_pairs(spec, _settings(Task, task, "task"))
-    _warn(spec, found.facts)
+    _warn(spec, found.metadata)
     return found.pairs
 
 
-def _warn(spec: DataSpec, facts: Mapping[str, Any]) -> None:
-    for note in facts["notes"]:
+def _warn(spec: DataSpec, metadata: Mapping[str, Any]) -> None:
+    for note in metadata["notes"]:
         warnings.warn(f"{spec.title}: {note}", stacklevel=3)
 
 

@@ -15,7 +15,7 @@ from ..data.sources.downloads import DATA_VARIABLE
 from ..data.sources.known import KNOWN
 from ..data.spec import DataSpec
 from .config.spec import Job
-from .dependencies import cargo_of
+from .dependencies import dependencies_of
 
 JOB_FILE = "job.json"
 _HALF = "credentials.half"
@@ -27,13 +27,13 @@ _MOST_DATA_BYTES = 95 << 20
 
 def pack(job: Job, folder: Path, with_data: bool) -> dict[str, str]:
     """Fill `folder`, and return the environment variables that go with it."""
-    cargo, keys = cargo_of(job), job.model_dump(mode="json")
-    cargo.stage_code(folder)
+    dependencies, keys = dependencies_of(job), job.model_dump(mode="json")
+    dependencies.stage_code(folder)
     if with_data:
         _pack_data(keys, folder)
     (folder / JOB_FILE).write_text(json.dumps(keys, ensure_ascii=False), encoding="utf-8")
     # Ray logs a job's environment and keeps it in its history, so that holds only a one-time pad.
-    credentials = json.dumps(cargo.credentials()).encode()
+    credentials = json.dumps(dependencies.credentials()).encode()
     pad = secrets.token_bytes(len(credentials))
     (folder / _HALF).write_bytes(_xor(credentials, pad))
     known = None if with_data else os.environ.get(DATA_VARIABLE)

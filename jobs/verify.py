@@ -34,7 +34,7 @@ class Options:
 
 
 @dataclass
-class Verdict:
+class Verification:
     """On one model."""
 
     model: str
@@ -53,7 +53,7 @@ class Verdict:
         return self.tolerance is None or (self.largest_difference or 0) <= self.tolerance
 
 
-def verify(output: Output, labels: Sequence[str], options: Options) -> Iterator[Verdict]:
+def verify(output: Output, labels: Sequence[str], options: Options) -> Iterator[Verification]:
     cells = defaultdict[str, list[Cell]](list)
     for cell in output.finished_cells:
         cells[cell.model].append(cell)
@@ -69,10 +69,10 @@ def verify(output: Output, labels: Sequence[str], options: Options) -> Iterator[
         yield _verify_model(output, specs[label], cells[label], options)
 
 
-def _verify_model(output: Output, spec: ModelSpec, cells: Sequence[Cell], options: Options) -> Verdict:
+def _verify_model(output: Output, spec: ModelSpec, cells: Sequence[Cell], options: Options) -> Verification:
     ran = output.run["models"][spec.label]
     has_weights = ran["engine"] in ("vllm", "transformers")
-    verdict = Verdict(spec.label, ran["engine"], ran["dtype"], options.tolerance)
+    verdict = Verification(spec.label, ran["engine"], ran["dtype"], options.tolerance)
     if options.tolerance is None and has_weights and ran["dtype"] == options.dtype == "float32":
         verdict.tolerance = FLOAT32_TOLERANCE
     rows = list(_sample(output, cells, options))
@@ -149,7 +149,7 @@ def _ids_of(row: Row, fitter: Fitter) -> TokenIds | None:
     return TokenIds(tokens, labels) if len(tokens) == row["prompt_tokens"] else None
 
 
-def _compare(verdict: Verdict, row: Row, plain: Sequence[float], labels: Sequence[str]) -> None:
+def _compare(verdict: Verification, row: Row, plain: Sequence[float], labels: Sequence[str]) -> None:
     shown = {key: row[key] for key in (*CELL_KEYS, "example_id", "prediction", "logprobs")}
     shown |= {"plain_prediction": labels[plain.index(max(plain))], "plain_logprobs": plain}
     gaps = [abs(ours - new) for ours, new in zip(row["logprobs"], plain, strict=True) if ours is not None]

@@ -117,6 +117,6 @@ def _leaks(entry: Mapping[str, Any]) -> int:
     return entry["count"] + entry.get("twins", 0)
 
 
-def _skipped(facts: Mapping[str, Any]) -> int:
-    skipped = facts.get("skipped") or 0
+def _skipped(metadata: Mapping[str, Any]) -> int:
+    skipped = metadata.get("skipped") or 0
     return sum(skipped.values()) if isinstance(skipped, Mapping) else skipped

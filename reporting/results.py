@@ -10,7 +10,7 @@ from ..core.storage.spreadsheet import to_csv
 from .statistics.estimates import Numbers, Overall, Summary
 
 _KEPT = "store/results.json"
-_FACTS = ("job", "cells", "models", "data", "banks", "overlap", "pools", "throughput")
+_METADATA_KEYS = ("job", "cells", "models", "data", "banks", "overlap", "pools", "throughput")
 
 
 def write_results(output: Output) -> None:
@@ -47,7 +47,7 @@ def is_current(output: Output) -> bool:
 def fingerprint(output: Output) -> str:
     files = [output.cells[cell]["file"] for cell in output.finished_cells]
     release = output.run.get("versions", {}).get("contrast-icl")
-    return digest([output.run.get(key) for key in _FACTS], files, release)
+    return digest([output.run.get(key) for key in _METADATA_KEYS], files, release)
 
 
 def _kept(output: Output) -> Numbers | None:

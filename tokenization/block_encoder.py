@@ -16,7 +16,7 @@ Ids = tuple[int, ...]
 _END_OF_A_WORD = re.compile(r"(?<=\S) |\Z")
 
 
-class _Block(NamedTuple):
+class _EncodedBlock(NamedTuple):
     ids: Ids | None
     """None where a token spans a join."""
     joins: frozenset[str]
@@ -24,7 +24,7 @@ class _Block(NamedTuple):
     last_word: str | None
 
 
-_SPANNED = _Block(None, frozenset(), None)
+_SPANNED = _EncodedBlock(None, frozenset(), None)
 
 
 class BlockEncoder:
@@ -72,7 +72,7 @@ class BlockEncoder:
             verdict |= joins - self._exact_joins
         return whole
 
-    def _encode_leading(self, blocks: Sequence[str]) -> _Block:
+    def _encode_leading(self, blocks: Sequence[str]) -> _EncodedBlock:
         """All blocks before the query as one, which many queries share."""
         ids = list(self._bos)
         joins: set[str] = set()
@@ -84,9 +84,9 @@ class BlockEncoder:
             ids += block.ids
             joins |= block.joins
             context = block.last_word
-        return _Block(tuple(ids), frozenset(joins), context)
+        return _EncodedBlock(tuple(ids), frozenset(joins), context)
 
-    def _encode_block(self, context: str, text: str) -> _Block:
+    def _encode_block(self, context: str, text: str) -> _EncodedBlock:
         """Only the first word is tokenised again when the block follows another label."""
         cut = _END_OF_A_WORD.search(text).start()  # pyright: ignore[reportOptionalMemberAccess]
         head, body = text[:cut], text[cut:]
@@ -94,7 +94,7 @@ class BlockEncoder:
         body_ids = self._after(head.lstrip(), body) if body else ()
         ids = None if head_ids is None or body_ids is None else head_ids + body_ids
         joins = frozenset({context[-1:] + head[:3], head[-1:] + body[:1]})
-        return _Block(ids, joins, _last_word(text))
+        return _EncodedBlock(ids, joins, _last_word(text))
 
     def _encode_after(self, context: str, text: str) -> Ids | None:
         """None where a token spans the join."""

@@ -9,7 +9,7 @@ from contextlib import closing
 from functools import cached_property
 
 from ..core.storage.store import Store
-from ..core.work import Failure, Hardware, Notify, Placement, Pool, Unit
+from ..core.work import Failure, Hardware, Notify, Placement, WorkerGroup, WorkItem
 from .hardware import local_hardware
 from .model_thread import ModelThread
 from .replica import Replica
@@ -25,36 +25,36 @@ class LocalRunner:
     def hardware(self) -> Hardware:
         return local_hardware()
 
-    def run(self, pools: Sequence[Pool], notify: Notify) -> None:
-        for pool in pools:
+    def run(self, groups: Sequence[WorkerGroup], notify: Notify) -> None:
+        for group in groups:
             try:
-                self._run_pool(pool, notify)
+                self._run_group(group, notify)
             except Exception as error:
-                logger.exception("%s failed", pool.name)
-                notify(Failure(pool.name, error.with_traceback(None)))  # The traceback would hold the model.
+                logger.exception("%s failed", group.name)
+                notify(Failure(group.name, error.with_traceback(None)))  # The traceback would hold the model.
             gc.collect()
 
     def close(self) -> None:
         """Each pool has released what it held."""
 
-    def _run_pool(self, pool: Pool, notify: Notify) -> None:
-        replica = Replica(pool.name, pool.load, Placement(self._store, pool.gpus), pool.overlaps)
+    def _run_group(self, group: WorkerGroup, notify: Notify) -> None:
+        replica = Replica(group.name, group.load, Placement(self._store, group.gpus), group.overlaps)
         with closing(replica):
-            if pool.overlaps:
-                _overlap(pool, lambda unit: notify(replica.execute(unit)), replica.model_thread)
+            if group.overlaps:
+                _overlap(group, lambda work_item: notify(replica.execute(work_item)), replica.model_thread)
             else:
-                for unit in pool.units:
-                    notify(replica.execute(unit))
+                for work_item in group.work_items:
+                    notify(replica.execute(work_item))
 
 
-def _overlap(pool: Pool, execute: Callable[[Unit], None], model_thread: ModelThread) -> None:
+def _overlap(group: WorkerGroup, execute: Callable[[WorkItem], None], model_thread: ModelThread) -> None:
     """Executes the units on other threads. The model stays on this one, where Ctrl-C can interrupt it."""
-    steps = ThreadPoolExecutor(pool.units_in_hand, "step")
+    steps = ThreadPoolExecutor(group.items_in_hand, "step")
     futures = []
 
     def feed() -> None:
         try:
-            futures.extend(steps.submit(execute, unit) for unit in pool.units)
+            futures.extend(steps.submit(execute, work_item) for work_item in group.work_items)
             wait(futures, return_when=FIRST_EXCEPTION)
             steps.shutdown(cancel_futures=True)  # Units in hand are still finished and stored.
         finally:

@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..core.work import Placement, Receipt, Unit, Usage
+from ..core.work import Placement, Usage, WorkItem, WorkResult
 from .model_thread import ModelThread
 
 
@@ -19,10 +19,10 @@ class Replica:
     """With `overlaps`, several threads may call `execute` while the one that made it serves its model."""
 
     def __init__(
-        self, pool_name: str, load: Callable[[Placement], Any], placement: Placement, overlaps: bool
+        self, group_name: str, load: Callable[[Placement], Any], placement: Placement, overlaps: bool
     ) -> None:
         started = time.time()
-        self._pool_name = pool_name
+        self._group_name = group_name
         self._store = placement.store
         self._held = load(placement)
         self._identity = {
@@ -38,43 +38,45 @@ class Replica:
         self._counted_busy_seconds = 0.0
         self._counted_until: float | None = None
 
-    def execute(self, unit: Unit, batch: pa.Table | None = None) -> Receipt:
+    def execute(self, work_item: WorkItem, batch: pa.Table | None = None) -> WorkResult:
         """Runs the unit's step on its input, which is read here unless given, and stores the shards."""
         with self.model_thread.step() if self._overlaps else nullcontext():
             started = time.time()
             self._counted_until = self._counted_until or started
-            shards = unit.step(unit.read(self._store) if batch is None else batch, self._held, self._store)
+            shards = work_item.step(
+                work_item.read(self._store) if batch is None else batch, self._held, self._store
+            )
         for name, table in shards.items():
             self._store.write(name, table)
-        return self._receipt(unit, tuple(shards), started)
+        return self._result(work_item, tuple(shards), started)
 
     def close(self) -> None:
         if close := getattr(self._held, "close", None):
             close()
         self._held = None
 
-    def _receipt(self, unit: Unit, shards: tuple[str, ...], started: float) -> Receipt:
+    def _result(self, work_item: WorkItem, shards: tuple[str, ...], started: float) -> WorkResult:
         """Units overlap, so a receipt counts what the replica has done since its previous one."""
         with self._accounting:
             usage = self._usage()
             busy = self.model_thread.busy_seconds
             since = self._counted_until or started
             now = time.time()
-            receipt = Receipt(
-                pool=self._pool_name,
+            result = WorkResult(
+                group=self._group_name,
                 shards=shards,
-                rows=unit.rows,
+                rows=work_item.rows,
                 usage=usage - self._counted_usage,
                 started=since,
                 seconds=now - since,
-                replica={**self._identity, **getattr(self._held, "facts", {})},
-                cost=unit.cost,
+                replica={**self._identity, **getattr(self._held, "run_metadata", {})},
+                cost=work_item.cost,
                 busy_seconds=busy - self._counted_busy_seconds if self._overlaps else now - started,
             )
             self._counted_usage = usage
             self._counted_busy_seconds = busy
             self._counted_until = now
-        return receipt
+        return result
 
     def _usage(self) -> Usage:
         return Counter(getattr(self._held, "usage", ()))

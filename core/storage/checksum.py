@@ -13,7 +13,7 @@ def with_checksum(content: bytes) -> bytes:
     return b"%s%s%08x%s" % (head, _MARK, zlib.crc32(content), tail)
 
 
-def is_sealed(content: bytes) -> bool:
+def has_valid_checksum(content: bytes) -> bool:
     """Whether `content` holds a checksum and matches it."""
     head, mark, tail = content.rpartition(_MARK)
     checksum, rest = tail[: len(_BLANK)], tail[len(_BLANK) :]

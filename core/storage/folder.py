@@ -14,7 +14,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from ..errors import UserError
-from .checksum import is_sealed
+from .checksum import has_valid_checksum
 
 _KNOWN_BY_NAME = ("store/", "predictions/", "selections/")
 """On an object store, a job takes the parquet files listed here for done, and downloads none to check."""
@@ -38,8 +38,8 @@ def _open(location: str) -> tuple[fs.FileSystem, str]:
             raise UserError(f"The bucket of {location} does not exist. Create it, or correct the name.")
         return filesystem, path
     except (pa.ArrowException, OSError) as error:
-        mend = "\nCheck AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_ENDPOINT_URL and the key's policy."
-        raise UserError(f"Cannot open {location}: {error}{mend * location.startswith('s3')}") from error
+        hint = "\nCheck AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_ENDPOINT_URL and the key's policy."
+        raise UserError(f"Cannot open {location}: {error}{hint * location.startswith('s3')}") from error
 
 
 def _is_absent(filesystem: fs.FileSystem, bucket: str) -> bool:
@@ -106,8 +106,8 @@ class Folder:
         """A file's content. A damaged object is removed, so that the next run computes it again."""
         if self.is_local or not (name.startswith(_KNOWN_BY_NAME) and name.endswith(".parquet")):
             return self._read_once(name)
-        content = self._read_settled(name, is_sealed)
-        if is_sealed(content):
+        content = self._read_settled(name, has_valid_checksum)
+        if has_valid_checksum(content):
             return content
         try:
             self.remove(name)

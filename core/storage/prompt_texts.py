@@ -6,7 +6,7 @@ A query that stands whole is left out of the patch, so that prompts with one pre
 """
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -78,11 +78,13 @@ def _row_texts(
     return task.query(query.fields).join(pieces), texts
 
 
-@lru_cache(maxsize=64)
-def _compress(task: Task, pieces: tuple[str, ...], shown: Examples, sources: Examples) -> bytes:
+def _new_patch(task: Task, pieces: tuple[str, ...], shown: Examples, sources: Examples) -> bytes:
     # The checksum tells a patch that is read against another dictionary.
     compressor = zstandard.ZstdCompressor(dict_data=_dictionary(task, sources), write_checksum=True)
     return compressor.compress(json.dumps([pieces, [task.shown(demo.text) for demo in shown]]).encode())
+
+
+_compress: Callable[..., bytes] = lru_cache(maxsize=64)(_new_patch)
 
 
 def _dictionary(task: Task, examples: Sequence[Example]) -> zstandard.ZstdCompressionDict:

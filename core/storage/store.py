@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from ..errors import JobFailed
 from ..hashing import digest
 from ..records import Example, examples_from_table, examples_to_table, hash_examples
-from .checksum import PLACEHOLDER, is_sealed, with_checksum
+from .checksum import PLACEHOLDER, has_valid_checksum, with_checksum
 from .folder import DamagedFile, Folder
 
 
@@ -29,12 +29,12 @@ def to_parquet(table: pa.Table) -> bytes:
     return with_checksum(sink.getvalue().to_pybytes())
 
 
-def is_sealed_file(folder: Folder, name: str) -> bool:
+def is_complete_file(folder: Folder, name: str) -> bool:
     """Whether a parquet file is done. On an object store it need only exist: `Folder.read` checks it."""
     if not folder.is_local:
         return folder.exists(name)
     try:
-        return is_sealed(folder.read(name))
+        return has_valid_checksum(folder.read(name))
     except (FileNotFoundError, NotADirectoryError):
         return False
 
@@ -45,7 +45,7 @@ def missing_files(folder: Folder, names: Iterable[str]) -> set[str]:
     if not folder.is_local:
         return wanted.difference(*map(folder.files, set(map(posixpath.dirname, wanted))))
     with ThreadPoolExecutor(2) as threads:
-        sealed = threads.map(partial(is_sealed_file, folder), wanted)
+        sealed = threads.map(partial(is_complete_file, folder), wanted)
         return {name for name, found in zip(wanted, sealed, strict=True) if not found}
 
 
@@ -68,13 +68,13 @@ class Store:
             content = self.output.read(_file(name))
         except DamagedFile as error:
             raise JobFailed(f"{error} Run the job again to rebuild it.") from None
-        if not is_sealed(content):
+        if not has_valid_checksum(content):
             raise JobFailed(f"{path} is damaged. Run the job again to rebuild it.")
         return from_parquet(content, columns)
 
     def has(self, name: str) -> bool:
         """False too for a local shard that is cut off or corrupt, which is then computed again."""
-        return is_sealed_file(self.output, _file(name))
+        return is_complete_file(self.output, _file(name))
 
     def missing(self, names: Iterable[str]) -> set[str]:
         name_of = {_file(name): name for name in names}

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...core.errors import UserError
-from ..table import Table, cell_text
+from ..table import TextTable, cell_text
 
 
-def read_arrow(paths: Sequence[Path]) -> Table:
+def read_arrow(paths: Sequence[Path]) -> TextTable:
     """One table from the parts of a data set."""
     try:
         whole = pa.concat_tables(map(_read_part, paths), promote_options="permissive")
@@ -21,8 +21,8 @@ def read_arrow(paths: Sequence[Path]) -> Table:
     except (pa.ArrowException, OSError, ValueError) as error:
         origin = paths[0] if len(paths) == 1 else paths[0].parent
         raise UserError(f"{origin} is damaged or cut short ({error}). Save or copy it again.") from None
-    table = Table(whole.column_names, columns, range(whole.num_rows), "row")
-    table.facts["format"] = "parquet" if _magic(paths[0]).startswith(b"PAR1") else "arrow"
+    table = TextTable(whole.column_names, columns, range(whole.num_rows), "row")
+    table.metadata["format"] = "parquet" if _magic(paths[0]).startswith(b"PAR1") else "arrow"
     for name, classes in _class_names(whole.schema).items():
         if name in table.names:
             table.classes[table.names.index(name)] = {str(i): word for i, word in enumerate(classes)}

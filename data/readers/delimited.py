@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import islice
 
 from ...core.errors import UserError
-from ..column_hints import Clues, few_and_short, spread
+from ..column_hints import ColumnHints, few_and_short, spread
 from ..messages import entry, shown
-from ..table import Table
+from ..table import TextTable
 from .decoding import Text
 from .header import HEADER_WITHIN, Row, column_of, filled_rows, grid_table, usual_width
 from .lines import read_fasttext, read_labelled_lines
@@ -32,8 +32,8 @@ class Fit:
         return bool(self.usual_names) or self.has_labels
 
 
-def read_delimited(text: Text, clues: Clues, origin: str) -> Table:
-    given = clues.spec.delimiter
+def read_delimited(text: Text, hints: ColumnHints, origin: str) -> TextTable:
+    given = hints.spec.delimiter
     if hint := _EXCEL_HINT.match(text.data):
         given, text.data = given or hint[1].decode(), text.data[hint.end() :]
     sample = list(islice(text.lines(), _SAMPLE_LINES))
@@ -41,45 +41,49 @@ def read_delimited(text: Text, clues: Clues, origin: str) -> Table:
         raise UserError(f"{origin} is empty.")
     if not given and (table := read_fasttext(text, origin)) is not None:
         return table
-    fits = {delimiter: _fit(sample, delimiter, clues) for delimiter in given or _DELIMITERS}
+    fits = {delimiter: _fit(sample, delimiter, hints) for delimiter in given or _DELIMITERS}
     delimiter = max(fits, key=lambda delimiter: fits[delimiter][0])
     fit, dialect = fits[delimiter]
     if given == " " or not (given or fit.convincing):
-        table = read_labelled_lines(text, clues, origin)
+        table = read_labelled_lines(text, hints, origin)
         if table is not None:
             return table
     if not fit.regularity:
         first = next(text.filled_lines(), (0, ""))[1]
         raise UserError(
             f"Found no labels in {origin}: it has one column, which begins {shown(first)}. Give each text "
-            f"a label, or name the delimiter in the job, for example:{entry(clues.spec, delimiter=':')}"
+            f"a label, or name the delimiter in the job, for example:{entry(hints.spec, delimiter=':')}"
         )
-    rows, quoted = read_rows(text, dialect, clues, origin)
-    table = grid_table(rows, clues, origin, "line", delimiter + " " * dialect.spaced)
-    table.facts |= {"format": "tsv" if delimiter == "\t" else "csv", "delimiter": delimiter, "quoted": quoted}
+    rows, quoted = read_rows(text, dialect, hints, origin)
+    table = grid_table(rows, hints, origin, "line", delimiter + " " * dialect.spaced)
+    table.metadata |= {
+        "format": "tsv" if delimiter == "\t" else "csv",
+        "delimiter": delimiter,
+        "quoted": quoted,
+    }
     return table
 
 
-def _fit(sample: list[str], delimiter: str, clues: Clues) -> tuple[Fit, Dialect]:
+def _fit(sample: list[str], delimiter: str, hints: ColumnHints) -> tuple[Fit, Dialect]:
     dialect = Dialect(delimiter)
     plain = filled_rows(dialect.plain_rows(sample))
     split = [cells for _, cells in plain if len(cells) > 1]
-    telling = [cells for cells in split[:HEADER_WITHIN] if clues.names_in(cells) > 1][:1] or split
+    telling = [cells for cells in split[:HEADER_WITHIN] if hints.names_in(cells) > 1][:1] or split
     if telling and all(cell[:1] in " " for cells in telling for cell in cells[1:]):
         dialect = Dialect(delimiter, spaced=True)
     quoted = filled_rows(dialect.quoted_rows(sample))
-    return max(_fit_of(quoted, clues), _fit_of(plain, clues)), dialect
+    return max(_fit_of(quoted, hints), _fit_of(plain, hints)), dialect
 
 
-def _fit_of(rows: list[Row], clues: Clues) -> Fit:
+def _fit_of(rows: list[Row], hints: ColumnHints) -> Fit:
     width, regularity = usual_width(rows)
-    names = max((clues.names_in(cells) for _, cells in rows[:HEADER_WITHIN]), default=0)
+    names = max((hints.names_in(cells) for _, cells in rows[:HEADER_WITHIN]), default=0)
     whole = [row for row in rows if len(row[1]) == width]
     columns = [spread(column_of(whole[len(whole) > 1 :], i)) for i in range(min(width, 100))]
     # Commas in prose make some columns that begin with a space and some that do not.
     cuts_prose = len({all(cell[0] == " " for cell in cells) for cells in columns[1:] if cells}) > 1
     regular = regularity >= 0.8 and not cuts_prose
-    if names == 1 and not (regular or (clues.names_in(rows[0][1]) and len(rows[0][1]) <= width)):
+    if names == 1 and not (regular or (hints.names_in(rows[0][1]) and len(rows[0][1]) <= width)):
         names = 0
-    labelled = regular and any(map(clues.are_labels, columns))
+    labelled = regular and any(map(hints.are_labels, columns))
     return Fit(names, labelled, regularity, any(map(few_and_short, columns)))

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from ...core.errors import UserError
-from ..column_hints import Clues
-from ..table import Table
+from ..column_hints import ColumnHints
+from ..table import TextTable
 from .arrow import read_arrow
 from .decoding import read_text
 from .delimited import read_delimited
@@ -22,7 +22,7 @@ _NOT_DATA = {
 }
 
 
-def read_file(path: Path, clues: Clues, default_split: str | None) -> Table:
+def read_file(path: Path, hints: ColumnHints, default_split: str | None) -> TextTable:
     with path.open("rb") as file:
         head = file.read(64)
     if not head:
@@ -30,17 +30,17 @@ def read_file(path: Path, clues: Clues, default_split: str | None) -> Table:
     for start, problem in _NOT_DATA.items():
         if re.match(start, head):
             raise UserError(f"{path} {problem}.")
-    form = clues.spec.format
+    form = hints.spec.format
     if head.startswith(_ARROW_MAGIC) or form == "parquet" or path.suffix.lower() == ".parquet":
         return read_arrow([path])
     if head.startswith(b"PK\x03\x04") or form == "xlsx":
-        return read_workbook(path, clues, default_split)
-    text = read_text(path, clues.spec)
+        return read_workbook(path, hints, default_split)
+    text = read_text(path, hints.spec)
     named_json = {".json", ".jsonl", ".ndjson"} & {suffix.lower() for suffix in path.suffixes[-2:]}
     if form in ("json", "jsonl") or (form is None and (named_json or _JSON_START.match(text.data))):
-        table = read_json(text, clues, str(path), default_split)
+        table = read_json(text, hints, str(path), default_split)
     else:
-        table = read_delimited(text, clues, str(path))
-    table.facts["encoding"] = text.encoding
+        table = read_delimited(text, hints, str(path))
+    table.metadata["encoding"] = text.encoding
     table.notes[:0] = text.notes
     return table

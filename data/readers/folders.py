@@ -7,11 +7,11 @@ from pathlib import Path
 
 from ...core.errors import UserError
 from ...core.formatting import counted
-from ..column_hints import Clues, is_number
+from ..column_hints import ColumnHints, is_number
 from ..messages import listed, shown, visible
 from ..sources.hub import read_repository
 from ..splits import choose_split, is_split
-from ..table import Table
+from ..table import TextTable
 from .arrow import read_arrow
 from .decoding import read_text
 from .files import read_file
@@ -23,29 +23,29 @@ _NOT_DATA = re.compile(r"[._]|(readme|licen[cs]e|thumbs\.db$|desktop\.ini$)", re
 _UNLABELLED = ("unsup", "unlabeled", "unlabelled")
 
 
-def read_folder(folder: Path, clues: Clues, default_split: str | None) -> Table:
+def read_folder(folder: Path, hints: ColumnHints, default_split: str | None) -> TextTable:
     if (folder / "state.json").is_file():
         return _read_saved(folder)
-    if clues.spec.config or _has_configurations(folder):
-        return read_repository(folder, clues.spec, default_split)
+    if hints.spec.config or _has_configurations(folder):
+        return read_repository(folder, hints.spec, default_split)
     folders, files = _entries(folder)
     data = [path for path in files if _DATA_FILE.search(path.name)]
     if splits := _by_split(folders, data, saved=(folder / "dataset_dict.json").is_file()):
-        split = choose_split(list(splits), clues.spec, default_split)
+        split = choose_split(list(splits), hints.spec, default_split)
         paths = splits[split]
-        table = read_folder(paths[0], clues, split) if paths[0].is_dir() else _read_files(paths, clues, split)
-        table.facts |= {"split": split, "splits": list(splits)}
+        table = read_folder(paths[0], hints, split) if paths[0].is_dir() else _read_files(paths, hints, split)
+        table.metadata |= {"split": split, "splits": list(splits)}
         return table
     if len(folders) > 1:
-        return _read_class_folders(folder, folders, clues)
-    if len(data) > 1 and all(_class_of(path, clues) for path in data):
-        return _read_class_files(data, clues)
+        return _read_class_folders(folder, folders, hints)
+    if len(data) > 1 and all(_class_of(path, hints) for path in data):
+        return _read_class_files(data, hints)
     if data:
-        return _read_files(data, clues, default_split)
-    if folders and not folders[0].is_symlink() and not clues.is_label(folders[0].name):
-        return read_folder(folders[0], clues, default_split)
+        return _read_files(data, hints, default_split)
+    if folders and not folders[0].is_symlink() and not hints.is_label(folders[0].name):
+        return read_folder(folders[0], hints, default_split)
     if folders:
-        return _read_class_folders(folder, folders, clues)
+        return _read_class_folders(folder, folders, hints)
     raise UserError(f"{folder} holds no data. Name a file, or a folder with a folder per class or split.")
 
 
@@ -75,7 +75,7 @@ def _by_split(folders: list[Path], files: list[Path], saved: bool) -> dict[str, 
     return splits
 
 
-def _read_saved(folder: Path) -> Table:
+def _read_saved(folder: Path) -> TextTable:
     try:
         parts = json.loads((folder / "state.json").read_bytes())["_data_files"]
         paths = [folder / Path(part["filename"]).name for part in parts]
@@ -84,14 +84,14 @@ def _read_saved(folder: Path) -> Table:
     if not paths:
         raise UserError(f"{folder / 'state.json'} names no data. Run `save_to_disk` again.")
     table = read_arrow(paths)
-    table.facts["format"] = "saved datasets folder"
+    table.metadata["format"] = "saved datasets folder"
     return table
 
 
-def _read_files(paths: list[Path], clues: Clues, default_split: str | None) -> Table:
+def _read_files(paths: list[Path], hints: ColumnHints, default_split: str | None) -> TextTable:
     if len(paths) == 1:
-        table = read_file(paths[0], clues, default_split)
-        table.facts["file"] = visible(paths[0].name, 255)
+        table = read_file(paths[0], hints, default_split)
+        table.metadata["file"] = visible(paths[0].name, 255)
         return table
     if not all(path.suffix.lower() in (".parquet", ".arrow") for path in paths):
         names = listed(shown(path.name) for path in paths)
@@ -103,8 +103,8 @@ def _read_files(paths: list[Path], clues: Clues, default_split: str | None) -> T
     return table
 
 
-def _read_class_folders(root: Path, folders: list[Path], clues: Clues) -> Table:
-    table = Table(["text", "label"], [[], []], [], "file", {"format": "a folder per class"})
+def _read_class_folders(root: Path, folders: list[Path], hints: ColumnHints) -> TextTable:
+    table = TextTable(["text", "label"], [[], []], [], "file", {"format": "a folder per class"})
     places, guessed = [], []
     for folder in folders:
         if folder.name in _UNLABELLED:
@@ -117,7 +117,7 @@ def _read_class_folders(root: Path, folders: list[Path], clues: Clues) -> Table:
                 "Name the file or the folder that you mean."
             )
         for path in files:
-            text = read_text(path, clues.spec)
+            text = read_text(path, hints.spec)
             places.append(visible(f"{folder.name}/{path.name}", 255))
             guessed += places[-1:] * bool(text.notes)
             table.columns[0].append("".join(text.lines()).rstrip("\n"))
@@ -128,17 +128,17 @@ def _read_class_folders(root: Path, folders: list[Path], clues: Clues) -> Table:
     return table
 
 
-def _class_of(path: Path, clues: Clues) -> str | None:
+def _class_of(path: Path, hints: ColumnHints) -> str | None:
     """`positive.txt`, or `rt-polarity.pos`."""
     label = {".txt": path.stem, ".pos": "pos", ".neg": "neg"}.get(path.suffix.lower(), "")
-    return label if clues.is_label(label) and not is_number(label) else None
+    return label if hints.is_label(label) and not is_number(label) else None
 
 
-def _read_class_files(paths: list[Path], clues: Clues) -> Table:
-    table = Table(["text", "label"], [[], []], [], "line", {"format": "a file per class"})
+def _read_class_files(paths: list[Path], hints: ColumnHints) -> TextTable:
+    table = TextTable(["text", "label"], [[], []], [], "line", {"format": "a file per class"})
     places = []
     for path in paths:
-        text, label = read_text(path, clues.spec), _class_of(path, clues) or ""
+        text, label = read_text(path, hints.spec), _class_of(path, hints) or ""
         table.notes += [f"{visible(path.name)}: {note}" for note in text.notes]
         for number, line in text.filled_lines():
             places.append(f"{visible(path.name)}:{number}")

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from ...core.errors import UserError
 from ...core.formatting import counted
-from ..column_hints import Clues, is_number, label_key
+from ..column_hints import ColumnHints, is_number, label_key
 from ..messages import entry, listed, shown
-from ..table import Table
+from ..table import TextTable
 
 Row = tuple[int, Sequence[str]]
 """A row's line number, and its cells."""
@@ -33,17 +33,19 @@ def column_of(rows: Sequence[Row], column: int) -> list[str]:
     return [cells[column] if column < len(cells) else "" for _, cells in rows]
 
 
-def grid_table(rows: list[Row], clues: Clues, origin: str, unit: str, delimiter: str | None = None) -> Table:
+def grid_table(
+    rows: list[Row], hints: ColumnHints, origin: str, unit: str, delimiter: str | None = None
+) -> TextTable:
     """`delimiter` is given where a row may be too long because a text holds it unquoted."""
     if not rows:
         raise UserError(f"{origin} is empty.")
-    start, has_header = _find_start(rows[:_LOOK_AHEAD], clues, origin, unit)
-    table = Table([], [], [], unit, {"header": rows[start][0] if has_header else None})
+    start, has_header = _find_start(rows[:_LOOK_AHEAD], hints, origin, unit)
+    table = TextTable([], [], [], unit, {"header": rows[start][0] if has_header else None})
     if start:
         above = f"Ignored {counted(start, unit)} above the table, from {shown(' '.join(rows[0][1]).strip())}."
         table.notes.append(above)
     header = list(rows[start][1]) if has_header else []
-    if has_header and clues.spec.header is None and not clues.names_in(header):
+    if has_header and hints.spec.header is None and not hints.names_in(header):
         table.notes.append(f"Took {unit} {rows[start][0]} for the header. If it is data, set `header: 0`.")
     body = rows[start + has_header :]
     if repeats := [place for place, cells in body if cells == header]:
@@ -55,32 +57,32 @@ def grid_table(rows: list[Row], clues: Clues, origin: str, unit: str, delimiter:
     if delimiter is None:
         width = max(width, *(len(cells) for _, cells in body[:_LOOK_AHEAD]), 0)
     else:
-        table.notes += _mend_long_rows(body, width, delimiter, clues, origin)
+        table.notes += _mend_long_rows(body, width, delimiter, hints, origin)
     table.names = [name.strip() for name in header] + [""] * (width - len(header))
     table.columns = [column_of(body, column) for column in range(width)]
     table.places = [place for place, _ in body]
     return table
 
 
-def _find_start(rows: Sequence[Row], clues: Clues, origin: str, unit: str) -> tuple[int, bool]:
+def _find_start(rows: Sequence[Row], hints: ColumnHints, origin: str, unit: str) -> tuple[int, bool]:
     """The table's first row, and whether that is a header."""
-    if (line := clues.spec.header) is not None:
+    if (line := hints.spec.header) is not None:
         places = [place for place, _ in rows]
         if line and line not in places:
             raise UserError(f"`header` is {line}, but {unit} {line} of {origin} is empty or past its start.")
         return (places.index(line), True) if line else (0, False)
-    scores = [clues.names_in(cells) for _, cells in rows[:HEADER_WITHIN]]
+    scores = [hints.names_in(cells) for _, cells in rows[:HEADER_WITHIN]]
     best = scores.index(max(scores))
     # One usual name may be a class that happens to be called `review`: then there is data above or beside it.
-    if scores[best] > 1 or (scores[best] and not any(_is_data(rows, i, clues) for i in range(best + 1))):
+    if scores[best] > 1 or (scores[best] and not any(_is_data(rows, i, hints) for i in range(best + 1))):
         return best, True
     filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in rows[:HEADER_WITHIN]]
-    start = next((i for i, count in enumerate(filled) if count > 1 or _is_data(rows, i, clues)), 0)
+    start = next((i for i, count in enumerate(filled) if count > 1 or _is_data(rows, i, hints)), 0)
     cells = list(rows[start][1])
     numbered = [str(column) for column in range(len(cells))]
     if cells in (numbered, ["", *numbered[:-1]]):  # pandas, for columns that were given no names
         return start, True
-    if not (_is_data(rows, start, clues) or any(map(_is_sentence, cells))):
+    if not (_is_data(rows, start, hints) or any(map(_is_sentence, cells))):
         return start, True
     # With no header, a full row above is no title but an example that lacks its label.
     return next(i for i, (_, above) in enumerate(rows) if i == start or len(above) == len(cells)), False
@@ -91,27 +93,29 @@ def _is_sentence(cell: str) -> bool:
     return len(cell) > 200 or (len(cell.split()) > 3 and cell.rstrip().endswith((".", "!")))
 
 
-def _is_data(rows: Sequence[Row], index: int, clues: Clues) -> bool:
+def _is_data(rows: Sequence[Row], index: int, hints: ColumnHints) -> bool:
     """A heading is no label, no number, and stands nowhere else in its column."""
     return any(
-        clues.is_label(cell) or is_number(label_key(cell)) or column_of(rows, column).count(cell) > 1
+        hints.is_label(cell) or is_number(label_key(cell)) or column_of(rows, column).count(cell) > 1
         for column, cell in enumerate(rows[index][1])
         if cell.strip()
     )
 
 
-def _mend_long_rows(body: list[Row], width: int, delimiter: str, clues: Clues, origin: str) -> list[str]:
+def _mend_long_rows(
+    body: list[Row], width: int, delimiter: str, hints: ColumnHints, origin: str
+) -> list[str]:
     """With two columns and a label at one end, all the rest is the text. Otherwise there is no telling."""
     mended = []
     for index, (line, cells) in enumerate(body):
         if len(cells) <= width or not any(cell.strip() for cell in cells[width:]):
             continue
-        first, last = clues.is_label(cells[0]), clues.is_label(cells[-1])
+        first, last = hints.is_label(cells[0]), hints.is_label(cells[-1])
         if width != 2 or first == last:
             other = (
                 ""
-                if clues.spec.delimiter
-                else f" If the delimiter is another, say:{_other(clues, delimiter)}"
+                if hints.spec.delimiter
+                else f" If the delimiter is another, say:{_other(hints, delimiter)}"
             )
             raise UserError(
                 f"Line {line} of {origin} has {len(cells)} cells, but the table has {width} columns: "
@@ -123,5 +127,5 @@ def _mend_long_rows(body: list[Row], width: int, delimiter: str, clues: Clues, o
     return [f"Kept an unquoted {shown(delimiter)} as part of the text: line {listed(mended)}."] * bool(mended)
 
 
-def _other(clues: Clues, delimiter: str) -> str:
-    return entry(clues.spec, delimiter="," if delimiter[0] == ";" else ";")
+def _other(hints: ColumnHints, delimiter: str) -> str:
+    return entry(hints.spec, delimiter="," if delimiter[0] == ";" else ";")

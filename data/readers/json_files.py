@@ -7,10 +7,10 @@ from typing import Any
 
 from ...core.errors import UserError
 from ...core.formatting import counted
-from ..column_hints import Clues
+from ..column_hints import ColumnHints
 from ..messages import listed, shown
 from ..splits import choose_split, is_split
-from ..table import Table, cell_text
+from ..table import TextTable, cell_text
 from .decoding import Text
 from .header import filled_rows, grid_table
 
@@ -20,18 +20,18 @@ _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 _parse = json.JSONDecoder(parse_int=str, parse_float=str, strict=False).decode
 
 
-def read_json(text: Text, clues: Clues, origin: str, default_split: str | None) -> Table:
+def read_json(text: Text, hints: ColumnHints, origin: str, default_split: str | None) -> TextTable:
     """The content decides between the two, since either is often saved under the other's name."""
     try:
         if _is_one_value_a_line(text):
             values = ((number, _parsed(line, origin, number)) for number, line in text.filled_lines())
-            table, form = _from_records(values, clues, origin, "line"), "jsonl"
+            table, form = _from_records(values, hints, origin, "line"), "jsonl"
         else:
             whole = _parsed("".join(text.lines()), origin, 1)
-            table, form = _from_document(whole, clues, origin, default_split), "json"
+            table, form = _from_document(whole, hints, origin, default_split), "json"
     except RecursionError:
         raise UserError(f"{origin} is nested too deeply. Save it as a list of flat objects.") from None
-    table.facts["format"] = form
+    table.metadata["format"] = form
     if re.search(rb"\\u[dD][89a-fA-F]", text.data):
         _replace_half_characters(table)
     return table
@@ -62,21 +62,21 @@ def _parsed(source: str, origin: str, first_line: int) -> Any:
         ) from None
 
 
-def _from_document(value: Any, clues: Clues, origin: str, default_split: str | None) -> Table:
+def _from_document(value: Any, hints: ColumnHints, origin: str, default_split: str | None) -> TextTable:
     if isinstance(value, list):
-        return _from_records(enumerate(value, 1), clues, origin, "record")
+        return _from_records(enumerate(value, 1), hints, origin, "record")
     if not isinstance(value, dict) or not value:
         raise UserError(f"{origin} holds no rows. Save it as a list of objects with a text and a label.")
     nested = {key: item for key, item in value.items() if isinstance(item, list | dict)}
     if nested and all(map(is_split, nested)):
-        split = choose_split(list(nested), clues.spec, default_split)
-        table = _from_document(nested[split], clues, origin, default_split)
-        table.facts |= {"split": split, "splits": list(nested)}
+        split = choose_split(list(nested), hints.spec, default_split)
+        table = _from_document(nested[split], hints, origin, default_split)
+        table.metadata |= {"split": split, "splits": list(nested)}
         return table
-    return _from_records(enumerate(_records(value, nested, clues, origin), 1), clues, origin, "record")
+    return _from_records(enumerate(_records(value, nested, hints, origin), 1), hints, origin, "record")
 
 
-def _records(value: dict[str, Any], nested: dict[str, Any], clues: Clues, origin: str) -> Iterable[Any]:
+def _records(value: dict[str, Any], nested: dict[str, Any], hints: ColumnHints, origin: str) -> Iterable[Any]:
     lists = {key: item for key, item in nested.items() if isinstance(item, list)}
     columns, data = lists.get("columns"), lists.get("data")
     if columns and data and all(isinstance(row, list) for row in data):
@@ -89,7 +89,7 @@ def _records(value: dict[str, Any], nested: dict[str, Any], clues: Clues, origin
     if len(nested) < len(value):
         return [value]
     if len(lists) == len(value):
-        if clues.are_labels(list(lists)):
+        if hints.are_labels(list(lists)):
             return ({"text": text, "label": label} for label, texts in lists.items() for text in texts)
         if len({len(cells) for cells in lists.values()}) > 1:
             sizes = listed(f"{shown(key)} has {len(cells)}" for key, cells in lists.items())
@@ -98,12 +98,14 @@ def _records(value: dict[str, Any], nested: dict[str, Any], clues: Clues, origin
     if lists:
         return [value]
     inner = list(next(iter(nested.values())))
-    if clues.names_in(list(nested)) or all(key.isdigit() for key in inner):
+    if hints.names_in(list(nested)) or all(key.isdigit() for key in inner):
         return ({name: cells.get(row) for name, cells in nested.items()} for row in inner)
     return nested.values()
 
 
-def _from_records(records: Iterable[tuple[int, Any]], clues: Clues, origin: str, unit: str) -> Table:
+def _from_records(
+    records: Iterable[tuple[int, Any]], hints: ColumnHints, origin: str, unit: str
+) -> TextTable:
     columns: dict[str, list[str]] = {}
     places, arrays = [], []
     for place, record in records:
@@ -122,8 +124,8 @@ def _from_records(records: Iterable[tuple[int, Any]], clues: Clues, origin: str,
             column.append(cells.get(name, ""))
         places.append(place)
     if arrays:
-        return grid_table(filled_rows(arrays), clues, origin, unit)
-    return Table(list(columns), list(columns.values()), places, unit)
+        return grid_table(filled_rows(arrays), hints, origin, unit)
+    return TextTable(list(columns), list(columns.values()), places, unit)
 
 
 def _flattened(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
@@ -139,7 +141,7 @@ def _cell(value: Any) -> str:
     return " ".join(map(_cell, value)) if isinstance(value, list) else cell_text(value)
 
 
-def _replace_half_characters(table: Table) -> None:
+def _replace_half_characters(table: TextTable) -> None:
     """An emoji that was cut in two is valid JSON, but no tokenizer or parquet file takes it."""
     rows = set()
     table.names = [_HALF_CHARACTER.sub("\ufffd", name) for name in table.names]

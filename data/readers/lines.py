@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from itertools import islice
 
 from ...core.errors import UserError
-from ..column_hints import Clues, few_and_short, is_number, label_key
+from ..column_hints import ColumnHints, few_and_short, is_number, label_key
 from ..messages import entry
-from ..table import Table
+from ..table import TextTable
 from .decoding import Text
 from .header import Row, column_of, filled_rows, grid_table
 
@@ -16,7 +16,7 @@ _SEPARATORS = ("\t", "|||", "@", ",", ";", "|", " ")
 _SAMPLE_LINES = 1000
 
 
-def read_fasttext(text: Text, origin: str) -> Table | None:
+def read_fasttext(text: Text, origin: str) -> TextTable | None:
     sample = [line for _, line in islice(text.filled_lines(), 20)]
     found = [label for line in sample if (label := _FASTTEXT_LABEL.search(line))]
     if len(found) * 2 < len(sample) or not found or not _FASTTEXT_LABEL.search(sample[0]):
@@ -31,28 +31,28 @@ def read_fasttext(text: Text, origin: str) -> Table | None:
         places.append(number)
         labels.append(label)
         texts.append(" ".join(filter(None, (before.strip(), after.strip().removeprefix(", ")))))
-    return Table(["label", "text"], [labels, texts], places, "line", {"format": "fastText"})
+    return TextTable(["label", "text"], [labels, texts], places, "line", {"format": "fastText"})
 
 
-def read_labelled_lines(text: Text, clues: Clues, origin: str) -> Table | None:
+def read_labelled_lines(text: Text, hints: ColumnHints, origin: str) -> TextTable | None:
     """Each line cut once, at the first or the last separator: the text may hold any number of them."""
     sample = list(islice(text.filled_lines(), _SAMPLE_LINES))
-    for separator in clues.spec.delimiter or _SEPARATORS:
+    for separator in hints.spec.delimiter or _SEPARATORS:
         if separator != " " and _is_a_table(sample, separator):
             return None
         sides = [
-            side for side in (0, 1) if _has_labels(_cut(sample, separator, side), side, separator, clues)
+            side for side in (0, 1) if _has_labels(_cut(sample, separator, side), side, separator, hints)
         ]
-        if clues.spec.label in ("1", "2") and (sides or clues.spec.delimiter):
-            sides = [int(clues.spec.label) - 1]
+        if hints.spec.label in ("1", "2") and (sides or hints.spec.delimiter):
+            sides = [int(hints.spec.label) - 1]
         if len(sides) == 2:
             raise UserError(
                 f"The lines of {origin} both begin and end with what may be a label. Say in the job which it "
-                f"is, 1 for the beginning or 2 for the end:{entry(clues.spec, label=2)}"
+                f"is, 1 for the beginning or 2 for the end:{entry(hints.spec, label=2)}"
             )
         if sides:
-            table = grid_table(_cut(text.filled_lines(), separator, sides[0]), clues, origin, "line")
-            table.facts |= {"format": "lines", "delimiter": separator}
+            table = grid_table(_cut(text.filled_lines(), separator, sides[0]), hints, origin, "line")
+            table.metadata |= {"format": "lines", "delimiter": separator}
             return table
     return None
 
@@ -76,11 +76,11 @@ def _cut(lines: Iterable[tuple[int, str]], separator: str, side: int) -> list[Ro
     return filled_rows(rows)
 
 
-def _has_labels(rows: list[Row], side: int, separator: str, clues: Clues) -> bool:
+def _has_labels(rows: list[Row], side: int, separator: str, hints: ColumnHints) -> bool:
     labels = [cells[side] for _, cells in rows[len(rows) > 2 :] if all(cells)]
     if not labels or len(labels) < 0.5 * len(rows):
         return False
-    if clues.are_labels(labels):
+    if hints.are_labels(labels):
         return True
     # Many sentences begin with one word, so after a mere space only numbers pass for unknown labels.
     distinctive = separator != " " or all(is_number(label_key(label)) for label in labels)

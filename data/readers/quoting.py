@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...core.errors import UserError
-from ..column_hints import Clues
+from ..column_hints import ColumnHints
 from ..messages import entry
 from .decoding import Text
 from .header import Row, column_of, filled_rows, usual_width
@@ -42,9 +42,9 @@ class BrokenQuote(Exception):
     """Its argument is the line on which the row begins."""
 
 
-def read_rows(text: Text, dialect: Dialect, clues: Clues, origin: str) -> tuple[list[Row], bool]:
+def read_rows(text: Text, dialect: Dialect, hints: ColumnHints, origin: str) -> tuple[list[Row], bool]:
     """The filled rows, and whether quotes enclose cells."""
-    told = clues.spec.quoted
+    told = hints.spec.quoted
     if told is False:
         return filled_rows(dialect.plain_rows(text.lines())), False
     try:
@@ -56,10 +56,10 @@ def read_rows(text: Text, dialect: Dialect, clues: Clues, origin: str) -> tuple[
             raise UserError(
                 f"A quote in the row at line {broken} of {origin} is not closed, or closes inside a cell. "
                 'In a quoted text, write each " twice. If the file does not quote its cells, say so in the '
-                f"job:{entry(clues.spec, quoted=False)}"
+                f"job:{entry(hints.spec, quoted=False)}"
             ) from None
     else:
-        if told or b'"' not in text.data or not _quotes_are_text(text, rows, dialect, clues):
+        if told or b'"' not in text.data or not _quotes_are_text(text, rows, dialect, hints):
             return rows, True
         plain = filled_rows(dialect.plain_rows(text.lines()))
     if any(cell.startswith('"') for _, cells in plain for cell in cells):
@@ -83,7 +83,7 @@ def _splits_plainly(plain: list[Row], dialect: Dialect) -> bool:
     return dialect.delimiter == "\t" or usual_width(plain)[1] == 1
 
 
-def _quotes_are_text(text: Text, rows: list[Row], dialect: Dialect, clues: Clues) -> bool:
+def _quotes_are_text(text: Text, rows: list[Row], dialect: Dialect, hints: ColumnHints) -> bool:
     """Whether a file that parses as CSV was never written as such."""
     delimiter, width = dialect.delimiter, usual_width(rows)[0]
     needing_quotes = [cells for _, cells in rows if any("\n" in cell or delimiter in cell for cell in cells)]
@@ -95,7 +95,7 @@ def _quotes_are_text(text: Text, rows: list[Row], dialect: Dialect, clues: Clues
             if (
                 len(inside) > 1
                 and all(len(line) == width for line in inside)
-                and any(all(clues.is_label(c[i]) or c[i] in seen[i] for c in inside) for i in range(width))
+                and any(all(hints.is_label(c[i]) or c[i] in seen[i] for c in inside) for i in range(width))
             ):
                 return True
         return False

@@ -6,22 +6,22 @@ import zipfile
 from pathlib import Path
 
 from ...core.errors import UserError, did_you_mean
-from ..column_hints import Clues, spread
+from ..column_hints import ColumnHints, spread
 from ..messages import entry, listed, shown
 from ..splits import choose_split, is_split
-from ..table import Table, cell_text
+from ..table import TextTable, cell_text
 from .decoding import refuse_if_too_large
 from .header import HEADER_WITHIN, Row, column_of, filled_rows, grid_table, usual_width
 
 _ESCAPED_CONTROL = re.compile("_x00[01][0-9A-F]_")
 
 
-def read_workbook(path: Path, clues: Clues, default_split: str | None) -> Table:
+def read_workbook(path: Path, hints: ColumnHints, default_split: str | None) -> TextTable:
     sheets = _read_sheets(path)
     filled = [name for name, rows in sheets.items() if rows]
     if not filled:
         raise UserError(f"{path} is empty.")
-    spec, facts = clues.spec, {}
+    spec, metadata = hints.spec, {}
     if spec.sheet is not None:
         if spec.sheet not in sheets:
             raise UserError(
@@ -29,28 +29,28 @@ def read_workbook(path: Path, clues: Clues, default_split: str | None) -> Table:
                 + did_you_mean(spec.sheet, sheets)
             )
         name = spec.sheet
-    elif len(tables := [name for name in filled if _is_labelled(sheets[name], clues)] or filled) == 1:
+    elif len(tables := [name for name in filled if _is_labelled(sheets[name], hints)] or filled) == 1:
         name = tables[0]
     elif all(map(is_split, tables)):
         name = choose_split(tables, spec, default_split)
-        facts = {"split": name, "splits": tables}
+        metadata = {"split": name, "splits": tables}
     else:
         raise UserError(
             f"{path} has several sheets with data: {listed(map(shown, tables))}. Choose one in the job:"
             + entry(spec, sheet=tables[0])
         )
-    table = grid_table(sheets[name], clues, str(path), "row")
-    table.facts |= {"format": "xlsx", "sheet": name, **facts}
-    if len(filled) > 1 and spec.sheet is None and not facts:
+    table = grid_table(sheets[name], hints, str(path), "row")
+    table.metadata |= {"format": "xlsx", "sheet": name, **metadata}
+    if len(filled) > 1 and spec.sheet is None and not metadata:
         table.notes.append(
             f"Read the sheet {shown(name)}, the only one with labels. To change it, set `sheet`."
         )
     return table
 
 
-def _is_labelled(rows: list[Row], clues: Clues) -> bool:
-    return any(clues.names_in(cells) for _, cells in rows[:HEADER_WITHIN]) or any(
-        clues.are_labels(spread(column_of(rows[1:], column))) for column in range(usual_width(rows)[0])
+def _is_labelled(rows: list[Row], hints: ColumnHints) -> bool:
+    return any(hints.names_in(cells) for _, cells in rows[:HEADER_WITHIN]) or any(
+        hints.are_labels(spread(column_of(rows[1:], column))) for column in range(usual_width(rows)[0])
     )
 
 

@@ -5,12 +5,12 @@ from collections import Counter
 from pathlib import Path
 
 from ...core.errors import UserError
-from ..column_hints import Clues
+from ..column_hints import ColumnHints
 from ..readers.arrow import read_arrow
 from ..readers.files import read_file
 from ..spec import DataSpec
 from ..splits import choose_split, find_split
-from ..table import Table
+from ..table import TextTable
 from .cache import download
 from .hub import read_hub
 from .known import FILES, KNOWN, NLI
@@ -19,8 +19,8 @@ DATA_VARIABLE = "CONTRAST_ICL_DATA"
 _OWN_FILES = {"cad-imdb": "{}_paired.tsv", "cad-snli": "original/{}.tsv"}
 
 
-def read_known(clues: Clues, default_split: str | None) -> Table:
-    spec, known = clues.spec, KNOWN[clues.spec.name]
+def read_known(hints: ColumnHints, default_split: str | None) -> TextTable:
+    spec, known = hints.spec, KNOWN[hints.spec.name]
     default = known.test_split if default_split == "test" else default_split
     pattern = _OWN_FILES.get(spec.name, "{}.parquet")
     local = [split for split in known.splits if _local(spec.name, pattern.format(split))]
@@ -32,14 +32,14 @@ def read_known(clues: Clues, default_split: str | None) -> Table:
         table = read_hub(known.hub, spec.model_copy(update={"split": split}), split, _mend(spec.name, file))
         meanings = known.hub.labels or meanings
     else:
-        table = _read(spec.name, file, clues)
+        table = _read(spec.name, file, hints)
     if spec.name == "cad-snli":
-        _add_revisions(table, split, clues)
+        _add_revisions(table, split, hints)
     elif "label" in table.names:
         table.classes[table.names.index("label")] = meanings
     elif "Sentiment" in table.names:
         table.classes[table.names.index("Sentiment")] = {word: word for word in meanings.values() if word}
-    table.facts |= {"split": split, "splits": list(known.splits), "credit": known.credit}
+    table.metadata |= {"split": split, "splits": list(known.splits), "credit": known.credit}
     return table
 
 
@@ -56,7 +56,7 @@ def _mend(name: str, file: str) -> str:
     return f"To work offline, point {DATA_VARIABLE} at a folder that holds {name}/{file}."
 
 
-def _read(name: str, file: str, clues: Clues) -> Table:
+def _read(name: str, file: str, hints: ColumnHints) -> TextTable:
     path = _local(name, file)
     if path is None and (name, file) in FILES:
         path = download(*FILES[name, file], _mend(name, file))
@@ -65,18 +65,18 @@ def _read(name: str, file: str, clues: Clues) -> Table:
     if path.suffix == ".parquet":
         table = read_arrow([path])
     else:
-        table = read_file(path, Clues(DataSpec(name=clues.spec.name, quoted=True), ()), None)
-    table.facts["path"] = str(path)
+        table = read_file(path, ColumnHints(DataSpec(name=hints.spec.name, quoted=True), ()), None)
+    table.metadata["path"] = str(path)
     return table
 
 
-def _add_revisions(table: Table, split: str, clues: Clues) -> None:
+def _add_revisions(table: TextTable, split: str, hints: ColumnHints) -> None:
     """Put one of its four revisions beside each original of cad-snli.
 
     Original i has rows 2i and 2i + 1 of each revised file, one for each other label. The originals of a
     label take turns, so that both sentences are edited, and both other labels reached, equally often.
     """
-    revised = [_read("cad-snli", f"revised_{part}/{split}.tsv", clues) for part in ("hypothesis", "premise")]
+    revised = [_read("cad-snli", f"revised_{part}/{split}.tsv", hints) for part in ("hypothesis", "premise")]
     if any(len(t) != 2 * len(table) or len(t.names) != 3 for t in revised) or len(table.names) != 3:
         raise UserError("cad-snli needs three columns, and two revised rows per original. Copy it again.")
     turns: Counter[str] = Counter()

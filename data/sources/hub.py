@@ -14,44 +14,44 @@ from ..messages import entry, visible
 from ..readers.arrow import read_arrow
 from ..spec import DataSpec
 from ..splits import choose_split
-from ..table import Table
+from ..table import TextTable
 from .cache import appearing_whole, cache_folder
 from .known import Hub
 from .phrasebank import REPOSITORY, load_phrasebank
 
 
-def read_hub(hub: Hub, spec: DataSpec, default_split: str | None, mend: str) -> Table:
+def read_hub(hub: Hub, spec: DataSpec, default_split: str | None, hint: str) -> TextTable:
     """`mend` ends the message if the data set cannot be fetched."""
     config = spec.config or hub.config
-    table = _read(cache_folder() / digest(hub.id, config, spec.revision), hub, spec, default_split, mend)
-    table.facts |= {"format": "hub", "hub": hub.id, "config": config, "revision": spec.revision}
+    table = _read(cache_folder() / digest(hub.id, config, spec.revision), hub, spec, default_split, hint)
+    table.metadata |= {"format": "hub", "hub": hub.id, "config": config, "revision": spec.revision}
     return table
 
 
-def read_repository(folder: Path, spec: DataSpec, default_split: str | None) -> Table:
+def read_repository(folder: Path, spec: DataSpec, default_split: str | None) -> TextTable:
     """A clone of a hub data set, whose card says which files make up each configuration and split."""
     with tempfile.TemporaryDirectory() as scratch:
         table = _read(Path(scratch), Hub(str(folder.resolve())), spec, default_split, "Check its README.md.")
-    table.facts |= {"format": "datasets repository", "config": spec.config}
+    table.metadata |= {"format": "datasets repository", "config": spec.config}
     return table
 
 
-def _read(folder: Path, hub: Hub, spec: DataSpec, default_split: str | None, mend: str) -> Table:
+def _read(folder: Path, hub: Hub, spec: DataSpec, default_split: str | None, hint: str) -> TextTable:
     index = folder / "splits.json"
     fetched = None
     if not index.is_file():
-        fetched = _fetch(hub, spec, mend)
+        fetched = _fetch(hub, spec, hint)
         _write(index, lambda path: path.write_text(json.dumps([str(name) for name in fetched or ()])))
     ours = {theirs: name for name, theirs in hub.splits.items()}
     splits = {str(ours.get(name, name)): name for name in json.loads(index.read_text())}
     split = choose_split(list(splits), spec, default_split)
     file = folder / f"{digest(split)}.parquet"
     if not file.is_file():
-        part = (fetched or _fetch(hub, spec, mend))[splits[split]]
+        part = (fetched or _fetch(hub, spec, hint))[splits[split]]
         rows = part.data.table.replace_schema_metadata(part.features.arrow_schema.metadata)
         _write(file, lambda path: pq.write_table(rows, path, compression="zstd"))
     table = read_arrow([file])
-    table.facts |= {"split": split, "splits": list(splits)}
+    table.metadata |= {"split": split, "splits": list(splits)}
     return table
 
 
@@ -60,7 +60,7 @@ def _write(path: Path, write: Callable[[Path], object]) -> None:
         write(scratch)
 
 
-def _fetch(hub: Hub, spec: DataSpec, mend: str) -> Any:
+def _fetch(hub: Hub, spec: DataSpec, hint: str) -> Any:
     import datasets
 
     config = spec.config or hub.config
@@ -77,5 +77,5 @@ def _fetch(hub: Hub, spec: DataSpec, mend: str) -> Any:
     except Exception as error:  # `datasets` has no common base for its failures
         cause = visible(" ".join(str(error).split()), 400)
         if "Config name is missing" in cause or "BuilderConfig" in cause:
-            mend = f"Choose a configuration in the job:{entry(spec, config='NAME')}"
-        raise UserError(f"Could not load the data set {hub.id}: {cause}\n{mend}") from None
+            hint = f"Choose a configuration in the job:{entry(spec, config='NAME')}"
+        raise UserError(f"Could not load the data set {hub.id}: {cause}\n{hint}") from None

@@ -5,13 +5,13 @@ import re
 from pathlib import Path
 
 from ...core.errors import UserError, did_you_mean
-from ..column_hints import Clues, name_key
+from ..column_hints import ColumnHints, name_key
 from ..messages import entry, listed, visible
 from ..readers.files import read_file
 from ..readers.folders import read_folder
 from ..spec import DataSpec, has_file_suffix
 from ..splits import choose_split, is_split
-from ..table import Table
+from ..table import TextTable
 from .downloads import read_known
 from .hub import read_hub
 from .known import KNOWN, Hub
@@ -25,23 +25,23 @@ def local_path(spec: DataSpec) -> Path | None:
     return Path(path) if spec.name not in KNOWN and os.path.exists(path) else None
 
 
-def read_table(clues: Clues, default_split: str | None) -> Table:
+def read_table(hints: ColumnHints, default_split: str | None) -> TextTable:
     """With no default split: `train`, or whichever there is."""
     try:
-        table = _read(clues, default_split)
+        table = _read(hints, default_split)
     except OSError as error:
         raise UserError(
-            f"Cannot read {error.filename or clues.spec.name}: {error.strerror or error}."
+            f"Cannot read {error.filename or hints.spec.name}: {error.strerror or error}."
         ) from None
     if not len(table):
-        raise UserError(f"{clues.spec.name} has no rows.")
-    return table if "split" in table.facts else _rows_of_split(table, clues.spec)
+        raise UserError(f"{hints.spec.name} has no rows.")
+    return table if "split" in table.metadata else _rows_of_split(table, hints.spec)
 
 
-def _read(clues: Clues, default_split: str | None) -> Table:
-    spec = clues.spec
+def _read(hints: ColumnHints, default_split: str | None) -> TextTable:
+    spec = hints.spec
     if spec.name in KNOWN:
-        return read_known(clues, default_split)
+        return read_known(hints, default_split)
     if path := local_path(spec):
         if spec.revision or (spec.config and not path.is_dir()):
             raise UserError(
@@ -49,13 +49,13 @@ def _read(clues: Clues, default_split: str | None) -> Table:
             )
         if not (path.is_dir() or path.is_file()):
             raise UserError(f"{path} is neither a file nor a folder. Save the data to a file.")
-        table = (read_folder if path.is_dir() else read_file)(path, clues, default_split)
-        table.facts["path"] = visible(str(path), 4096)
+        table = (read_folder if path.is_dir() else read_file)(path, hints, default_split)
+        table.metadata["path"] = visible(str(path), 4096)
         return table
     if why := why_absent(spec):
         raise UserError(why)
-    mend = "There is no such path either. Check the spelling, the connection and, if it is gated, HF_TOKEN."
-    return read_hub(Hub(spec.name), spec, default_split, mend)
+    hint = "There is no such path either. Check the spelling, the connection and, if it is gated, HF_TOKEN."
+    return read_hub(Hub(spec.name), spec, default_split, hint)
 
 
 def why_absent(spec: DataSpec) -> str | None:
@@ -82,7 +82,7 @@ def _not_found(spec: DataSpec, path: Path) -> str:
     )
 
 
-def _rows_of_split(table: Table, spec: DataSpec) -> Table:
+def _rows_of_split(table: TextTable, spec: DataSpec) -> TextTable:
     """A single file has splits only if a column names them."""
     keys = [name_key(name) for name in table.names]
     column = next((keys.index(key) for key in ("split", "set", "subset", "partition") if key in keys), None)
@@ -98,5 +98,5 @@ def _rows_of_split(table: Table, spec: DataSpec) -> Table:
         without = spec.model_copy(update={"split": None})
         raise UserError(f"{spec.name} has no splits. Leave `split` out of the job:{entry(without)}")
     split = choose_split(splits, spec, None)
-    table.facts |= {"split": split, "splits": splits}
+    table.metadata |= {"split": split, "splits": splits}
     return table.only([row for row, name in enumerate(table.columns[column]) if name == split])

@@ -32,7 +32,7 @@ class Classifier:
         self._window = min(model.window or 512, self._tokenizer.model_max_length)
         self._pads = self._tokenizer.pad_token_id is not None and config.pad_token_id is not None
         self.usage: Usage = Counter()
-        self.facts = {"device": device.type, "dtype": str(dtype).removeprefix("torch.")}
+        self.run_metadata = {"device": device.type, "dtype": str(dtype).removeprefix("torch.")}
         self._budget = Budget(32_768 if device.type == "cuda" else 1024, self.usage)
 
     def classify(self, rows: Sequence[Sequence[str]]) -> list[list[float]]:

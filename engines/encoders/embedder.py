@@ -38,7 +38,7 @@ class Embedder:
         prepack_encoder(self._encoder.transformers_model)
         self._prefix = model.prefix
         self.usage: Usage = Counter()
-        self.facts = {"device": device.type, "dtype": str(dtype).removeprefix("torch.")}
+        self.run_metadata = {"device": device.type, "dtype": str(dtype).removeprefix("torch.")}
         # Small batches suit a CPU: less padding, and activations that stay in its cache.
         self._budget = Budget(256 if device.type == "cuda" else 16, self.usage)
 

@@ -26,11 +26,11 @@ class OpenAIEngine:
         self._session = Session(model, placement, self.usage)
 
     @property
-    def facts(self) -> dict[str, list[str]]:
-        facts = {"adaptations": list(self._session.server.dialect.changes)}
+    def run_metadata(self) -> dict[str, list[str]]:
+        run_metadata = {"adaptations": list(self._session.server.dialect.changes)}
         if warnings := self._session.prompts.warnings:
-            facts["warnings"] = list(warnings)
-        return facts
+            run_metadata["warnings"] = list(warnings)
+        return run_metadata
 
     def score(self, requests: Sequence[ScoreRequest]) -> list[Score]:
         asked = [GenerateRequest(request.prompt, self._answer_tokens(request)) for request in requests]
@@ -84,19 +84,19 @@ class OpenAIEngine:
         return tokenizer.chat_text(prompt).removeprefix(tokenizer.decode(tokenizer.bos, specials=True))
 
     def _too_long(self, request: ScoreRequest) -> UserError:
-        mend = (
+        hint = (
             f"Set `window` below {self._model.window}, to what the server takes less any chat template."
             if self._model.tokenizer and self._model.window
             else "Use fewer shots, or set the model's `tokenizer` and `window`, so that prompts are fitted."
         )
         if kept := self._session.prompts.cut_to:
-            mend = (
-                f"The server cut it to {kept:,} tokens without saying so. {mend} Or raise the server's "
+            hint = (
+                f"The server cut it to {kept:,} tokens without saying so. {hint} Or raise the server's "
                 "window (OLLAMA_CONTEXT_LENGTH for Ollama)."
             )
         return UserError(
             f"{self._model.spec.label}: a prompt of {len(request.prompt.split()):,} words exceeds the "
-            f"server's window. {mend}"
+            f"server's window. {hint}"
         )
 
 

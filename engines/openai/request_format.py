@@ -25,7 +25,7 @@ _MENTIONS = {
 }
 
 
-class Dialect:
+class RequestFormat:
     def __init__(self, spec: ModelSpec) -> None:
         if reserved := [name for name in _RESERVED if name in spec.options]:
             raise UserError(

@@ -18,7 +18,7 @@ from .access import Key, base_url
 from .completion import Completion, read_completion
 from .faults import Fault, read_fault
 from .limits import Limits
-from .request_format import Dialect
+from .request_format import RequestFormat
 
 TRIES = 8
 TRIES_BEFORE_FIRST_CONTACT = 4
@@ -31,7 +31,7 @@ class Server:
     """The SDK's own retries are off: they would pass the job's limits, and retry an empty quota."""
 
     def __init__(self, spec: ModelSpec, limits: Limits, usage: Usage) -> None:
-        self.dialect = Dialect(spec)
+        self.dialect = RequestFormat(spec)
         self._spec, self._limits, self._usage, self._key = spec, limits, usage, Key(spec)
         url = base_url(spec)
         self._place = url or "OpenAI"
@@ -97,8 +97,8 @@ class Server:
             case "rejected":
                 text = f"{place} rejected a request ({fault.message}). Check `options` and `api`."
             case _:
-                mend = {"rate": "When the limit has lifted,", "timeout": "Raise `timeout` if it is slow, and"}
-                lead = mend.get(fault.kind, "When it has recovered,")
+                hint = {"rate": "When the limit has lifted,", "timeout": "Raise `timeout` if it is slow, and"}
+                lead = hint.get(fault.kind, "When it has recovered,")
                 return JobFailed(f"{spec.label}: {place} keeps failing ({fault.message}). {lead} {resume}")
         return UserError(f"{spec.label}: {text}")
 

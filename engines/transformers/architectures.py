@@ -55,8 +55,8 @@ def _obstacle(network: Any, window: int | None) -> str | None:
             "longrope": rotation.get("original_max_position_embeddings", 0),
         }.get(kind, 0)
         if kind not in _FIXED_ROTATIONS and not (window and window <= steady_until):
-            mend = f" (`window: {steady_until}` would avoid that)" if steady_until else ""
-            return f"its {kind} rotary embedding depends on the prompt's length{mend}"
+            hint = f" (`window: {steady_until}` would avoid that)" if steady_until else ""
+            return f"its {kind} rotary embedding depends on the prompt's length{hint}"
     return None
 
 

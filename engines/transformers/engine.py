@@ -38,7 +38,7 @@ class TransformersEngine(LocalEngine):
         self._scorer = packed and TreeScorer(packed, self.sizes.block, self.usage)
         self._decoder = packed and Decoder(packed, self.usage)
         self._budget = Budget(self.sizes.tokens if packed else 1, self.usage, self._forget)
-        self.facts = {
+        self.run_metadata = {
             "device": device.type,
             "dtype": str(dtype).removeprefix("torch."),
             "path": "fast" if packed else "plain",
@@ -49,7 +49,7 @@ class TransformersEngine(LocalEngine):
         release_memory()
 
     @torch.inference_mode()
-    def _read(self, reads: Sequence[Read]) -> Found:
+    def _logprobs(self, reads: Sequence[Read]) -> Found:
         def attempt(tokens: int) -> Found:
             if self._scorer:
                 return self._scorer.read(reads, tokens)
@@ -58,7 +58,7 @@ class TransformersEngine(LocalEngine):
         return self._budget.run(attempt)
 
     @torch.inference_mode()
-    def _write(self, prompts: Sequence[Prompted]) -> list[Reply]:
+    def _generate(self, prompts: Sequence[Prompted]) -> list[Reply]:
         writers = [Writer(prompted, self.tokenizer, self._end_tokens) for prompted in prompts]
 
         def attempt(tokens: int) -> None:

@@ -13,7 +13,7 @@ from ...core.errors import UserError
 from ...core.model import Model
 from ...core.work import Placement
 from ...tokenization.tokenizer import Ids
-from ..device import MEMORY_MEND, Budget, is_out_of_memory, release_memory
+from ..device import MEMORY_HINT, Budget, is_out_of_memory, release_memory
 from ..local import Found, LocalEngine, Prompted, Read
 from .setup import check_supported, choose_dtype, gpu_turn, llm_arguments, prepare_environment
 
@@ -46,7 +46,7 @@ class VllmEngine(LocalEngine):
         self._llm: Any = None
         self._budget = Budget(_SEQUENCES, self.usage, self.close, smallest=8)
         self._budget.run(self._started)
-        self.facts = {
+        self.run_metadata = {
             "device": platform.device_type,
             "dtype": str(self._llm.llm_engine.model_config.dtype).removeprefix("torch."),
             "window": self.window,
@@ -60,9 +60,9 @@ class VllmEngine(LocalEngine):
                 del llm
             release_memory()
 
-    def _read(self, reads: Sequence[Read]) -> Found:
+    def _logprobs(self, reads: Sequence[Read]) -> Found:
         """Label ids are asked for after each context. `prompt_logprobs` would bypass the prefix cache."""
-        from vllm import SamplingParams
+        from vllm import SamplingParams  # pyright: ignore[reportAttributeAccessIssue]
 
         asked = [
             (place, list(read.tokens[first : first + _IDS_A_REQUEST]))
@@ -81,7 +81,7 @@ class VllmEngine(LocalEngine):
             found[place] |= {token: output.logprobs[0][token].logprob for token in tokens}
         return found
 
-    def _write(self, prompts: Sequence[Prompted]) -> list[Reply]:
+    def _generate(self, prompts: Sequence[Prompted]) -> list[Reply]:
         order = sorted(range(len(prompts)), key=lambda index: prompts[index].ids)  # Shared prefixes adjoin.
         outputs = self._run([prompts[i].ids for i in order], [_sampling(prompts[i].request) for i in order])
         replies = {
@@ -124,7 +124,7 @@ class VllmEngine(LocalEngine):
         }
 
     def _new_llm(self, arguments: dict[str, Any], tries: int = _START_TRIES) -> Any:
-        from vllm import LLM
+        from vllm import LLM  # pyright: ignore[reportAttributeAccessIssue]
 
         try:
             return LLM(**arguments)
@@ -145,7 +145,7 @@ def _hint(error: Exception) -> str:
     if "head_dtype" in str(error):
         return "Add `hf_overrides: {head_dtype: model}` to its `options`."
     if "memory" in str(error):
-        return MEMORY_MEND
+        return MEMORY_HINT
     return "Check its `options`, or try `engine: transformers`."
 
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from ...core.engine import Engine, GenerateRequest, Message, Reply
 from ...tokenization.tokenizer import load_tokenizer
-from ..attempts import Assignment, Try
-from ..bank import Recipe
+from ..attempts import Assignment, Attempt
+from ..bank import ResolvedBank
 from ..prompts import RATIONALE_FORMAT, edit_format, edit_schema, fill, template
 from ..replies import Unusable, answer, parse_edit
 
@@ -14,12 +14,12 @@ Order = tuple[Assignment, int]
 """A row and the number of its try."""
 
 
-def by_prompt(recipe: Recipe, engine: Engine, orders: Sequence[Order]) -> list[Try | None]:
+def by_prompt(recipe: ResolvedBank, engine: Engine, orders: Sequence[Order]) -> list[Attempt | None]:
     """None where the server gave up, which says nothing about the row."""
-    return _edit(recipe, engine, "prompt", orders, [Try()] * len(orders))
+    return _edit(recipe, engine, "prompt", orders, [Attempt()] * len(orders))
 
 
-def by_rationale(recipe: Recipe, engine: Engine, orders: Sequence[Order]) -> list[Try | None]:
+def by_rationale(recipe: ResolvedBank, engine: Engine, orders: Sequence[Order]) -> list[Attempt | None]:
     replies = engine.generate([_rationale_request(recipe, *order) for order in orders])
     tries = [_rationale(reply, order[0]) for order, reply in zip(orders, replies, strict=True)]
     explained = {i: attempt for i, attempt in enumerate(tries) if attempt and not attempt.fault}
@@ -29,24 +29,24 @@ def by_rationale(recipe: Recipe, engine: Engine, orders: Sequence[Order]) -> lis
     return tries
 
 
-def _rationale_request(recipe: Recipe, assignment: Assignment, number: int) -> GenerateRequest:
+def _rationale_request(recipe: ResolvedBank, assignment: Assignment, number: int) -> GenerateRequest:
     question = fill(template(recipe.spec, "rationale"), recipe.task, assignment)
     prompt = asked(recipe, question, RATIONALE_FORMAT)
     return recipe.request(prompt, assignment.example.text, number, assignment.key, "rationale")
 
 
-def _rationale(reply: Reply, assignment: Assignment) -> Try | None:
+def _rationale(reply: Reply, assignment: Assignment) -> Attempt | None:
     if reply.finish == "error":
         return None
     try:
-        return Try(rationale=answer(reply, assignment.example.text), tokens=reply.tokens)
+        return Attempt(rationale=answer(reply, assignment.example.text), tokens=reply.tokens)
     except Unusable as fault:
-        return Try(fault=str(fault), reply=reply.text, tokens=reply.tokens)
+        return Attempt(fault=str(fault), reply=reply.text, tokens=reply.tokens)
 
 
 def _edit(
-    recipe: Recipe, engine: Engine, name: str, orders: Sequence[Order], begun: Sequence[Try]
-) -> list[Try | None]:
+    recipe: ResolvedBank, engine: Engine, name: str, orders: Sequence[Order], begun: Sequence[Attempt]
+) -> list[Attempt | None]:
     task, as_json = recipe.task, engine.structured_output and recipe.spec.decoding.structured
     requests = []
     for (assignment, number), attempt in zip(orders, begun, strict=True):
@@ -61,7 +61,7 @@ def _edit(
     ]
 
 
-def _finished(recipe: Recipe, assignment: Assignment, attempt: Try, reply: Reply) -> Try | None:
+def _finished(recipe: ResolvedBank, assignment: Assignment, attempt: Attempt, reply: Reply) -> Attempt | None:
     if reply.finish == "error":
         return None
     task = recipe.task
@@ -75,7 +75,7 @@ def _finished(recipe: Recipe, assignment: Assignment, attempt: Try, reply: Reply
     return replace(attempt, text=text, label=label, fault=None if flipped else "label_not_flipped")
 
 
-def asked(recipe: Recipe, question: str, reply_format: str) -> str | tuple[Message, ...]:
+def asked(recipe: ResolvedBank, question: str, reply_format: str) -> str | tuple[Message, ...]:
     """A message for the chat template, or plain text for a model that has none."""
     content, tokenizer = f"{question}\n\n{reply_format}", load_tokenizer(recipe.model)
     if tokenizer and not tokenizer.has_chat_template and recipe.model.engine != "openai":

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ...core.text import Span
-from ..attempts import Assignment, Try
+from ..attempts import Assignment, Attempt
 from .phrases import Marked, cuts, spliced
 
 MARKS = ((0.5, 0), (0.25, 1), (0.25, 1))
@@ -51,13 +51,13 @@ class Draft:
         }
         return spliced(self.text[start:end], own)
 
-    def result(self) -> Try | None:
+    def result(self) -> Attempt | None:
         if any(fault == "error" for fault, _ in self.faults):
             return None
         if changed := [phrase.cause for phrase in self.rewritten]:
-            return Try(self.edited, rationale=" | ".join(changed), tokens=self.tokens)
+            return Attempt(self.edited, rationale=" | ".join(changed), tokens=self.tokens)
         fault, reply = self.faults[0] if self.faults else ("no_spans", "")
-        return Try(fault=fault, reply=reply, tokens=self.tokens)
+        return Attempt(fault=fault, reply=reply, tokens=self.tokens)
 
 
 @dataclass(eq=False)

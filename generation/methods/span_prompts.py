@@ -8,7 +8,7 @@ from os.path import commonprefix
 
 from ...core.engine import GenerateRequest, Reply
 from ..attempts import Assignment, is_unchanged
-from ..bank import Recipe
+from ..bank import ResolvedBank
 from ..prompts import fill, template, worked_examples
 from ..replies import Unusable, answer
 from .phrases import Marked
@@ -19,7 +19,7 @@ _SPARE_WORDS = 4
 
 
 def replacement_request(
-    recipe: Recipe, row: Assignment, phrase: Marked, number: int, *seed: object
+    recipe: ResolvedBank, row: Assignment, phrase: Marked, number: int, *seed: object
 ) -> GenerateRequest:
     """Worked examples, then the phrase, then its rewrite up to the opening bracket."""
     task, old, new = recipe.task, row.example.label, row.target

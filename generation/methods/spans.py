@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 
 from ...core.engine import Engine
 from ...core.text import sentence_spans
-from ..attempts import Try, distance
-from ..bank import Recipe
+from ..attempts import Attempt, distance
+from ..bank import ResolvedBank
 from ..judging import Fields, Verdict
 from ..replies import Unusable
 from .phrases import phrase_spans
@@ -37,7 +37,9 @@ _MOST_DISTANCE = 0.35
 Strengths = Callable[[Sequence[tuple[Draft, str]]], list[float]]
 
 
-def by_spans(recipe: Recipe, engine: Engine, guide: Guide, orders: Sequence[Order]) -> list[Try | None]:
+def by_spans(
+    recipe: ResolvedBank, engine: Engine, guide: Guide, orders: Sequence[Order]
+) -> list[Attempt | None]:
     task = recipe.task
 
     def strengths(parts: Sequence[tuple[Draft, str]]) -> list[float]:
@@ -99,7 +101,7 @@ def _weigh(phrases: Sequence[Phrase], strengths: Strengths) -> None:
         phrase.weights = [phrase.strength - next(found) for _ in words]
 
 
-def _ask(recipe: Recipe, engine: Engine, phrases: Sequence[Phrase], strengths: Strengths) -> None:
+def _ask(recipe: ResolvedBank, engine: Engine, phrases: Sequence[Phrase], strengths: Strengths) -> None:
     requests = []
     for phrase in phrases:
         draft, is_repeat = phrase.draft, MARKS[phrase.asks] in MARKS[: phrase.asks]

@@ -15,9 +15,9 @@ from ...core.task import Task
 from ...data import sample_examples
 from ...tokenization.tokenizer import load_tokenizer
 from ..judging import Fields, Judge, Verdict
-from ..loaded_models import Held
+from ..loaded_models import LoadedModels
 from ..outcomes import Outcome
-from ..result_cache import Fluency, Ledger, fluency_ledger, verdict_ledger
+from ..result_cache import Fluency, ResultCache, fluency_ledger, verdict_ledger
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Flips:
         return self.judge.model
 
     @property
-    def ledger(self) -> Ledger[Verdict]:
+    def ledger(self) -> ResultCache[Verdict]:
         return verdict_ledger(self.judge)
 
     def texts(self, outcome: Outcome) -> list[Fields]:
@@ -40,7 +40,7 @@ class Flips:
             outcome, flipped=any(found[digest(t)].label == outcome.target for t in self.texts(outcome))
         )
 
-    def __call__(self, chunk: pa.Table, held: Held, store: Store) -> dict[str, pa.Table]:
+    def __call__(self, chunk: pa.Table, held: LoadedModels, store: Store) -> dict[str, pa.Table]:
         rows = [tuple(fields) for fields in chunk["fields"].to_pylist()]
         verdicts = self.judge.verdicts(held[self.model], rows)
         return self.ledger.shard(dict(zip(map(digest, rows), verdicts, strict=True)))
@@ -52,7 +52,7 @@ class Perplexities:
     task: Task
 
     @property
-    def ledger(self) -> Ledger[Fluency]:
+    def ledger(self) -> ResultCache[Fluency]:
         return fluency_ledger(self.model.identity, self.task.keep_break_tags)
 
     def texts(self, outcome: Outcome) -> list[Fields]:
@@ -62,7 +62,7 @@ class Perplexities:
         edited, original = [found[digest(text)].perplexity for text in self.texts(outcome)] or (None, None)
         return replace(outcome, perplexity=edited, original_perplexity=original)
 
-    def __call__(self, chunk: pa.Table, held: Held, store: Store) -> dict[str, pa.Table]:
+    def __call__(self, chunk: pa.Table, held: LoadedModels, store: Store) -> dict[str, pa.Table]:
         found = {}
         for fields in chunk["fields"].to_pylist():
             windows = self._windows(self.task.shown("\n".join(fields)))
@@ -79,7 +79,7 @@ class Perplexities:
         return [TokenIds(ids[at - 1 : at], (ids[at : at + step],)) for at in range(1, len(ids), step)]
 
 
-Gauge = Flips | Perplexities
+QualityMetric = Flips | Perplexities
 
 
 def sampled_places(outcomes: Sequence[Outcome], size: int) -> list[int]:

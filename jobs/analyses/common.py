@@ -7,13 +7,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from ...core.cell import Draw
+from ...core.cell import SelectionKey
 from ...core.errors import JobFailed, UserError, did_you_mean
 from ...core.model import ModelSpec
 from ...core.records import Example
 from ...core.storage.folder import Folder
 from ...core.storage.store import shard_name
-from ...core.work import Rows, Step, Unit
+from ...core.work import Rows, Step, WorkItem
 from ..config import grid
 from ..config.spec import Job
 from ..run import lock
@@ -36,7 +36,7 @@ class Where:
 
 @dataclass(frozen=True)
 class DemoSet:
-    draw: Draw
+    draw: SelectionKey
     number: int
     query: Example
     demos: list[Example]
@@ -78,7 +78,7 @@ def stored_pairs(context: Context) -> generate.Banks:
     return generate.generate(context, grid.used_banks(context.job), published=False)
 
 
-def demo_sets(context: Context, draws: Sequence[Draw], banks: generate.Banks) -> list[DemoSet]:
+def demo_sets(context: Context, draws: Sequence[SelectionKey], banks: generate.Banks) -> list[DemoSet]:
     """Set i is for the target's example i under seed i, so that sets are independent of each other."""
     selections, sets = select.select(context, draws, banks, publish=False), []
     for draw in draws:
@@ -101,9 +101,9 @@ class Batches:
         parts = [rows[start : start + size] for start in range(0, len(rows), size)]
         self._parts = [(shard_name(kind, part, *how), part) for part in parts]
 
-    def units(self, step_for: Callable[[str], Step]) -> list[Unit]:
+    def work_items(self, step_for: Callable[[str], Step]) -> list[WorkItem]:
         """For the batches that the store lacks. `step_for` is given the name of the shard to write."""
-        store, parts, units = self._context.store, dict(self._parts), []
+        store, parts, work_items = self._context.store, dict(self._parts), []
         missing = store.missing(parts)
         for shard, rows in parts.items():
             if shard not in missing:
@@ -111,8 +111,8 @@ class Batches:
                 continue
             inputs = shard_name("analysis-inputs", rows)
             store.write(inputs, pa.Table.from_pylist(list(rows)))
-            units.append(Unit(step_for(shard), (Rows(inputs),), len(rows)))
-        return units
+            work_items.append(WorkItem(step_for(shard), (Rows(inputs),), len(rows)))
+        return work_items
 
     def results(self) -> Iterator[dict[str, Any]]:
         for shard, _ in self._parts:
@@ -123,5 +123,5 @@ def publish(context: Context, name: str, files: Mapping[str, bytes], settings: M
     for file, content in files.items():
         context.output.write(f"analyses/{name}/{file}", content)
     record = context.record.as_json("finished")
-    facts = {key: record[key] for key in ("format", "job", "versions", "stages", "models", "data")}
-    context.output.write_json(f"analyses/{name}/analysis.json", {**settings, **facts})
+    metadata = {key: record[key] for key in ("format", "job", "versions", "stages", "models", "data")}
+    context.output.write_json(f"analyses/{name}/analysis.json", {**settings, **metadata})

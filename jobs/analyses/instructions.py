@@ -19,7 +19,7 @@ from ..config import grid
 from ..config.models import check_scores
 from ..config.spec import Job
 from ..run.context import Context
-from ..stages.evaluate import engine_pool
+from ..stages.evaluate import engine_workers
 from . import common
 from .common import Batches, DemoSet, Where
 
@@ -31,7 +31,7 @@ _MARKUP_TOKENS = 64  # Room for the closing line and a chat template.
 @dataclass(frozen=True)
 class Judged:
     summary: list[dict[str, Any]]
-    facts: dict[str, Any]
+    metadata: dict[str, Any]
 
 
 def analyze_instructions(
@@ -52,7 +52,7 @@ def analyze_instructions(
         check_scores(arbiter)
         in_place = _sheets_in_place(context)
         with common.holding(context, where):
-            draws = [draw for draw in grid.draws(context.job) if draw.source == draw.target]
+            draws = [draw for draw in grid.selection_keys(context.job) if draw.source == draw.target]
             rows = _induce(context, writers, common.demo_sets(context, draws, common.stored_pairs(context)))
             check = _judge(context, arbiter, rows)
             sheets = given or {file: marks for file, marks in in_place.items() if marks}
@@ -60,11 +60,11 @@ def analyze_instructions(
             summary = summarise(rows)
             if not summary:
                 raise JobFailed(f"{arbiter.spec.label} never answered Yes or No. Name another with --judge.")
-            facts = {"shots": shots, "sets": sets, "judge": arbiter.spec.label, "judge_check": check}
-            facts |= {"sheet": _offer_sheet(context, rows, in_place), "sheets_read": used}
-            facts |= {"agreement": agreement(rows)}
-            common.publish(context, "instructions", instruction_files(rows, summary), facts)
-    return Judged(summary, facts)
+            metadata = {"shots": shots, "sets": sets, "judge": arbiter.spec.label, "judge_check": check}
+            metadata |= {"sheet": _offer_sheet(context, rows, in_place), "sheets_read": used}
+            metadata |= {"agreement": agreement(rows)}
+            common.publish(context, "instructions", instruction_files(rows, summary), metadata)
+    return Judged(summary, metadata)
 
 
 def _narrowed(job: Job, shots: int, sets: int) -> Job:
@@ -72,7 +72,7 @@ def _narrowed(job: Job, shots: int, sets: int) -> Job:
     anchors = [
         spec.model_copy(update={"split": split, "sample": min(sets, spec.sample or sets)})
         for spec in job.sources
-        for split in [load_dataset(spec, job.task, "train").facts.get("split")]
+        for split in [load_dataset(spec, job.task, "train").metadata.get("split")]
     ]
     changes = {
         "targets": tuple(anchors),
@@ -91,7 +91,7 @@ def _induce(context: Context, models: Sequence[Model], sets: Sequence[DemoSet]) 
         batches = Batches(
             context, "instructions", prompts, _ROWS_A_UNIT, model.identity, chat, instructions.MAX_TOKENS
         )
-        pools.append(engine_pool(model, batches.units(partial(instructions.Induce, chat=chat))))
+        pools.append(engine_workers(model, batches.work_items(partial(instructions.Induce, chat=chat))))
         work.append((rows, batches))
     context.compute_all(common.STAGE, pools)
     return [row | reply for rows, batches in work for row, reply in zip(rows, batches.results(), strict=True)]
@@ -131,7 +131,8 @@ def _judge(context: Context, model: Model, rows: Sequence[dict[str, Any]]) -> di
         context, "instruction-verdicts", [{"instruction": t} for t in texts], _ROWS_A_UNIT, *how
     )
     context.compute_all(
-        common.STAGE, [engine_pool(model, batches.units(partial(instructions.Judge, task=task)))]
+        common.STAGE,
+        [engine_workers(model, batches.work_items(partial(instructions.JudgeInstructions, task=task)))],
     )
     verdicts = dict(zip(texts, batches.results(), strict=True))
     for row in rows:

@@ -14,7 +14,7 @@ from ...analysis.saliency_files import saliency_files
 from ...core.errors import UserError, did_you_mean
 from ...core.model import Model, ModelSpec
 from ...core.records import Example
-from ...core.work import Placement, Pool
+from ...core.work import Placement, WorkerGroup
 from ...evaluation.fitting import fitter_for
 from ...selectors.registry import parse_method
 from ..config import grid
@@ -49,7 +49,7 @@ def analyze_saliency(
             measurement(ids, 0, [])
         with common.holding(context, where):
             banks = common.stored_pairs(context)
-            sets = common.demo_sets(context, grid.draws(context.job), banks)
+            sets = common.demo_sets(context, grid.selection_keys(context.job), banks)
             twins = {source: _twins(pairs) for (name, source), pairs in banks.items() if name == bank}
             measured = _measure(context, {model.spec.label: model for model in resolved}, sets, twins)
             baseline = job.baseline if job.baseline in context.job.methods else context.job.methods[0]
@@ -130,10 +130,10 @@ def _measure(
         for name, model in models.items()
     }
     pools = [
-        Pool(
+        WorkerGroup(
             name,
             partial(load_network, model),
-            batches[name].units(MeasureFlows),
+            batches[name].work_items(MeasureFlows),
             model.gpus,
             model.spec.replicas,
         )

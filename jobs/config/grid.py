@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import product
 from typing import TypeVar
 
-from ...core.cell import WHOLE_POOL, Cell, Draw
+from ...core.cell import WHOLE_POOL, Cell, SelectionKey
 from ...selectors.registry import UNRELATED, is_deterministic, parse_method
 from .spec import Job
 
@@ -31,10 +31,10 @@ def used_banks(job: Job) -> list[str]:
     return [name for name in job.counterfactuals if name in used]
 
 
-def draws(job: Job) -> list[Draw]:
+def selection_keys(job: Job) -> list[SelectionKey]:
     sources, targets = [spec.title for spec in job.sources], [spec.title for spec in job.targets]
     return [
-        Draw(source, target, method, shots, seed, pool)
+        SelectionKey(source, target, method, shots, seed, pool)
         for source, target, method, pool, shots in product(sources, targets, job.methods, job.pool, job.shots)
         if all(_serves(job, bank, source) for bank in banks_of(method, pool))
         for seed in (job.seeds[:1] if is_unseeded(method, shots) else job.seeds)
@@ -43,8 +43,17 @@ def draws(job: Job) -> list[Draw]:
 
 def cells(job: Job) -> list[Cell]:
     return [
-        Cell(model.label, draw.source, draw.target, draw.method, draw.shots, draw.seed, overflow, draw.pool)
-        for model, overflow, draw in product(job.models, job.overflow, draws(job))
+        Cell(
+            model.label,
+            selection_key.source,
+            selection_key.target,
+            selection_key.method,
+            selection_key.shots,
+            selection_key.seed,
+            overflow,
+            selection_key.pool,
+        )
+        for model, overflow, selection_key in product(job.models, job.overflow, selection_keys(job))
     ]
 
 

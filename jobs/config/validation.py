@@ -106,8 +106,8 @@ def _conflicts(job: dict[str, Any], banks: set[str]) -> Iterator[str]:
         return
     for axis in (axis for axis in _AXES if axis in job):
         names = [getattr(item, "label", None) if axis == "models" else _title(item) for item in job[axis]]
-        mend = "Give one an `alias`." if axis in ("sources", "targets", "models") else "Remove one."
-        yield from (f"{axis}: '{name}' stands twice. {mend}" for name, n in Counter(names).items() if n > 1)
+        hint = "Give one an `alias`." if axis in ("sources", "targets", "models") else "Remove one."
+        yield from (f"{axis}: '{name}' stands twice. {hint}" for name, n in Counter(names).items() if n > 1)
         if not names and axis not in ("targets", "models"):
             yield f"{axis}: is empty. Give at least one."
     lacking = [f"`{key}`" for key in ("targets", "models") if job.get(key) == ()]

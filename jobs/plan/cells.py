@@ -9,26 +9,28 @@ from typing import Any
 from ...core.cell import Cell
 from ...core.selector import Selection
 from ...evaluation.fitting import fitter_for
-from ...evaluation.scoring import Part
+from ...evaluation.scoring import PredictionShard
 from ..config import grid
 from ..run.context import Context
 from ..stages.cell_shards import ShardNames
-from .samples import DrawSampler, Sample
-from .tokens import Batch, Measurer, Run
+from .samples import Sample, SelectionSampler
+from .tokens import Batch, Measurer, PromptGroup
 
 WORK = ("prompts_left", "tokens_submitted", "tokens_to_compute", "api_requests")
 
 
-def plan_cells(context: Context, sampler: DrawSampler) -> list[dict[str, Any]]:
+def plan_cells(context: Context, sampler: SelectionSampler) -> list[dict[str, Any]]:
     """Work that several cells share is counted for the first of them."""
     names, cells = ShardNames(context), grid.cells(context.job)
     sample_of, measurer_of = cache(sampler.sample), cache(Measurer)
-    shards = {cell: names.of(cell, _selection(cell, sampler, sample_of(cell.draw))) for cell in cells}
+    shards = {
+        cell: names.of(cell, _selection(cell, sampler, sample_of(cell.selection_key))) for cell in cells
+    }
     missing = context.store.missing(part.shard for some in shards.values() for part in some.parts)
     unclaimed, entries = set(missing), []
     batches = defaultdict[Cell, Batch](Batch)
     for cell in cells:
-        model, sample = names.models[cell.model], sample_of(cell.draw)
+        model, sample = names.models[cell.model], sample_of(cell.selection_key)
         measurer = measurer_of(fitter_for(context.job.task, model))
         runs, queries = measurer.runs(sample, cell.overflow), len(context.targets[cell.target].examples)
         parts = [part for part in shards[cell].parts if part.shard in unclaimed]
@@ -52,12 +54,14 @@ def plan_cells(context: Context, sampler: DrawSampler) -> list[dict[str, Any]]:
     return entries
 
 
-def _selection(cell: Cell, sampler: DrawSampler, sample: Sample) -> Selection:
+def _selection(cell: Cell, sampler: SelectionSampler, sample: Sample) -> Selection:
     """A draw whose bank is not generated has no name yet, and gets one that is in no store."""
-    return sampler.selections.get(cell.draw) or Selection(repr(cell.draw), "", sample.per_query)
+    return sampler.selections.get(cell.selection_key) or Selection(
+        repr(cell.selection_key), "", sample.per_query
+    )
 
 
-def _fit(runs: Sequence[Run], knows_window: bool) -> dict[str, float | None]:
+def _fit(runs: Sequence[PromptGroup], knows_window: bool) -> dict[str, float | None]:
     def mean(totals: Sequence[float]) -> float:
         return round(sum(totals) / sum(run.queries for run in runs), 4)
 
@@ -71,7 +75,11 @@ def _fit(runs: Sequence[Run], knows_window: bool) -> dict[str, float | None]:
 
 
 def _work(
-    parts: Sequence[Part], sample: Sample, runs: Sequence[Run], measurer: Measurer, batch: Batch
+    parts: Sequence[PredictionShard],
+    sample: Sample,
+    runs: Sequence[PromptGroup],
+    measurer: Measurer,
+    batch: Batch,
 ) -> dict[str, float]:
     """Of these parts, scaled from the sample. Each computes a prefix once if one of its queries has it."""
     work: dict[str, float] = dict.fromkeys(WORK, 0.0)

@@ -9,7 +9,7 @@ from dataclasses import asdict
 from statistics import fmean
 from typing import Any
 
-from ...core.cell import Draw
+from ...core.cell import SelectionKey
 from ...core.errors import UserError
 from ...core.model import Model, ModelSpec
 from ...core.storage.folder import Folder
@@ -26,7 +26,7 @@ from ..run.pipeline import make_runner
 from ..stages import evaluate, generate, select
 from .cells import WORK, plan_cells
 from .duration import StatedRates, plan_time
-from .samples import DrawSampler
+from .samples import SelectionSampler
 
 _AMPLE = Hardware(cpus=4096, gpus=4096, gpus_per_node=64, has_vllm=True)
 _ROW_KEYS = ("model", "source", "target", "method", "shots", "overflow", "pool")
@@ -78,9 +78,9 @@ def _plan(context: _PlanContext) -> dict[str, Any]:
         select.check_gpus(context)
     except UserError as error:
         context.lacking[str(error)] = None
-    draws, banks = grid.draws(context.job), generate.pending(context)
+    selection_keys, banks = grid.selection_keys(context.job), generate.pending(context)
     stored = grid.in_use(context.job, generate.stored_banks(context))
-    sampler = DrawSampler(context, draws, stored, _per_query_sample(context.job))
+    sampler = SelectionSampler(context, selection_keys, stored, _per_query_sample(context.job))
     cells = plan_cells(context, sampler)
     totals = {"cells": len(cells), "cells_done": sum(cell["done"] for cell in cells)}
     totals["prompts"] = sum(cell["n"] for cell in cells)
@@ -89,8 +89,8 @@ def _plan(context: _PlanContext) -> dict[str, Any]:
         "format": 1,
         "totals": totals,
         "banks": banks,
-        "selections": _selections(context, draws, sampler),
-        "overlap": sampler.real.overlap(draws),
+        "selections": _selections(context, selection_keys, sampler),
+        "overlap": sampler.real.overlap(selection_keys),
         "methods": _by_method(cells),
         "cells": cells,
         "resources": _resources(context),
@@ -105,13 +105,19 @@ def _per_query_sample(job: Job) -> int:
     return min(max(_PER_QUERY_FITS // max(cost, 1), 8), 128)
 
 
-def _selections(context: Context, draws: Sequence[Draw], sampler: DrawSampler) -> dict[str, int]:
-    left = [draw for draw in draws if not sampler.is_stored(draw)]
+def _selections(
+    context: Context, selection_keys: Sequence[SelectionKey], sampler: SelectionSampler
+) -> dict[str, int]:
+    left = [selection_key for selection_key in selection_keys if not sampler.is_stored(selection_key)]
     texts = select.texts_to_embed(context, left, sampler.pools)
     if texts:
         folder = embeddings_folder(context.model(context.job.encoder, "encoder"))
         texts = StoredEmbeddings(context.store, folder).lacking(texts)
-    return {"draws": len(draws), "draws_done": len(draws) - len(left), "texts_to_embed": len(texts)}
+    return {
+        "draws": len(selection_keys),
+        "draws_done": len(selection_keys) - len(left),
+        "texts_to_embed": len(texts),
+    }
 
 
 def _by_method(cells: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:

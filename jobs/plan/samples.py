@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...core.cell import Draw
+from ...core.cell import SelectionKey
 from ...core.hashing import derived_seed
 from ...core.records import Example, Pair
 from ...core.selector import Selection
@@ -38,68 +38,76 @@ class Sample:
     """Different choices that stand in for the real one."""
 
 
-class DrawSampler:
+class SelectionSampler:
     """Stand-ins: an ungenerated edit is as long as its original, and a costly selector picks at random."""
 
-    def __init__(self, context: Context, draws: Sequence[Draw], banks: Banks, per_query_sample: int) -> None:
+    def __init__(
+        self, context: Context, selection_keys: Sequence[SelectionKey], banks: Banks, per_query_sample: int
+    ) -> None:
         self._context, self._per_query_sample = context, per_query_sample
         self.real = CandidatePools(context, banks, keep=False)
-        self.selections: dict[Draw, Selection] = name_selections(context, draws, self.real)
-        self.pools = self.real.with_banks(dict(self._stand_in_banks(draws)))
-        for draw in draws:
-            if draw.shots:
-                self.pools.check_size(draw)
+        self.selections: dict[SelectionKey, Selection] = name_selections(context, selection_keys, self.real)
+        self.pools = self.real.with_banks(dict(self._stand_in_banks(selection_keys)))
+        for selection_key in selection_keys:
+            if selection_key.shots:
+                self.pools.check_size(selection_key)
         self.missing = context.store.missing(selection.shard for selection in self.selections.values())
         self._choosers: dict[tuple[str, str, bool], Chooser] = {}
         self._by_id: dict[str, dict[str, Example]] = {}
 
-    def is_stored(self, draw: Draw) -> bool:
-        return draw in self.selections and self.selections[draw].shard not in self.missing
+    def is_stored(self, selection_key: SelectionKey) -> bool:
+        return selection_key in self.selections and self.selections[selection_key].shard not in self.missing
 
-    def sample(self, draw: Draw) -> Sample:
-        name, queries = parse_method(draw.method)[0], self._context.targets[draw.target].examples
-        per_query = bool(draw.shots) and selector_class(name).per_query
+    def sample(self, selection_key: SelectionKey) -> Sample:
+        name, queries = (
+            parse_method(selection_key.method)[0],
+            self._context.targets[selection_key.target].examples,
+        )
+        per_query = bool(selection_key.shots) and selector_class(name).per_query
         size = min(len(queries), self._per_query_sample if per_query else _SHARED_SAMPLE)
         rows = [(2 * step + 1) * len(queries) // (2 * size) for step in range(size)]
-        if not draw.shots:
+        if not selection_key.shots:
             return Sample([((), [queries[row] for row in rows])], (), False, (), 1)
-        stand_ins, guesses = [f"bank {bank}" for bank in self.real.absent_banks(draw)], 1
-        if self.is_stored(draw):
-            demos, choices, ranks = self._stored(draw, rows)
+        stand_ins, guesses = [f"bank {bank}" for bank in self.real.absent_banks(selection_key)], 1
+        if self.is_stored(selection_key):
+            demos, choices, ranks = self._stored(selection_key, rows)
         elif name == "bm25" or (name in _CHEAP and not stand_ins):
-            demos, choices, ranks = self._chosen(draw, rows)
+            demos, choices, ranks = self._chosen(selection_key, rows)
         else:
             stand_ins += [] if name in _CHEAP else [f"selector {name}"]
             guesses = size if per_query else min(size, -(-_GUESSES // len(self._context.job.seeds)))
-            demos, choices, ranks = self._guessed(draw, size, guesses)
+            demos, choices, ranks = self._guessed(selection_key, size, guesses)
         groups: dict[tuple[object, ...], list[Example]] = {}
         for row, choice in zip(rows, choices, strict=True):
             groups.setdefault(tuple(choice), []).append(queries[row])
         found = [(tuple(demos[key] for key in choice), some) for choice, some in groups.items()]
         return Sample(found, tuple(ranks), per_query, tuple(stand_ins), guesses)
 
-    def _stored(self, draw: Draw, rows: list[int]) -> Choices:
-        pool, table = self.real.of(draw), self._context.store.read(self.selections[draw].shard).take(rows)
+    def _stored(self, selection_key: SelectionKey, rows: list[int]) -> Choices:
+        pool, table = (
+            self.real.of(selection_key),
+            self._context.store.read(self.selections[selection_key].shard).take(rows),
+        )
         if pool.shard not in self._by_id:
             self._by_id[pool.shard] = {example.id: example for example in demos_of(pool.items)}
         return self._by_id[pool.shard], table["demo_ids"].to_pylist(), table["ranks"][0].as_py()
 
-    def _chosen(self, draw: Draw, rows: list[int]) -> Choices:
-        pool, target = self.pools.of(draw), self._context.targets[draw.target].examples
+    def _chosen(self, selection_key: SelectionKey, rows: list[int]) -> Choices:
+        pool, target = self.pools.of(selection_key), self._context.targets[selection_key.target].examples
         banned = [frozenset[int]()] * len(target)
-        if is_real := draw in self.selections:
-            banned = banned_sets(self.real.leaks(pool, draw.target).table, len(target))
-        chooser = self._chooser(pool, parse_method(draw.method)[0], whole=is_real)
+        if is_real := selection_key in self.selections:
+            banned = banned_sets(self.real.leaks(pool, selection_key.target).table, len(target))
+        chooser = self._chooser(pool, parse_method(selection_key.method)[0], whole=is_real)
         asked = chooser.queries([target[row] for row in rows], [banned[row] for row in rows])
-        chosen = chooser.choose(asked, draw.method, draw.shots, draw.seed)
+        chosen = chooser.choose(asked, selection_key.method, selection_key.shots, selection_key.seed)
         return chooser.demos, chosen.positions.tolist(), chosen.ranks.tolist()
 
-    def _guessed(self, draw: Draw, size: int, guesses: int) -> Choices:
+    def _guessed(self, selection_key: SelectionKey, size: int, guesses: int) -> Choices:
         """Random choices, dealt out to the queries. They nest across shot counts."""
-        chooser = self._chooser(self.pools.of(draw), "random", whole=False)
-        asked = chooser.queries(self._context.targets[draw.target].examples[:1], [frozenset()])
-        seeds = (derived_seed(draw.seed, guess) for guess in range(guesses))
-        each = [chooser.choose(asked, draw.method, draw.shots, seed) for seed in seeds]
+        chooser = self._chooser(self.pools.of(selection_key), "random", whole=False)
+        asked = chooser.queries(self._context.targets[selection_key.target].examples[:1], [frozenset()])
+        seeds = (derived_seed(selection_key.seed, guess) for guess in range(guesses))
+        each = [chooser.choose(asked, selection_key.method, selection_key.shots, seed) for seed in seeds]
         choices = [chosen.positions[0].tolist() for chosen in each]
         return chooser.demos, [choices[row % guesses] for row in range(size)], each[0].ranks.tolist()
 
@@ -111,9 +119,15 @@ class DrawSampler:
             self._choosers[pool.shard, name, whole] = Chooser(items, name, job.task, job.selectors.get(name))
         return self._choosers[pool.shard, name, whole]
 
-    def _stand_in_banks(self, draws: Sequence[Draw]) -> Iterator[tuple[tuple[str, str], list[Pair]]]:
+    def _stand_in_banks(
+        self, selection_keys: Sequence[SelectionKey]
+    ) -> Iterator[tuple[tuple[str, str], list[Pair]]]:
         job = self._context.job
-        for bank, source in {(bank, draw.source) for draw in draws for bank in self.real.absent_banks(draw)}:
+        for bank, source in {
+            (bank, selection_key.source)
+            for selection_key in selection_keys
+            for bank in self.real.absent_banks(selection_key)
+        }:
             examples = sample_examples(
                 self._context.sources[source].examples, job.counterfactuals[bank].sample
             )

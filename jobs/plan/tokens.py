@@ -15,7 +15,7 @@ from .samples import Demos, Sample
 
 
 @dataclass(frozen=True)
-class Run:
+class PromptGroup:
     """Queries that are fitted alike: the same demonstrations, kept and shortened in the same way."""
 
     fitted: Fitted
@@ -36,7 +36,7 @@ class Measurer:
         self.query_tokens = cache(self._query_tokens)
         self._frame = tokens_of(fitter.write((), ("",) * len(fitter.task.fields)))
 
-    def runs(self, sample: Sample, overflow: Overflow) -> list[Run]:
+    def runs(self, sample: Sample, overflow: Overflow) -> list[PromptGroup]:
         policy = "drop" if overflow == "error" else overflow
         return [run for demos, some in sample.groups for run in self._runs(demos, sample.ranks, some, policy)]
 
@@ -45,7 +45,7 @@ class Measurer:
 
     def _runs(
         self, demos: Demos, ranks: Sequence[int], queries: Sequence[Example], overflow: Overflow
-    ) -> Iterator[Run]:
+    ) -> Iterator[PromptGroup]:
         queries = sorted(queries, key=lambda query: self.query_tokens(query.fields))
         lengths = [self.query_tokens(query.fields) for query in queries]
         fit = cache(lambda index: self._fitter.fit(demos, ranks, queries[index], overflow))
@@ -61,10 +61,10 @@ class Measurer:
             if first.query_shortened or (first.overflowed and overflow.startswith("cut")):
                 # The window is full. Cut on the left, each prompt starts at a different token.
                 prefix = 0 if overflow == "cut-left" or first.query_shortened else tokens
-                yield Run(first, count, count * tokens, prefix)
+                yield PromptGroup(first, count, count * tokens, prefix)
             else:
                 before = tokens - lengths[start]
-                yield Run(
+                yield PromptGroup(
                     first, count, count * before + sum(lengths[start:beyond]), before + self._frame // 2
                 )
             start = beyond
@@ -77,7 +77,7 @@ class Batch:
         self._queries = Counter[str]()
         self._prefixes: list[Ids] = []
 
-    def add(self, runs: Sequence[Run]) -> Iterator[tuple[Run, int, int]]:
+    def add(self, runs: Sequence[PromptGroup]) -> Iterator[tuple[PromptGroup, int, int]]:
         """Each run that needs the model, with how many of its queries and of its prefix's tokens are new."""
         earlier = self._queries.copy()
         # The commonest run pays for what it shares with rare ones, which most shards lack.
@@ -88,7 +88,7 @@ class Batch:
                 self._queries[run.fitted.prompt] += run.queries - known
                 yield run, run.queries - known, run.prefix - self._known_tokens(run)
 
-    def _known_tokens(self, run: Run) -> int:
+    def _known_tokens(self, run: PromptGroup) -> int:
         prefix = run.fitted.ids.prompt[: run.prefix] if run.fitted.ids else ()
         place = bisect_left(self._prefixes, prefix)
         neighbours = self._prefixes[max(place - 1, 0) : place + 1]

@@ -10,7 +10,7 @@ from ...core.model import Model, ModelSpec
 from ...core.records import Dataset, Pair, hash_examples
 from ...core.storage.folder import Folder
 from ...core.storage.store import Store
-from ...core.work import Failure, Pool, Receipt, Runner
+from ...core.work import Failure, Runner, WorkerGroup, WorkResult
 from ...data import load_dataset, read_pairs
 from ...workers.local import LocalRunner
 from ..config.models import ModelKind, resolve_model
@@ -51,9 +51,9 @@ class Context:
             found = read_pairs(spec, self.job.task)
             self._pairs[bank] = found.pairs
             halves = [half for pair in found.pairs for half in (pair.original, pair.counterfactual)]
-            facts = {"hash": hash_examples(halves), "rows": len(found.pairs), **found.facts}
-            self.record.facts["data"].setdefault("pairs", {})[bank] = facts
-            for note in facts.get("notes", ()):
+            metadata = {"hash": hash_examples(halves), "rows": len(found.pairs), **found.metadata}
+            self.record.metadata["data"].setdefault("pairs", {})[bank] = metadata
+            for note in metadata.get("notes", ()):
                 self.progress.say(f"{spec.title}: {note}")
         return self._pairs[bank]
 
@@ -75,41 +75,41 @@ class Context:
     def compute(
         self,
         stage: str,
-        pools: Sequence[Pool],
-        on_receipt: Callable[[Receipt], None] | None = None,
+        groups: Sequence[WorkerGroup],
+        on_result: Callable[[WorkResult], None] | None = None,
         on_driver: bool = False,
     ) -> list[Failure]:
         """Run the pools to their end, counting under `stage`. Returns those that failed.
 
         `on_driver` is for work that takes less time than starting a worker would.
         """
-        pools = [pool for pool in pools if pool.units]
-        if not pools:
+        groups = [group for group in groups if group.work_items]
+        if not groups:
             return []
-        for pool in pools:
-            self.progress.add(stage, pool)
+        for group in groups:
+            self.progress.add(stage, group)
         failures = []
         one_at_a_time = threading.Lock()
 
-        def notify(event: Receipt | Failure) -> None:
+        def notify(event: WorkResult | Failure) -> None:
             with one_at_a_time:
                 if isinstance(event, Failure):
                     failures.append(event)
-                    self.progress.fail(stage, event.pool)
+                    self.progress.fail(stage, event.group)
                     return
-                self.record.add_receipt(stage, event)
+                self.record.add_result(stage, event)
                 self.progress.advance(stage, event)
-                if on_receipt:
-                    on_receipt(event)
+                if on_result:
+                    on_result(event)
 
         runner = LocalRunner(self.store) if on_driver else self.runner
-        for wave in _waves(pools):
+        for wave in _waves(groups):
             runner.run(wave, notify)
         return failures
 
-    def compute_all(self, stage: str, pools: Sequence[Pool], on_driver: bool = False) -> None:
+    def compute_all(self, stage: str, groups: Sequence[WorkerGroup], on_driver: bool = False) -> None:
         """As `compute`, for work that the job cannot go on without."""
-        raise_first(stage, self.compute(stage, pools, on_driver=on_driver))
+        raise_first(stage, self.compute(stage, groups, on_driver=on_driver))
 
     def save(self, state: str) -> None:
         self.output.write_json("run.json", self.record.as_json(state))
@@ -117,8 +117,8 @@ class Context:
     def _load(self, key: str, default_split: str) -> dict[str, Dataset]:
         specs = getattr(self.job, key)
         loaded = all_or_refuse(partial(load_dataset, spec, self.job.task, default_split) for spec in specs)
-        self.record.facts["data"][key] = {
-            data.name: {"hash": data.hash, "rows": len(data.examples), **data.facts} for data in loaded
+        self.record.metadata["data"][key] = {
+            data.name: {"hash": data.hash, "rows": len(data.examples), **data.metadata} for data in loaded
         }
         return {data.name: data for data in loaded}
 
@@ -127,13 +127,13 @@ def raise_first(stage: str, failures: Sequence[Failure]) -> None:
     for failure in failures:
         if isinstance(failure.error, UserError):
             raise failure.error
-        raise JobFailed(f"{stage} failed in {failure.pool}: {failure.error}") from failure.error
+        raise JobFailed(f"{stage} failed in {failure.group}: {failure.error}") from failure.error
 
 
-def _waves(pools: Sequence[Pool]) -> list[list[Pool]]:
+def _waves(groups: Sequence[WorkerGroup]) -> list[list[WorkerGroup]]:
     """Groups to run in turn, with no two pools of a group on one server."""
-    earlier, waves = Counter[str | None](), defaultdict[int, list[Pool]](list)
-    for pool in pools:
-        waves[earlier[pool.server] if pool.server else 0].append(pool)
-        earlier[pool.server] += 1
+    earlier, waves = Counter[str | None](), defaultdict[int, list[WorkerGroup]](list)
+    for group in groups:
+        waves[earlier[group.server] if group.server else 0].append(group)
+        earlier[group.server] += 1
     return list(waves.values())

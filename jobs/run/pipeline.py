@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Literal, get_args
 
-from ...core.cell import Draw
+from ...core.cell import SelectionKey
 from ...core.errors import JobFailed, UserError
 from ...core.storage.folder import Folder
 from ...core.storage.output import Output, read_run
@@ -17,7 +17,7 @@ from ...reporting import results
 from ...workers.local import LocalRunner
 from ..config import grid
 from ..config.spec import Job
-from ..dependencies import cargo_of, model_specs
+from ..dependencies import dependencies_of, model_specs
 from ..stages import evaluate, generate, select
 from . import lock
 from .context import Context
@@ -41,10 +41,12 @@ def make_runner(output: Folder, local: bool, address: str | None, job: Job | Non
         raise UserError("--local runs without Ray, and --address joins a cluster. Give one of them.")
     if local:
         return LocalRunner(Store(output))
-    from ...cluster.dependencies import Cargo
+    from ...cluster.dependencies import RuntimeDependencies
     from ...cluster.runner import RayRunner
 
-    return RayRunner(Store(output), address, log_folder(output), cargo_of(job) if job else Cargo())
+    return RayRunner(
+        Store(output), address, log_folder(output), dependencies_of(job) if job else RuntimeDependencies()
+    )
 
 
 def run_job(
@@ -88,7 +90,7 @@ def _check(context: Context, until: Until) -> None:
             check_access(spec)
     context.check_data()
     for data in (*context.sources.values(), *context.targets.values()):
-        for note in data.facts.get("notes", ()):
+        for note in data.metadata.get("notes", ()):
             context.progress.say(f"{data.name}: {note}")
     generate.check(context)
     if until != "generate":
@@ -143,8 +145,10 @@ def _run_stages(context: Context, until: Until) -> None:
     if until != "generate" and job.targets:
         context.save("running")
         with context.record.timing("select"):
-            draws = _served_by(banks, job)
-            selections, unselected = select.select_what_can_be(context, draws, grid.in_use(job, banks))
+            selection_keys = _served_by(banks, job)
+            selections, unselected = select.select_what_can_be(
+                context, selection_keys, grid.in_use(job, banks)
+            )
             failures += unselected
         if until != "select":
             with context.record.timing("evaluate"):
@@ -158,20 +162,27 @@ def _run_stages(context: Context, until: Until) -> None:
         raise _explained(failures, output)
 
 
-def _served_by(banks: generate.Banks, job: Job) -> list[Draw]:
+def _served_by(banks: generate.Banks, job: Job) -> list[SelectionKey]:
     return [
-        draw
-        for draw in grid.draws(job)
-        if all((bank, draw.source) in banks for bank in grid.banks_of(draw.method, draw.pool))
+        selection_key
+        for selection_key in grid.selection_keys(job)
+        if all(
+            (bank, selection_key.source) in banks
+            for bank in grid.banks_of(selection_key.method, selection_key.pool)
+        )
     ]
 
 
 def _refuse_overflow_early(context: Context) -> None:
     """Check the draws that need no generator and no encoder. The rest are checked once they exist."""
     banks = grid.in_use(context.job, generate.stored_banks(context))
-    draws = [draw for draw in _served_by(banks, context.job) if not select.needs_embeddings(draw)]
-    if len(draws) < len(grid.draws(context.job)) or generate.pending(context):
-        selections, _ = select.select_what_can_be(context, draws, banks, publish=False)
+    selection_keys = [
+        selection_key
+        for selection_key in _served_by(banks, context.job)
+        if not select.needs_embeddings(selection_key)
+    ]
+    if len(selection_keys) < len(grid.selection_keys(context.job)) or generate.pending(context):
+        selections, _ = select.select_what_can_be(context, selection_keys, banks, publish=False)
         evaluate.refuse_overflow(context, selections)
 
 
@@ -185,7 +196,7 @@ def _write_report(output: Output) -> None:
 def _explained(failures: Sequence[Failure], output: Output) -> Exception:
     finished = set(output.finished_cells)
     missing = [cell for cell in output.cells if cell not in finished]
-    lines = [f"{failure.pool} failed: {failure.error}" for failure in failures]
+    lines = [f"{failure.group} failed: {failure.error}" for failure in failures]
     lines += [f"{len(missing)} of {len(output.cells)} cells are missing:"] * bool(missing)
     lines += [f"  {cell}" for cell in missing[:_CELLS_NAMED]]
     lines += [f"  and {len(missing) - _CELLS_NAMED} more, which the report lists"] * (

@@ -7,7 +7,7 @@ from rich import progress as bars
 from rich.console import Console
 from rich.text import Text
 
-from ...core.work import Pool, Receipt
+from ...core.work import WorkerGroup, WorkResult
 
 _SECONDS_BETWEEN_LINES = 15
 
@@ -76,33 +76,33 @@ class Progress:
         )
         self._bar_ids: dict[tuple[str, str], bars.TaskID] = {}
         self._last_line = 0.0
-        self._last_receipts: dict[tuple[str, str], dict[object, float]] = {}
+        self._last_results: dict[tuple[str, str], dict[object, float]] = {}
         """For each pool, when each of its replicas last finished a unit."""
 
-    def add(self, stage: str, pool: Pool) -> None:
+    def add(self, stage: str, pool: WorkerGroup) -> None:
         key = (stage, pool.name)
         if key not in self.tallies or self.tallies[key].failed:
             self.tallies[key] = Tally(*key)
         tally = self.tallies[key]
         if key not in self._bar_ids:
             self._bar_ids[key] = self._bars.add_task(tally.title, pace="")
-        self._last_receipts[key] = {}
-        tally.total += sum(unit.rows for unit in pool.units)
-        tally.cost_total += sum(unit.cost for unit in pool.units)
+        self._last_results[key] = {}
+        tally.total += sum(work_item.rows for work_item in pool.work_items)
+        tally.cost_total += sum(work_item.cost for work_item in pool.work_items)
         self._bars.start()
         self._show(tally)
 
-    def advance(self, stage: str, receipt: Receipt) -> None:
-        tally = self.tallies[stage, receipt.pool]
+    def advance(self, stage: str, result: WorkResult) -> None:
+        tally = self.tallies[stage, result.group]
         if not tally.done:  # Waiting for its turn and loading say nothing of its pace.
-            tally.started = time.time() - receipt.seconds
-        tally.done += receipt.rows
-        tally.cost_done += receipt.cost
-        tally.seconds_done += receipt.seconds
-        tally.replicas = receipt.replicas
+            tally.started = time.time() - result.seconds
+        tally.done += result.rows
+        tally.cost_done += result.cost
+        tally.seconds_done += result.seconds
+        tally.replicas = result.replicas
         tally.updated = time.time()
-        replica = (receipt.replica.get("host"), receipt.replica.get("pid"))
-        self._last_receipts[stage, receipt.pool][replica] = tally.updated
+        replica = (result.replica.get("host"), result.replica.get("pid"))
+        self._last_results[stage, result.group][replica] = tally.updated
         self._show(tally)
 
     def refresh(self) -> None:
@@ -123,7 +123,7 @@ class Progress:
             self._bars.stop()
 
     def _show(self, tally: Tally) -> None:
-        latest = sorted(self._last_receipts[tally.stage, tally.pool].values())[-tally.replicas :]
+        latest = sorted(self._last_results[tally.stage, tally.pool].values())[-tally.replicas :]
         # A replica that has finished nothing yet has worked for about as long as the first of them.
         starts = latest + [tally.started] * (tally.replicas - len(latest)) if latest else []
         tally.seconds_in_hand = sum(time.time() - start for start in starts)

@@ -10,7 +10,7 @@ from typing import Any
 
 from ...core.model import Model
 from ...core.storage.output import FORMAT
-from ...core.work import Receipt
+from ...core.work import WorkResult
 from ..config.spec import Job
 
 STAGES: tuple[str, ...] = ("generate", "select", "evaluate")
@@ -25,7 +25,7 @@ _PACKAGES = (
 class RunRecord:
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.facts: dict[str, Any] = {"models": {}, "data": {}}
+        self.metadata: dict[str, Any] = {"models": {}, "data": {}}
         """Further top-level keys, which the stages add to."""
         self.stages = {stage: Counter[str]() for stage in STAGES}
         self._seconds = dict.fromkeys(STAGES, 0.0)
@@ -33,13 +33,13 @@ class RunRecord:
         self._earlier: dict[str, Any] = {}
 
     def add_model(self, model: Model) -> None:
-        self.facts["models"][model.spec.label] = model.identity | {"gpus": model.gpus}
+        self.metadata["models"][model.spec.label] = model.identity | {"gpus": model.gpus}
 
     def inherit(self, previous: dict[str, Any]) -> None:
         """Keep what an earlier run of the same job found, for the stages that this one does not reach."""
         own = self.as_json("")
-        self.facts |= {key: value for key, value in previous.items() if key not in own}
-        self.facts["models"] = previous.get("models", {}) | self.facts["models"]
+        self.metadata |= {key: value for key, value in previous.items() if key not in own}
+        self.metadata["models"] = previous.get("models", {}) | self.metadata["models"]
 
     def keep_throughput(self, previous: dict[str, Any]) -> None:
         """Keep an earlier run's rates, for models that are as they were and compute nothing in this one."""
@@ -48,16 +48,16 @@ class RunRecord:
     def add_reused(self, stage: str, rows: int) -> None:
         self.stages[stage]["rows_reused"] += rows
 
-    def add_receipt(self, stage: str, receipt: Receipt) -> None:
-        self.stages[stage].update(receipt.usage, rows_computed=receipt.rows)
-        key = (stage, receipt.pool, *(receipt.replica[name] for name in ("host", "pid", "load_seconds")))
-        first = {"stage": stage, "pool": receipt.pool, "started": receipt.started}
+    def add_result(self, stage: str, result: WorkResult) -> None:
+        self.stages[stage].update(result.usage, rows_computed=result.rows)
+        key = (stage, result.group, *(result.replica[name] for name in ("host", "pid", "load_seconds")))
+        first = {"stage": stage, "pool": result.group, "started": result.started}
         replica = self._replicas.setdefault(key, first | dict.fromkeys(_SUMS, 0))
-        replica.update(receipt.replica, ended=receipt.started + receipt.seconds)
+        replica.update(result.replica, ended=result.started + result.seconds)
         replica["units"] += 1
-        replica["seconds"] += receipt.seconds
-        replica["busy_seconds"] += receipt.busy_seconds
-        replica["tokens"] += receipt.usage["tokens_computed"] + receipt.usage["tokens_generated"]
+        replica["seconds"] += result.seconds
+        replica["busy_seconds"] += result.busy_seconds
+        replica["tokens"] += result.usage["tokens_computed"] + result.usage["tokens_generated"]
 
     @contextmanager
     def timing(self, stage: str) -> Iterator[None]:
@@ -80,11 +80,11 @@ class RunRecord:
             "stages": stages,
             "replicas": list(self._replicas.values()),
             "throughput": self._throughput(),
-            **self.facts,
+            **self.metadata,
         }
 
     def _throughput(self) -> list[dict[str, Any]]:
-        models = self.facts["models"]
+        models = self.metadata["models"]
         entries = {
             (entry["stage"], entry["model"]): entry
             for entry in self._earlier.get("throughput", ())

@@ -15,7 +15,7 @@ from ...core.work import Rows
 from ...evaluation.calibration import Probes, content_free_queries
 from ...evaluation.fitting import task_for
 from ...evaluation.schema import CALIBRATION_COLUMNS, PREDICTION_SCHEMA
-from ...evaluation.scoring import Part
+from ...evaluation.scoring import PredictionShard
 from ..run.context import Context
 
 # Queries per shard. They are part of its name: changing one makes every stored job compute again.
@@ -26,11 +26,11 @@ _SHARED_PREFIX_ROWS, _PER_QUERY_ROWS = 256, 64
 class CellShards:
     cell: Cell
     per_query: bool
-    predictions: tuple[Part, ...]
-    calibrations: dict[str, tuple[Part, ...]]
+    predictions: tuple[PredictionShard, ...]
+    calibrations: dict[str, tuple[PredictionShard, ...]]
 
     @property
-    def parts(self) -> Iterator[Part]:
+    def parts(self) -> Iterator[PredictionShard]:
         yield from self.predictions
         for parts in self.calibrations.values():
             yield from parts
@@ -71,7 +71,7 @@ class ShardNames:
             self._probes[kind, target] = content_free_queries(kind, self._context.job.task, examples)
         return self._probes[kind, target]
 
-    def _parts(self, cell: Cell, selection: Selection, probes: Probes) -> tuple[Part, ...]:
+    def _parts(self, cell: Cell, selection: Selection, probes: Probes) -> tuple[PredictionShard, ...]:
         model, target = self.models[cell.model], self._context.targets[cell.target]
         task = task_for(self._context.job.task, model)
         shown = task.model_dump(mode="json", exclude_defaults=True, exclude={"name", "edit"})
@@ -89,5 +89,9 @@ class ShardNames:
             stop = min(start + size, len(target.examples))
             name = shard_name("calibrations" if probes else "predictions", inputs, start, stop)
             rows = Rows(selection.shard, start, stop)
-            parts.append(Part(name, rows, stop - start, selection.demos, target.shard, cell.overflow, probes))
+            parts.append(
+                PredictionShard(
+                    name, rows, stop - start, selection.demos, target.shard, cell.overflow, probes
+                )
+            )
         return tuple(parts)

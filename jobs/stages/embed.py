@@ -6,7 +6,7 @@ from functools import partial
 import pyarrow as pa
 
 from ...core.storage.store import shard_name
-from ...core.work import Failure, Pool, Receipt, Rows, Unit
+from ...core.work import Failure, Rows, WorkerGroup, WorkItem, WorkResult
 from ...engines import load_embedder
 from ...selectors.vectors.embeddings import EmbedStep, StoredEmbeddings, embeddings_folder
 from ..run.context import Context
@@ -21,16 +21,16 @@ def embed(context: Context, texts: Sequence[str]) -> tuple[str, list[Failure]]:
     folder = embeddings_folder(encoder)
     # Texts of one length need little padding, and with the longest first the replicas finish together.
     lacking = sorted(StoredEmbeddings(context.store, folder).lacking(texts), key=len, reverse=True)
-    size, units = _TEXTS_ON_GPU if encoder.gpus else _TEXTS_ON_CPU, []
+    size, work_items = _TEXTS_ON_GPU if encoder.gpus else _TEXTS_ON_CPU, []
     for start in range(0, len(lacking), size):
         some = lacking[start : start + size]
         name = shard_name("texts", some)
         context.store.write(name, pa.table({"text": some}))
-        units.append(Unit(EmbedStep(folder), (Rows(name),), len(some)))
+        work_items.append(WorkItem(EmbedStep(folder), (Rows(name),), len(some)))
     name, load = f"embed {encoder.spec.label}", partial(load_embedder, encoder)
-    pool = Pool(name, load, units, encoder.gpus, encoder.spec.replicas)
+    pool = WorkerGroup(name, load, work_items, encoder.gpus, encoder.spec.replicas)
 
-    def count(receipt: Receipt) -> None:
-        context.record.stages["select"]["texts_embedded"] += receipt.rows
+    def count(result: WorkResult) -> None:
+        context.record.stages["select"]["texts_embedded"] += result.rows
 
     return folder, context.compute("select", [pool], count)

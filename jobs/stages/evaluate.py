@@ -4,18 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
-from ...core.cell import Cell, Draw
+from ...core.cell import Cell, SelectionKey
 from ...core.errors import UserError
 from ...core.model import Model
 from ...core.selector import Selection
 from ...core.storage.store import missing_files
-from ...core.work import Failure, Pool, Receipt, Unit
+from ...core.work import Failure, WorkerGroup, WorkItem, WorkResult
 from ...engines import load_engine
 from ...engines.openai.access import server_of
 from ...evaluation.costs import CostEstimator
 from ...evaluation.fitting import PromptTooLong, fitter_for, task_for
 from ...evaluation.packing import Weighed, pack
-from ...evaluation.scoring import ScoreParts, fit_rows
+from ...evaluation.scoring import ScoreShards, fit_rows
 from ..config import grid
 from ..config.models import check_scores
 from ..run.context import Context
@@ -34,11 +34,13 @@ def check(context: Context) -> None:
                 raise UserError(f"{spec.label} has no chat template. Set `chat: false` on that model.")
 
 
-def evaluate(context: Context, selections: Mapping[Draw, Selection]) -> list[Failure]:
+def evaluate(context: Context, selections: Mapping[SelectionKey, Selection]) -> list[Failure]:
     """Publishes each cell as it completes, so that an unfinished job can be read and reported."""
     names, store = ShardNames(context), context.store
     cells = [
-        names.of(cell, selections[cell.draw]) for cell in grid.cells(context.job) if cell.draw in selections
+        names.of(cell, selections[cell.selection_key])
+        for cell in grid.cells(context.job)
+        if cell.selection_key in selections
     ]
     missing = store.missing(part.shard for shards in cells for part in shards.parts)
     for target in context.targets.values():
@@ -46,7 +48,7 @@ def evaluate(context: Context, selections: Mapping[Draw, Selection]) -> list[Fai
     refuse_overflow(context, selections)
 
     files = {shards.cell: shards.file for shards in cells}
-    context.record.facts["cells"] = [
+    context.record.metadata["cells"] = [
         _entry(context, cell, files.get(cell)) for cell in grid.cells(context.job)
     ]
     context.output.keep_only("predictions", set(files.values()))
@@ -63,9 +65,9 @@ def evaluate(context: Context, selections: Mapping[Draw, Selection]) -> list[Fai
         if not lacking and shards.file in unpublished:
             shards.publish(store)
 
-    def publish_completed(receipt: Receipt) -> None:
-        missing.difference_update(receipt.shards)
-        touched = {shards.file: shards for shard in receipt.shards for shards in waiting.pop(shard, ())}
+    def publish_completed(result: WorkResult) -> None:
+        missing.difference_update(result.shards)
+        touched = {shards.file: shards for shard in result.shards for shards in waiting.pop(shard, ())}
         for shards in touched.values():
             if not any(part.shard in missing for part in shards.parts):
                 shards.publish(store)
@@ -78,13 +80,19 @@ def evaluate(context: Context, selections: Mapping[Draw, Selection]) -> list[Fai
     return context.compute("evaluate", pools, publish_completed)
 
 
-def refuse_overflow(context: Context, selections: Mapping[Draw, Selection]) -> None:
+def refuse_overflow(context: Context, selections: Mapping[SelectionKey, Selection]) -> None:
     """Under `overflow: error`, fit every prompt that is still to be scored, with tokenizers alone."""
-    cells = [cell for cell in grid.cells(context.job) if cell.overflow == "error" and cell.draw in selections]
+    cells = [
+        cell
+        for cell in grid.cells(context.job)
+        if cell.overflow == "error" and cell.selection_key in selections
+    ]
     names, store = ShardNames(context), context.store
     for cell in cells:
         parts = [
-            part for part in names.of(cell, selections[cell.draw]).predictions if not store.has(part.shard)
+            part
+            for part in names.of(cell, selections[cell.selection_key]).predictions
+            if not store.has(part.shard)
         ]
         if not parts:
             continue
@@ -143,22 +151,24 @@ def _prefix_key(cell: Cell, per_query: bool, start: int) -> tuple[object, ...]:
     )
 
 
-def _pool(context: Context, model: Model, parts: Sequence[Weighed]) -> Pool:
+def _pool(context: Context, model: Model, parts: Sequence[Weighed]) -> WorkerGroup:
     is_served = model.engine == "openai"
     expected = model.spec.replicas or (int(context.runner.hardware.gpus / model.gpus) if model.gpus else 1)
     max_tokens = _UNIT_TOKENS_GPU if model.gpus or is_served else _UNIT_TOKENS_CPU
     # A server is sent every prompt whole.
     tokens = {weighed.part.shard: weighed.submitted if is_served else weighed.tokens for weighed in parts}
-    units = []
+    work_items = []
     for group in pack(parts, max_tokens, expected):
-        step, inputs = ScoreParts(context.job.task, model, group), tuple(part.selection for part in group)
+        step, inputs = ScoreShards(context.job.task, model, group), tuple(part.selection for part in group)
         rows, cost = sum(part.rows for part in group), sum(tokens[part.shard] for part in group)
-        units.append(Unit(step, inputs, rows, cost))
-    return engine_pool(model, units)
+        work_items.append(WorkItem(step, inputs, rows, cost))
+    return engine_workers(model, work_items)
 
 
-def engine_pool(model: Model, units: Sequence[Unit]) -> Pool:
+def engine_workers(model: Model, work_items: Sequence[WorkItem]) -> WorkerGroup:
     cpus = 0 if model.engine == "openai" else None  # It only waits on its server.
     load = partial(load_engine, model)
     server = server_of(model.spec)
-    return Pool(model.spec.label, load, units, model.gpus, model.replicas, cpus, server, overlaps=True)
+    return WorkerGroup(
+        model.spec.label, load, work_items, model.gpus, model.replicas, cpus, server, overlaps=True
+    )

@@ -12,9 +12,9 @@ from ...core.errors import JobFailed
 from ...core.records import Pair
 from ...core.storage.store import to_parquet
 from ...core.work import Failure
-from ...generation.bank import Recipe
+from ...generation.bank import ResolvedBank
 from ...generation.estimates import estimate
-from ...generation.generation_step import Advance, chunk_table
+from ...generation.generation_step import GenerationStep, chunk_table
 from ...generation.judging import Judge
 from ...generation.outcomes import accepted_pairs, bank_table
 from ...generation.quality.summary import describe
@@ -60,13 +60,13 @@ def generate_what_can_be(
         for name in context.job.counterfactuals
         if name in (*names, *whole)
     }
-    context.record.facts["banks"], unmeasured = summarise(context, banks, names if published else ())
+    context.record.metadata["banks"], unmeasured = summarise(context, banks, names if published else ())
     for name, by_source in banks.items():
         for source, outcomes in by_source.items() if published else ():
             table = bank_table(source, outcomes, len(context.job.task.fields))
             context.output.write(_file(name, source), to_parquet(table))
         if name in names:
-            context.progress.say(describe(name, context.record.facts["banks"][name]))
+            context.progress.say(describe(name, context.record.metadata["banks"][name]))
     pairs = {(name, source): accepted_pairs(rows) for name in names for source, rows in banks[name].items()}
     return pairs, [*dict.fromkeys(failed.values()), *unmeasured]
 
@@ -119,7 +119,7 @@ def _advance(context: Context, works: dict[str, Work]) -> dict[str, Failure]:
                 pools[name] = pool
         if not pools:
             break
-        failures = {failure.pool: failure for failure in this_round.run()}
+        failures = {failure.group: failure for failure in this_round.run()}
         for work in works.values():
             work.read(context.store)
         failed |= {name: failures[pool] for name, pool in pools.items() if pool in failures}
@@ -144,12 +144,12 @@ def _enlist(this_round: Round, name: str, work: Work, asked: Counter[tuple[Any, 
             asked.update(rows.keys())
             members = [_member(recipe.judge)] if recipe.judge and need == "verdict" else _writers(recipe)
             table = partial(chunk_table, recipe, tries=work.tries, verdicts=work.verdicts)
-            this_round.add(Advance(recipe), members, [*rows.values()], table)
+            this_round.add(GenerationStep(recipe), members, [*rows.values()], table)
             return this_round.pool_name(members[0])
     return None
 
 
-def _writers(recipe: Recipe) -> list[Member]:
+def _writers(recipe: ResolvedBank) -> list[Member]:
     """The generator, its guide, and its judge unless that is a second language model with weights to load."""
     judge, is_served = recipe.judge, recipe.model.engine == "openai"
     joins = judge and (judge.kind != "language" or judge.model.engine == "openai" or is_served)

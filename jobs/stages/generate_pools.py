@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from ... import engines
 from ...core.model import Model
-from ...core.work import Failure, Placement, Pool, Rows, Step, Unit
+from ...core.work import Failure, Placement, Rows, Step, WorkerGroup, WorkItem
 from ...engines.openai.access import server_of
-from ...generation.loaded_models import Held, model_key
+from ...generation.loaded_models import LoadedModels, model_key
 from ..run.context import Context
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ class Round:
 
     context: Context
     _members: dict[str, dict[str, Member]] = field(default_factory=dict)
-    _units: dict[str, list[Unit]] = field(default_factory=dict)
+    _units: dict[str, list[WorkItem]] = field(default_factory=dict)
 
     def add(
         self,
@@ -47,7 +47,7 @@ class Round:
             chunk, shard = rows[start : start + size], f"{_PENDING}/{uuid.uuid4().hex}"
             self.context.store.write(shard, table(chunk))
             self._members.setdefault(key, {}).update({model_key(one.model): one for one in members})
-            self._units.setdefault(key, []).append(Unit(step, (Rows(shard),), len(chunk)))
+            self._units.setdefault(key, []).append(WorkItem(step, (Rows(shard),), len(chunk)))
 
     def pool_name(self, first: Member) -> str:
         return next(iter(self._members[model_key(first.model)].values())).model.spec.label
@@ -58,13 +58,13 @@ class Round:
             self.context.output.remove(file)
         return failures
 
-    def _pool(self, key: str) -> Pool:
+    def _pool(self, key: str) -> WorkerGroup:
         members = tuple(self._members[key].values())
         first = members[0].model
-        return Pool(
+        return WorkerGroup(
             name=self.pool_name(members[0]),
             load=partial(_load, members),
-            units=self._units[key],
+            work_items=self._units[key],
             gpus=first.gpus or max(member.model.gpus for member in members),
             replicas=first.replicas,
             cpus=0 if all(member.model.engine == "openai" for member in members) else None,
@@ -83,10 +83,10 @@ def _chunk_size(member: Member) -> int:
     return 128 if member.is_classifier or ":" in model.engine else 16
 
 
-def _load(members: Sequence[Member], placement: Placement) -> Held:
+def _load(members: Sequence[Member], placement: Placement) -> LoadedModels:
     loaded: dict[str, Any] = {}
     for member in members:
         load = engines.load_classifier if member.is_classifier else engines.load_engine
         own = replace(placement, gpus=min(placement.gpus, member.model.gpus))
         loaded[model_key(member.model)] = load(member.model, own)
-    return Held(loaded)
+    return LoadedModels(loaded)

@@ -9,14 +9,14 @@ from ...core.hashing import digest
 from ...core.work import Failure
 from ...generation.judging import Fields
 from ...generation.outcomes import Outcome
-from ...generation.quality.metrics import Flips, Gauge, sampled_places
+from ...generation.quality.metrics import Flips, QualityMetric, sampled_places
 from ...generation.quality.summary import figures, quality, trained_on, with_same_originals
 from ..run.context import Context
 from .generate_pools import Member, Round
 from .generate_recipes import gauges_of, human_outcomes
 
 BySource = dict[str, list[Outcome]]
-Sample = tuple[Gauge, list[Outcome], list[int]]
+Sample = tuple[QualityMetric, list[Outcome], list[int]]
 """What measures, the rows, and the places of those that it measures."""
 
 
@@ -82,7 +82,7 @@ def _measure(context: Context, samples: Sequence[Sample]) -> list[Failure]:
     return work.run()
 
 
-def _note(context: Context, gauge: Gauge, outcomes: list[Outcome], places: Sequence[int]) -> None:
+def _note(context: Context, gauge: QualityMetric, outcomes: list[Outcome], places: Sequence[int]) -> None:
     keys = {digest(text) for place in places for text in gauge.texts(outcomes[place])}
     stored = gauge.ledger.read(context.store, keys)
     if len(stored) == len(keys):

@@ -7,11 +7,11 @@ from ...core.errors import UserError, did_you_mean
 from ...core.model import ModelSpec
 from ...core.storage.store import Store
 from ...data import sample_examples
-from ...generation.attempts import Assignment, Try, assign
-from ...generation.bank import Recipe, Standing
+from ...generation.attempts import Assignment, Attempt, assign
+from ...generation.bank import ResolvedBank, RowStatus
 from ...generation.judging import Judge, Verdict, classifier_judge
 from ...generation.outcomes import Outcome, generated_outcome, human_outcome
-from ...generation.quality.metrics import Flips, Gauge, Perplexities
+from ...generation.quality.metrics import Flips, Perplexities, QualityMetric
 from ...generation.result_cache import verdict_ledger
 from ..config.models import check_scores, read_config
 from ..run.context import Context
@@ -21,9 +21,9 @@ from ..run.context import Context
 class Work:
     """A generated bank, and what the store holds of it."""
 
-    recipe: Recipe
+    recipe: ResolvedBank
     by_source: dict[str, list[Assignment]]
-    tries: dict[str, Try] = field(default_factory=dict)
+    tries: dict[str, Attempt] = field(default_factory=dict)
     verdicts: dict[str, Verdict] = field(default_factory=dict)
 
     def read(self, store: Store) -> None:
@@ -34,7 +34,7 @@ class Work:
             keys = {recipe.verdict_key(rows[key], edit) for key, edit in self.tries.items() if not edit.fault}
             self.verdicts = verdict_ledger(recipe.judge).read(store, keys)
 
-    def unsettled(self, source: str | None = None) -> list[tuple[Assignment, Standing]]:
+    def unsettled(self, source: str | None = None) -> list[tuple[Assignment, RowStatus]]:
         rows = [row for name, group in self.by_source.items() if source in (None, name) for row in group]
         standings = ((row, self.recipe.standing(row, self.tries, self.verdicts)) for row in rows)
         return [(row, standing) for row, standing in standings if standing.need]
@@ -70,7 +70,7 @@ def human_outcomes(context: Context, name: str) -> dict[str, list[Outcome]]:
     return {source: [human_outcome(pairs[original.id]) for original in chosen]}
 
 
-def recipe_of(context: Context, name: str) -> Recipe:
+def recipe_of(context: Context, name: str) -> ResolvedBank:
     spec, task = context.job.counterfactuals[name], context.job.task
     assert spec.model, "a generated bank has a model"
     model = context.model(spec.model)
@@ -94,10 +94,10 @@ def recipe_of(context: Context, name: str) -> Recipe:
                 + "".join(f", and its {other}" for other in others)
                 + "."
             )
-    return Recipe(spec, task, model, judge, guide)
+    return ResolvedBank(spec, task, model, judge, guide)
 
 
-def gauges_of(context: Context, name: str) -> list[Gauge]:
+def gauges_of(context: Context, name: str) -> list[QualityMetric]:
     spec, gauges = context.job.counterfactuals[name], []
     if judge := spec.measure.judge:
         guide = spec.guide or spec.model if spec.method == "spans" else None

@@ -5,20 +5,20 @@ from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from itertools import accumulate, product
 
-from ...core.cell import Draw
+from ...core.cell import SelectionKey
 from ...core.errors import UserError
 from ...core.plugins import code_hash
 from ...core.records import examples_to_table
 from ...core.selector import Selection
 from ...core.storage.store import examples_shard, shard_name
-from ...core.work import Failure, Pool, Rows, Unit
+from ...core.work import Failure, Rows, WorkerGroup, WorkItem
 from ...selectors.chooser import demos_of, originals_of, shown_texts
 from ...selectors.registry import UNRELATED, parse_method, picks_for, selector_class, selector_options
 from ...selectors.steps import Request, SelectStep, Workbench, ZeroShotStep
 from ..config import grid
 from ..run.context import Context, raise_first
 from .embed import embed
-from .select_files import publish_selections, record_facts
+from .select_files import publish_selections, record_metadata
 from .select_pools import Banks, CandidatePools, check_room
 
 _SEARCHERS = ("kate", "dpp-query")
@@ -33,7 +33,11 @@ def check(context: Context) -> None:
 
 
 def check_gpus(context: Context) -> None:
-    for name in {parse_method(draw.method)[0] for draw in grid.draws(context.job) if draw.shots}:
+    for name in {
+        parse_method(selection_key.method)[0]
+        for selection_key in grid.selection_keys(context.job)
+        if selection_key.shots
+    }:
         wanted = _own_gpus(context, name)
         if wanted and wanted > (most := context.runner.hardware.gpus_per_node):
             raise UserError(
@@ -59,51 +63,61 @@ def check_methods(context: Context) -> None:
             )
         if shots and selector_class(name).needs_embeddings:
             context.model(job.encoder, "encoder")
-    for draw in grid.draws(job):
-        check_room(context, draw)
+    for selection_key in grid.selection_keys(job):
+        check_room(context, selection_key)
 
 
-def planned(context: Context, draws: Sequence[Draw], banks: Banks) -> dict[Draw, Selection]:
+def planned(
+    context: Context, selection_keys: Sequence[SelectionKey], banks: Banks
+) -> dict[SelectionKey, Selection]:
     """The names that `select` would give, but for draws whose bank is absent. It writes nothing."""
-    return name_selections(context, draws, CandidatePools(context, banks, keep=False))
+    return name_selections(context, selection_keys, CandidatePools(context, banks, keep=False))
 
 
 def select(
-    context: Context, draws: Sequence[Draw], banks: Banks, publish: bool = True
-) -> dict[Draw, Selection]:
+    context: Context, selection_keys: Sequence[SelectionKey], banks: Banks, publish: bool = True
+) -> dict[SelectionKey, Selection]:
     """Compute what the store lacks. Every bank given counts for leakage.
 
     With `publish`, these are all of the job's draws, and selections/ and run.json come to describe them.
     """
-    selections, failures = select_what_can_be(context, draws, banks, publish)
+    selections, failures = select_what_can_be(context, selection_keys, banks, publish)
     raise_first("select", failures)
     return selections
 
 
 def select_what_can_be(
-    context: Context, draws: Sequence[Draw], banks: Banks, publish: bool = True
-) -> tuple[dict[Draw, Selection], list[Failure]]:
+    context: Context, selection_keys: Sequence[SelectionKey], banks: Banks, publish: bool = True
+) -> tuple[dict[SelectionKey, Selection], list[Failure]]:
     """As `select`, but a draw whose encoder or selector fails is left out, and the others go on."""
     pools = CandidatePools(context, banks, keep=True)
-    for draw in draws:
-        if draw.shots:
-            pools.check_size(draw)
-    selections = name_selections(context, draws, pools)
+    for selection_key in selection_keys:
+        if selection_key.shots:
+            pools.check_size(selection_key)
+    selections = name_selections(context, selection_keys, pools)
     _put_demos(context, selections, pools)
-    draw_of = {selection.shard: draw for draw, selection in selections.items()}
-    missing = context.store.missing(draw_of)
-    failures = _compute(context, {draw: shard for shard, draw in draw_of.items() if shard in missing}, pools)
+    key_of = {selection.shard: selection_key for selection_key, selection in selections.items()}
+    missing = context.store.missing(key_of)
+    failures = _compute(
+        context, {selection_key: shard for shard, selection_key in key_of.items() if shard in missing}, pools
+    )
     if failures:
         missing = context.store.missing(missing)
-        draw_of = {shard: draw for shard, draw in draw_of.items() if shard not in missing}
-        selections = {draw: selection for draw, selection in selections.items() if selection.shard in draw_of}
+        key_of = {shard: selection_key for shard, selection_key in key_of.items() if shard not in missing}
+        selections = {
+            selection_key: selection
+            for selection_key, selection in selections.items()
+            if selection.shard in key_of
+        }
     if publish:
-        record_facts(context, draws, draw_of, pools)
+        record_metadata(context, selection_keys, key_of, pools)
         publish_selections(context.store, selections)
     return selections, failures
 
 
-def name_selections(context: Context, draws: Sequence[Draw], pools: CandidatePools) -> dict[Draw, Selection]:
+def name_selections(
+    context: Context, selection_keys: Sequence[SelectionKey], pools: CandidatePools
+) -> dict[SelectionKey, Selection]:
     job, selections = context.job, {}
 
     @cache
@@ -112,61 +126,78 @@ def name_selections(context: Context, draws: Sequence[Draw], pools: CandidatePoo
         options = selector_options(name, job.selectors.get(name))
         return name, ":" in name and code_hash(name), options, encoder and encoder.identity
 
-    for draw in draws:
-        target = context.targets[draw.target].hash
-        if not draw.shots:
-            selections[draw] = Selection(shard_name("selections", target), examples_shard([]), False)
-        elif not pools.absent_banks(draw):
-            (name, partner), pool = parse_method(draw.method), pools.of(draw)
+    for selection_key in selection_keys:
+        target = context.targets[selection_key.target].hash
+        if not selection_key.shots:
+            selections[selection_key] = Selection(shard_name("selections", target), examples_shard([]), False)
+        elif not pools.absent_banks(selection_key):
+            (name, partner), pool = parse_method(selection_key.method), pools.of(selection_key)
             kind = selector_class(name)
-            what = (target, pool.shard, pools.leaks(pool, draw.target).hash, job.task.keep_break_tags)
+            what = (
+                target,
+                pool.shard,
+                pools.leaks(pool, selection_key.target).hash,
+                job.task.keep_break_tags,
+            )
             how = (
                 identity(name),
                 partner and partner == UNRELATED,
-                draw.shots,
-                None if kind.deterministic else draw.seed,
+                selection_key.shots,
+                None if kind.deterministic else selection_key.seed,
             )
-            selections[draw] = Selection(shard_name("selections", *what, *how), pool.shard, kind.per_query)
+            selections[selection_key] = Selection(
+                shard_name("selections", *what, *how), pool.shard, kind.per_query
+            )
     return selections
 
 
-def needs_embeddings(draw: Draw) -> bool:
-    return draw.shots > 0 and selector_class(parse_method(draw.method)[0]).needs_embeddings
+def needs_embeddings(selection_key: SelectionKey) -> bool:
+    return selection_key.shots > 0 and selector_class(parse_method(selection_key.method)[0]).needs_embeddings
 
 
-def texts_to_embed(context: Context, draws: Sequence[Draw], pools: CandidatePools) -> list[str]:
+def texts_to_embed(
+    context: Context, selection_keys: Sequence[SelectionKey], pools: CandidatePools
+) -> list[str]:
     examples = {}
-    for draw in filter(needs_embeddings, draws):
-        examples[pools.of(draw).shard] = pools.of(draw).items
-        if selector_class(parse_method(draw.method)[0]).per_query:
-            examples[draw.target] = context.targets[draw.target].examples
+    for selection_key in filter(needs_embeddings, selection_keys):
+        examples[pools.of(selection_key).shard] = pools.of(selection_key).items
+        if selector_class(parse_method(selection_key.method)[0]).per_query:
+            examples[selection_key.target] = context.targets[selection_key.target].examples
     return [text for some in examples.values() for text in shown_texts(context.job.task, originals_of(some))]
 
 
-def _put_demos(context: Context, selections: Mapping[Draw, Selection], pools: CandidatePools) -> None:
-    draw_of = {selection.demos: draw for draw, selection in selections.items()}
-    for shard in context.store.missing(draw_of):
-        draw = draw_of[shard]
-        context.store.write(shard, examples_to_table(demos_of(pools.of(draw).items) if draw.shots else []))
+def _put_demos(context: Context, selections: Mapping[SelectionKey, Selection], pools: CandidatePools) -> None:
+    key_of = {selection.demos: selection_key for selection_key, selection in selections.items()}
+    for shard in context.store.missing(key_of):
+        selection_key = key_of[shard]
+        context.store.write(
+            shard, examples_to_table(demos_of(pools.of(selection_key).items) if selection_key.shots else [])
+        )
 
 
-def _compute(context: Context, shards: Mapping[Draw, str], pools: CandidatePools) -> list[Failure]:
+def _compute(context: Context, shards: Mapping[SelectionKey, str], pools: CandidatePools) -> list[Failure]:
     texts = texts_to_embed(context, list(shards), pools)
     embeddings, failures = embed(context, texts) if texts else (None, [])
     if failures:
-        shards = {draw: shard for draw, shard in shards.items() if not needs_embeddings(draw)}
+        shards = {
+            selection_key: shard
+            for selection_key, shard in shards.items()
+            if not needs_embeddings(selection_key)
+        }
     load = partial(Workbench, embeddings)
-    groups: defaultdict[tuple[str, str], dict[Draw, str]] = defaultdict(dict)
-    small: list[Unit] = []
-    large = defaultdict[str, list[Unit]](list)
+    groups: defaultdict[tuple[str, str], dict[SelectionKey, str]] = defaultdict(dict)
+    small: list[WorkItem] = []
+    large = defaultdict[str, list[WorkItem]](list)
     pool_gpus = defaultdict[str, float](float)
-    for draw, shard in shards.items():
-        if draw.shots:
-            groups[parse_method(draw.method)[0], pools.of(draw).shard][draw] = shard
+    for selection_key, shard in shards.items():
+        if selection_key.shots:
+            groups[parse_method(selection_key.method)[0], pools.of(selection_key).shard][selection_key] = (
+                shard
+            )
         else:
-            queries = context.targets[draw.target].examples
+            queries = context.targets[selection_key.target].examples
             small.append(
-                Unit(ZeroShotStep(shard), (Rows(context.store.put_examples(queries)),), len(queries))
+                WorkItem(ZeroShotStep(shard), (Rows(context.store.put_examples(queries)),), len(queries))
             )
     for (name, _), group in groups.items():
         gpus = context.model(context.job.encoder, "encoder").gpus if name in _SEARCHERS else 0
@@ -177,11 +208,11 @@ def _compute(context: Context, shards: Mapping[Draw, str], pools: CandidatePools
         # A user's selector has a pool to itself, so that it fails alone.
         pool_name = f"search {name}" if ":" in name else "search"
         pool_gpus[pool_name] = max(pool_gpus[pool_name], gpus)
-        units = small if is_small else large[pool_name]
-        units.append(_unit(context, name, group, pools))
+        work_items = small if is_small else large[pool_name]
+        work_items.append(_unit(context, name, group, pools))
     # These fail only by a mistake in the job, which is better mended before anything is scored.
-    context.compute_all("select", [Pool("select", load, small)], on_driver=True)
-    searches = [Pool(name, load, units, pool_gpus[name]) for name, units in large.items()]
+    context.compute_all("select", [WorkerGroup("select", load, small)], on_driver=True)
+    searches = [WorkerGroup(name, load, work_items, pool_gpus[name]) for name, work_items in large.items()]
     return failures + context.compute("select", searches)
 
 
@@ -191,33 +222,41 @@ def _own_gpus(context: Context, name: str) -> float:
     return wanted if wanted and context.runner.hardware.gpus else 0
 
 
-def _is_small(context: Context, name: str, draws: Sequence[Draw], pools: CandidatePools) -> bool:
+def _is_small(
+    context: Context, name: str, selection_keys: Sequence[SelectionKey], pools: CandidatePools
+) -> bool:
     """Never a user's selector, whose cost is unknown."""
     if name in ("random", "balanced"):
         return True
-    candidates = len(pools.of(draws[0]).items)
-    queries = sum(len(context.targets[target].examples) for target in {draw.target for draw in draws})
+    candidates = len(pools.of(selection_keys[0]).items)
+    queries = sum(
+        len(context.targets[target].examples)
+        for target in {selection_key.target for selection_key in selection_keys}
+    )
     comparisons = candidates * queries if selector_class(name).per_query else 0
     return ":" not in name and candidates <= _DRIVER_CANDIDATES and comparisons <= _DRIVER_COMPARISONS
 
 
-def _unit(context: Context, name: str, shards: Mapping[Draw, str], pools: CandidatePools) -> Unit:
+def _unit(context: Context, name: str, shards: Mapping[SelectionKey, str], pools: CandidatePools) -> WorkItem:
     first, job = next(iter(shards)), context.job
-    pool, targets = pools.of(first), {draw.target: context.targets[draw.target].examples for draw in shards}
+    pool, targets = (
+        pools.of(first),
+        {selection_key.target: context.targets[selection_key.target].examples for selection_key in shards},
+    )
     starts = dict(zip(targets, accumulate(map(len, targets.values()), initial=0), strict=False))
     requests = tuple(
         Request(
             shard=shard,
-            method=draw.method,
-            shots=draw.shots,
-            seed=draw.seed,
-            start=starts[draw.target],
-            stop=starts[draw.target] + len(targets[draw.target]),
-            leaks=pools.leaks(pool, draw.target).shard,
+            method=selection_key.method,
+            shots=selection_key.shots,
+            seed=selection_key.seed,
+            start=starts[selection_key.target],
+            stop=starts[selection_key.target] + len(targets[selection_key.target]),
+            leaks=pools.leaks(pool, selection_key.target).shard,
         )
-        for draw, shard in shards.items()
+        for selection_key, shard in shards.items()
     )
     paired = grid.bank_of(first.method) is not None
     step = SelectStep(name, job.selectors.get(name, {}), job.task, pool.shard, paired, requests)
     inputs = tuple(Rows(context.store.put_examples(queries)) for queries in targets.values())
-    return Unit(step, inputs, sum(request.stop - request.start for request in requests))
+    return WorkItem(step, inputs, sum(request.stop - request.start for request in requests))

@@ -8,7 +8,7 @@ from dataclasses import asdict, astuple
 
 import pyarrow as pa
 
-from ...core.cell import Draw
+from ...core.cell import SelectionKey
 from ...core.hashing import digest
 from ...core.selector import Selection
 from ...core.storage.store import Store, missing_files, to_parquet
@@ -17,10 +17,12 @@ from ..run.context import Context
 from .select_pools import CandidatePools
 
 
-def publish_selections(store: Store, selections: Mapping[Draw, Selection]) -> None:
+def publish_selections(store: Store, selections: Mapping[SelectionKey, Selection]) -> None:
     """A file for each draw, named after all that it holds, so that one that is there is current."""
     output = store.output
-    wanted = {_file(draw, selection): draw for draw, selection in selections.items()}
+    wanted = {
+        _file(selection_key, selection): selection_key for selection_key, selection in selections.items()
+    }
     output.keep_only("selections", wanted)
 
     def write(file: str) -> None:
@@ -32,34 +34,37 @@ def publish_selections(store: Store, selections: Mapping[Draw, Selection]) -> No
         list(threads.map(write, missing_files(output, wanted)))
 
 
-def record_facts(
-    context: Context, draws: Sequence[Draw], shards: Mapping[str, Draw], pools: CandidatePools
+def record_metadata(
+    context: Context,
+    selection_keys: Sequence[SelectionKey],
+    shards: Mapping[str, SelectionKey],
+    pools: CandidatePools,
 ) -> None:
     counts = context.record.stages["select"]
     counts.setdefault("texts_embedded", 0)
-    rows = sum(len(context.targets[draw.target].examples) for draw in shards.values())
+    rows = sum(len(context.targets[selection_key.target].examples) for selection_key in shards.values())
     # By difference, since an earlier call in this run may have computed some.
     context.record.add_reused("select", max(rows - counts["rows_computed"] + counts["texts_embedded"], 0))
-    facts = {"overlap": pools.overlap(draws), "pools": pools.sizes(draws)}
-    context.record.facts |= facts
+    metadata = {"overlap": pools.overlap(selection_keys), "pools": pools.sizes(selection_keys)}
+    context.record.metadata |= metadata
     # An earlier run of this job has recorded it, and reading every shard again would download them.
-    if counts["rows_computed"] or "search" not in context.record.facts:
-        context.record.facts["search"] = _searches(context.store, shards)
+    if counts["rows_computed"] or "search" not in context.record.metadata:
+        context.record.metadata["search"] = _searches(context.store, shards)
 
 
-def _searches(store: Store, shards: Mapping[str, Draw]) -> dict[str, str]:
+def _searches(store: Store, shards: Mapping[str, SelectionKey]) -> dict[str, str]:
     """Read from the shards, which may be from an earlier run on other hardware."""
     found: defaultdict[str, set[str]] = defaultdict(set)
-    for shard, draw in shards.items():
-        name = parse_method(draw.method)[0]
-        if draw.shots and selector_class(name).per_query:
+    for shard, selection_key in shards.items():
+        name = parse_method(selection_key.method)[0]
+        if selection_key.shots and selector_class(name).per_query:
             metadata = store.read(shard, []).schema.metadata or {}
             if b"search" in metadata:
                 found[name].add(metadata[b"search"].decode())
     return {name: ", ".join(sorted(searches)) for name, searches in found.items()}
 
 
-def _file(draw: Draw, selection: Selection) -> str:
+def _file(selection_key: SelectionKey, selection: Selection) -> str:
     # Parquet readers pass over a name that starts with a dot or an underscore.
-    title = re.sub(r"[^A-Za-z0-9+]+", "-", " ".join(map(str, astuple(draw))))[:120].strip("-")
-    return f"selections/{title}-{digest(astuple(draw), selection.shard)[:12]}.parquet"
+    title = re.sub(r"[^A-Za-z0-9+]+", "-", " ".join(map(str, astuple(selection_key))))[:120].strip("-")
+    return f"selections/{title}-{digest(astuple(selection_key), selection.shard)[:12]}.parquet"

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ...core.cell import WHOLE_POOL, Draw
+from ...core.cell import WHOLE_POOL, SelectionKey
 from ...core.errors import UserError
 from ...core.hashing import digest
 from ...core.records import Example, Pair
@@ -42,26 +42,34 @@ class Leaks:
         return digest(self.table["row"].to_pylist(), self.table["banned"].to_pylist())
 
 
-def check_room(context: Context, draw: Draw) -> None:
+def check_room(context: Context, selection_key: SelectionKey) -> None:
     """Refuse a pool that would be too small even if every attempted edit were accepted."""
-    specs = {name: context.job.counterfactuals[name] for name in banks_of(draw.method, draw.pool)}
-    size = len(context.sources[draw.source].examples)
-    if size < _needed(draw) and not (specs and all(spec.method == "human" for spec in specs.values())):
-        raise _too_small(draw, f"it has {size}. Lower `shots`, or use more of the source.")
+    specs = {
+        name: context.job.counterfactuals[name] for name in banks_of(selection_key.method, selection_key.pool)
+    }
+    size = len(context.sources[selection_key.source].examples)
+    if size < _needed(selection_key) and not (
+        specs and all(spec.method == "human" for spec in specs.values())
+    ):
+        raise _too_small(selection_key, f"it has {size}. Lower `shots`, or use more of the source.")
     for name, spec in specs.items():
-        if spec.sample and spec.sample < _needed(draw):
+        if spec.sample and spec.sample < _needed(selection_key):
             raise _too_small(
-                draw, f"the bank {name} has `sample: {spec.sample}`. Raise it, or lower `shots`."
+                selection_key, f"the bank {name} has `sample: {spec.sample}`. Raise it, or lower `shots`."
             )
 
 
-def _needed(draw: Draw) -> int:
-    return picks_for(draw.method, draw.shots) if bank_of(draw.method) else draw.shots
+def _needed(selection_key: SelectionKey) -> int:
+    return (
+        picks_for(selection_key.method, selection_key.shots)
+        if bank_of(selection_key.method)
+        else selection_key.shots
+    )
 
 
-def _too_small(draw: Draw, cause: str) -> UserError:
-    needs = f"needs {_needed(draw)} candidates from {draw.source}"
-    return UserError(f"{draw.method} with {draw.shots} shots {needs}, and {cause}")
+def _too_small(selection_key: SelectionKey, cause: str) -> UserError:
+    needs = f"needs {_needed(selection_key)} candidates from {selection_key.source}"
+    return UserError(f"{selection_key.method} with {selection_key.shots} shots {needs}, and {cause}")
 
 
 class CandidatePools:
@@ -73,34 +81,38 @@ class CandidatePools:
         self._leakages: dict[str, Leakage] = {}
         self._leaks: dict[str, Leaks] = {}
 
-    def absent_banks(self, draw: Draw) -> list[str]:
-        return [name for name in banks_of(draw.method, draw.pool) if (name, draw.source) not in self._banks]
+    def absent_banks(self, selection_key: SelectionKey) -> list[str]:
+        return [
+            name
+            for name in banks_of(selection_key.method, selection_key.pool)
+            if (name, selection_key.source) not in self._banks
+        ]
 
     def with_banks(self, more: Banks) -> "CandidatePools":
         pools = CandidatePools(self._context, {**self._banks, **more}, self._keep)
         pools._pools = dict(self._pools)
         return pools
 
-    def of(self, draw: Draw) -> CandidatePool:
-        return self._pool(draw.source, bank_of(draw.method), draw.pool)
+    def of(self, selection_key: SelectionKey) -> CandidatePool:
+        return self._pool(selection_key.source, bank_of(selection_key.method), selection_key.pool)
 
-    def check_size(self, draw: Draw) -> None:
-        check_room(self._context, draw)
-        size, banks = len(self.of(draw).items), banks_of(draw.method, draw.pool)
-        if size >= _needed(draw):
+    def check_size(self, selection_key: SelectionKey) -> None:
+        check_room(self._context, selection_key)
+        size, banks = len(self.of(selection_key).items), banks_of(selection_key.method, selection_key.pool)
+        if size >= _needed(selection_key):
             return
         if len(banks) == 2:
             raise _too_small(
-                draw,
+                selection_key,
                 f"the banks {' and '.join(banks)} share {size} originals. Lower `shots`, enlarge the banks, "
                 "or run that method in a job without this `pool`.",
             )
         is_human = self._context.job.counterfactuals[banks[0]].method == "human"
-        mend = "add pairs to its data" if is_human else "give the bank a larger `sample` or a stronger model"
+        hint = "add pairs to its data" if is_human else "give the bank a larger `sample` or a stronger model"
         raise _too_small(
-            draw,
+            selection_key,
             f"the bank {banks[0]} has {size} accepted pairs. In the output, the column `reason` of "
-            f"counterfactuals/{banks[0]}/ says why any others were rejected.\nLower `shots`, or {mend}.",
+            f"counterfactuals/{banks[0]}/ says why any others were rejected.\nLower `shots`, or {hint}.",
         )
 
     def leaks(self, pool: CandidatePool, target: str) -> Leaks:
@@ -112,24 +124,27 @@ class CandidatePools:
             )
         return self._leaks[name]
 
-    def overlap(self, draws: Sequence[Draw]) -> list[dict[str, Any]]:
+    def overlap(self, selection_keys: Sequence[SelectionKey]) -> list[dict[str, Any]]:
         """Of a target's `rows`, `count` have a duplicate in the pool, and `twins` more have a twin there."""
-        facts = []
-        for source, target, pool in dict.fromkeys((draw.source, draw.target, draw.pool) for draw in draws):
+        metadata = []
+        for source, target, pool in dict.fromkeys(
+            (selection_key.source, selection_key.target, selection_key.pool)
+            for selection_key in selection_keys
+        ):
             if pool != WHOLE_POOL and (pool, source) not in self._banks:
                 continue
             leaks = self.leaks(self._pool(source, None, pool), target).table
             count, rows = sum(leaks["duplicate"].to_pylist()), len(self._context.targets[target].examples)
             keys = {"source": source, "target": target, "pool": pool}
-            facts.append(keys | {"count": count, "twins": len(leaks) - count, "rows": rows})
-        return facts
+            metadata.append(keys | {"count": count, "twins": len(leaks) - count, "rows": rows})
+        return metadata
 
-    def sizes(self, draws: Sequence[Draw]) -> list[dict[str, Any]]:
+    def sizes(self, selection_keys: Sequence[SelectionKey]) -> list[dict[str, Any]]:
         """Of what the selector sees: a pair counts once, with its original's words."""
         pools = {
-            (draw.source, draw.method, draw.pool): self.of(draw)
-            for draw in draws
-            if not self.absent_banks(draw)
+            (selection_key.source, selection_key.method, selection_key.pool): self.of(selection_key)
+            for selection_key in selection_keys
+            if not self.absent_banks(selection_key)
         }
         return [
             {"source": source, "method": method, "pool": name, "size": len(pool.items)}
@@ -164,7 +179,7 @@ class CandidatePools:
         job, pairs = self._context.job, []
         for spec in job.targets:
             if spec.pair_id or holds_pairs(
-                self._context.targets[spec.title].facts.get("columns", ()), job.task
+                self._context.targets[spec.title].metadata.get("columns", ()), job.task
             ):
                 with suppress(UserError):  # The columns only looked like pairs.
                     pairs += read_pairs(spec.model_copy(update={"sample": None}), job.task, "test").pairs

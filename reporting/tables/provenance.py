@@ -26,11 +26,11 @@ def scope(output: Output) -> str:
 
 def tables(run: Mapping[str, Any]) -> list[Table]:
     data = {
-        f"{name} ({role[:-1]})": facts
+        f"{name} ({role[:-1]})": metadata
         for role, sets in run.get("data", {}).items()
-        for name, facts in sets.items()
+        for name, metadata in sets.items()
     }
-    credits = dict.fromkeys(facts["credit"] for facts in data.values() if facts.get("credit"))
+    credits = dict.fromkeys(metadata["credit"] for metadata in data.values() if metadata.get("credit"))
     costs = ("seconds", "rows_computed", "rows_reused", "tokens_submitted", "tokens_computed")
     versions = ", ".join(f"{name} {version}" for name, version in run.get("versions", {}).items())
     found = [

@@ -61,7 +61,7 @@ def test_instructions_are_judged_and_a_blind_sheet_is_read_back(analyze, tmp_pat
     assert marked == pytest.approx(
         rows.instruction.str.contains("sentiment").groupby(rows.method).mean().to_dict()
     )
-    assert second.facts["agreement"]["kappa"] == pytest.approx(cohen_kappa_score([1, 0, 0], [1, 1, 0]))
+    assert second.metadata["agreement"]["kappa"] == pytest.approx(cohen_kappa_score([1, 0, 0], [1, 1, 0]))
     assert (folder / "sheet.csv").read_bytes() == filled
     assert json.loads((folder / "analysis.json").read_text())["stages"]["evaluate"]["rows_computed"] == 0
 

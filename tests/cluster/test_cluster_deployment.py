@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name
 
 from contrast_icl import UserError, load_job
 from contrast_icl.cluster.capacity import Node, admit
-from contrast_icl.core.work import Pool
+from contrast_icl.core.work import WorkerGroup
 from contrast_icl.jobs import submit_bundle
 
 ROOT = Path(__file__).parents[2]
@@ -162,7 +162,7 @@ def test_the_slurm_script_starts_a_head_and_workers_and_passes_on_the_exit_code(
     [([1], [6]), ([2], [2]), ([0.4], [12]), ([1, 1], [3, 3]), ([3, 3, 3], [1, 1]), ([2, 0.5], [2, 4])],
 )
 def test_replicas_fill_the_gpus_and_never_straddle_nodes(gpus, expected):
-    pools = [Pool(str(index), print, [None] * 100, size) for index, size in enumerate(gpus)]
+    pools = [WorkerGroup(str(index), print, [None] * 100, size) for index, size in enumerate(gpus)]
     assert [share.replicas for share in admit(pools, [], [Node(8, 3)] * 2).values()] == expected
 
 

@@ -108,11 +108,11 @@ FORMS = {
 def test_each_form_gives_the_same_examples(tmp_path, form):
     data = load(save(tmp_path, "reviews" + form[form.index(".") :], FORMS[form]))
     assert data.examples == EXAMPLES
-    assert json.loads(json.dumps(data.facts)) == data.facts
+    assert json.loads(json.dumps(data.metadata)) == data.metadata
 
 
 def test_a_clean_file_needs_no_notes(tmp_path):
-    assert load(save(tmp_path, "a.csv", CLEAN)).facts["notes"] == []
+    assert load(save(tmp_path, "a.csv", CLEAN)).metadata["notes"] == []
 
 
 @pytest.mark.parametrize(
@@ -172,7 +172,7 @@ def test_windows_punctuation_and_joined_encodings(tmp_path):
         save(tmp_path, "b.csv", as_csv(rows[:1]).encode() + as_csv(rows[1:], None).encode("cp1252"))
     )
     assert rows_of(joined) == rows
-    assert joined.facts["encoding"] == "utf-8 and cp1252"
+    assert joined.metadata["encoding"] == "utf-8 and cp1252"
 
 
 def test_a_text_stays_text(tmp_path):

@@ -117,7 +117,7 @@ def test_labels_given_in_the_job(tmp_path):
     assert "not a label of the task" in refusal(path, labels={0: "Negatve", 1: "Positive"})
     assert "must list 2 different labels" in refusal(path, labels=[0, 1, 2])
     data = load(labelled(tmp_path, ["neg", "neutral", "pos"]), labels={"neutral": None})
-    assert (labels_of(data), data.facts["dropped"], data.facts["skipped"]) == ([N, P], 1, {})
+    assert (labels_of(data), data.metadata["dropped"], data.metadata["skipped"]) == ([N, P], 1, {})
 
 
 def test_words_beside_numbers_say_what_they_mean(tmp_path):
@@ -148,9 +148,9 @@ def test_empty_texts_and_missing_labels_are_skipped_and_counted(tmp_path):
     content = 'text,label\n"two\nlines",1\n ,0\n\nno label,\nunknown,NaN\nshort row\nlast,0\n'
     data = load(save(tmp_path, "a.csv", content))
     assert [example.id for example in data.examples] == ["a-0", "a-5"]
-    assert data.facts["skipped"] == {"empty text": 1, "missing label": 3}
-    assert data.facts["skipped_rows"] == {"empty text": [4], "missing label": [6, 7, 8]}
-    assert "Skipped 3 rows (missing label): lines 6, 7, 8." in data.facts["notes"]
+    assert data.metadata["skipped"] == {"empty text": 1, "missing label": 3}
+    assert data.metadata["skipped_rows"] == {"empty text": [4], "missing label": [6, 7, 8]}
+    assert "Skipped 3 rows (missing label): lines 6, 7, 8." in data.metadata["notes"]
 
 
 @pytest.mark.parametrize("missing", ["", "n/a"])
@@ -158,7 +158,7 @@ def test_a_first_row_without_a_label_is_no_header(tmp_path, missing):
     data = load(
         save(tmp_path, "a.tsv", as_csv([("It was a long night.", missing), *ROWS], None, delimiter="\t"))
     )
-    assert (rows_of(data), data.facts["skipped_rows"]) == (ROWS, {"missing label": [1]})
+    assert (rows_of(data), data.metadata["skipped_rows"]) == (ROWS, {"missing label": [1]})
 
 
 def test_two_fields_by_name_and_minus_one_as_no_label(tmp_path):
@@ -169,7 +169,7 @@ def test_two_fields_by_name_and_minus_one_as_no_label(tmp_path):
         ("p2", "h2", "entailment"),
         ("p3", "h3", "neutral"),
     ]
-    assert data.facts["skipped"] == {"missing label": 1}
+    assert data.metadata["skipped"] == {"missing label": 1}
 
 
 def with_columns(folder, header, *extra):

@@ -62,9 +62,9 @@ def test_a_pair_with_an_empty_half_is_skipped_and_an_unrevised_one_is_kept(tmp_p
     rows = [(*A, 1), ("", "Negative", 1), (*C, 2), (*C, 2)]
     found = read(tmp_path, ("text", "label", "pair_id"), rows)
     assert flat(found.pairs) == [(*C, *C)]
-    assert found.facts["skipped_rows"] == {"empty text": [3], "other half skipped": [2]}
+    assert found.metadata["skipped_rows"] == {"empty text": [3], "other half skipped": [2]}
     found = read(tmp_path, ("text", "label", "counterfactual"), [(*A, " "), (*C, D[0])])
-    assert (flat(found.pairs), found.facts["skipped_rows"]) == (PAIRS[1:], {"empty text": [2]})
+    assert (flat(found.pairs), found.metadata["skipped_rows"]) == (PAIRS[1:], {"empty text": [2]})
 
 
 def test_pairs_of_two_fields(tmp_path):

@@ -53,7 +53,7 @@ def test_known_names(real_data, name, default_split, counts):
     task = NLI if len(counts) == 3 else SENTIMENT
     data = load(name, task, default_split)
     assert Counter(example.label for example in data.examples) == dict(zip(task.labels, counts, strict=True))
-    assert data.facts["skipped_rows"] == ({"empty text": [768]} if name == "cr" else {})
+    assert data.metadata["skipped_rows"] == ({"empty text": [768]} if name == "cr" else {})
 
 
 def test_a_sample_keeps_ids_and_texts(real_data):

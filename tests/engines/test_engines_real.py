@@ -55,8 +55,8 @@ def test_labels_of_one_and_several_tokens_match_the_plain_pass(engine):
     requests = [ScoreRequest(prompt, LABELS) for prompt in PROMPTS]
     for _ in range(2):  # Cold, and then from the cache.
         assert flat(engine.score(requests)) == pytest.approx(expected(engine.model.spec.name)[0], abs=1e-3)
-    assert engine.facts.get("path") != "plain"
-    assert engine.facts["device"] == DEVICE
+    assert engine.run_metadata.get("path") != "plain"
+    assert engine.run_metadata["device"] == DEVICE
 
 
 def test_a_shared_prefix_is_computed_once_and_a_full_window_is_taken(engine):

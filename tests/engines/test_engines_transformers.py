@@ -89,7 +89,7 @@ def check_against_plain(engine, reference):
 @pytest.mark.parametrize("model_type", sorted(PACKABLE))
 def test_every_listed_architecture_is_exact_on_the_fast_path(tmp_path, model_type):
     engine, reference = tiny(tmp_path, model_type, **SETTINGS.get(model_type, GROUPED))
-    assert engine.facts["path"] == "fast"
+    assert engine.run_metadata["path"] == "fast"
     check_against_plain(engine, reference)
 
 
@@ -105,7 +105,7 @@ def test_every_listed_architecture_is_exact_on_the_fast_path(tmp_path, model_typ
 )
 def test_other_models_are_exact_on_the_plain_path(tmp_path, model_type, config):
     engine, reference = tiny(tmp_path, model_type, **config)
-    assert engine.facts["path"] == "plain"
+    assert engine.run_metadata["path"] == "plain"
     check_against_plain(engine, reference)
 
 
@@ -114,7 +114,7 @@ def test_a_model_that_fails_the_probe_takes_the_plain_path(tmp_path, monkeypatch
     spread = packed._spread
     monkeypatch.setattr(packed, "_spread", lambda rows: fault(spread(rows)))
     engine, reference = tiny(tmp_path, "gptj", rotary_dim=4)
-    assert engine.facts["path"] == "plain"
+    assert engine.run_metadata["path"] == "plain"
     check_against_plain(engine, reference)
 
 
@@ -285,7 +285,7 @@ def test_out_of_memory_at_any_size_names_the_mend(llama, monkeypatch):
 def test_half_precision_takes_the_fast_path_and_stays_close(llama_folder):
     folder, reference = llama_folder
     engine, requests = engine_for(folder, dtype="float16"), branching_requests()
-    assert engine.facts == {"device": DEVICE, "dtype": "float16", "path": "fast"}
+    assert engine.run_metadata == {"device": DEVICE, "dtype": "float16", "path": "fast"}
     assert flat(engine.score(requests)) == pytest.approx(plain_scores(reference, requests), abs=0.1)
 
 

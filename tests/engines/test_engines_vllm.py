@@ -186,4 +186,4 @@ def test_gpt2_in_bfloat16_tells_close_labels_apart_after_a_disturbed_start(monke
     finally:
         engine.close()
     assert len(set(score.logprobs)) >= 99  # A bfloat16 head gives about 20 different values.
-    assert (engine.facts["dtype"], faults) == (dtype, [])
+    assert (engine.run_metadata["dtype"], faults) == (dtype, [])

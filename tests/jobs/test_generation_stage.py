@@ -211,7 +211,7 @@ def test_a_bank_that_is_not_asked_for_stays_only_while_current(bench):
     first = bench.run(reviews(4), **measured)
     context = bench.context(reviews(4), {"cd": measured})
     assert generate.generate(context, []) == {} and bench.frame().equals(first)
-    assert context.record.facts["banks"]["cd"] == bench.summary
+    assert context.record.metadata["banks"]["cd"] == bench.summary
     generate.generate(bench.context(reviews(6), {"cd": measured}), [])
     assert not (bench.out / "counterfactuals" / "cd").exists() and LOADS == []
 

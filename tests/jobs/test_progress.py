@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from small_jobs import run
 
-from contrast_icl.core.work import Pool, Receipt, Unit
+from contrast_icl.core.work import WorkerGroup, WorkItem, WorkResult
 from contrast_icl.engines.local import LocalEngine
 from contrast_icl.engines.transformers.attention import common_length
 from contrast_icl.jobs.run.progress import Progress, Tally
@@ -30,13 +30,13 @@ def test_a_prompt_of_its_own_costs_more_than_a_shared_one(tmp_path, monkeypatch)
 
 
 def test_neither_waiting_nor_a_failed_attempt_counts():
-    progress, pool = Progress(quiet=True), Pool("m", print, [Unit(print, (), 10)] * 4)
+    progress, pool = Progress(quiet=True), WorkerGroup("m", print, [WorkItem(print, (), 10)] * 4)
     progress.add("evaluate", pool)
     progress.fail("evaluate", "m")
     progress.add("evaluate", pool)
     tally = progress.tallies["evaluate", "m"]
     tally.started -= 3600
-    progress.advance("evaluate", Receipt("m", (), 10, Counter(), 0, 600, {}, 10))
+    progress.advance("evaluate", WorkResult("m", (), 10, Counter(), 0, 600, {}, 10))
     assert str(tally).startswith("evaluate m: 10/40, 0.017 rows/s, 0:30:0")
 
 
@@ -44,11 +44,13 @@ def test_time_left_counts_every_replica_and_runs_down_between_receipts(monkeypat
     now = [0]
     monkeypatch.setattr("contrast_icl.jobs.run.progress.time", SimpleNamespace(time=lambda: now[0]))
     progress = Progress(quiet=True)
-    progress.add("evaluate", Pool("m", print, [Unit(print, (), 10)] * 32))
+    progress.add("evaluate", WorkerGroup("m", print, [WorkItem(print, (), 10)] * 32))
     tally = progress.tallies["evaluate", "m"]
     now[0] = 600
     for pid in range(3):  # Eight replicas take four units of a minute each, and three are just done with one.
-        progress.advance("evaluate", Receipt("m", (), 10, Counter(), 540, 60, {"pid": pid}, 10, replicas=8))
+        progress.advance(
+            "evaluate", WorkResult("m", (), 10, Counter(), 540, 60, {"pid": pid}, 10, replicas=8)
+        )
     assert tally.seconds_left == pytest.approx(180)
     now[0] = 620
     progress.refresh()
@@ -62,13 +64,13 @@ class CountingEngine(LocalEngine):
         super().__init__(model)
         self.cached = ()
 
-    def _read(self, reads):
+    def _logprobs(self, reads):
         for read in reads:
             self.usage["tokens_computed"] += len(read.context) - common_length(self.cached, read.context)
             self.cached = read.context
         return [dict.fromkeys(read.tokens, -1.0) for read in reads]
 
-    def _write(self, prompts):
+    def _generate(self, prompts):
         raise NotImplementedError
 
 
@@ -81,10 +83,12 @@ COUNTING = {"name": "m", "engine": "test_progress:CountingEngine", "tokenizer": 
     ids=["fitted", "cut"],
 )
 def test_the_cost_left_follows_the_tokens_left_once_a_tenth_is_done(tmp_path, monkeypatch, real_data, keys):
-    receipts = []
+    results = []
     monkeypatch.setattr("contrast_icl.reporting.page.report.write_report", lambda output: None)
-    monkeypatch.setattr(Progress, "advance", lambda _, stage, receipt: receipts.append((stage, receipt)))
-    monkeypatch.setattr(Pool, "units_in_hand", 1)  # So that a receipt counts the tokens of its own unit.
+    monkeypatch.setattr(Progress, "advance", lambda _, stage, result: results.append((stage, result)))
+    monkeypatch.setattr(
+        WorkerGroup, "items_in_hand", 1
+    )  # So that a receipt counts the tokens of its own unit.
     data = {"sources": {"name": "imdb", "sample": 2000}, "targets": {"name": "sst2", "sample": 200}}
     run(
         tmp_path,
@@ -95,10 +99,12 @@ def test_the_cost_left_follows_the_tokens_left_once_a_tenth_is_done(tmp_path, mo
         **data,
         **keys,
     )
-    units = np.array([(r.cost, r.usage["tokens_computed"]) for stage, r in receipts if stage == "evaluate"])
-    done = units.cumsum(axis=0)
+    work_items = np.array(
+        [(r.cost, r.usage["tokens_computed"]) for stage, r in results if stage == "evaluate"]
+    )
+    done = work_items.cumsum(axis=0)
     done = done[(done[:, 1] / done[-1, 1] > 0.1) & (done[:, 1] / done[-1, 1] < 0.98)]
-    left = units.sum(axis=0) - done
+    left = work_items.sum(axis=0) - done
     ratios = left[:, 0] * done[:, 1] / done[:, 0] / left[:, 1]
     assert len(ratios) > 3 and 1 / 1.5 < ratios.min() <= ratios.max() < 1.5
 

@@ -34,13 +34,13 @@ def test_tensor_parallelism_must_divide_the_heads(tmp_path):
     ("kind", "mend"),
     [("GatedRepoError", "Accept its terms"), ("RepositoryNotFoundError", "Check the spelling")],
 )
-def test_a_gated_or_misspelt_model_names_its_mend(monkeypatch, kind, mend):
+def test_a_gated_or_misspelt_model_names_its_mend(monkeypatch, kind, hint):
     def refuse(*_arguments, **_options):
         error = getattr(huggingface_hub.errors, kind)
         raise error.__new__(error)
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
-    with pytest.raises(UserError, match=mend):
+    with pytest.raises(UserError, match=hint):
         resolve_model(ModelSpec(name="someone/some-model"), "language", GPUS)
 
 

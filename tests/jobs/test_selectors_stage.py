@@ -58,9 +58,9 @@ def test_shot_counts_served_from_one_search_equal_those_asked_alone(bench):
 
 def test_a_rerun_computes_and_writes_nothing_and_records_the_same_facts(bench):
     keys = {"methods": ["random", "kate+cd"], "shots": [0, 2], "seeds": [0, 1]}
-    first, files = bench.run(**keys).record.facts, bench.files()
+    first, files = bench.run(**keys).record.metadata, bench.files()
     assert bench.counts["rows_computed"] - bench.counts["texts_embedded"] == 4 * 3
-    again = bench.run(**keys).record.facts
+    again = bench.run(**keys).record.metadata
     assert (bench.counts["rows_computed"], bench.counts["rows_reused"]) == (0, 4 * 3)
     assert bench.files() == files and again == first
     assert again["search"]["kate"] in ("faiss-cpu", "matrix-product")
@@ -113,7 +113,7 @@ def test_only_embedding_and_a_users_selector_need_workers(bench):
     bench.run(methods=["random", "balanced+cd", "bm25"], encoder="no-such/encoder")
     assert bench.pools == []
     bench.run(methods=["kate", "cluster", "scripted_selectors:FirstRows+cd"])
-    assert [(pool.name, len(pool.units)) for pool in bench.pools] == [
+    assert [(pool.name, len(pool.work_items)) for pool in bench.pools] == [
         (f"embed {ENCODER}", 1),
         ("search test_selectors_choosing:FirstRows", 1),
     ]
@@ -122,15 +122,15 @@ def test_only_embedding_and_a_users_selector_need_workers(bench):
 def test_with_gpus_embedding_and_search_ask_for_one(bench):
     context = bench.context(methods=["kate", "random"], shots=[2, 4])
     context.runner.hardware = Hardware(cpus=8, gpus=4, gpus_per_node=4)
-    select.select(context, grid.draws(context.job), {})
-    assert [(pool.gpus, pool.replicas, len(pool.units)) for pool in bench.pools] == [(1, None, 1)] * 2
+    select.select(context, grid.selection_keys(context.job), {})
+    assert [(pool.gpus, pool.replicas, len(pool.work_items)) for pool in bench.pools] == [(1, None, 1)] * 2
 
 
 def test_planned_names_what_select_then_makes_and_writes_nothing(bench):
     keys = {"methods": ["kate", "random+cd"], "shots": [0, 2]}
     context = bench.context(**keys)
     draws, banks = (
-        grid.draws(context.job),
+        grid.selection_keys(context.job),
         {("cd", "films"): pairs_of(context.sources["films"].examples[:12])},
     )
     names = select.planned(context, draws, banks)
@@ -145,7 +145,9 @@ def test_pool_restricts_another_banks_pairs_by_their_text(bench):
     source = context.sources["films"].examples
     mine = pairs_of(Example(f"mine-{row}", (one.text.upper(),), one.label) for row, one in enumerate(source))
     select.select(
-        context, grid.draws(context.job), {("cd", "films"): pairs_of(source[20:22]), ("mine", "films"): mine}
+        context,
+        grid.selection_keys(context.job),
+        {("cd", "films"): pairs_of(source[20:22]), ("mine", "films"): mine},
     )
     assert set(bench.published().demo_ids[0]) == {"mine-20", "mine-20~cf", "mine-21", "mine-21~cf"}
 
@@ -173,7 +175,7 @@ def test_an_empty_bank_points_at_its_reasons_before_anything_is_embedded(bench):
 
 def test_mr_to_sst2_overlap_is_counted_and_never_shown(bench, real_data):
     context = bench.run(slice(0), sources=["mr"], targets=["sst2"], methods=["bm25"], shots=[2])
-    (overlap,) = context.record.facts["overlap"]
+    (overlap,) = context.record.metadata["overlap"]
     assert overlap["count"] >= 1496 and overlap["rows"] == 1821
 
     def letters(example):
@@ -198,7 +200,7 @@ def test_a_target_of_pairs_names_its_own_twins(bench):
     with (bench.folder / "edits.csv").open("w", newline="") as file:
         csv.writer(file).writerows([("pair_id", "text", "label"), *rows])
     context = bench.run(slice(0), targets=[str(bench.folder / "edits.csv")], methods=["bm25"], shots=[1])
-    assert [(entry["count"], entry["twins"]) for entry in context.record.facts["overlap"]] == [(1, 1)]
+    assert [(entry["count"], entry["twins"]) for entry in context.record.metadata["overlap"]] == [(1, 1)]
     assert "films-0" not in set(bench.published().explode("demo_ids").demo_ids[:2])
 
 
@@ -209,7 +211,7 @@ def test_a_real_encoder_and_search_in_ray_actors(tmp_path, monkeypatch):
     job, output = load_job(bench.keys | {"methods": ["kate"], "shots": [2]}), Folder.at(bench.out)
     with closing(make_runner(output, local=False, address=None)) as runner:
         context = Context(job, output, runner)
-        select.select(context, grid.draws(job), {})
+        select.select(context, grid.selection_keys(job), {})
     texts = {one.id: one.text for one in context.sources["films"].examples}
     assert texts[bench.published().demo_ids[1][0]] == "the camera is fine"
     assert [replica["pool"] for replica in context.record.as_json("")["replicas"]] == [

@@ -278,8 +278,8 @@ def test_many_ties_are_flagged_with_their_likely_cause(tmp_path, monkeypatch, ti
 
 
 def test_the_report_gives_throughput_where_a_run_measured_it(tmp_path, monkeypatch):
-    def reported(**facts):
-        output = write_output(tmp_path, grid(methods=["kate"]), **facts)
+    def reported(**metadata):
+        output = write_output(tmp_path, grid(methods=["kate"]), **metadata)
         assert not is_current(output)
         write_results(output)
         write_report(output)

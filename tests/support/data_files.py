@@ -42,4 +42,4 @@ def rows_of(data):
 
 
 def notes_of(data):
-    return "\n".join(data.facts["notes"])
+    return "\n".join(data.metadata["notes"])

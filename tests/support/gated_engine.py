@@ -19,7 +19,7 @@ class GatedEngine:
             raise RuntimeError("no luck")
         self.thread = threading.get_ident()
         ray = sys.modules.get("ray")
-        self.facts = {
+        self.run_metadata = {
             "model": model.spec.name,
             "pid": os.getpid(),
             "node": ray.get_runtime_context().get_node_id() if ray and ray.is_initialized() else None,
@@ -30,12 +30,12 @@ class GatedEngine:
     def score(self, requests):
         assert threading.get_ident() == self.thread, "a model on a second thread gets a second OpenMP team"
         self.calls += 1
-        if self.facts["model"] == "crashing":
+        if self.run_metadata["model"] == "crashing":
             os._exit(1)
         # The wide model's lone replica has one unit only, and the slow one has a gate of its own.
-        gate = self.folder / ("hold-slow" if self.facts["model"] == "slow" else "hold")
-        if (self.calls > 1 or self.facts["model"] in ("wide", "slow")) and gate.exists():
-            (self.folder / f".{os.getpid()}").write_text(json.dumps(self.facts))
+        gate = self.folder / ("hold-slow" if self.run_metadata["model"] == "slow" else "hold")
+        if (self.calls > 1 or self.run_metadata["model"] in ("wide", "slow")) and gate.exists():
+            (self.folder / f".{os.getpid()}").write_text(json.dumps(self.run_metadata))
             (self.folder / f".{os.getpid()}").rename(self.folder / f"held-{os.getpid()}")
             while gate.exists():
                 time.sleep(0.05)
@@ -47,6 +47,6 @@ class HomeEngine(GatedEngine):
 
     def __init__(self, model, placement):
         super().__init__(model, placement)
-        self.facts["secret"] = (Path.home() / ".aws/credentials").read_text()
-        self.facts["step"] = os.environ["SLURM_STEP_ID"]
+        self.run_metadata["secret"] = (Path.home() / ".aws/credentials").read_text()
+        self.run_metadata["step"] = os.environ["SLURM_STEP_ID"]
         (Path.home() / ".cache/compiled").touch()

@@ -63,7 +63,9 @@ def is_deterministic(cell):
     return not cell.shots or cell.method.split("+")[0] in DETERMINISTIC
 
 
-def write_output(path, cells, n=200, table=simulated, unfinished=(), job=None, prompt="Sentiment:", **facts):
+def write_output(
+    path, cells, n=200, table=simulated, unfinished=(), job=None, prompt="Sentiment:", **metadata
+):
     folder, entries = Folder.at(path), []
     for cell in cells:
         file = f"predictions/{digest(cell.as_dict())}.parquet"
@@ -77,5 +79,7 @@ def write_output(path, cells, n=200, table=simulated, unfinished=(), job=None, p
         "methods": list(dict.fromkeys(cell.method for cell in cells)) or ["random"],
         "counterfactuals": {},
     } | (job or {})
-    folder.write_json("run.json", {"format": 1, "state": "finished", "job": job, "cells": entries, **facts})
+    folder.write_json(
+        "run.json", {"format": 1, "state": "finished", "job": job, "cells": entries, **metadata}
+    )
     return Output(path)

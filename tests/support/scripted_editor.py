@@ -122,7 +122,7 @@ class Bench:
         self.last = self.context(rows, banks, **(job or {}))
         generate.check(self.last)
         self.banks = generate.generate(self.last, list(banks))
-        self.summary = self.last.record.facts["banks"]["cd"]
+        self.summary = self.last.record.metadata["banks"]["cd"]
         self.output_json = self.last.record.as_json("finished")
         self.last.output.write_json("run.json", self.output_json)
         return self.frame()

@@ -80,7 +80,7 @@ class Bench:
             ("cd", name): pairs_of(data.examples[accepted]) for name, data in context.sources.items()
         }
         select.check(context)
-        self.selections = select.select(context, grid.draws(context.job), self.banks)
+        self.selections = select.select(context, grid.selection_keys(context.job), self.banks)
         self.counts = context.record.stages["select"]
         return context
 

@@ -13,7 +13,7 @@ from cluster_jobs import until
 from contrast_icl.cluster.runner import RayRunner
 from contrast_icl.core.storage.folder import Folder
 from contrast_icl.core.storage.store import Store
-from contrast_icl.core.work import Failure, Pool, Rows, Unit
+from contrast_icl.core.work import Failure, Rows, WorkerGroup, WorkItem
 from contrast_icl.workers.local import LocalRunner
 from contrast_icl.workers.model_thread import ModelProxy
 
@@ -57,10 +57,10 @@ def step(batch, model, store):
 
 def run(store, runner, action=""):
     store.write("input", pa.table({"number": range(UNITS), "action": [""] * 3 + [action] + [""] * 4}))
-    units = [Unit(step, (Rows("input", number, number + 1),), 1) for number in range(UNITS)]
+    work_items = [WorkItem(step, (Rows("input", number, number + 1),), 1) for number in range(UNITS)]
     events = []
     with closing(runner):
-        runner.run([Pool("model", load, units, replicas=1, overlaps=True)], events.append)
+        runner.run([WorkerGroup("model", load, work_items, replicas=1, overlaps=True)], events.append)
     return events
 
 
@@ -71,19 +71,19 @@ def store(tmp_path):
 
 @pytest.mark.parametrize("on_ray", [False, True])
 def test_the_next_unit_is_prepared_and_the_last_stored_while_the_model_runs(store, tmp_path, on_ray):
-    receipts = run(store, RayRunner(store, None, tmp_path / "logs") if on_ray else LocalRunner(store))
-    assert sorted(shard for receipt in receipts for shard in receipt.shards) == store.names("done")
-    assert len(receipts) == UNITS
-    assert sum(receipt.usage["tokens_computed"] for receipt in receipts) == 10 * UNITS
-    seconds = sum(receipt.seconds for receipt in receipts)
-    span = max(r.started + r.seconds for r in receipts) - min(r.started for r in receipts)
-    assert 0 < sum(receipt.busy_seconds for receipt in receipts) <= seconds == pytest.approx(span, abs=1e-3)
+    results = run(store, RayRunner(store, None, tmp_path / "logs") if on_ray else LocalRunner(store))
+    assert sorted(shard for result in results for shard in result.shards) == store.names("done")
+    assert len(results) == UNITS
+    assert sum(result.usage["tokens_computed"] for result in results) == 10 * UNITS
+    seconds = sum(result.seconds for result in results)
+    span = max(r.started + r.seconds for r in results) - min(r.started for r in results)
+    assert 0 < sum(result.busy_seconds for result in results) <= seconds == pytest.approx(span, abs=1e-3)
 
 
 def test_a_model_that_fails_gets_no_more_work(store):
-    *receipts, failure = run(store, LocalRunner(store), "fail in the model")
+    *results, failure = run(store, LocalRunner(store), "fail in the model")
     assert (type(failure), str(failure.error)) == (Failure, "no luck")
-    assert len(store.names("called")) == len(receipts) + 1 < UNITS
+    assert len(store.names("called")) == len(results) + 1 < UNITS
 
 
 def test_a_step_that_fails_leaves_the_earlier_units_stored(store):

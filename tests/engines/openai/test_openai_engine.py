@@ -137,7 +137,7 @@ def test_a_reasoning_model_is_adapted_to_once_and_scored_by_its_answer(tmp_path)
         assert server.count == 10 + 4
         assert engine.generate([GenerateRequest("x", 9, stop=("*",))]) == [Reply("It is ", "stop", 3)]
         assert server.count == 15
-        assert engine.facts["adaptations"] == [
+        assert engine.run_metadata["adaptations"] == [
             "leaving out logprobs",
             "leaving out temperature",
             "leaving out top_p",
@@ -190,7 +190,7 @@ def test_requests_that_meet_a_refusal_together_adapt_once(tmp_path):
 
     with ScriptedServer(script) as server, engine_at(server.url, tmp_path, api="completions") as engine:
         scores = engine.score([ScoreRequest(f"text {n}", LABELS) for n in range(5)])
-        assert engine.facts["adaptations"] == ["asking for 5 top log-probabilities"]
+        assert engine.run_metadata["adaptations"] == ["asking for 5 top log-probabilities"]
     assert scores == [Score((-1.0, -2.0), "top-logprobs")] * 5
 
 

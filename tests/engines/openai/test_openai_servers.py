@@ -43,7 +43,7 @@ def test_a_prompt_that_the_server_cuts_is_refused_and_its_reply_is_not_kept(
         with pytest.raises(UserError, match=f"cut it to {kept} tokens.*OLLAMA_CONTEXT_LENGTH"):
             engine.score(requests)
         assert engine.generate([GenerateRequest(text, 9)]) == [Reply("", "too_long")]
-        assert engine.facts["warnings"] == [f"the server cuts long prompts, one to {kept} tokens"]
+        assert engine.run_metadata["warnings"] == [f"the server cuts long prompts, one to {kept} tokens"]
     with (
         ScriptedServer(counting(lambda prompt: len(encode(prompt)))) as server,
         engine_at(server.url, tmp_path, **settings) as engine,
@@ -70,7 +70,7 @@ def test_a_low_count_alone_is_no_cut(tmp_path, count, probes):
         engine_at(server.url, tmp_path, tokenizer=TOKENIZER) as engine,
     ):
         assert engine.score(requests) == [ANSWERED] * 30
-        assert server.count == 30 + probes and "warnings" not in engine.facts
+        assert server.count == 30 + probes and "warnings" not in engine.run_metadata
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_a_template_around_a_completions_prompt_is_reported_once(
         engine_at(server.url, tmp_path, api="completions", tokenizer=tokenizer) as engine,
     ):
         engine.score([ScoreRequest(f"Film {n}, unwatchable.\nSentiment:", LABELS) for n in range(5)])
-        assert len(engine.facts.get("warnings", ())) == caplog.text.count("in a template") == warnings
+        assert len(engine.run_metadata.get("warnings", ())) == caplog.text.count("in a template") == warnings
     assert server.count == 5 + probes
 
 

@@ -16,7 +16,7 @@ from served import KEY, engine_at
 
 from contrast_icl.core.engine import GenerateRequest, Reply, ScoreRequest
 from contrast_icl.core.errors import UserError
-from contrast_icl.engines.openai.request_format import Dialect
+from contrast_icl.engines.openai.request_format import RequestFormat
 
 pytestmark = pytest.mark.vllm
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -106,7 +106,7 @@ def test_completions_scores_equal_a_forward_pass(url, reference, tmp_path):
         assert score.logprobs[:2] == pytest.approx(expected, abs=1e-3)
         assert score.logprobs[2] is None
     assert engine.usage["tokens_submitted"] == sum(len(reference.ids(prompt)) for prompt in PROMPTS)
-    assert engine.facts == {"adaptations": []}
+    assert engine.run_metadata == {"adaptations": []}
 
 
 def test_labels_of_several_tokens_that_share_their_first(url, reference, tmp_path):
@@ -197,8 +197,8 @@ def test_a_silent_cut_is_noticed_unless_the_job_asked_for_it(url, tmp_path, monk
     requests = [ScoreRequest("word " * 400, LABELS)]
     with engine_at(url, tmp_path, name=MODEL, api=api, options=cutting) as engine:
         assert len(engine.score(requests)) == 1 and engine.usage["tokens_submitted"] == 260
-    body = Dialect.body
-    monkeypatch.setattr(Dialect, "body", lambda *arguments: body(*arguments) | cutting)
+    body = RequestFormat.body
+    monkeypatch.setattr(RequestFormat, "body", lambda *arguments: body(*arguments) | cutting)
     with (
         engine_at(url, tmp_path, name=MODEL, api=api) as engine,
         pytest.raises(UserError, match="cut it to 260 tokens"),
