@@ -6,11 +6,12 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from .settings import key_values
+
 
 def _plain(value: Any) -> Any:
-    # Defaults are left out, so that a setting added in a later release renames no stored shard.
     if isinstance(value, BaseModel):
-        return value.model_dump(mode="json", exclude_defaults=True)
+        return key_values(value)
     raise TypeError(f"{type(value).__name__} has no stable hash")
 
 

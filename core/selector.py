@@ -48,6 +48,8 @@ class SelectorOptions(Settings):
     reverse: bool = False
     """Put the best demonstration last, next to the query."""
 
+    _omitted_from_keys = {"reverse": False}
+
     def check_count(self, k: int) -> None:
         """Raise a UserError if these options rule out choosing `k`."""
 
@@ -56,6 +58,8 @@ class Selector:
     """Made once for a pool, then asked for every shot count, seed and target. Extend one of its two kinds."""
 
     Options: ClassVar[type[SelectorOptions]] = SelectorOptions
+    version: ClassVar[int] = 1
+    """Raise it when the same pool, options and seed would give another choice, so that none is reused."""
     per_query: ClassVar[bool]
     needs_embeddings: ClassVar[bool] = False
     gpus: ClassVar[float] = 0

@@ -1,6 +1,8 @@
 """The base of every part of a job file."""
 
-from typing import Annotated, Any, TypeVar
+import inspect
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -17,6 +19,29 @@ class Settings(BaseModel):
         protected_namespaces=(),
         use_attribute_docstrings=True,
     )
+    _omitted_from_keys: ClassVar[Mapping[str, Any]] = {}
+    """A setting with this value is left out of stored results' keys. Never change a value here.
+
+    They are the defaults of format 1. For a new setting, add the value that keeps the earlier behaviour.
+    """
+
+
+def key_values(settings: BaseModel) -> dict[str, Any]:
+    """The settings as they enter a stored result's key, which is the same whatever their defaults become."""
+    values = settings.model_dump(mode="json")
+    changed = settings.model_dump(mode="json", exclude_defaults=True)
+    key = {}
+    for name in values:
+        owner = next(
+            (c for c in type(settings).__mro__ if name in inspect.get_annotations(c)), type(settings)
+        )
+        if owner.__module__.partition(".")[0] == __name__.partition(".")[0]:
+            omitted = getattr(owner, "_omitted_from_keys", {})
+            if name not in omitted or getattr(settings, name) != omitted[name]:
+                key[name] = values[name]
+        elif name in changed:  # A user's defaults are in their code, whose hash is in the key.
+            key[name] = changed[name]
+    return key
 
 
 def _listed(value: Any) -> Any:

@@ -48,6 +48,16 @@ class Task(Settings):
     edit: str | None = None
     """The field that a generated counterfactual changes; by default the last."""
 
+    _omitted_from_keys = {
+        "name": "text classification",
+        "fields": ("text",),
+        "instruction": "",
+        "separator": "\n\n",
+        "chat": False,
+        "keep_break_tags": False,
+        "edit": None,
+    }
+
     @model_validator(mode="before")
     @classmethod
     def _from_built_in(cls, value: Any) -> Any:

@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from ..core.errors import JobFailed
 from ..core.hashing import digest
-from ..core.storage.store import Store, shard_name
+from ..core.storage.keys import shard_name
+from ..core.storage.store import Store
 from .attempts import Attempt
 from .judging import Judge, Verdict
 

@@ -50,6 +50,14 @@ class Decoding(Settings):
     structured: bool = True
     """Ask for JSON under a schema, where the engine can enforce one."""
 
+    _omitted_from_keys = {
+        "temperature": 0.0,
+        "retry_temperature": 0.7,
+        "top_p": 0.95,
+        "max_tokens": None,
+        "structured": True,
+    }
+
 
 class Measure(Settings):
     """Models that measure a bank and take no part in making it."""

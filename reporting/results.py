@@ -5,6 +5,7 @@ from dataclasses import asdict, fields
 
 from ..core.cell import CELL_KEYS, Cell
 from ..core.hashing import digest
+from ..core.storage.keys import VERSIONS, versioned
 from ..core.storage.output import Output
 from ..core.storage.spreadsheet import to_csv
 from .statistics.estimates import Numbers, Overall, Summary
@@ -47,7 +48,9 @@ def is_current(output: Output) -> bool:
 def fingerprint(output: Output) -> str:
     files = [output.cells[cell]["file"] for cell in output.finished_cells]
     release = output.run.get("versions", {}).get("contrast-icl")
-    return digest([output.run.get(key) for key in _METADATA_KEYS], files, release)
+    return digest(
+        [output.run.get(key) for key in _METADATA_KEYS], files, release, *versioned(VERSIONS["results"])
+    )
 
 
 def _kept(output: Output) -> Numbers | None:

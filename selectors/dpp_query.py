@@ -15,6 +15,8 @@ class DppQueryOptions(SelectorOptions):
     scale: float = Field(0.1, ge=0.002, allow_inf_nan=False)  # Below this, qualities underflow to zero.
     """Lower favours relevance to the query, higher favours diversity."""
 
+    _omitted_from_keys = {"candidates": 100, "scale": 0.1}
+
     def check_count(self, k: int) -> None:
         if k > self.candidates:
             raise UserError(

@@ -10,14 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..errors import JobFailed
-from ..hashing import digest
 from ..records import Example, examples_from_table, examples_to_table, hash_examples
 from .checksum import PLACEHOLDER, has_valid_checksum, with_checksum
 from .folder import DamagedFile, Folder
-
-
-def shard_name(kind: str, *determinants: object) -> str:
-    return f"{kind}/{digest(kind, *determinants)}"
 
 
 def to_parquet(table: pa.Table) -> bytes:

@@ -7,12 +7,16 @@ from typing import Any
 from ...core.engine import GenerateRequest
 from ...core.hashing import digest
 from ...core.storage.folder import Folder
+from ...core.storage.keys import VERSIONS, versioned
 from .completion import Completion, Step
 
 
 class Journal:
     def __init__(self, output: Folder, identity: dict[str, Any]) -> None:
-        self._output, self._prefix = output, f"store/replies/{digest(identity)}"
+        self._output, self._prefix = (
+            output,
+            f"store/replies/{digest(identity, *versioned(VERSIONS['replies']))}",
+        )
 
     def name(self, request: GenerateRequest, scoring: bool) -> str:
         """From what was asked, not what was sent: the server's address and dialect have no part in it."""

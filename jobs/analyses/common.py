@@ -12,7 +12,7 @@ from ...core.errors import JobFailed, UserError, did_you_mean
 from ...core.model import ModelSpec
 from ...core.records import Example
 from ...core.storage.folder import Folder
-from ...core.storage.store import shard_name
+from ...core.storage.keys import shard_name
 from ...core.work import Rows, Step, WorkItem
 from ..config import grid
 from ..config.spec import Job

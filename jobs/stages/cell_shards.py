@@ -10,7 +10,9 @@ from ...core.cell import Cell
 from ...core.hashing import digest
 from ...core.model import Model
 from ...core.selector import Selection
-from ...core.storage.store import Store, shard_name, to_parquet
+from ...core.settings import key_values
+from ...core.storage.keys import shard_name
+from ...core.storage.store import Store, to_parquet
 from ...core.work import Rows
 from ...evaluation.calibration import Probes, content_free_queries
 from ...evaluation.fitting import task_for
@@ -74,7 +76,7 @@ class ShardNames:
     def _parts(self, cell: Cell, selection: Selection, probes: Probes) -> tuple[PredictionShard, ...]:
         model, target = self.models[cell.model], self._context.targets[cell.target]
         task = task_for(self._context.job.task, model)
-        shown = task.model_dump(mode="json", exclude_defaults=True, exclude={"name", "edit"})
+        shown = {name: value for name, value in key_values(task).items() if name not in ("name", "edit")}
         inputs = digest(
             model.scoring_identity,
             shown,

@@ -5,7 +5,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from ...core.storage.store import shard_name
+from ...core.storage.keys import shard_name
 from ...core.work import Failure, Rows, WorkerGroup, WorkItem, WorkResult
 from ...engines import load_embedder
 from ...selectors.vectors.embeddings import EmbedStep, StoredEmbeddings, embeddings_folder

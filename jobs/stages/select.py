@@ -10,7 +10,8 @@ from ...core.errors import UserError
 from ...core.plugins import code_hash
 from ...core.records import examples_to_table
 from ...core.selector import Selection
-from ...core.storage.store import examples_shard, shard_name
+from ...core.storage.keys import shard_name, versioned
+from ...core.storage.store import examples_shard
 from ...core.work import Failure, Rows, WorkerGroup, WorkItem
 from ...selectors.chooser import demos_of, originals_of, shown_texts
 from ...selectors.registry import UNRELATED, parse_method, picks_for, selector_class, selector_options
@@ -124,7 +125,8 @@ def name_selections(
     def identity(name: str) -> tuple[object, ...]:
         encoder = context.model(job.encoder, "encoder") if selector_class(name).needs_embeddings else None
         options = selector_options(name, job.selectors.get(name))
-        return name, ":" in name and code_hash(name), options, encoder and encoder.identity
+        code = ":" in name and code_hash(name)
+        return name, code, options, encoder and encoder.identity, *versioned(selector_class(name).version)
 
     for selection_key in selection_keys:
         target = context.targets[selection_key.target].hash

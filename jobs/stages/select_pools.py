@@ -12,7 +12,8 @@ from ...core.cell import WHOLE_POOL, SelectionKey
 from ...core.errors import UserError
 from ...core.hashing import digest
 from ...core.records import Example, Pair
-from ...core.storage.store import examples_shard, shard_name
+from ...core.storage.keys import shard_name
+from ...core.storage.store import examples_shard
 from ...data.pairs import holds_pairs, read_pairs
 from ...selectors.chooser import demos_of, originals_of, shown_texts
 from ...selectors.leakage import Leakage, example_key
