@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .core.cell import Cell as Cell
+    from .core.engine import Capabilities as Capabilities
     from .core.engine import Engine as Engine
     from .core.engine import GenerateRequest as GenerateRequest
     from .core.engine import Reply as Reply
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 
 _NAMES = {
     "core.cell": ("Cell",),
-    "core.engine": ("Engine", "GenerateRequest", "Reply", "Score", "ScoreRequest"),
+    "core.engine": ("Capabilities", "Engine", "GenerateRequest", "Reply", "Score", "ScoreRequest"),
     "core.errors": ("JobFailed", "UserError"),
     "core.storage.output": ("Output",),
     "core.records": ("Example", "Pair"),

@@ -61,6 +61,18 @@ class Reply:
     tokens: int = 0
 
 
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """What an engine class declares as its `capabilities`. Other code asks this, never the engine's name."""
+
+    loads_weights: bool = False
+    """The model's `name` is a hub id or a folder. Its revision, window and tokenizer are read from there."""
+    served: bool = False
+    """It sends whole prompts as text to a server, concurrently, and takes no CPU or GPU of its own."""
+    prefix_cache: bool = False
+    """It remembers many earlier prefixes, not only the last, even on a CPU."""
+
+
 class Engine(Protocol):
     """A loaded language model. Answers come in the order of the requests."""
 

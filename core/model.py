@@ -3,14 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from .chat_template import check_template_kwargs
-from .errors import did_you_mean
-from .precision import quantizes_head
+from .engine import Capabilities
 from .settings import Settings
-
-ENGINES = ("auto", "vllm", "transformers", "openai")
 
 
 class ModelSpec(Settings):
@@ -60,22 +57,12 @@ class ModelSpec(Settings):
         return kwargs
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.engine not in ENGINES and ":" not in self.engine:
-            raise ValueError(
-                f"engine '{self.engine}' is none of {', '.join(ENGINES)}, nor module:Class."
-                + did_you_mean(self.engine, ENGINES)
-            )
+    def _check(self, info: ValidationInfo) -> Self:
         if self.gpus and self.gpus > 1 and self.gpus % 1:
             raise ValueError("gpus above 1 must be a whole number.")
-        if self.base_url and self.engine in ("auto", "vllm", "transformers"):
-            raise ValueError("base_url is for a server: add `engine: openai`.")
-        if self.engine == "openai" and self.window and not self.tokenizer:
-            raise ValueError("fitting prompts to `window` needs the served model's `tokenizer`.")
-        if self.engine == "openai" and (self.replicas or 1) > self.concurrency:
-            raise ValueError(
-                "each replica needs a request of its own: lower `replicas` or raise `concurrency`."
-            )
+        # The engines are a layer above, so whoever reads a job passes their check in.
+        if check_model := (info.context or {}).get("check_model"):
+            check_model(self)
         return self
 
     @property
@@ -101,11 +88,19 @@ class Model:
     """Its config.json."""
     prefix: str | None = None
     """What an encoder puts before each text. None leaves that to the encoder."""
+    capabilities: Capabilities = field(default_factory=Capabilities)
+    engine_key: dict[str, Any] = field(default_factory=dict)
+    """What the engine's code adds to the identity, such as a version after the first."""
+
+    @property
+    def is_served_chat(self) -> bool:
+        """Whether a server puts every prompt in its own chat template."""
+        return self.capabilities.served and self.spec.api == "chat"
 
     @property
     def replicas(self) -> int | None:
         """None: as many as there is room for. One replica sends all of an API's requests concurrently."""
-        return self.spec.replicas or (1 if self.engine == "openai" else None)
+        return self.spec.replicas or (1 if self.capabilities.served else None)
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -118,33 +113,11 @@ class Model:
             "window": self.window,
             "tokenizer": self.tokenizer_revision,
             "options": self.spec.options,
-            "api": self.spec.api if self.engine == "openai" else None,
+            "api": self.spec.api if self.capabilities.served else None,
         }
         # These enter only when set, so that results stored without them keep their names.
         if self.prefix is not None:
             identity["prefix"] = self.prefix
         if self.spec.chat_template_kwargs:
             identity["chat_template_kwargs"] = self.spec.chat_template_kwargs
-        return identity
-
-    @property
-    def scoring_identity(self) -> dict[str, Any]:
-        """What determines its label scores. Those from a half-precision head had ties, and are not reused."""
-        return self.identity | ({"head_dtype": "float32"} if self.needs_float32_head else {})
-
-    @property
-    def needs_float32_head(self) -> bool:
-        """Whether vLLM must be told to compute logits in float32, as the transformers engine always does.
-
-        GPT-2's logits lie near -100, where bfloat16 has steps of 0.5 and labels would tie.
-        """
-        options = self.spec.options
-        overrides = options.get("hf_overrides") or {}
-        return (
-            self.engine == "vllm"
-            and options.get("dtype", self.dtype) not in ("float32", "float")
-            and isinstance(overrides, dict)
-            and "head_dtype" not in overrides
-            and not options.get("speculative_config")  # It never scores, and some drafters refuse this.
-            and not any(map(quantizes_head, (self.config, overrides, options)))
-        )
+        return identity | self.engine_key

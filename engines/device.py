@@ -12,8 +12,8 @@ from transformers.utils import logging as transformers_logging
 
 from ..core.errors import UserError
 from ..core.model import Model
-from ..core.precision import overflows_in_float16
 from ..core.work import Placement, Usage
+from .precision import overflows_in_float16
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -272,8 +272,7 @@ def _last_true(holds: Callable[[int], bool], guess: int, most: int) -> int:
 def task_for(task: Task, model: Model) -> Task:
     """A model may override `chat`, and a chat server applies its template itself."""
     chat = task.chat if model.spec.chat is None else model.spec.chat
-    served_chat = model.engine == "openai" and model.spec.api == "chat"
-    return task.model_copy(update={"chat": chat and not served_chat})
+    return task.model_copy(update={"chat": chat and not model.is_served_chat})
 
 
 def fitter_for(task: Task, model: Model) -> Fitter:

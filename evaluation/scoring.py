@@ -76,7 +76,7 @@ class ScoreShards:
     def _score(self, prompts: Sequence[Fitted], engine: Engine) -> list[Score]:
         """Identical prompts are scored once, and one whose labels are cut off not at all."""
         distinct = {fitted.prompt: fitted for fitted in prompts if not fitted.labels_cut_off}
-        served = self.model.engine == "openai"
+        served = self.model.capabilities.served
         requests = [
             ScoreRequest(f.prompt, f.continuations, None if served else f.ids) for f in distinct.values()
         ]

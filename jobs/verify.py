@@ -16,6 +16,8 @@ from ..core.errors import UserError, did_you_mean
 from ..core.model import Model, ModelSpec
 from ..core.storage.output import Output
 from ..core.work import Hardware
+from ..engines import load_reference
+from ..engines.registry import capabilities_of, on_transformers
 from ..evaluation.fitting import Fitter, fitter_for
 from .config.models import resolve_model
 
@@ -71,21 +73,20 @@ def verify(output: Output, labels: Sequence[str], options: Options) -> Iterator[
 
 def _verify_model(output: Output, spec: ModelSpec, cells: Sequence[Cell], options: Options) -> Verification:
     ran = output.run["models"][spec.label]
-    has_weights = ran["engine"] in ("vllm", "transformers")
+    capabilities = capabilities_of(ran["engine"])
+    has_weights = capabilities.loads_weights
     verdict = Verification(spec.label, ran["engine"], ran["dtype"], options.tolerance)
     if options.tolerance is None and has_weights and ran["dtype"] == options.dtype == "float32":
         verdict.tolerance = FLOAT32_TOLERANCE
     rows = list(_sample(output, cells, options))
-    if ran["engine"] == "openai" and spec.api == "chat":
+    if capabilities.served and spec.api == "chat":
         return replace(verdict, skipped={"a chat server writes the final prompt itself": len(rows)})
     if not has_weights and not options.weights:
         return replace(verdict, skipped={"its weights are unknown: name them with --weights": len(rows)})
 
-    from ..engines.transformers.reference import Reference
-
     model = _reference_model(spec, ran["revision"], options)
     fitter, skipped = fitter_for(output.task, model), Counter[str]()
-    with closing(Reference(model, options.device)) as reference:
+    with closing(load_reference(model, options.device)) as reference:
         for row in rows:
             if all(value is None for value in row["logprobs"]):
                 skipped["no label has a log-probability"] += 1
@@ -97,12 +98,12 @@ def _verify_model(output: Output, spec: ModelSpec, cells: Sequence[Cell], option
 
 
 def _reference_model(spec: ModelSpec, revision: str | None, options: Options) -> Model:
-    plain = {"engine": "transformers", "dtype": options.dtype, "gpus": 0, "replicas": None, "options": {}}
+    plain = {"dtype": options.dtype, "gpus": 0, "replicas": None, "options": {}}
     if options.weights:
         plain |= {"name": options.weights, "revision": None}
     else:
         plain["revision"] = revision
-    model = resolve_model(spec.model_copy(update=plain), "language", Hardware(cpus=1))
+    model = resolve_model(on_transformers(spec).model_copy(update=plain), "language", Hardware(cpus=1))
     if not options.weights and model.revision != revision:
         raise UserError(
             f"The files of {spec.name} have changed since the job ran. Run it again, or compare with them "

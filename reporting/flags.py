@@ -43,7 +43,7 @@ def of_ties(metrics: Mapping[str, Any], model: Mapping[str, Any]) -> Warnings:
     ties = metrics["ties"] - metrics["labels_cut_off"]  # Those always tie, and are flagged as `cut`.
     if ties < max(2, MANY_TIES * metrics["n"]):
         return {}
-    if model.get("engine") == "openai":
+    if model.get("api"):  # Only a served model has one.
         hint = "likely from half precision on the server: serve the model in float32"
     elif ":" in model.get("engine", ""):
         hint = "likely from half precision or rounding in the engine: have it score in float32"

@@ -76,27 +76,3 @@ def base_url(spec: ModelSpec) -> str | None:
             "Put the key in the environment variable that api_key_env names."
         )
     return re.sub(r"(/chat)?/completions$", "", url.rstrip("/"))
-
-
-def server_of(spec: ModelSpec) -> str | None:
-    """Equal for models on one server, which share its limits. None for a model that is not served."""
-    if spec.engine != "openai":
-        return None
-    return urlsplit(base_url(spec) or "").netloc.lower().replace("localhost", "127.0.0.1") or "api.openai.com"
-
-
-def check_settings(spec: ModelSpec) -> None:
-    """Refuse a served model whose address is malformed, or whose settings would put a key in the output."""
-    if spec.engine == "openai":
-        Key(spec)
-        base_url(spec)
-
-
-def check_access(spec: ModelSpec) -> None:
-    """As `check_settings`, and refuse a model at OpenAI itself that has no key."""
-    check_settings(spec)
-    if spec.engine == "openai" and not Key(spec).secret and base_url(spec) is None:
-        raise UserError(
-            f"{spec.label} needs an API key, and {spec.api_key_env} is not set. Export it, or give "
-            "`base_url` for a server of your own."
-        )

@@ -8,7 +8,7 @@ from ...core.errors import UserError
 from ...core.model import Model
 from ...core.work import Placement, Usage
 from ...tokenization.tokenizer import load_tokenizer
-from .access import check_access
+from ..registry import check_access
 from .completion import Completion
 from .labels import read_score
 

@@ -18,6 +18,7 @@ from ...core.hashing import digest
 from ...core.model import Model
 from ...core.work import Placement
 from ..device import hub_revision
+from .backend import needs_float32_head
 
 _MEMORY_SHARE = 0.9
 _CUDA_CONTEXT = 0.02
@@ -83,7 +84,7 @@ def llm_arguments(model: Model, placement: Placement, on_cpu: bool, dtype: str) 
     else:
         arguments["gpu_memory_utilization"] = memory_share(placement.gpus)
     arguments |= model.spec.options
-    if model.needs_float32_head:
+    if needs_float32_head(model):
         arguments["hf_overrides"] = _with_float32_head(model, arguments.get("hf_overrides") or {})
     return arguments
 

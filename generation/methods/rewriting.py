@@ -78,6 +78,6 @@ def _finished(recipe: ResolvedBank, assignment: Assignment, attempt: Attempt, re
 def asked(recipe: ResolvedBank, question: str, reply_format: str) -> str | tuple[Message, ...]:
     """A message for the chat template, or plain text for a model that has none."""
     content, tokenizer = f"{question}\n\n{reply_format}", load_tokenizer(recipe.model)
-    if tokenizer and not tokenizer.has_chat_template and recipe.model.engine != "openai":
+    if tokenizer and not tokenizer.has_chat_template and not recipe.model.capabilities.served:
         return f"{content}\n\n"
     return ({"role": "user", "content": content},)

@@ -36,7 +36,7 @@ def replacement_request(
             original, rewrite = _differing(example[old], example[new])
             blocks.append(block(example, original, _bracketed(rewrite)))
     prompt = "\n\n".join([*blocks, block(given, phrase, phrase.before.translate(_NO_BRACKETS) + "[")])
-    only_chats = recipe.model.engine == "openai" and recipe.model.spec.api == "chat"
+    only_chats = recipe.model.is_served_chat
     if only_chats or len(blocks) == 1:  # A model that cannot continue a pattern has to be told.
         prompt = asked(recipe, prompt, "Reply only with the words that replace those in brackets.")
     request = recipe.request(prompt, phrase.words, number, row.key, *seed, spare=8)

@@ -115,7 +115,7 @@ def _requests(task: Task, model: Model, sets: Sequence[DemoSet]) -> list[dict[st
 
 
 def _takes_messages(model: Model) -> bool:
-    if model.engine == "openai":
+    if model.capabilities.served:
         return model.spec.api == "chat"
     tokenizer = load_tokenizer(model)
     return model.spec.chat is not False and tokenizer is not None and tokenizer.has_chat_template

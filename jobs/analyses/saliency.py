@@ -15,6 +15,7 @@ from ...core.errors import UserError, did_you_mean
 from ...core.model import Model, ModelSpec
 from ...core.records import Example
 from ...core.work import Placement, WorkerGroup
+from ...engines.registry import capabilities_of, on_transformers
 from ...evaluation.fitting import fitter_for
 from ...selectors.registry import parse_method
 from ..config import grid
@@ -68,14 +69,13 @@ def load_network(model: Model, placement: Placement) -> Any:
 
 
 def _with_attention(spec: ModelSpec) -> ModelSpec:
-    if spec.engine not in ("auto", "vllm", "transformers"):
+    if not capabilities_of(spec.engine).loads_weights:
         raise UserError(
             f"Saliency needs gradients, which {spec.label} cannot give. Name another with --model."
         )
-    options = (spec.options if spec.engine == "transformers" else {}) | {"attn_implementation": "eager"}
-    return spec.model_copy(
-        update={"engine": "transformers", "options": options, "gpus": spec.gpus and min(spec.gpus, 1)}
-    )
+    spec = on_transformers(spec)
+    options = spec.options | {"attn_implementation": "eager"}
+    return spec.model_copy(update={"options": options, "gpus": spec.gpus and min(spec.gpus, 1)})
 
 
 def _bank(job: Job, name: str | None) -> str:

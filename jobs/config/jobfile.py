@@ -8,6 +8,7 @@ from typing import Any
 from ...core.errors import UserError, did_you_mean
 from ...data.sources.known import KNOWN
 from ...data.spec import has_file_suffix
+from ...engines.registry import capabilities_of
 from . import yaml_text
 from .overrides import override
 from .spec import Job
@@ -112,9 +113,11 @@ def _model_at(entry: Any, base: Path) -> Any:
     keys = _as_mapping(entry)
     folders = {
         key: path
-        for key in (("tokenizer",) if keys.get("engine") == "openai" else ("name", "tokenizer"))
+        for key in ("name", "tokenizer")
         if (path := _existing(keys.get(key), base)) and os.path.exists(f"{path}/config.json")
     }
+    if "name" in folders and capabilities_of(str(keys.get("engine"))).served:
+        del folders["name"]  # The server knows the model by this name.
     if "name" in folders and folders["name"] != keys["name"] and not keys.get("alias"):
         folders["alias"] = os.fspath(keys["name"])
     return keys | folders if folders else entry

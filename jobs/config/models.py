@@ -10,8 +10,10 @@ from ...core.errors import UserError
 from ...core.hashing import digest
 from ...core.model import Model, ModelSpec
 from ...core.plugins import code_hash
+from ...core.storage.keys import versioned
 from ...core.work import Hardware
-from ...engines.openai.access import check_settings
+from ...engines.backend import Backend
+from ...engines.registry import backend_of, check_spec, choose_engine
 from ...selectors.vectors.prefixes import encoder_prefix
 
 ModelKind = Literal["language", "encoder", "classifier"]
@@ -21,21 +23,34 @@ _ENCODER_CONFIG = "config_sentence_transformers.json"
 
 
 def resolve_model(spec: ModelSpec, kind: ModelKind, hardware: Hardware) -> Model:
-    engine = _engine(spec, kind, hardware)
-    check_settings(spec)
+    check_spec(spec)
+    engine = choose_engine(spec, kind, hardware)
+    backend = backend_of(engine)
+    backend.check_settings(spec)
     if spec.prefix is not None and kind != "encoder":
         raise UserError(f"{spec.label}: `prefix` is for the encoder. Remove it from this model.")
-    has_weights = engine in ("vllm", "transformers")
+    capabilities = backend.capabilities
+    has_weights = capabilities.loads_weights
     tokenizer = spec.tokenizer or (spec.name if has_weights else None)
     if has_weights:
         revision, config = read_config(spec.name, spec.revision)
     else:
-        revision, config = spec.revision, read_config(tokenizer)[1] if tokenizer else {}
-    if ":" in engine:
-        revision = digest(spec.revision, code_hash(engine))
-    gpus = _gpus(spec, engine, hardware, _first(config, _HEAD_KEYS))
+        revision = spec.revision
+        config = read_config(tokenizer)[1] if tokenizer else {}
+    engine_key: dict[str, Any] = {}
+    # A user's engine is versioned by the hash of its module, which holds its `version` too.
+    if ":" in engine and has_weights:
+        engine_key["code"] = code_hash(engine)
+    elif ":" in engine:
+        revision = digest(revision, code_hash(engine))
+    elif kind == "language":
+        engine_key.update(*versioned(backend.version))
+    gpus = _gpus(spec, backend, hardware, _first(config, _HEAD_KEYS))
     if has_weights:
         _check_architecture(spec, kind, config)
+    tokenizer_revision = revision if has_weights else None
+    if spec.tokenizer:
+        tokenizer_revision = read_config(spec.tokenizer)[0]
     return Model(
         spec=spec,
         engine=engine,
@@ -44,23 +59,17 @@ def resolve_model(spec: ModelSpec, kind: ModelKind, hardware: Hardware) -> Model
         window=_window(spec, _first(config, _WINDOW_KEYS), has_weights),
         gpus=gpus,
         tokenizer=tokenizer,
-        tokenizer_revision=read_config(spec.tokenizer)[0]
-        if spec.tokenizer
-        else revision
-        if tokenizer
-        else None,
+        tokenizer_revision=tokenizer_revision,
         config=config,
         prefix=encoder_prefix(spec, _encoder_config(spec.name, revision)) if kind == "encoder" else None,
+        capabilities=capabilities,
+        engine_key=engine_key,
     )
 
 
 def check_scores(model: Model) -> Model:
-    """For a model that is to score labels, which vLLM leaves out of its answers while it speculates."""
-    if model.engine == "vllm" and model.spec.options.get("speculative_config"):
-        raise UserError(
-            f"{model.spec.label} cannot score labels with `speculative_config`. Remove that, or use the "
-            "model only as a bank's writer, with another `judge` and, for `spans`, a `guide`."
-        )
+    """Returns the model, or refuses it if it cannot score labels."""
+    backend_of(model.engine).check_scoring(model)
     return model
 
 
@@ -118,35 +127,11 @@ def _first(config: dict[str, Any], keys: tuple[str, ...]) -> int | None:
     return next((int(text[key]) for key in keys if text.get(key)), None)
 
 
-def _engine(spec: ModelSpec, kind: ModelKind, hardware: Hardware) -> str:
-    if kind != "language":
-        if spec.engine not in ("auto", "transformers"):
-            raise UserError(f"{spec.label}: the {kind} runs on transformers. Remove its `engine`.")
-        return "transformers"
-    if spec.engine == "auto":
-        return "vllm" if hardware.gpus and hardware.has_vllm and spec.gpus != 0 else "transformers"
-    if spec.engine == "vllm" and not hardware.has_vllm:
-        raise UserError(
-            f"{spec.label} asks for vLLM, which the workers lack. Install the `gpu` extra there, "
-            "or set `engine: transformers`."
-        )
-    return spec.engine
-
-
-def _gpus(spec: ModelSpec, engine: str, hardware: Hardware, heads: int | None) -> float:
-    if engine == "openai":
+def _gpus(spec: ModelSpec, backend: Backend, hardware: Hardware, heads: int | None) -> float:
+    if backend.capabilities.served:
         return 0
     gpus = min(1, hardware.gpus) if spec.gpus is None else spec.gpus
-    if gpus > 1 and engine == "vllm" and heads and heads % gpus:
-        sizes = ", ".join(str(size) for size in range(1, 9) if heads % size == 0)
-        raise UserError(
-            f"{spec.label} has {heads} attention heads, which {gpus:g} GPUs cannot split. "
-            f"Set gpus to one of {sizes}, and use `replicas` for more."
-        )
-    if gpus > 1 and engine == "transformers":
-        raise UserError(
-            f"{spec.label}: transformers uses one GPU a replica. Use `engine: vllm` or `replicas`."
-        )
+    backend.check_gpus(spec, gpus, heads)
     if gpus > hardware.gpus_per_node:
         raise UserError(
             f"{spec.label} asks for {gpus:g} GPUs on a node, and none has over {hardware.gpus_per_node:g}. "

@@ -14,6 +14,7 @@ from ...core.cell import WHOLE_POOL
 from ...core.errors import UserError, did_you_mean
 from ...core.task import Task
 from ...data.sources.resolve import why_absent
+from ...engines.registry import check_spec
 from ...selectors.registry import UNRELATED, parse_method, selector_class, selector_options
 from .spec import Job
 
@@ -35,7 +36,7 @@ def validated(keys: Mapping[str, Any], origin: str) -> Job:
             mistakes.append(f"{key}: {text!r:.60} is one item. Write a list as [a, b].")
             continue
         try:
-            values[key] = _adapter(key).validate_python(keys[key])
+            values[key] = _adapter(key).validate_python(keys[key], context={"check_model": check_spec})
         except ValidationError as error:
             mistakes += explain(error, key, field.annotation)
     banks = keys.get("counterfactuals")

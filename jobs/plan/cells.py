@@ -38,7 +38,7 @@ def plan_cells(context: Context, sampler: SelectionSampler) -> list[dict[str, An
         # As the evaluate stage packs them: all policies together, and a per-query method's shot counts too.
         batch = batches[replace(cell, overflow="drop", shots=0 if sample.per_query else cell.shots)]
         work = _work(parts, sample, runs, measurer, batch)
-        if model.engine == "openai":
+        if model.capabilities.served:
             work["tokens_to_compute"] = work["tokens_submitted"]
         else:
             work["api_requests"] = 0

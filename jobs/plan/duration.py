@@ -10,7 +10,7 @@ from ...core.errors import UserError, did_you_mean
 from ...core.hashing import digest
 from ...core.model import Model
 from ...core.work import Hardware
-from ...engines.openai.access import server_of
+from ...engines.registry import server_of
 
 Entry = Mapping[str, Any]
 SCORING_FLAG = "--tokens-per-second"
@@ -120,7 +120,7 @@ def _duration(entry: Entry, model: Model, requests: int) -> dict[str, Any]:
     if not entry["tokens"] or not rate:
         return {"seconds": None if entry["tokens"] else 0.0, "rate_limited": False}
     computing = entry["tokens"] / (rate * entry["replicas"])
-    limit = model.spec.requests_per_minute if model.engine == "openai" else None
+    limit = model.spec.requests_per_minute if model.capabilities.served else None
     waiting = 60 * requests / limit if limit else 0.0
     return {"seconds": round(max(computing, waiting), 2), "rate_limited": waiting > computing}
 

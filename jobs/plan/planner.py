@@ -15,7 +15,7 @@ from ...core.model import Model, ModelSpec
 from ...core.storage.folder import Folder
 from ...core.storage.output import read_run
 from ...core.work import Hardware, Runner
-from ...engines.openai.access import check_access, check_settings
+from ...engines.registry import check_access, check_settings
 from ...selectors.registry import parse_method, selector_class
 from ...selectors.vectors.embeddings import StoredEmbeddings, embeddings_folder
 from ..config import grid

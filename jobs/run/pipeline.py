@@ -12,7 +12,7 @@ from ...core.storage.folder import Folder
 from ...core.storage.output import Output, read_run
 from ...core.storage.store import Store
 from ...core.work import Failure, Runner
-from ...engines.openai.access import check_access
+from ...engines.registry import check_access
 from ...reporting import results
 from ...workers.local import LocalRunner
 from ..config import grid

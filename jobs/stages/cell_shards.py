@@ -14,6 +14,7 @@ from ...core.settings import key_values
 from ...core.storage.keys import shard_name
 from ...core.storage.store import Store, to_parquet
 from ...core.work import Rows
+from ...engines.registry import scoring_identity
 from ...evaluation.calibration import Probes, content_free_queries
 from ...evaluation.fitting import task_for
 from ...evaluation.schema import CALIBRATION_COLUMNS, PREDICTION_SCHEMA
@@ -78,7 +79,7 @@ class ShardNames:
         task = task_for(self._context.job.task, model)
         shown = {name: value for name, value in key_values(task).items() if name not in ("name", "edit")}
         inputs = digest(
-            model.scoring_identity,
+            scoring_identity(model),
             shown,
             selection.shard,
             selection.demos,

@@ -11,7 +11,7 @@ from ...core.selector import Selection
 from ...core.storage.store import missing_files
 from ...core.work import Failure, WorkerGroup, WorkItem, WorkResult
 from ...engines import load_engine
-from ...engines.openai.access import server_of
+from ...engines.registry import server_of
 from ...evaluation.costs import CostEstimator
 from ...evaluation.fitting import PromptTooLong, fitter_for, task_for
 from ...evaluation.packing import Weighed, pack
@@ -126,7 +126,7 @@ def _weigh(
     """The model's missing parts with a rough count of their tokens. Cells that share one yield it once."""
     window = model.window if model.tokenizer else None
     estimator = CostEstimator(
-        context.store, context.job.task, window, model.engine == "vllm" or model.gpus > 0
+        context.store, context.job.task, window, model.capabilities.prefix_cache or model.gpus > 0
     )
     for shards in (shards for shards in cells if shards.cell.model == model.spec.label):
         for part in shards.parts:
@@ -152,7 +152,7 @@ def _prefix_key(cell: Cell, per_query: bool, start: int) -> tuple[object, ...]:
 
 
 def _pool(context: Context, model: Model, parts: Sequence[Weighed]) -> WorkerGroup:
-    is_served = model.engine == "openai"
+    is_served = model.capabilities.served
     expected = model.spec.replicas or (int(context.runner.hardware.gpus / model.gpus) if model.gpus else 1)
     max_tokens = _UNIT_TOKENS_GPU if model.gpus or is_served else _UNIT_TOKENS_CPU
     # A server is sent every prompt whole.
@@ -166,7 +166,7 @@ def _pool(context: Context, model: Model, parts: Sequence[Weighed]) -> WorkerGro
 
 
 def engine_workers(model: Model, work_items: Sequence[WorkItem]) -> WorkerGroup:
-    cpus = 0 if model.engine == "openai" else None  # It only waits on its server.
+    cpus = 0 if model.capabilities.served else None  # It only waits on its server.
     load = partial(load_engine, model)
     server = server_of(model.spec)
     return WorkerGroup(

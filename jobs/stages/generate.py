@@ -151,8 +151,8 @@ def _enlist(this_round: Round, name: str, work: Work, asked: Counter[tuple[Any, 
 
 def _writers(recipe: ResolvedBank) -> list[Member]:
     """The generator, its guide, and its judge unless that is a second language model with weights to load."""
-    judge, is_served = recipe.judge, recipe.model.engine == "openai"
-    joins = judge and (judge.kind != "language" or judge.model.engine == "openai" or is_served)
+    judge, is_served = recipe.judge, recipe.model.capabilities.served
+    joins = judge and (judge.kind != "language" or judge.model.capabilities.served or is_served)
     return [Member(recipe.model), *(_member(one) for one in (recipe.guide, judge if joins else None) if one)]
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from ... import engines
 from ...core.model import Model
 from ...core.work import Failure, Placement, Rows, Step, WorkerGroup, WorkItem
-from ...engines.openai.access import server_of
+from ...engines.registry import server_of
 from ...generation.loaded_models import LoadedModels, model_key
 from ..run.context import Context
 
@@ -67,7 +67,7 @@ class Round:
             work_items=self._units[key],
             gpus=first.gpus or max(member.model.gpus for member in members),
             replicas=first.replicas,
-            cpus=0 if all(member.model.engine == "openai" for member in members) else None,
+            cpus=0 if all(member.model.capabilities.served for member in members) else None,
             server=next(filter(None, (server_of(member.model.spec) for member in members)), None),
             overlaps=True,
         )
@@ -76,11 +76,11 @@ class Round:
 def _chunk_size(member: Member) -> int:
     """Enough to keep the model busy, and little enough to lose to a kill."""
     model = member.model
-    if model.engine == "openai":
+    if model.capabilities.served:
         return max(64, 16 * model.spec.concurrency)
     if model.gpus:
         return 256
-    return 128 if member.is_classifier or ":" in model.engine else 16
+    return 128 if member.is_classifier or not model.capabilities.loads_weights else 16
 
 
 def _load(members: Sequence[Member], placement: Placement) -> LoadedModels:

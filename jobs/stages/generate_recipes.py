@@ -7,6 +7,7 @@ from ...core.errors import UserError, did_you_mean
 from ...core.model import ModelSpec
 from ...core.storage.store import Store
 from ...data import sample_examples
+from ...engines.registry import capabilities_of, prefer_transformers
 from ...generation.attempts import Assignment, Attempt, assign
 from ...generation.bank import ResolvedBank, RowStatus
 from ...generation.judging import Judge, Verdict, classifier_judge
@@ -108,21 +109,19 @@ def gauges_of(context: Context, name: str) -> list[QualityMetric]:
             )
         gauges.append(Flips(_judge(context, judge, spec.measure.judge_labels)))
     if model := spec.measure.perplexity:
-        if model.engine == "openai":
+        if capabilities_of(model.engine).served:
             raise UserError(
                 f"A server cannot give the perplexity of {name}. Name a local model, such as GPT-2."
             )
         # One forward pass scores a whole text there, where vLLM would take a request a token.
-        local = model.model_copy(update={"engine": "transformers"}) if model.engine == "auto" else model
+        local = prefer_transformers(model)
         gauges.append(Perplexities(context.model(local), context.job.task))
     return gauges
 
 
 def _judge(context: Context, spec: ModelSpec, labels: Mapping[str, str], shared: bool = False) -> Judge:
     """`shared`: `labels` may also hold another classifier's names."""
-    config = (
-        read_config(spec.name, spec.revision)[1] if spec.engine in ("auto", "transformers", "vllm") else {}
-    )
+    config = read_config(spec.name, spec.revision)[1] if capabilities_of(spec.engine).loads_weights else {}
     if not any("Classification" in name for name in config.get("architectures") or ()):
         return Judge(check_scores(context.model(spec)), context.job.task)
     by_id = config.get("id2label") or {i: f"LABEL_{i}" for i in range(config.get("num_labels", 2))}

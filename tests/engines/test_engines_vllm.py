@@ -14,6 +14,7 @@ from contrast_icl.core.engine import GenerateRequest
 from contrast_icl.core.errors import UserError
 from contrast_icl.core.work import Hardware, Placement
 from contrast_icl.engines.device import claim_device
+from contrast_icl.engines.registry import scoring_identity
 from contrast_icl.engines.vllm.setup import (
     check_supported,
     choose_dtype,
@@ -91,9 +92,9 @@ def test_only_half_precision_scores_from_vllm_are_renamed():
     half = resolved(GPT2, engine="vllm", dtype="bfloat16")
     for model in (half, replace(half, dtype="auto"), replace(half, dtype="float16")):
         assert "head_dtype" not in model.identity
-        assert model.scoring_identity != model.identity
+        assert scoring_identity(model) != model.identity
     for model in (replace(half, dtype="float32"), replace(half, engine="transformers")):
-        assert model.scoring_identity == model.identity
+        assert scoring_identity(model) == model.identity
 
 
 @pytest.mark.parametrize(("model_type", "dtype"), [("llama", torch.float16), ("gemma3_text", torch.float32)])

@@ -1,6 +1,7 @@
 """The time that `plan` estimates."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from plan_jobs import MODEL
@@ -10,6 +11,7 @@ from contrast_icl.cli.main import app
 from contrast_icl.core.errors import UserError
 from contrast_icl.core.model import Model, ModelSpec
 from contrast_icl.core.work import Hardware
+from contrast_icl.engines.registry import capabilities_of
 from contrast_icl.jobs.config.jobfile import load_job
 from contrast_icl.jobs.plan.duration import StatedRates, plan_time
 from contrast_icl.jobs.run.pipeline import run_job
@@ -22,7 +24,8 @@ def estimate(specs, hardware=CLUSTER, rates=("100",), generation_rates=(), write
     models = {}
     for name, settings in specs.items():
         spec = ModelSpec(name=name, **settings)
-        models[name] = Model(spec, spec.engine, None, "auto", None, spec.gpus or 0, None, None)
+        model = Model(spec, spec.engine, None, "auto", None, spec.gpus or 0, None, None)
+        models[name] = replace(model, capabilities=capabilities_of(spec.engine))
     plan = {
         "banks": [{"model": writer, "tokens": 24_000, "requests": 100}] if writer else [],
         "cells": [{"model": name, "tokens_to_compute": 12_000, "api_requests": 50} for name in specs] * 2,

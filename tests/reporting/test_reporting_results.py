@@ -256,7 +256,7 @@ def test_printing_imports_nothing_heavy(tmp_path):
     [
         (4, 0, {"engine": "vllm", "dtype": "auto"}, "half precision: set `dtype: float32`"),
         (4, 50, {"engine": "transformers", "dtype": "bfloat16"}, "half precision: set `dtype: float32`"),
-        (4, 0, {"engine": "openai", "dtype": "float32"}, "on the server"),
+        (4, 0, {"engine": "openai", "api": "chat", "dtype": "float32"}, "on the server"),
         (4, 0, {"engine": "vllm", "dtype": "float32"}, "although in float32"),
         (3, 0, {"engine": "vllm", "dtype": "auto"}, None),
         (0, 50, {"engine": "vllm", "dtype": "auto"}, None),

@@ -17,8 +17,9 @@ from served import KEY, engine_at, numbered, quick_retries  # noqa: F401
 from contrast_icl.core.engine import Reply, Score, ScoreRequest
 from contrast_icl.core.errors import JobFailed, UserError
 from contrast_icl.core.model import ModelSpec
-from contrast_icl.engines.openai.access import Key, check_access, server_of
+from contrast_icl.engines.openai.access import Key
 from contrast_icl.engines.openai.faults import read_fault
+from contrast_icl.engines.registry import check_access, server_of
 
 pytestmark = pytest.mark.usefixtures("quick_retries")
 LABELS = (" Negative", " Positive")

@@ -1,0 +1,55 @@
+"""What the driver knows about an engine, and asks of it, before any model is loaded."""
+
+from typing import Any
+
+from ..core.engine import Capabilities
+from ..core.model import Model, ModelSpec
+from ..core.plugins import import_named
+from ..core.work import Hardware, Placement
+
+
+class Backend:
+    """Stands for the engine class at `path`, and reads `capabilities` and `version` from that class.
+
+    Subclass it to add checks, or to state those two where the class's module is slow to import.
+    """
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    @property
+    def capabilities(self) -> Capabilities:
+        declared = getattr(import_named(self.path), "capabilities", None)
+        # A user's class may have an attribute of this name that means something else.
+        return declared if isinstance(declared, Capabilities) else Capabilities()
+
+    @property
+    def version(self) -> int:
+        """Raise it when the same requests would get other answers. Stored ones are then computed again."""
+        return getattr(import_named(self.path), "version", 1)
+
+    def load(self, model: Model, placement: Placement) -> Any:
+        return import_named(self.path)(model, placement)
+
+    def check_settings(self, spec: ModelSpec) -> None:
+        """Raises UserError for settings that could work nowhere."""
+
+    def check_access(self, spec: ModelSpec) -> None:
+        """Raises UserError if this process lacks the credentials to use the model."""
+
+    def check_installed(self, spec: ModelSpec, hardware: Hardware) -> None:
+        """Raises UserError if the workers lack the engine's library."""
+
+    def check_gpus(self, spec: ModelSpec, gpus: float, attention_heads: int | None) -> None:
+        """Raises UserError if one replica cannot use this many GPUs."""
+
+    def check_scoring(self, model: Model) -> None:
+        """Raises UserError if the model, as it is set up, cannot score labels."""
+
+    def server(self, spec: ModelSpec) -> str:
+        """Names a served model's server. Models on the same one share its limits."""
+        return spec.base_url or self.path
+
+    def scoring_key(self, model: Model) -> dict[str, Any]:
+        """Returns what determines label scores, beyond the model's identity."""
+        return {}

@@ -1,0 +1,37 @@
+"""What the driver knows about the OpenAI engine. This does not import the SDK."""
+
+from urllib.parse import urlsplit
+
+from ...core.engine import Capabilities
+from ...core.errors import UserError
+from ...core.model import ModelSpec
+from ..backend import Backend
+from .access import Key, base_url
+
+
+class OpenAIBackend(Backend):
+    @property
+    def capabilities(self) -> Capabilities:
+        return Capabilities(served=True)
+
+    @property
+    def version(self) -> int:
+        return 1
+
+    def check_settings(self, spec: ModelSpec) -> None:
+        """Refuses a malformed address, and settings that would put a key in the output."""
+        Key(spec)
+        base_url(spec)
+
+    def check_access(self, spec: ModelSpec) -> None:
+        """Also refuses a model at OpenAI itself that has no key."""
+        key = Key(spec)
+        if base_url(spec) is None and not key.secret:
+            raise UserError(
+                f"{spec.label} needs an API key, and {spec.api_key_env} is not set. Export it, or give "
+                "`base_url` for a server of your own."
+            )
+
+    def server(self, spec: ModelSpec) -> str:
+        host = urlsplit(base_url(spec) or "").netloc.lower()
+        return host.replace("localhost", "127.0.0.1") or "api.openai.com"

@@ -1,0 +1,63 @@
+"""What the driver knows about the vLLM engine. This imports neither vLLM nor torch."""
+
+from typing import Any
+
+from ...core.engine import Capabilities
+from ...core.errors import UserError
+from ...core.model import Model, ModelSpec
+from ...core.work import Hardware
+from ..backend import Backend
+from ..precision import quantizes_head
+
+
+class VllmBackend(Backend):
+    @property
+    def capabilities(self) -> Capabilities:
+        return Capabilities(loads_weights=True, prefix_cache=True)
+
+    @property
+    def version(self) -> int:
+        return 1
+
+    def check_installed(self, spec: ModelSpec, hardware: Hardware) -> None:
+        if not hardware.has_vllm:
+            raise UserError(
+                f"{spec.label} asks for vLLM, which the workers lack. Install the `gpu` extra there, "
+                "or set `engine: transformers`."
+            )
+
+    def check_gpus(self, spec: ModelSpec, gpus: float, attention_heads: int | None) -> None:
+        if gpus > 1 and attention_heads and attention_heads % gpus:
+            sizes = ", ".join(str(size) for size in range(1, 9) if attention_heads % size == 0)
+            raise UserError(
+                f"{spec.label} has {attention_heads} attention heads, which {gpus:g} GPUs cannot split. "
+                f"Set gpus to one of {sizes}, and use `replicas` for more."
+            )
+
+    def check_scoring(self, model: Model) -> None:
+        # While it speculates, vLLM leaves the labels out of its answers.
+        if model.spec.options.get("speculative_config"):
+            raise UserError(
+                f"{model.spec.label} cannot score labels with `speculative_config`. Remove that, or use the "
+                "model only as a bank's writer, with another `judge` and, for `spans`, a `guide`."
+            )
+
+    def scoring_key(self, model: Model) -> dict[str, Any]:
+        # Scores stored from a half-precision head had ties, and must not be reused.
+        return {"head_dtype": "float32"} if needs_float32_head(model) else {}
+
+
+def needs_float32_head(model: Model) -> bool:
+    """Whether vLLM must be told to compute logits in float32, as the transformers engine always does.
+
+    GPT-2's logits lie near -100, where bfloat16 has steps of 0.5 and labels would tie.
+    """
+    options = model.spec.options
+    overrides = options.get("hf_overrides") or {}
+    return (
+        options.get("dtype", model.dtype) not in ("float32", "float")
+        and isinstance(overrides, dict)
+        and "head_dtype" not in overrides
+        and not options.get("speculative_config")  # It never scores, and some drafters refuse this.
+        and not any(map(quantizes_head, (model.config, overrides, options)))
+    )
