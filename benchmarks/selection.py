@@ -23,7 +23,7 @@ from contrast_icl.core.task import Task
 from contrast_icl.data import load_dataset
 from contrast_icl.data.spec import DataSpec
 from contrast_icl.selectors.bm25 import words
-from contrast_icl.selectors.chooser import shown_texts
+from contrast_icl.selectors.choosing.chooser import shown_texts
 from contrast_icl.selectors.registry import selector_class, selector_options
 
 K, RANK_BM25_QUERIES = 8, 20

@@ -24,7 +24,7 @@ from ..data.labels import label_given_in_code
 from ..data.spec import DataSpec
 from ..engines import load_embedder
 from ..evaluation.fitting import Fitted, Fitter, fitter_for
-from ..selectors.choose import choose_demonstrations
+from ..selectors.choosing.choose import choose_demonstrations
 from ..workers.hardware import local_hardware
 from ..workers.local import LocalRunner
 from .config.jobfile import load_job

@@ -10,9 +10,9 @@ from ...core.hashing import derived_seed
 from ...core.records import Example, Pair
 from ...core.selector import Selection
 from ...data import sample_examples
-from ...selectors.chooser import Chooser, demos_of
+from ...selectors.choosing.chooser import Chooser, demos_of
+from ...selectors.choosing.steps import banned_sets
 from ...selectors.registry import parse_method, selector_class
-from ...selectors.steps import banned_sets
 from ..run.context import Context
 from ..stages.select import name_selections
 from ..stages.select_pools import Banks, CandidatePool, CandidatePools

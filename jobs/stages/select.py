@@ -13,9 +13,9 @@ from ...core.selector import Selection
 from ...core.storage.keys import shard_name, versioned
 from ...core.storage.store import examples_shard
 from ...core.work import Failure, Rows, WorkerGroup, WorkItem
-from ...selectors.chooser import demos_of, originals_of, shown_texts
+from ...selectors.choosing.chooser import demos_of, originals_of, shown_texts
+from ...selectors.choosing.steps import Request, SelectStep, Workbench, ZeroShotStep
 from ...selectors.registry import UNRELATED, parse_method, picks_for, selector_class, selector_options
-from ...selectors.steps import Request, SelectStep, Workbench, ZeroShotStep
 from ..config import grid
 from ..run.context import Context, raise_first
 from .embed import embed

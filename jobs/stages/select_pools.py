@@ -15,10 +15,10 @@ from ...core.records import Example, Pair
 from ...core.storage.keys import shard_name
 from ...core.storage.store import examples_shard
 from ...data.pairs import holds_pairs, read_pairs
-from ...selectors.chooser import demos_of, originals_of, shown_texts
-from ...selectors.leakage import Leakage, example_key
+from ...selectors.choosing.chooser import demos_of, originals_of, shown_texts
+from ...selectors.choosing.leakage import Leakage, example_key
+from ...selectors.choosing.steps import LEAK_SCHEMA
 from ...selectors.registry import picks_for
-from ...selectors.steps import LEAK_SCHEMA
 from ..config.grid import bank_of, banks_of
 from ..run.context import Context
 

@@ -15,7 +15,7 @@ from contrast_icl.jobs.config.jobfile import load_job
 from contrast_icl.jobs.plan.planner import plan_job
 from contrast_icl.jobs.run.context import Context
 from contrast_icl.jobs.run.pipeline import run_job
-from contrast_icl.selectors.choose import choose_demonstrations
+from contrast_icl.selectors.choosing.choose import choose_demonstrations
 from contrast_icl.workers.local import LocalRunner
 
 

@@ -17,7 +17,7 @@ from contrast_icl.jobs.config.jobfile import load_job
 from contrast_icl.jobs.run.context import Context
 from contrast_icl.jobs.run.pipeline import make_runner
 from contrast_icl.jobs.stages import select
-from contrast_icl.selectors.choose import choose_demonstrations
+from contrast_icl.selectors.choosing.choose import choose_demonstrations
 from contrast_icl.selectors.registry import SELECTORS
 
 

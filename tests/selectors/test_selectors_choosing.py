@@ -10,7 +10,7 @@ from contrast_icl.core.errors import UserError
 from contrast_icl.core.records import Example, Pair
 from contrast_icl.core.selector import QuerySelector, TaskSelector
 from contrast_icl.core.task import Task
-from contrast_icl.selectors.choose import choose_demonstrations
+from contrast_icl.selectors.choosing.choose import choose_demonstrations
 from contrast_icl.selectors.registry import SELECTORS, is_deterministic, parse_method, selector_options
 
 LABELS = ("Negative", "Positive")

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ..core.records import Example, Pair
-from ..core.text import duplicate_key
+from ...core.records import Example, Pair
+from ...core.text import duplicate_key
 
 Key = tuple[str, ...]
 

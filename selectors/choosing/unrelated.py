@@ -5,10 +5,10 @@ from itertools import chain, islice
 
 import numpy as np
 
-from ..core.errors import UserError
-from ..core.selector import Candidates
-from .bm25 import words
-from .random_order import shuffled
+from ...core.errors import UserError
+from ...core.selector import Candidates
+from ..bm25 import words
+from ..random_order import shuffled
 
 _NEAR_COPY = 0.5
 _SHORTLIST = 16

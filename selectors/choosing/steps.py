@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..core.records import Example, Pair, examples_from_table
-from ..core.storage.store import Store
-from ..core.task import Task
-from ..core.work import Placement
+from ...core.records import Example, Pair, examples_from_table
+from ...core.storage.store import Store
+from ...core.task import Task
+from ...core.work import Placement
+from ..registry import picks_for
+from ..vectors.embeddings import StoredEmbeddings
 from .chooser import Chooser
-from .registry import picks_for
-from .vectors.embeddings import StoredEmbeddings
 
 SELECTION_SCHEMA = pa.schema(
     [("example_id", pa.string()), ("demo_ids", pa.list_(pa.string())), ("ranks", pa.list_(pa.int32()))]

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core.errors import UserError
-from ..core.records import Example, Pair
-from ..core.selector import Candidates, Queries
-from ..core.task import Task
-from .registry import UNRELATED, parse_method, picks_for, selector_class, selector_options
+from ...core.errors import UserError
+from ...core.records import Example, Pair
+from ...core.selector import Candidates, Queries
+from ...core.task import Task
+from ..registry import UNRELATED, parse_method, picks_for, selector_class, selector_options
 from .unrelated import Unrelated
 
 Embed = Callable[[list[str]], Any]

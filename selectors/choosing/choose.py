@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..core.errors import UserError
-from ..core.records import Example, Pair
-from ..core.task import Task
+from ...core.errors import UserError
+from ...core.records import Example, Pair
+from ...core.task import Task
+from ..registry import UNRELATED, parse_method, picks_for
 from .chooser import Chooser, Embed, originals_of
 from .leakage import Leakage
-from .registry import UNRELATED, parse_method, picks_for
 
 
 @dataclass(frozen=True)
