@@ -1,11 +1,11 @@
-"""What a selector is given and what it answers: positions in a pool, best first. It formats nothing."""
+"""The selector interface. A selector is given a pool and returns positions in it, best first."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from .settings import Settings
 
@@ -15,13 +15,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Candidates:
-    """The pool. Of a pair, a selector sees the original alone."""
+    """The pool that a selector picks from. It holds only the original of each pair."""
 
     texts: Sequence[str]
     """As prompts show them; several fields are joined by a line break."""
     labels: Sequence[str]
     vectors: np.ndarray
-    """A float32 unit vector a row. It has no columns unless the selector `needs_embeddings`."""
+    """One float32 unit vector per row. It has no columns unless the selector `needs_embeddings`."""
     may_use_gpu: bool = False
     """The selector was given a GPU. See `Selector.gpus`."""
 
@@ -31,7 +31,7 @@ class Candidates:
 
 @dataclass(frozen=True)
 class Queries:
-    """As `Candidates`, without the labels, which no selector may see."""
+    """The examples to pick demonstrations for. They have no labels, which no selector may see."""
 
     texts: Sequence[str]
     vectors: np.ndarray
@@ -55,7 +55,10 @@ class SelectorOptions(Settings):
 
 
 class Selector:
-    """Made once for a pool, then asked for every shot count, seed and target. Extend one of its two kinds."""
+    """Picks demonstrations from a pool. Extend `TaskSelector` or `QuerySelector`.
+
+    It is built once per pool, then asked for every shot count, seed and target.
+    """
 
     Options: ClassVar[type[SelectorOptions]] = SelectorOptions
     version: ClassVar[int] = 1
@@ -64,15 +67,24 @@ class Selector:
     needs_embeddings: ClassVar[bool] = False
     gpus: ClassVar[float] = 0
     """GPUs to reserve for it: a share of one, or a whole number. Where there are none it runs on the CPU."""
+    uses_encoder_gpus: ClassVar[bool] = False
+    """It gets as many GPUs as the job's encoder, if that has any. For searching embeddings."""
+    cost: ClassVar[Literal["trivial", "low", "high"]] = "high"
+    """Decides where it runs.
+
+    trivial: always on the driver. low: on the driver if the pool is small, else on a shared worker.
+    high: on workers of its own, so that it fails alone. `plan` never runs it.
+    """
     deterministic: ClassVar[bool] = False
     """It ignores the seed, and so is scored once."""
     nested: ClassVar[bool] = False
     """Its choice of k always begins its choice of k + 1, so that one call serves every shot count."""
     search: str | None = None
-    """What searched for neighbours, for run.json."""
+    """The library that searched for neighbours, for run.json."""
 
     def __init__(self, candidates: Candidates, options: Any) -> None:
-        self.candidates, self.options = candidates, options
+        self.candidates = candidates
+        self.options = options
 
 
 class TaskSelector(Selector, ABC):
@@ -82,7 +94,10 @@ class TaskSelector(Selector, ABC):
 
     @abstractmethod
     def choose(self, k: int, seed: int, banned: frozenset[int]) -> Sequence[int]:
-        """`k` different positions, best first. `banned` is empty but for a query that cannot share them."""
+        """Returns `k` different positions, best first, and none of them `banned`.
+
+        `banned` is empty, except when the shared choice would give one query's answer away.
+        """
 
 
 class QuerySelector(Selector, ABC):
@@ -92,7 +107,7 @@ class QuerySelector(Selector, ABC):
 
     @abstractmethod
     def choose(self, k: int, seed: int, queries: Queries) -> Sequence[Sequence[int]]:
-        """For each query, `k` different positions, best first."""
+        """Returns `k` different positions for each query, best first."""
 
 
 @dataclass(frozen=True)

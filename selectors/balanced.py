@@ -8,7 +8,9 @@ from .random_order import shuffled
 
 
 class Balanced(TaskSelector):
-    """Where the labels do not divide k, their counts differ by one, and the seed says which have more."""
+    """Picks equally many of each label. If k does not divide evenly, the seed says which get one more."""
+
+    cost = "trivial"
 
     def choose(self, k: int, seed: int, banned: frozenset[int]) -> list[int]:
         labels = self.candidates.labels

@@ -19,7 +19,9 @@ def words(text: str) -> list[str]:
 
 
 class BM25(QuerySelector):
-    deterministic = nested = True
+    cost = "low"
+    deterministic = True
+    nested = True
 
     def __init__(self, candidates: Candidates, options: SelectorOptions) -> None:
         super().__init__(candidates, options)
@@ -34,11 +36,12 @@ class BM25(QuerySelector):
         return chosen
 
     def scores(self, texts: Sequence[str]) -> Iterator[np.ndarray]:
-        """For each text, every candidate's score."""
+        """Yields every candidate's score, for each text."""
         from scipy.sparse import csr_array
         from sklearn.utils.extmath import safe_sparse_dot
 
-        terms, block = self._terms, max(1, _BLOCK_VALUES // len(self.candidates))
+        terms = self._terms
+        block = max(1, _BLOCK_VALUES // len(self.candidates))
         for start in range(0, len(texts), block):
             # An entry for each word in its place, repeats too, so that sums round as rank-bm25's do.
             rows = [[terms[w] for w in words(text) if w in terms] for text in texts[start : start + block]]
@@ -49,7 +52,7 @@ class BM25(QuerySelector):
 
 
 def _index(texts: Sequence[str]) -> tuple[dict[str, int], Any]:
-    """Each term's row, and a sparse matrix of what a term adds to each text's score."""
+    """Returns each term's row, and a sparse matrix of what a term adds to each text's score."""
     from rank_bm25 import BM25Okapi
     from scipy.sparse import csc_array, csr_array
 
@@ -68,7 +71,7 @@ def _index(texts: Sequence[str]) -> tuple[dict[str, int], Any]:
 
 
 def _highest(scores: np.ndarray, k: int) -> list[int]:
-    """Ties go to the earlier row."""
+    """Returns the rows of the k highest scores. Ties go to the earlier row."""
     # The k-th highest of the groups' maxima is at most the k-th highest score, and far cheaper to find.
     groups = min(len(scores), max(k, _GROUPS))
     maxima = scores[: len(scores) // groups * groups].reshape(-1, groups).max(axis=0)

@@ -10,8 +10,9 @@ from .vectors.greedy_map import greedy_map, unit_rows
 
 
 class Dpp(TaskSelector):
-    """Unit vectors all tie for the first pick, so the seed makes it. Ranks are the order of the picks."""
+    """Picks a diverse set greedily. All unit vectors tie for the first pick, so the seed makes it."""
 
+    cost = "low"
     needs_embeddings = True
 
     def __init__(self, candidates: Candidates, options: SelectorOptions) -> None:

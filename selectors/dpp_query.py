@@ -27,7 +27,11 @@ class DppQueryOptions(SelectorOptions):
 
 class DppQuery(QuerySelector):
     Options = DppQueryOptions
-    needs_embeddings = deterministic = nested = True
+    cost = "low"
+    needs_embeddings = True
+    uses_encoder_gpus = True
+    deterministic = True
+    nested = True
 
     def __init__(self, candidates: Candidates, options: DppQueryOptions) -> None:
         super().__init__(candidates, options)

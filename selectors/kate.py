@@ -5,7 +5,11 @@ from .vectors.neighbours import Neighbours
 
 
 class Kate(QuerySelector):
-    needs_embeddings = deterministic = nested = True
+    cost = "low"
+    needs_embeddings = True
+    uses_encoder_gpus = True
+    deterministic = True
+    nested = True
 
     def __init__(self, candidates: Candidates, options: SelectorOptions) -> None:
         super().__init__(candidates, options)

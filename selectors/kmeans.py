@@ -9,8 +9,9 @@ from ..core.selector import Candidates, SelectorOptions, TaskSelector
 
 
 class Cluster(TaskSelector):
-    """The largest cluster ranks first. A banned member gives way to the next nearest of its cluster."""
+    """Picks one member per cluster, largest first. A banned member gives way to the next nearest."""
 
+    cost = "low"
     needs_embeddings = True
 
     def __init__(self, candidates: Candidates, options: SelectorOptions) -> None:
@@ -26,13 +27,13 @@ class Cluster(TaskSelector):
         firsts = {int(order[0]) for order in orders}
         chosen: list[int] = []
         for order in orders:
-            # A stand-in never takes what another cluster is about to choose.
+            # A replacement never takes what another cluster is about to choose.
             passed = banned.union(chosen, firsts - {int(order[0])})
             chosen.append(next(int(row) for row in order if row not in passed))
         return chosen
 
     def _preferences(self, k: int, seed: int) -> list[np.ndarray]:
-        """For each cluster, largest first: its members and then all other rows, nearest its centre first."""
+        """Ranks all rows for each cluster, largest first: members first, then by distance to the centre."""
         from sklearn.cluster import KMeans
         from sklearn.exceptions import ConvergenceWarning
 

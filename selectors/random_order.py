@@ -1,4 +1,4 @@
-"""`random`: the first k of one seeded permutation, so that sizes nest."""
+"""`random`: the first k of one seeded permutation, so that fewer shots are a prefix of more."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -16,5 +16,7 @@ def shuffled(size: int, seed: int, banned: frozenset[int] = frozenset()) -> Iter
 
 
 class Random(TaskSelector):
+    cost = "trivial"
+
     def choose(self, k: int, seed: int, banned: frozenset[int]) -> list[int]:
         return list(islice(shuffled(len(self.candidates), seed, banned), k))

@@ -2,30 +2,31 @@
 
 import inspect
 from collections.abc import Mapping
-from importlib import import_module
 from typing import Any
 
 from pydantic import ValidationError
 
 from ..core.errors import UserError, did_you_mean
-from ..core.plugins import import_named
+from ..core.model import Model
+from ..core.plugins import code_hash, import_named
 from ..core.selector import QuerySelector, Selector, SelectorOptions, TaskSelector
+from ..core.storage.keys import versioned
 
 UNRELATED = "unrelated"
-_BUILT_IN = {
-    "random": ("random_order", "Random"),
-    "balanced": ("balanced", "Balanced"),
-    "kate": ("kate", "Kate"),
-    "bm25": ("bm25", "BM25"),
-    "cluster": ("kmeans", "Cluster"),
-    "dpp": ("dpp", "Dpp"),
-    "dpp-query": ("dpp_query", "DppQuery"),
+SELECTORS = {
+    "random": "random_order:Random",
+    "balanced": "balanced:Balanced",
+    "kate": "kate:Kate",
+    "bm25": "bm25:BM25",
+    "cluster": "kmeans:Cluster",
+    "dpp": "dpp:Dpp",
+    "dpp-query": "dpp_query:DppQuery",
 }
-SELECTORS = tuple(_BUILT_IN)
+"""Each built-in selector's module in this folder, and its class. They are imported on first use."""
 
 
 def parse_method(method: str) -> tuple[str, str | None]:
-    """The selector's name, and what its choices are paired with: a bank's name, `unrelated` or None."""
+    """Splits a method into its selector's name and its partner: a bank's name, `unrelated` or None."""
     name, plus, partner = method.partition("+")
     if not name or (plus and not partner) or "+" in partner or method != "".join(method.split()):
         raise UserError(
@@ -38,10 +39,7 @@ def parse_method(method: str) -> tuple[str, str | None]:
 
 def selector_class(name: str) -> type[Selector]:
     _check_name(name)
-    if name in _BUILT_IN:
-        module, class_name = _BUILT_IN[name]
-        return getattr(import_module(f".{module}", __package__), class_name)
-    named = import_named(name)
+    named = import_named(f"{__package__}.{SELECTORS[name]}" if name in SELECTORS else name)
     if not (isinstance(named, type) and issubclass(named, TaskSelector | QuerySelector)):
         raise UserError(
             f"'{name}' is not a selector. Make it a subclass of TaskSelector or QuerySelector, "
@@ -74,6 +72,13 @@ def selector_options(name: str, given: Mapping[str, Any] | None) -> SelectorOpti
         ) from None
 
 
+def selector_identity(name: str, given: Mapping[str, Any] | None, encoder: Model | None) -> tuple[Any, ...]:
+    """Returns what a selector adds to a stored selection's key. A user's class also adds its code's hash."""
+    code = name not in SELECTORS and code_hash(name)
+    version = versioned(selector_class(name).version)
+    return name, code, selector_options(name, given), encoder and encoder.identity, *version
+
+
 def picks_for(method: str, shots: int) -> int:
     """How many candidates the selector picks: one a shot, or one for each pair of shots."""
     if parse_method(method)[1] is None:
@@ -87,7 +92,7 @@ def picks_for(method: str, shots: int) -> int:
 
 
 def _check_name(name: str) -> None:
-    if name not in _BUILT_IN and ":" not in name:
+    if name not in SELECTORS and ":" not in name:
         raise UserError(
             f"'{name}' is not a selector. Use one of {', '.join(SELECTORS)}, or module:Class for your own."
             + did_you_mean(name.lower(), SELECTORS)

@@ -17,7 +17,6 @@ from ..run.context import Context
 from ..stages.select import name_selections
 from ..stages.select_pools import Banks, CandidatePool, CandidatePools
 
-_CHEAP = ("random", "balanced", "bm25")
 _SHARED_SAMPLE, _STAND_IN_POOL = 2048, 2000
 _GUESSES = 20
 """Random choices that stand in for a task-level one, over all seeds."""
@@ -59,22 +58,23 @@ class SelectionSampler:
         return selection_key in self.selections and self.selections[selection_key].shard not in self.missing
 
     def sample(self, selection_key: SelectionKey) -> Sample:
-        name, queries = (
-            parse_method(selection_key.method)[0],
-            self._context.targets[selection_key.target].examples,
-        )
-        per_query = bool(selection_key.shots) and selector_class(name).per_query
+        name = parse_method(selection_key.method)[0]
+        selector = selector_class(name)
+        queries = self._context.targets[selection_key.target].examples
+        per_query = bool(selection_key.shots) and selector.per_query
         size = min(len(queries), self._per_query_sample if per_query else _SHARED_SAMPLE)
         rows = [(2 * step + 1) * len(queries) // (2 * size) for step in range(size)]
         if not selection_key.shots:
             return Sample([((), [queries[row] for row in rows])], (), False, (), 1)
         stand_ins, guesses = [f"bank {bank}" for bank in self.real.absent_banks(selection_key)], 1
+        is_cheap = selector.cost in ("trivial", "low") and not selector.needs_embeddings
+        # One shared choice from a stand-in bank would be a single guess, so several are averaged instead.
         if self.is_stored(selection_key):
             demos, choices, ranks = self._stored(selection_key, rows)
-        elif name == "bm25" or (name in _CHEAP and not stand_ins):
+        elif is_cheap and (per_query or not stand_ins):
             demos, choices, ranks = self._chosen(selection_key, rows)
         else:
-            stand_ins += [] if name in _CHEAP else [f"selector {name}"]
+            stand_ins += [] if is_cheap else [f"selector {name}"]
             guesses = size if per_query else min(size, -(-_GUESSES // len(self._context.job.seeds)))
             demos, choices, ranks = self._guessed(selection_key, size, guesses)
         groups: dict[tuple[object, ...], list[Example]] = {}

@@ -1,4 +1,4 @@
-"""The select stage: demonstrations for every draw, computed once for all models."""
+"""The select stage: chooses demonstrations for every selection key, once for all models."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -7,24 +7,30 @@ from itertools import accumulate, product
 
 from ...core.cell import SelectionKey
 from ...core.errors import UserError
-from ...core.plugins import code_hash
 from ...core.records import examples_to_table
 from ...core.selector import Selection
-from ...core.storage.keys import shard_name, versioned
+from ...core.storage.keys import shard_name
 from ...core.storage.store import examples_shard
 from ...core.work import Failure, Rows, WorkerGroup, WorkItem
 from ...selectors.choosing.chooser import demos_of, originals_of, shown_texts
-from ...selectors.choosing.steps import Request, SelectStep, Workbench, ZeroShotStep
-from ...selectors.registry import UNRELATED, parse_method, picks_for, selector_class, selector_options
+from ...selectors.choosing.steps import SelectionRequest, SelectResources, SelectStep, ZeroShotStep
+from ...selectors.registry import (
+    UNRELATED,
+    parse_method,
+    picks_for,
+    selector_class,
+    selector_identity,
+    selector_options,
+)
 from ..config import grid
 from ..run.context import Context, raise_first
 from .embed import embed
 from .select_files import publish_selections, record_metadata
 from .select_pools import Banks, CandidatePools, check_room
 
-_SEARCHERS = ("kate", "dpp-query")
-# Up to these sizes, a built-in selector is done in about the time that a worker takes to start.
-_DRIVER_CANDIDATES, _DRIVER_COMPARISONS = 30_000, 50_000_000
+# Up to these sizes, a selector of low cost is done in about the time that a worker takes to start.
+_DRIVER_CANDIDATES = 30_000
+_DRIVER_COMPARISONS = 50_000_000
 
 
 def check(context: Context) -> None:
@@ -34,11 +40,7 @@ def check(context: Context) -> None:
 
 
 def check_gpus(context: Context) -> None:
-    for name in {
-        parse_method(selection_key.method)[0]
-        for selection_key in grid.selection_keys(context.job)
-        if selection_key.shots
-    }:
+    for name in {parse_method(key.method)[0] for key in grid.selection_keys(context.job) if key.shots}:
         wanted = _own_gpus(context, name)
         if wanted and wanted > (most := context.runner.hardware.gpus_per_node):
             raise UserError(
@@ -64,199 +66,175 @@ def check_methods(context: Context) -> None:
             )
         if shots and selector_class(name).needs_embeddings:
             context.model(job.encoder, "encoder")
-    for selection_key in grid.selection_keys(job):
-        check_room(context, selection_key)
-
-
-def planned(
-    context: Context, selection_keys: Sequence[SelectionKey], banks: Banks
-) -> dict[SelectionKey, Selection]:
-    """The names that `select` would give, but for draws whose bank is absent. It writes nothing."""
-    return name_selections(context, selection_keys, CandidatePools(context, banks, keep=False))
+    for key in grid.selection_keys(job):
+        check_room(context, key)
 
 
 def select(
-    context: Context, selection_keys: Sequence[SelectionKey], banks: Banks, publish: bool = True
+    context: Context, keys: Sequence[SelectionKey], banks: Banks, publish: bool = True
 ) -> dict[SelectionKey, Selection]:
-    """Compute what the store lacks. Every bank given counts for leakage.
+    """Computes the selections that the store lacks. Every bank given counts for leakage.
 
-    With `publish`, these are all of the job's draws, and selections/ and run.json come to describe them.
+    With `publish`, `keys` must be all of the job's: selections/ and run.json are rewritten to describe them.
     """
-    selections, failures = select_what_can_be(context, selection_keys, banks, publish)
+    selections, failures = select_what_can_be(context, keys, banks, publish)
     raise_first("select", failures)
     return selections
 
 
 def select_what_can_be(
-    context: Context, selection_keys: Sequence[SelectionKey], banks: Banks, publish: bool = True
+    context: Context, keys: Sequence[SelectionKey], banks: Banks, publish: bool = True
 ) -> tuple[dict[SelectionKey, Selection], list[Failure]]:
-    """As `select`, but a draw whose encoder or selector fails is left out, and the others go on."""
+    """Like `select`, but leaves out a key whose encoder or selector fails, and goes on with the others."""
     pools = CandidatePools(context, banks, keep=True)
-    for selection_key in selection_keys:
-        if selection_key.shots:
-            pools.check_size(selection_key)
-    selections = name_selections(context, selection_keys, pools)
-    _put_demos(context, selections, pools)
-    key_of = {selection.shard: selection_key for selection_key, selection in selections.items()}
+    for key in keys:
+        if key.shots:
+            pools.check_size(key)
+    selections = name_selections(context, keys, pools)
+    _store_demos(context, selections, pools)
+    key_of = {selection.shard: key for key, selection in selections.items()}
     missing = context.store.missing(key_of)
-    failures = _compute(
-        context, {selection_key: shard for shard, selection_key in key_of.items() if shard in missing}, pools
-    )
+    failures = _compute(context, {key: shard for shard, key in key_of.items() if shard in missing}, pools)
     if failures:
         missing = context.store.missing(missing)
-        key_of = {shard: selection_key for shard, selection_key in key_of.items() if shard not in missing}
-        selections = {
-            selection_key: selection
-            for selection_key, selection in selections.items()
-            if selection.shard in key_of
-        }
+        key_of = {shard: key for shard, key in key_of.items() if shard not in missing}
+        selections = {key: selection for key, selection in selections.items() if selection.shard in key_of}
     if publish:
-        record_metadata(context, selection_keys, key_of, pools)
+        record_metadata(context, keys, key_of, pools)
         publish_selections(context.store, selections)
     return selections, failures
 
 
 def name_selections(
-    context: Context, selection_keys: Sequence[SelectionKey], pools: CandidatePools
+    context: Context, keys: Sequence[SelectionKey], pools: CandidatePools
 ) -> dict[SelectionKey, Selection]:
-    job, selections = context.job, {}
+    """Names each key's shard in the store, without computing it. A key whose bank is absent is left out."""
+    job = context.job
 
     @cache
     def identity(name: str) -> tuple[object, ...]:
         encoder = context.model(job.encoder, "encoder") if selector_class(name).needs_embeddings else None
-        options = selector_options(name, job.selectors.get(name))
-        code = ":" in name and code_hash(name)
-        return name, code, options, encoder and encoder.identity, *versioned(selector_class(name).version)
+        return selector_identity(name, job.selectors.get(name), encoder)
 
-    for selection_key in selection_keys:
-        target = context.targets[selection_key.target].hash
-        if not selection_key.shots:
-            selections[selection_key] = Selection(shard_name("selections", target), examples_shard([]), False)
-        elif not pools.absent_banks(selection_key):
-            (name, partner), pool = parse_method(selection_key.method), pools.of(selection_key)
-            kind = selector_class(name)
-            what = (
-                target,
-                pool.shard,
-                pools.leaks(pool, selection_key.target).hash,
-                job.task.keep_break_tags,
-            )
-            how = (
-                identity(name),
-                partner and partner == UNRELATED,
-                selection_key.shots,
-                None if kind.deterministic else selection_key.seed,
-            )
-            selections[selection_key] = Selection(
-                shard_name("selections", *what, *how), pool.shard, kind.per_query
-            )
+    selections = {}
+    for key in keys:
+        target = context.targets[key.target].hash
+        if not key.shots:
+            selections[key] = Selection(shard_name("selections", target), examples_shard([]), False)
+        elif not pools.absent_banks(key):
+            name, partner = parse_method(key.method)
+            selector = selector_class(name)
+            pool = pools.of(key)
+            inputs = (target, pool.shard, pools.leaks(pool, key.target).hash, job.task.keep_break_tags)
+            seed = None if selector.deterministic else key.seed
+            settings = (identity(name), partner and partner == UNRELATED, key.shots, seed)
+            shard = shard_name("selections", *inputs, *settings)
+            selections[key] = Selection(shard, pool.shard, selector.per_query)
     return selections
 
 
-def needs_embeddings(selection_key: SelectionKey) -> bool:
-    return selection_key.shots > 0 and selector_class(parse_method(selection_key.method)[0]).needs_embeddings
-
-
-def texts_to_embed(
-    context: Context, selection_keys: Sequence[SelectionKey], pools: CandidatePools
-) -> list[str]:
+def texts_to_embed(context: Context, keys: Sequence[SelectionKey], pools: CandidatePools) -> list[str]:
     examples = {}
-    for selection_key in filter(needs_embeddings, selection_keys):
-        examples[pools.of(selection_key).shard] = pools.of(selection_key).items
-        if selector_class(parse_method(selection_key.method)[0]).per_query:
-            examples[selection_key.target] = context.targets[selection_key.target].examples
+    for key in filter(_needs_embeddings, keys):
+        examples[pools.of(key).shard] = pools.of(key).items
+        if selector_class(parse_method(key.method)[0]).per_query:
+            examples[key.target] = context.targets[key.target].examples
     return [text for some in examples.values() for text in shown_texts(context.job.task, originals_of(some))]
 
 
-def _put_demos(context: Context, selections: Mapping[SelectionKey, Selection], pools: CandidatePools) -> None:
-    key_of = {selection.demos: selection_key for selection_key, selection in selections.items()}
+def _needs_embeddings(key: SelectionKey) -> bool:
+    return key.shots > 0 and selector_class(parse_method(key.method)[0]).needs_embeddings
+
+
+def _store_demos(
+    context: Context, selections: Mapping[SelectionKey, Selection], pools: CandidatePools
+) -> None:
+    key_of = {selection.demos: key for key, selection in selections.items()}
     for shard in context.store.missing(key_of):
-        selection_key = key_of[shard]
-        context.store.write(
-            shard, examples_to_table(demos_of(pools.of(selection_key).items) if selection_key.shots else [])
-        )
+        key = key_of[shard]
+        context.store.write(shard, examples_to_table(demos_of(pools.of(key).items) if key.shots else []))
 
 
 def _compute(context: Context, shards: Mapping[SelectionKey, str], pools: CandidatePools) -> list[Failure]:
+    """Embeds what is needed, then runs each selector on the driver or on workers, as its `cost` says."""
     texts = texts_to_embed(context, list(shards), pools)
     embeddings, failures = embed(context, texts) if texts else (None, [])
     if failures:
-        shards = {
-            selection_key: shard
-            for selection_key, shard in shards.items()
-            if not needs_embeddings(selection_key)
-        }
-    load = partial(Workbench, embeddings)
-    groups: defaultdict[tuple[str, str], dict[SelectionKey, str]] = defaultdict(dict)
-    small: list[WorkItem] = []
-    large = defaultdict[str, list[WorkItem]](list)
-    pool_gpus = defaultdict[str, float](float)
-    for selection_key, shard in shards.items():
-        if selection_key.shots:
-            groups[parse_method(selection_key.method)[0], pools.of(selection_key).shard][selection_key] = (
-                shard
-            )
+        shards = {key: shard for key, shard in shards.items() if not _needs_embeddings(key)}
+    on_driver: list[WorkItem] = []
+    by_selector_and_pool = defaultdict[tuple[str, str], dict[SelectionKey, str]](dict)
+    for key, shard in shards.items():
+        if key.shots:
+            by_selector_and_pool[parse_method(key.method)[0], pools.of(key).shard][key] = shard
         else:
-            queries = context.targets[selection_key.target].examples
-            small.append(
-                WorkItem(ZeroShotStep(shard), (Rows(context.store.put_examples(queries)),), len(queries))
-            )
-    for (name, _), group in groups.items():
-        gpus = context.model(context.job.encoder, "encoder").gpus if name in _SEARCHERS else 0
-        gpus = gpus or _own_gpus(context, name)
-        if selector_class(name).gpus and not gpus:
-            context.progress.say(f"The selector {name} asks for a GPU. There is none, so it runs on the CPU.")
-        is_small = not gpus and _is_small(context, name, list(group), pools)
-        # A user's selector has a pool to itself, so that it fails alone.
-        pool_name = f"search {name}" if ":" in name else "search"
-        pool_gpus[pool_name] = max(pool_gpus[pool_name], gpus)
-        work_items = small if is_small else large[pool_name]
-        work_items.append(_unit(context, name, group, pools))
-    # These fail only by a mistake in the job, which is better mended before anything is scored.
-    context.compute_all("select", [WorkerGroup("select", load, small)], on_driver=True)
-    searches = [WorkerGroup(name, load, work_items, pool_gpus[name]) for name, work_items in large.items()]
-    return failures + context.compute("select", searches)
+            queries = context.targets[key.target].examples
+            inputs = (Rows(context.store.put_examples(queries)),)
+            on_driver.append(WorkItem(ZeroShotStep(shard), inputs, len(queries)))
+    on_workers = defaultdict[str, list[WorkItem]](list)
+    group_gpus = defaultdict[str, float](float)
+    for (name, _), some in by_selector_and_pool.items():
+        gpus = _gpus(context, name)
+        item = _work_item(context, name, some, pools)
+        if not gpus and _is_quick(context, name, list(some), pools):
+            on_driver.append(item)
+        else:
+            group = "search" if selector_class(name).cost in ("trivial", "low") else f"search {name}"
+            on_workers[group].append(item)
+            group_gpus[group] = max(group_gpus[group], gpus)
+    load = partial(SelectResources, embeddings)
+    # These fail only by a mistake in the job, which is better corrected before anything is scored.
+    context.compute_all("select", [WorkerGroup("select", load, on_driver)], on_driver=True)
+    groups = [WorkerGroup(group, load, items, group_gpus[group]) for group, items in on_workers.items()]
+    return failures + context.compute("select", groups)
+
+
+def _gpus(context: Context, name: str) -> float:
+    """Returns the GPUs to reserve for a selector, and tells the user if it has to do without."""
+    selector = selector_class(name)
+    gpus = context.model(context.job.encoder, "encoder").gpus if selector.uses_encoder_gpus else 0
+    gpus = gpus or _own_gpus(context, name)
+    if selector.gpus and not gpus:
+        context.progress.say(f"The selector {name} asks for a GPU. There is none, so it runs on the CPU.")
+    return gpus
 
 
 def _own_gpus(context: Context, name: str) -> float:
-    """The GPUs that a selector's class asks for, or 0 on hardware that has none."""
+    """Returns the GPUs that a selector's class asks for, or 0 on hardware that has none."""
     wanted = selector_class(name).gpus
     return wanted if wanted and context.runner.hardware.gpus else 0
 
 
-def _is_small(
-    context: Context, name: str, selection_keys: Sequence[SelectionKey], pools: CandidatePools
-) -> bool:
-    """Never a user's selector, whose cost is unknown."""
-    if name in ("random", "balanced"):
-        return True
-    candidates = len(pools.of(selection_keys[0]).items)
-    queries = sum(
-        len(context.targets[target].examples)
-        for target in {selection_key.target for selection_key in selection_keys}
-    )
-    comparisons = candidates * queries if selector_class(name).per_query else 0
-    return ":" not in name and candidates <= _DRIVER_CANDIDATES and comparisons <= _DRIVER_COMPARISONS
+def _is_quick(context: Context, name: str, keys: Sequence[SelectionKey], pools: CandidatePools) -> bool:
+    """Whether the driver would be done with these keys before a worker had started."""
+    selector = selector_class(name)
+    if selector.cost != "low":
+        return selector.cost == "trivial"
+    candidates = len(pools.of(keys[0]).items)
+    queries = sum(len(context.targets[target].examples) for target in {key.target for key in keys})
+    comparisons = candidates * queries if selector.per_query else 0
+    return candidates <= _DRIVER_CANDIDATES and comparisons <= _DRIVER_COMPARISONS
 
 
-def _unit(context: Context, name: str, shards: Mapping[SelectionKey, str], pools: CandidatePools) -> WorkItem:
-    first, job = next(iter(shards)), context.job
-    pool, targets = (
-        pools.of(first),
-        {selection_key.target: context.targets[selection_key.target].examples for selection_key in shards},
-    )
+def _work_item(
+    context: Context, name: str, shards: Mapping[SelectionKey, str], pools: CandidatePools
+) -> WorkItem:
+    """Gathers all that is asked of one selector over one pool."""
+    job = context.job
+    first = next(iter(shards))
+    pool = pools.of(first)
+    targets = {key.target: context.targets[key.target].examples for key in shards}
     starts = dict(zip(targets, accumulate(map(len, targets.values()), initial=0), strict=False))
     requests = tuple(
-        Request(
+        SelectionRequest(
             shard=shard,
-            method=selection_key.method,
-            shots=selection_key.shots,
-            seed=selection_key.seed,
-            start=starts[selection_key.target],
-            stop=starts[selection_key.target] + len(targets[selection_key.target]),
-            leaks=pools.leaks(pool, selection_key.target).shard,
+            method=key.method,
+            shots=key.shots,
+            seed=key.seed,
+            start=starts[key.target],
+            stop=starts[key.target] + len(targets[key.target]),
+            leaks=pools.leaks(pool, key.target).shard,
         )
-        for selection_key, shard in shards.items()
+        for key, shard in shards.items()
     )
     paired = grid.bank_of(first.method) is not None
     step = SelectStep(name, job.selectors.get(name, {}), job.task, pool.shard, paired, requests)

@@ -1,6 +1,6 @@
-"""Demonstrations for queries, in memory: no job, no store and no Ray."""
+"""Chooses demonstrations in memory, with no job, no store and no Ray."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,12 +30,11 @@ def choose_demonstrations(
     embed: Embed | None = None,
     task: Task | None = None,
     options: Mapping[str, Any] | None = None,
-    twins: Iterable[Pair] = (),
 ) -> list[Choice]:
-    """A choice for each query: the same that a job makes from this pool.
+    """Chooses demonstrations for each query, exactly as a job would from this pool.
 
     `SELECTOR+NAME` takes a pool of pairs, whatever the name; other methods use the originals of such a pool.
-    No query sees its duplicate, or its twin among the pool's pairs and `twins`.
+    No query sees its duplicate, or its twin among the pool's pairs.
     """
     name, partner = parse_method(method)
     if shots < 0:
@@ -49,7 +48,7 @@ def choose_demonstrations(
         raise UserError(f"{method} needs a pool of pairs. Give one, or use {name} or {name}+{UNRELATED}.")
     candidates = originals_of(pool) if partner in (None, UNRELATED) else pairs
     examples = [Example("", (query,), "") if isinstance(query, str) else query for query in queries]
-    leakage = Leakage(candidates, [*pairs, *twins])
+    leakage = Leakage(candidates, pairs)
     chooser = Chooser(candidates, name, task or Task.model_validate("sentiment"), options, embed)
     asked = chooser.queries(examples, [leakage.find(example).banned for example in examples])
     chosen = chooser.choose(asked, method, shots, seed)

@@ -24,8 +24,8 @@ LEAK_SCHEMA = pa.schema([("row", pa.int32()), ("banned", pa.list_(pa.int32())), 
 
 
 @dataclass(frozen=True)
-class Request:
-    """One shard to write."""
+class SelectionRequest:
+    """One shard of selections to write."""
 
     shard: str
     method: str
@@ -37,8 +37,8 @@ class Request:
     leaks: str
 
 
-class Workbench:
-    """What a replica of the select stage holds."""
+class SelectResources:
+    """What a worker of the select stage loads once: the stored embeddings, and whether it has a GPU."""
 
     def __init__(self, embeddings: str | None, placement: Placement) -> None:
         self.embed = StoredEmbeddings(placement.store, embeddings) if embeddings else None
@@ -47,19 +47,21 @@ class Workbench:
 
 @dataclass(frozen=True)
 class SelectStep:
-    """Everything asked of one selector over one pool, so that its index is built once."""
+    """Runs one selector over one pool. It takes all their requests, so that the index is built once."""
 
     selector: str
     options: Mapping[str, Any]
     task: Task
     demos: str
     paired: bool
-    requests: tuple[Request, ...]
+    requests: tuple[SelectionRequest, ...]
 
-    def __call__(self, batch: pa.Table, bench: Workbench, store: Store) -> dict[str, pa.Table]:
+    def __call__(self, batch: pa.Table, resources: SelectResources, store: Store) -> dict[str, pa.Table]:
         demos = store.read(self.demos)
         pool = _as_pool(examples_from_table(demos), self.paired)
-        chooser = Chooser(pool, self.selector, self.task, self.options, bench.embed, bench.may_use_gpu)
+        chooser = Chooser(
+            pool, self.selector, self.task, self.options, resources.embed, resources.may_use_gpu
+        )
         metadata = {"search": chooser.selector.search} if chooser.selector.search else None
         ordered = sorted(self.requests, key=lambda r: (r.start, r.seed, -picks_for(r.method, r.shots)))
         shards = {}
@@ -80,7 +82,7 @@ class SelectStep:
 class ZeroShotStep:
     shard: str
 
-    def __call__(self, batch: pa.Table, bench: Workbench, store: Store) -> dict[str, pa.Table]:
+    def __call__(self, batch: pa.Table, resources: SelectResources, store: Store) -> dict[str, pa.Table]:
         return {self.shard: _selection(batch, pa.array([], pa.string()), np.empty(0, np.int32))}
 
 

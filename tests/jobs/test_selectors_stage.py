@@ -17,8 +17,15 @@ from contrast_icl.jobs.config.jobfile import load_job
 from contrast_icl.jobs.run.context import Context
 from contrast_icl.jobs.run.pipeline import make_runner
 from contrast_icl.jobs.stages import select
+from contrast_icl.jobs.stages.select_pools import CandidatePools
 from contrast_icl.selectors.choosing.choose import choose_demonstrations
 from contrast_icl.selectors.registry import SELECTORS
+
+
+def with_twins(bench, context, source):
+    """The source's examples, each as a pair where the bank has its edit."""
+    pairs = {pair.original: pair for pair in bench.banks["cd", source]}
+    return [pairs.get(example, example) for example in context.sources[source].examples]
 
 
 def test_every_method_source_and_pool_gives_what_the_plain_function_gives(bench):
@@ -32,27 +39,25 @@ def test_every_method_source_and_pool_gives_what_the_plain_function_gives(bench)
     keys = ["source", "target", "method", "shots", "seed", "pool"]
     assert list(frame.columns) == [*keys, "example_id", "demo_ids", "ranks"]
     published = dict(list(frame.groupby(keys)))
-    assert len(published) == len(bench.selections) == 2 * 2 * 21 * 2 * 2
-    twins = [pair for pairs in bench.banks.values() for pair in pairs]
-    for draw, selection in bench.selections.items():
-        paired = draw.pool == "cd" or draw.method.endswith("+cd")
-        pool = bench.banks["cd", draw.source] if paired else context.sources[draw.source].examples
-        queries, rows = context.targets[draw.target].examples, published[tuple(vars(draw).values())]
-        expected = choose_demonstrations(pool, queries, draw.method, draw.shots, 3, embed=embed, twins=twins)
+    assert len(published) == len(bench.selections) == 2 * 2 * len(methods) * 2 * 2
+    for key, selection in bench.selections.items():
+        paired = key.pool == "cd" or key.method.endswith("+cd")
+        pool = bench.banks["cd", key.source] if paired else with_twins(bench, context, key.source)
+        queries, rows = context.targets[key.target].examples, published[tuple(vars(key).values())]
+        expected = choose_demonstrations(pool, queries, key.method, key.shots, 3, embed=embed)
         demos = context.store.examples(selection.demos)
         assert list(rows.example_id) == [query.id for query in queries]
         assert [tuple(demos[id_] for id_ in ids) for ids in rows.demo_ids] == [one.demos for one in expected]
         assert list(map(tuple, rows.ranks)) == [one.ranks for one in expected]
-    assert len({selection.shard for draw, selection in bench.selections.items() if not draw.shots}) == 2
+    assert len({selection.shard for key, selection in bench.selections.items() if not key.shots}) == 2
 
 
 def test_shot_counts_served_from_one_search_equal_those_asked_alone(bench):
     context = bench.run(methods=["kate", "kate+unrelated", "dpp-query", "bm25"], shots=[2, 6, 4])
-    pool, queries = context.sources["films"].examples, context.targets["queries"].examples
+    pool = with_twins(bench, context, "films")
+    queries = context.targets["queries"].examples
     for (method, shots), rows in bench.published().groupby(["method", "shots"]):
-        alone = choose_demonstrations(
-            pool, queries, method, shots, embed=embed, twins=bench.banks["cd", "films"]
-        )
+        alone = choose_demonstrations(pool, queries, method, shots, embed=embed)
         assert list(map(list, rows.demo_ids)) == [[demo.id for demo in one.demos] for one in alone]
 
 
@@ -111,11 +116,11 @@ def test_damaged_files_are_rebuilt(bench):
 
 def test_only_embedding_and_a_users_selector_need_workers(bench):
     bench.run(methods=["random", "balanced+cd", "bm25"], encoder="no-such/encoder")
-    assert bench.pools == []
+    assert bench.groups == []
     bench.run(methods=["kate", "cluster", "scripted_selectors:FirstRows+cd"])
-    assert [(pool.name, len(pool.work_items)) for pool in bench.pools] == [
+    assert [(group.name, len(group.work_items)) for group in bench.groups] == [
         (f"embed {ENCODER}", 1),
-        ("search test_selectors_choosing:FirstRows", 1),
+        ("search scripted_selectors:FirstRows", 1),
     ]
 
 
@@ -123,18 +128,21 @@ def test_with_gpus_embedding_and_search_ask_for_one(bench):
     context = bench.context(methods=["kate", "random"], shots=[2, 4])
     context.runner.hardware = Hardware(cpus=8, gpus=4, gpus_per_node=4)
     select.select(context, grid.selection_keys(context.job), {})
-    assert [(pool.gpus, pool.replicas, len(pool.work_items)) for pool in bench.pools] == [(1, None, 1)] * 2
+    assert [(group.gpus, group.replicas, len(group.work_items)) for group in bench.groups] == [
+        (1, None, 1)
+    ] * 2
 
 
 def test_planned_names_what_select_then_makes_and_writes_nothing(bench):
     keys = {"methods": ["kate", "random+cd"], "shots": [0, 2]}
     context = bench.context(**keys)
-    draws, banks = (
-        grid.selection_keys(context.job),
-        {("cd", "films"): pairs_of(context.sources["films"].examples[:12])},
-    )
-    names = select.planned(context, draws, banks)
-    assert len(select.planned(context, draws, {})) == 3 and not bench.out.exists() and not bench.embedded
+
+    def planned(banks):
+        pools = CandidatePools(context, banks, keep=False)
+        return select.name_selections(context, grid.selection_keys(context.job), pools)
+
+    names = planned({("cd", "films"): pairs_of(context.sources["films"].examples[:12])})
+    assert len(planned({})) == 3 and not bench.out.exists() and not bench.embedded
     bench.run(**keys)
     assert names == bench.selections
 

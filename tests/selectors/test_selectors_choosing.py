@@ -11,6 +11,7 @@ from contrast_icl.core.records import Example, Pair
 from contrast_icl.core.selector import QuerySelector, TaskSelector
 from contrast_icl.core.task import Task
 from contrast_icl.selectors.choosing.choose import choose_demonstrations
+from contrast_icl.selectors.choosing.leakage import Leakage
 from contrast_icl.selectors.registry import SELECTORS, is_deterministic, parse_method, selector_options
 
 LABELS = ("Negative", "Positive")
@@ -48,7 +49,7 @@ class Unfinished(TaskSelector):
     pass
 
 
-ALL = [*SELECTORS, f"{HERE}:FirstRows", f"{HERE}:FirstRowsForEach"]
+ALL = [*SELECTORS, "scripted_selectors:FirstRows", f"{HERE}:FirstRowsForEach"]
 
 
 @pytest.mark.parametrize("name", ALL)
@@ -79,11 +80,16 @@ def test_an_unrelated_partner_is_not_the_originals_own_edit():
         "dull stuff",
     ]
     pool = [example(row, text) for row, text in enumerate(texts)]
-    assert ids(choose_demonstrations(pool, ["q"], f"{HERE}:FirstRows+unrelated", 2)[0]) == ["row-0", "row-3"]
+    assert ids(choose_demonstrations(pool, ["q"], "scripted_selectors:FirstRows+unrelated", 2)[0]) == [
+        "row-0",
+        "row-3",
+    ]
 
 
 def test_reverse_turns_the_order_of_pairs_and_not_their_halves():
-    (choice,) = choose_demonstrations(PAIRS, ["q"], f"{HERE}:FirstRows+b", 4, options={"reverse": True})
+    (choice,) = choose_demonstrations(
+        PAIRS, ["q"], "scripted_selectors:FirstRows+b", 4, options={"reverse": True}
+    )
     assert (ids(choice), choice.ranks) == (["row-1", "row-1~cf", "row-0", "row-0~cf"], (1, 1, 0, 0))
 
 
@@ -107,21 +113,23 @@ def test_a_shared_demonstration_is_replaced_only_for_the_query_that_it_duplicate
 
 def test_a_twin_known_from_another_bank_is_banned_in_both_directions():
     edits = [pair.counterfactual for pair in PAIRS]
-    assert ids(choose_demonstrations(POOL, [edits[5]], "bm25", 1)[0]) == ["row-5"]
-    assert ids(choose_demonstrations(POOL, [edits[5]], "bm25", 1, twins=PAIRS)[0]) != ["row-5"]
-    assert ids(choose_demonstrations(edits, [POOL[5]], "bm25", 1, twins=PAIRS)[0]) != ["row-5~cf"]
+    assert Leakage(POOL).find(edits[5]).banned == set()
+    assert Leakage(POOL, PAIRS).find(edits[5]).banned == {5}
+    assert Leakage(edits, PAIRS).find(POOL[5]).banned == {5}
 
 
 def test_texts_without_letters_are_duplicates_only_when_they_match():
     pool = [example(row, text) for row, text in enumerate(["👍", "👎", "", "fine"])]
-    thumb, empty = choose_demonstrations(pool, ["👍 ", " "], f"{HERE}:FirstRows", 3)
+    thumb, empty = choose_demonstrations(pool, ["👍 ", " "], "scripted_selectors:FirstRows", 3)
     assert (ids(thumb), ids(empty)) == (["row-1", "row-2", "row-3"], ["row-0", "row-1", "row-3"])
 
 
 def test_every_field_must_match_for_a_duplicate():
     fields = [("a b", "c"), ("a", "b c"), ("a b", "d")]
     pool = [Example(f"row-{row}", texts, "neutral") for row, texts in enumerate(fields)]
-    (choice,) = choose_demonstrations(pool, pool[:1], f"{HERE}:FirstRows", 2, task=Task.model_validate("nli"))
+    (choice,) = choose_demonstrations(
+        pool, pool[:1], "scripted_selectors:FirstRows", 2, task=Task.model_validate("nli")
+    )
     assert ids(choice) == ["row-1", "row-2"]
 
 
@@ -169,7 +177,7 @@ def test_which_methods_ignore_the_seed():
         (POOL, f"{HERE}:TooFewQueries", 2, {}, "0 choices for 1 queries"),
     ],
 )
-def test_mistakes_name_their_mend(pool, method, shots, more, message):
+def test_mistakes_say_what_to_do(pool, method, shots, more, message):
     with pytest.raises(UserError, match=message):
         choose_demonstrations(pool, POOL[:1], method, shots, **more)
 

@@ -35,7 +35,7 @@ def test_each_selector_gets_its_own_gpus_or_the_cpu_where_there_are_none(bench, 
     context.progress.say = said.append
     select.check(context)
     select.select(context, grid.selection_keys(context.job), {})
-    assert [pool.gpus for pool in bench.pools] == gpus
+    assert [group.gpus for group in bench.groups] == gpus
     assert [given(tmp_path, name)["may_use_gpu"] for name in classes] == [bool(share) for share in gpus]
     assert sum("runs on the CPU" in line for line in said) == (0 if hardware.gpus else 2)
 

@@ -44,20 +44,20 @@ def pairs_of(examples):
 class Spy(LocalRunner):
     """Stands where Ray would: what runs on the driver does not pass through it."""
 
-    def __init__(self, store, pools):
+    def __init__(self, store, groups):
         super().__init__(store)
-        self.pools = pools
+        self.groups = groups
 
-    def run(self, pools, notify):
-        self.pools += pools
-        super().run(pools, notify)
+    def run(self, groups, notify):
+        self.groups += groups
+        super().run(groups, notify)
 
 
 class Bench:
     """Runs the stage on one output, with a scripted encoder that notes what it embeds."""
 
     def __init__(self, folder):
-        self.folder, self.out, self.embedded, self.pools = folder, folder / "out", [], []
+        self.folder, self.out, self.embedded, self.groups = folder, folder / "out", [], []
         self.keys = {
             "sources": [write_csv(folder / "films.csv", SOURCE)],
             "targets": [write_csv(folder / "queries.csv", TARGET)],
@@ -72,7 +72,7 @@ class Bench:
 
     def context(self, **keys):
         output = Folder.at(self.out)
-        return Context(load_job(self.keys | keys), output, Spy(Store(output), self.pools))
+        return Context(load_job(self.keys | keys), output, Spy(Store(output), self.groups))
 
     def run(self, accepted=slice(12), **keys):
         context = self.context(**keys)
