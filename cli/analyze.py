@@ -1,14 +1,11 @@
-"""`contrast-icl analyze`: the paper's two analyses."""
+"""`analyze`: the paper's two analyses."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from .options import Address, JobArgument, Local, Out, Overrides, Quiet
-
-if TYPE_CHECKING:
-    from ..core.model import ModelSpec
 
 app = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, help="The paper's two analyses (its Figure 3)."
@@ -42,7 +39,9 @@ def saliency(
     from ..jobs.config.jobfile import load_job
     from ..reporting.formatting import interval, points, signed
 
-    loaded, where = load_job(job, overrides or ()), Where(out, local, address, quiet, capture=True)
+    loaded = load_job(job, overrides or ())
+    where = Where(out, local, address, quiet, capture=True)
+    # After the job file is checked, since this import takes seconds.
     from ..jobs.analyses.saliency import analyze_saliency
 
     rows = analyze_saliency(
@@ -96,13 +95,13 @@ def instructions(
     from ..jobs.config.jobfile import load_job
     from ..reporting.formatting import interval, points
 
-    loaded, where = load_job(job, overrides or ()), Where(out, local, address, quiet, capture=True)
-    known = {spec.label: spec for spec in loaded.models}
-    arbiter = None if judge is None else known.get(judge) or _model(judge)
+    loaded = load_job(job, overrides or ())
+    where = Where(out, local, address, quiet, capture=True)
+    # After the job file is checked, since this import takes seconds.
     from ..jobs.analyses.instructions import analyze_instructions
 
     found = analyze_instructions(
-        loaded, where, models=models or (), judge=arbiter, shots=shots, sets=sets, labels=labels or ()
+        loaded, where, models=models or (), judge=judge, shots=shots, sets=sets, labels=labels or ()
     )
 
     def cells(row: Mapping[str, Any]) -> dict[str, str]:
@@ -121,12 +120,6 @@ def instructions(
         ],
         _instruction_notes(found.metadata, out.rstrip("/")),
     )
-
-
-def _model(text: str) -> "ModelSpec":
-    from ..jobs.config.jobfile import load_job
-
-    return load_job({"sources": ["imdb"], "targets": ["sst2"]}, [f"models=[{text}]"]).models[0]
 
 
 def _instruction_notes(metadata: Mapping[str, Any], out: str) -> list[str]:

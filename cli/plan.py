@@ -1,4 +1,4 @@
-"""`plan`."""
+"""`plan`: what a job would do and cost."""
 
 from typing import Annotated
 

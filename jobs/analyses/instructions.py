@@ -16,6 +16,7 @@ from ...data import load_dataset
 from ...evaluation.fitting import Fitter
 from ...tokenization.tokenizer import load_tokenizer
 from ..config import grid
+from ..config.jobfile import load_job
 from ..config.models import check_scores
 from ..config.spec import Job
 from ..run.context import Context
@@ -39,17 +40,18 @@ def analyze_instructions(
     where: Where,
     *,
     models: Sequence[str] = (),
-    judge: ModelSpec | None = None,
+    judge: str | None = None,
     shots: int = 4,
     sets: int = 100,
     labels: Sequence[str] = (),
 ) -> Judged:
     """Writes analyses/instructions/. `labels` are filled sheets; by default those filled in place."""
     specs = common.chosen_models(job, models)
+    judge_spec = specs[0] if judge is None else _judge_spec(job, judge)
     given = {file: blind_sheet.read_marks(_read(file), file) for file in labels}
     with common.opened(_narrowed(job, shots, sets), where) as context:
-        writers, arbiter = [context.model(spec) for spec in specs], context.model(judge or specs[0])
-        check_scores(arbiter)
+        writers = [context.model(spec) for spec in specs]
+        arbiter = check_scores(context.model(judge_spec))
         in_place = _sheets_in_place(context)
         with common.holding(context, where):
             draws = [draw for draw in grid.selection_keys(context.job) if draw.source == draw.target]
@@ -65,6 +67,12 @@ def analyze_instructions(
             metadata |= {"agreement": agreement(rows)}
             common.publish(context, "instructions", instruction_files(rows, summary), metadata)
     return Judged(summary, metadata)
+
+
+def _judge_spec(job: Job, text: str) -> ModelSpec:
+    """Returns the job's model of that name, or else reads `text` as an entry under `models`."""
+    known = {spec.label: spec for spec in job.models}
+    return known.get(text) or load_job({"sources": "imdb", "targets": "sst2"}, [f"models=[{text}]"]).models[0]
 
 
 def _narrowed(job: Job, shots: int, sets: int) -> Job:
