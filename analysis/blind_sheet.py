@@ -1,13 +1,13 @@
 """A sheet on which people mark instructions without seeing the method or the model's verdict."""
 
 import csv
-import io
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from ..core.errors import UserError
 from ..core.hashing import digest
 from ..core.storage.spreadsheet import to_csv
+from ..data.encoding import decode
 
 Marks = dict[str, bool]
 """By an instruction's id."""
@@ -31,10 +31,9 @@ def blank_sheet(instructions: Iterable[str], task: str) -> bytes:
 
 
 def read_marks(content: bytes, name: str) -> Marks:
-    """As any spreadsheet saves it. Only ids and marks are read, so the texts' encoding does not matter."""
-    is_wide = content[:2] in (b"\xff\xfe", b"\xfe\xff")
-    text = content.decode("utf-16" if is_wide else "utf-8-sig", "replace").replace("\0", "")
-    lines = io.StringIO(text, newline="").readlines()
+    """Reads the marks from a sheet, however a spreadsheet saved it as CSV."""
+    # Only ids and marks are read, so a wrong guess at the encoding does no harm and needs no note.
+    lines = [line.replace("\0", "") for line in decode(content, name).lines()]
     above = next(
         (at for at, line in enumerate(lines) if re.search(r"(?i)^(?=.*\bid\b).*\bcorrect\b", line)), 0
     )

@@ -6,9 +6,9 @@ from itertools import islice
 
 from ...core.errors import UserError
 from ..column_hints import ColumnHints, few_and_short, spread
+from ..encoding import DecodedText
 from ..messages import entry, shown
 from ..table import TextTable
-from .decoding import Text
 from .header import HEADER_WITHIN, Row, column_of, filled_rows, grid_table, usual_width
 from .lines import read_fasttext, read_labelled_lines
 from .quoting import Dialect, read_rows
@@ -32,7 +32,7 @@ class Fit:
         return bool(self.usual_names) or self.has_labels
 
 
-def read_delimited(text: Text, hints: ColumnHints, origin: str) -> TextTable:
+def read_delimited(text: DecodedText, hints: ColumnHints, origin: str) -> TextTable:
     given = hints.spec.delimiter
     if hint := _EXCEL_HINT.match(text.data):
         given, text.data = given or hint[1].decode(), text.data[hint.end() :]

@@ -105,7 +105,8 @@ def _read_files(paths: list[Path], hints: ColumnHints, default_split: str | None
 
 def _read_class_folders(root: Path, folders: list[Path], hints: ColumnHints) -> TextTable:
     table = TextTable(["text", "label"], [[], []], [], "file", {"format": "a folder per class"})
-    places, guessed = [], []
+    places = []
+    guesses = []
     for folder in folders:
         if folder.name in _UNLABELLED:
             table.notes.append(f"Ignored the folder {shown(folder.name)}, whose texts have no labels.")
@@ -119,11 +120,12 @@ def _read_class_folders(root: Path, folders: list[Path], hints: ColumnHints) -> 
         for path in files:
             text = read_text(path, hints.spec)
             places.append(visible(f"{folder.name}/{path.name}", 255))
-            guessed += places[-1:] * bool(text.notes)
+            guesses += [f"{places[-1]}: {note}" for note in text.notes]
             table.columns[0].append("".join(text.lines()).rstrip("\n"))
             table.columns[1].append(visible(folder.name, 255))
-    if guessed:
-        table.notes.append(f"Read as cp1252, being no UTF-8: {listed(guessed, 3)}. If wrong, set `encoding`.")
+    table.notes += guesses[:3]
+    if len(guesses) > 3:
+        table.notes.append(f"The encoding of {counted(len(guesses) - 3, 'more file')} was guessed too.")
     table.places = places
     return table
 

@@ -8,10 +8,10 @@ from typing import Any
 from ...core.errors import UserError
 from ...core.formatting import counted
 from ..column_hints import ColumnHints
+from ..encoding import DecodedText
 from ..messages import listed, shown
 from ..splits import choose_split, is_split
 from ..table import TextTable, cell_text
-from .decoding import Text
 from .header import filled_rows, grid_table
 
 _MAX_KEYS = 1000
@@ -20,7 +20,7 @@ _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 _parse = json.JSONDecoder(parse_int=str, parse_float=str, strict=False).decode
 
 
-def read_json(text: Text, hints: ColumnHints, origin: str, default_split: str | None) -> TextTable:
+def read_json(text: DecodedText, hints: ColumnHints, origin: str, default_split: str | None) -> TextTable:
     """The content decides between the two, since either is often saved under the other's name."""
     try:
         if _is_one_value_a_line(text):
@@ -37,7 +37,7 @@ def read_json(text: Text, hints: ColumnHints, origin: str, default_split: str | 
     return table
 
 
-def _is_one_value_a_line(text: Text) -> bool:
+def _is_one_value_a_line(text: DecodedText) -> bool:
     lines = text.filled_lines()
     first, second = next(lines, None), next(lines, None)
     if first is None or second is None:

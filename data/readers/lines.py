@@ -6,9 +6,9 @@ from itertools import islice
 
 from ...core.errors import UserError
 from ..column_hints import ColumnHints, few_and_short, is_number, label_key
+from ..encoding import DecodedText
 from ..messages import entry
 from ..table import TextTable
-from .decoding import Text
 from .header import Row, column_of, filled_rows, grid_table
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)")
@@ -16,7 +16,7 @@ _SEPARATORS = ("\t", "|||", "@", ",", ";", "|", " ")
 _SAMPLE_LINES = 1000
 
 
-def read_fasttext(text: Text, origin: str) -> TextTable | None:
+def read_fasttext(text: DecodedText, origin: str) -> TextTable | None:
     sample = [line for _, line in islice(text.filled_lines(), 20)]
     found = [label for line in sample if (label := _FASTTEXT_LABEL.search(line))]
     if len(found) * 2 < len(sample) or not found or not _FASTTEXT_LABEL.search(sample[0]):
@@ -34,7 +34,7 @@ def read_fasttext(text: Text, origin: str) -> TextTable | None:
     return TextTable(["label", "text"], [labels, texts], places, "line", {"format": "fastText"})
 
 
-def read_labelled_lines(text: Text, hints: ColumnHints, origin: str) -> TextTable | None:
+def read_labelled_lines(text: DecodedText, hints: ColumnHints, origin: str) -> TextTable | None:
     """Each line cut once, at the first or the last separator: the text may hold any number of them."""
     sample = list(islice(text.filled_lines(), _SAMPLE_LINES))
     for separator in hints.spec.delimiter or _SEPARATORS:

@@ -9,8 +9,8 @@ from typing import Any
 
 from ...core.errors import UserError
 from ..column_hints import ColumnHints
+from ..encoding import DecodedText
 from ..messages import entry
-from .decoding import Text
 from .header import Row, column_of, filled_rows, usual_width
 
 
@@ -42,7 +42,7 @@ class BrokenQuote(Exception):
     """Its argument is the line on which the row begins."""
 
 
-def read_rows(text: Text, dialect: Dialect, hints: ColumnHints, origin: str) -> tuple[list[Row], bool]:
+def read_rows(text: DecodedText, dialect: Dialect, hints: ColumnHints, origin: str) -> tuple[list[Row], bool]:
     """The filled rows, and whether quotes enclose cells."""
     told = hints.spec.quoted
     if told is False:
@@ -67,7 +67,7 @@ def read_rows(text: Text, dialect: Dialect, hints: ColumnHints, origin: str) -> 
     return plain, False
 
 
-def _strict_rows(text: Text, dialect: Dialect) -> list[Row]:
+def _strict_rows(text: DecodedText, dialect: Dialect) -> list[Row]:
     try:
         return filled_rows(dialect.quoted_rows(text.lines(), strict=True))
     except BrokenQuote:
@@ -83,7 +83,7 @@ def _splits_plainly(plain: list[Row], dialect: Dialect) -> bool:
     return dialect.delimiter == "\t" or usual_width(plain)[1] == 1
 
 
-def _quotes_are_text(text: Text, rows: list[Row], dialect: Dialect, hints: ColumnHints) -> bool:
+def _quotes_are_text(text: DecodedText, rows: list[Row], dialect: Dialect, hints: ColumnHints) -> bool:
     """Whether a file that parses as CSV was never written as such."""
     delimiter, width = dialect.delimiter, usual_width(rows)[0]
     needing_quotes = [cells for _, cells in rows if any("\n" in cell or delimiter in cell for cell in cells)]

@@ -1,11 +1,13 @@
 """Finding and reading a job: a file, a ready-made job's name, or a mapping."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ...core.errors import UserError, did_you_mean
+from ...data.encoding import decode
 from ...data.sources.known import KNOWN
 from ...data.spec import has_file_suffix
 from ...engines.registry import capabilities_of
@@ -13,6 +15,8 @@ from . import yaml_text
 from .overrides import override
 from .spec import Job
 from .validation import validated
+
+logger = logging.getLogger(__name__)
 
 JobLike = Job | Mapping[str, Any] | str | os.PathLike[str]
 READY = Path(__file__).parents[1] / "ready"
@@ -60,20 +64,13 @@ def _read(path: Path) -> dict[str, Any]:
         raise UserError(
             f"{path} is over 1 MB, the limit for a job file. Data goes in a file that the job names."
         )
-    keys = yaml_text.parse(yaml_text.as_typed(_decoded(content, path)), str(path))
+    text = decode(content, str(path))
+    for note in text.notes:
+        logger.warning("%s: %s", path, note)
+    keys = yaml_text.parse(yaml_text.as_typed(text.data.decode()), str(path))
     if not isinstance(keys, dict):
         raise UserError(f"{path} holds no job. A job is YAML with keys such as `sources: [imdb]`.")
     return keys
-
-
-def _decoded(content: bytes, path: Path) -> str:
-    encodings = ["utf-16"] if content[:2] in (b"\xff\xfe", b"\xfe\xff") else ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
-        try:
-            return content.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    raise UserError(f"{path} is not text. Save it as UTF-8.")
 
 
 def _anchored(keys: Mapping[str, Any], base: Path, are_banks: bool = False) -> dict[str, Any]:

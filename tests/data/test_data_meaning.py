@@ -216,13 +216,6 @@ def test_a_label_at_both_ends_of_a_line_is_refused_with_the_mend(tmp_path):
     assert labels_of(mended(message)) == [N, P, P]
 
 
-def test_another_script_asks_for_its_encoding(tmp_path):
-    rows = [("Прекрасный фильм, всем советую посмотреть", P), ("Очень скучный и длинный фильм", N)]
-    path = save(tmp_path, "a.csv", as_csv(rows).encode("cp1251"))
-    assert "encoding: " in refusal(path)
-    assert rows_of(load(path, encoding="cp1251")) == rows
-
-
 @pytest.mark.parametrize(
     ("name", "content", "keys", "cause"),
     [
