@@ -34,10 +34,10 @@ class ModelProxy:
     """Stands for a loaded model, and runs each of its methods on the model's thread."""
 
     def __init__(self, model: Any) -> None:
-        self._model = model
+        self.__model = model  # Mangled, so that it hides none of the model's attributes.
 
     def __getattr__(self, name: str) -> Any:
-        found = getattr(self._model, name)
+        found = getattr(self.__model, name)
         return partial(on_model_thread, found) if callable(found) else found
 
 

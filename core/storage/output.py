@@ -85,11 +85,12 @@ class Output:
         for shard in table.schema.metadata[b"shards"].decode().split():
             try:
                 yield from (next(rows) | texts for texts in read_texts(store, shard, self.task))
-            except (FileNotFoundError, JobFailed) as error:
+            except FileNotFoundError as error:
                 raise UserError(
-                    f"Prompts are kept in store/, where {shard} or its examples are missing or damaged. "
-                    "Run the job again."
+                    f"store/ lacks {shard} or its examples, which hold the prompts. Run the job again."
                 ) from error
+            except JobFailed as error:  # A damaged shard.
+                raise UserError(str(error)) from error
 
     def _files(self, name: str) -> list[str]:
         return [file for file in self.folder.files(name) if file.endswith(".parquet")]

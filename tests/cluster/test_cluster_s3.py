@@ -134,7 +134,8 @@ def test_resuming_downloads_no_finished_shard(relay, s3, path, tmp_path, monkeyp
     assert run_here(tmp_path, path)[1] == 40
     fetched = downloads(relay)
     assert [file for file in fetched if "/predictions/" in file] == [f"/{lost}"]
-    assert sum("/selections/" in file for file in fetched) == 1
+    # The lost shard's own selection is read for its cost, and then to be scored.
+    assert len({file for file in fetched if "/selections/" in file}) == 1
     assert len(output.predictions) == 320
 
 
