@@ -1,34 +1,28 @@
-"""`prompts`: exactly what was scored."""
+"""`contrast-icl prompts`: prints exactly what was scored."""
 
+import inspect
 import json
 import sys
 from itertools import chain, islice
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from ..core.cell import AXES
 from .options import OutputArgument
 
-Words = Annotated[list[str] | None, typer.Option(help="Only this one; may be repeated.")]
-Numbers = Annotated[list[int] | None, typer.Option(help="Only this one; may be repeated.")]
+_FILTER_HELP = "Only this one; may be repeated."
 
 
 def command(
     directory: OutputArgument,
-    model: Words = None,
-    source: Words = None,
-    target: Words = None,
-    method: Words = None,
-    shots: Numbers = None,
-    seed: Numbers = None,
-    overflow: Words = None,
-    pool: Words = None,
-    example_id: Words = None,
+    *,
+    example_id: Annotated[list[str] | None, typer.Option(help=_FILTER_HELP)] = None,
     wrong: Annotated[bool, typer.Option("--wrong", help="Only wrong predictions.")] = False,
     limit: Annotated[int | None, typer.Option(min=0, help="At most this many lines.")] = None,
+    **filters: list[Any] | None,
 ) -> None:
     """Print each prediction with its exact prompt, as JSON Lines."""
-    from ..core.cell import CELL_KEYS
     from ..core.errors import UserError
     from ..core.storage.output import Output
 
@@ -36,8 +30,7 @@ def command(
     cells = output.finished_cells
     if not cells:
         raise UserError(f"{directory} has no predictions yet. Run its job first.")
-    filters = (model, source, target, method, shots, seed, overflow, pool)
-    for key, wanted in zip(CELL_KEYS, filters, strict=True):
+    for key, wanted in filters.items():
         present = list(dict.fromkeys(getattr(cell, key) for cell in output.finished_cells))
         if unknown := [value for value in wanted or () if value not in present]:
             raise UserError(f"No cell has {key} {unknown[0]}. There are: {', '.join(map(str, present))}.")
@@ -50,3 +43,21 @@ def command(
     )
     for row in islice(rows, limit):
         sys.stdout.write(json.dumps(row) + "\n")
+
+
+def _signature_with_filters() -> inspect.Signature:
+    """The command's signature with a flag for each axis in place of `**filters`. Typer reads it."""
+    directory, *options, _ = inspect.signature(command).parameters.values()
+    filters = [
+        inspect.Parameter(
+            axis.name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[list[axis.type] | None, typer.Option(help=_FILTER_HELP)],
+        )
+        for axis in AXES
+    ]
+    return inspect.Signature([directory, *filters, *options])
+
+
+command.__signature__ = _signature_with_filters()  # pyright: ignore[reportFunctionMemberAccess]

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from ..core.cell import CELL_KEYS, WHOLE_POOL, Cell
+from ..core.cell import CONDITIONS, Cell, key_of
 from ..core.formatting import counted
-from .statistics.estimates import Summary, grouped, key_of
+from .statistics.estimates import SUMMARY_KEYS, Summary, grouped
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 NONE = "\N{EN DASH}"
@@ -43,10 +43,9 @@ def describe(keys: Mapping[str, Any]) -> str:
     parts.append(keys.get("method"))
     if "shots" in keys:
         parts.append(counted(keys["shots"], "shot"))
-    if "overflow" in keys:
-        parts.append(f"overflow: {keys['overflow']}")
-    if keys.get("pool", WHOLE_POOL) != WHOLE_POOL:
-        parts.append(f"pool: {keys['pool']}")
+    for axis in CONDITIONS:
+        if axis.name in keys and (axis.shows_default or keys[axis.name] != axis.default):
+            parts.append(f"{axis.name}: {keys[axis.name]}")
     return ", ".join(filter(None, parts))
 
 
@@ -56,8 +55,7 @@ def describe_key(names: Iterable[str], values: Iterable[Any]) -> str:
 
 def missing_cells(cells: Sequence[Cell]) -> list[str]:
     """A line for each method in each setting, with its seeds."""
-    names = [key for key in CELL_KEYS if key != "seed"]
     return [
-        f"{describe_key(names, key)}, seed {', '.join(str(cell.seed) for cell in same)}"
-        for key, same in grouped(cells, lambda cell: key_of(cell, names)).items()
+        f"{describe_key(SUMMARY_KEYS, key)}, seed {', '.join(str(cell.seed) for cell in same)}"
+        for key, same in grouped(cells, lambda cell: key_of(cell, SUMMARY_KEYS)).items()
     ]

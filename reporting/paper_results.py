@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ..core.cell import WHOLE_POOL
+from ..core.cell import CONDITIONS
 from ..core.model import ModelSpec
 from ..data.spec import DataSpec
 from .statistics.estimates import Summary
@@ -71,11 +71,9 @@ class Published:
     def accuracy(self, summary: Summary) -> float | None:
         """In percent."""
         column = (self._targets.get(summary.target), summary.shots)
-        if (
-            self._sources.get(summary.source) != "imdb"
-            or summary.pool != WHOLE_POOL
-            or column not in _COLUMNS
-        ):
+        # The paper states no overflow policy, so any may be its own.
+        is_as_paper = all(summary.axes[a.name] == a.default for a in CONDITIONS if a.name != "overflow")
+        if self._sources.get(summary.source) != "imdb" or not is_as_paper or column not in _COLUMNS:
             return None
         rows = TABLE_6.get(self._models.get(summary.model, ""), {})
         row = rows.get(self._methods.get(summary.method, summary.method))

@@ -1,16 +1,15 @@
 """results.csv and summary.csv. Light to import, since every run asks whether they are current."""
 
 from contextlib import suppress
-from dataclasses import asdict, fields
 
 from ..core.cell import CELL_KEYS, Cell
 from ..core.hashing import digest
 from ..core.storage.keys import VERSIONS, versioned
 from ..core.storage.output import Output
 from ..core.storage.spreadsheet import to_csv
-from .statistics.estimates import Numbers, Overall, Summary
+from .statistics.estimates import SUMMARY_KEYS, Numbers, Overall, Summary
 
-_KEPT = "store/results.json"
+_STORED = "store/results.json"
 _METADATA_KEYS = ("job", "cells", "models", "data", "banks", "overlap", "pools", "throughput")
 
 
@@ -22,17 +21,25 @@ def write_results(output: Output) -> None:
     columns = [column for column in columns if column != "warnings"] or [*CELL_KEYS, "n", "accuracy"]
     for name, header, rows in (
         ("results.csv", [*columns, "warnings"], numbers.rows),
-        ("summary.csv", [field.name for field in fields(Summary)], map(vars, numbers.summaries)),
+        ("summary.csv", Summary.columns(SUMMARY_KEYS), map(Summary.as_row, numbers.summaries)),
     ):
         flat = (row | {"warnings": "; ".join(row["warnings"].values())} for row in rows)
         output.folder.write(name, to_csv(header, flat))
-    output.folder.write_json(_KEPT, {"inputs": fingerprint(output), **asdict(numbers)})
+    stored = {
+        "inputs": fingerprint(output),
+        "baseline": numbers.baseline,
+        "rows": numbers.rows,
+        "summaries": [summary.as_row() for summary in numbers.summaries],
+        "overall": [overall.as_row() for overall in numbers.overall],
+        "missing": [cell.as_dict() for cell in numbers.missing],
+    }
+    output.folder.write_json(_STORED, stored)
 
 
 def load_numbers(output: Output) -> Numbers:
     """As `write_results` kept them, or from the predictions where those have changed since."""
-    if kept := _kept(output):
-        return kept
+    if stored := _load_stored(output):
+        return stored
     from .statistics.tabulate import tabulate
 
     return tabulate(output)
@@ -42,22 +49,27 @@ def is_current(output: Output) -> bool:
     """Whether the results and the report exist, and are of this job's finished cells."""
     if not all(map(output.folder.exists, ("results.csv", "summary.csv", "report.html"))):
         return False
-    return _kept(output) is not None and fingerprint(output).encode() in output.folder.read("report.html")
+    return _load_stored(output) is not None and fingerprint(output).encode() in output.folder.read(
+        "report.html"
+    )
 
 
 def fingerprint(output: Output) -> str:
     files = [output.cells[cell]["file"] for cell in output.finished_cells]
     release = output.run.get("versions", {}).get("contrast-icl")
-    return digest(
-        [output.run.get(key) for key in _METADATA_KEYS], files, release, *versioned(VERSIONS["results"])
-    )
+    metadata = [output.run.get(key) for key in _METADATA_KEYS]
+    return digest(metadata, files, release, *versioned(VERSIONS["results"]))
 
 
-def _kept(output: Output) -> Numbers | None:
+def _load_stored(output: Output) -> Numbers | None:
     with suppress(OSError, ValueError, KeyError, TypeError):
-        kept = output.folder.read_json(_KEPT)
-        if kept["inputs"] == fingerprint(output):
-            summaries = [Summary(**summary) for summary in kept["summaries"]]
-            overall, missing = [Overall(**o) for o in kept["overall"]], [Cell(**c) for c in kept["missing"]]
-            return Numbers(kept["baseline"], kept["rows"], summaries, overall, missing)
+        stored = output.folder.read_json(_STORED)
+        if stored["inputs"] == fingerprint(output):
+            return Numbers(
+                stored["baseline"],
+                [Cell.from_dict(row).as_dict() | row for row in stored["rows"]],
+                [Summary.from_row(row) for row in stored["summaries"]],
+                [Overall.from_row(row) for row in stored["overall"]],
+                [Cell.from_dict(row) for row in stored["missing"]],
+            )
     return None

@@ -1,4 +1,4 @@
-"""An output folder as its readers see it: run.json and the published parquet, with no model and no job."""
+"""Reading an output folder: run.json and the published parquet files. It needs no model and no job file."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from ..cell import CELL_KEYS, Cell
+from ..cell import AXES, CELL_KEYS, NEWER_AXES, SELECTION_KEYS, Cell
 from ..errors import JobFailed, UserError
 from ..task import Task
 from .folder import Folder
@@ -35,7 +35,8 @@ class Output:
     @cached_property
     def cells(self) -> dict[Cell, dict[str, Any]]:
         """Every cell that the job asks for, in its order, with `deterministic`, `n` and its `file`."""
-        return {Cell(*(entry[key] for key in CELL_KEYS)): entry for entry in self.run.get("cells", [])}
+        entries = {Cell.from_dict(entry): entry for entry in self.run.get("cells", [])}
+        return {cell: cell.as_dict() | entry for cell, entry in entries.items()}
 
     @cached_property
     def finished_cells(self) -> list[Cell]:
@@ -51,16 +52,20 @@ class Output:
             raise UserError(
                 f"{self.folder.location} has no results yet. Run its job, or `contrast-icl report`."
             )
-        texts = dict.fromkeys(("model", "source", "target", "method", "pool", "warnings"), str)
-        return pd.read_csv(BytesIO(self.folder.read("results.csv")), converters=texts)  # pyright: ignore
+        texts = {axis.name: str for axis in AXES if axis.type is str} | {"warnings": str}
+        results = pd.read_csv(BytesIO(self.folder.read("results.csv")), converters=texts)  # pyright: ignore
+        for axis in NEWER_AXES:
+            if axis.name not in results:
+                results.insert(CELL_KEYS.index(axis.name), axis.name, axis.default)
+        return results
 
     @property
     def predictions(self) -> "pd.DataFrame":
-        return self._frame("predictions")
+        return self._frame("predictions", CELL_KEYS)
 
     @property
     def selections(self) -> "pd.DataFrame":
-        return self._frame("selections")
+        return self._frame("selections", SELECTION_KEYS)
 
     @property
     def banks(self) -> list[str]:
@@ -76,11 +81,13 @@ class Output:
 
     def cell_table(self, cell: Cell, columns: Sequence[str] | None = None) -> pa.Table:
         """One finished cell's predictions, in the target's order."""
-        return self._table(self.cells[cell]["file"], columns)
+        axes = CELL_KEYS if columns is None else columns
+        return _with_newer_axes(self._table(self.cells[cell]["file"], columns), axes)
 
     def prompts(self, cell: Cell) -> Iterator[dict[str, Any]]:
         """One finished cell's predictions, each with its `prompt`, `continuations` and `demos`."""
-        table, store = self.cell_table(cell), Store(self.folder)
+        table = self.cell_table(cell)
+        store = Store(self.folder)
         rows = iter(table.to_pylist())
         for shard in table.schema.metadata[b"shards"].decode().split():
             try:
@@ -101,12 +108,22 @@ class Output:
         except (pa.ArrowException, OSError) as error:
             raise UserError(f"Cannot read {self.folder.path(file)}: {error} Run the job again.") from error
 
-    def _frame(self, name: str) -> "pd.DataFrame":
-        tables = [self._table(file) for file in self._files(name)]
+    def _frame(self, name: str, axes: Sequence[str] = ()) -> "pd.DataFrame":
+        tables = [_with_newer_axes(self._table(file), axes) for file in self._files(name)]
         return (pa.concat_tables(tables) if tables else pa.table({})).to_pandas()
 
 
+def _with_newer_axes(table: pa.Table, expected: Sequence[str]) -> pa.Table:
+    """Adds the default of each expected axis that did not exist when the table was published."""
+    for axis in NEWER_AXES:
+        if axis.name in expected and axis.name not in table.column_names:
+            place = min(expected.index(axis.name), table.num_columns)
+            table = table.add_column(place, axis.name, pa.repeat(axis.default, len(table)))
+    return table
+
+
 def read_run(folder: Folder) -> dict[str, Any]:
+    """Reads run.json, and refuses one that is absent, damaged or of a later format."""
     try:
         run = folder.read_json("run.json")
         found = int(run["format"])

@@ -2,7 +2,10 @@
 
 from typing import Any, Literal
 
+from pydantic import ValidationError
+
 from ...core.cell import WHOLE_POOL, Overflow
+from ...core.errors import UserError
 from ...core.model import ModelSpec
 from ...core.settings import Count, OneOrMore, Settings
 from ...core.task import Task
@@ -35,3 +38,12 @@ class Job(Settings):
     """`batch` costs nothing and is always reported."""
     baseline: str | None = None
     """The method that the others are compared with; by default the first."""
+
+
+def is_same_job(stored: Any, job: Job) -> bool:
+    """Whether the `job` of a run.json is this one. A key that was added since counts as its default."""
+    current = job.model_dump(mode="json")
+    try:
+        return stored == current or Job.model_validate(stored).model_dump(mode="json") == current
+    except (ValidationError, UserError):
+        return False

@@ -10,16 +10,17 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
-from ...core.cell import WHOLE_POOL
+from ...core.cell import AXES, WHOLE_POOL
 from ...core.errors import UserError, did_you_mean
 from ...core.task import Task
 from ...data.sources.resolve import why_absent
 from ...engines.registry import check_spec
 from ...selectors.registry import UNRELATED, parse_method, selector_class, selector_options
+from .grid import value_of
 from .spec import Job
 
 MAX_CELLS = 100_000
-_AXES = ("sources", "targets", "models", "methods", "shots", "seeds", "overflow", "pool")
+_AXES = tuple(key for key in Job.model_fields if key in {axis.job_key for axis in AXES})
 _MOST_SHOWN = 30
 
 
@@ -106,7 +107,7 @@ def _conflicts(job: dict[str, Any], banks: set[str]) -> Iterator[str]:
         yield f"the grid has {size:,} cells, and the limit is {MAX_CELLS:,}. Split it into several jobs."
         return
     for axis in (axis for axis in _AXES if axis in job):
-        names = [getattr(item, "label", None) if axis == "models" else _title(item) for item in job[axis]]
+        names = [value_of(item) for item in job[axis]]
         hint = "Give one an `alias`." if axis in ("sources", "targets", "models") else "Remove one."
         yield from (f"{axis}: '{name}' stands twice. {hint}" for name, n in Counter(names).items() if n > 1)
         if not names and axis not in ("targets", "models"):
@@ -125,10 +126,6 @@ def _conflicts(job: dict[str, Any], banks: set[str]) -> Iterator[str]:
             yield f"selectors: {error}".replace("selectors: selectors.", "selectors.")
     if (baseline := job.get("baseline")) and baseline not in job.get("methods", (baseline,)):
         yield f"baseline: '{baseline}' is not among the methods.{did_you_mean(baseline, job['methods'])}"
-
-
-def _title(item: Any) -> Any:
-    return item.title if isinstance(item, BaseModel) else item  # pyright: ignore
 
 
 def _shared_titles(job: dict[str, Any]) -> Iterator[str]:

@@ -9,7 +9,7 @@ from dataclasses import asdict
 from statistics import fmean
 from typing import Any
 
-from ...core.cell import SelectionKey
+from ...core.cell import SelectionKey, axes_except
 from ...core.errors import UserError
 from ...core.model import Model, ModelSpec
 from ...core.storage.folder import Folder
@@ -29,7 +29,7 @@ from .duration import StatedRates, plan_time
 from .samples import SelectionSampler
 
 _AMPLE = Hardware(cpus=4096, gpus=4096, gpus_per_node=64, has_vllm=True)
-_ROW_KEYS = ("model", "source", "target", "method", "shots", "overflow", "pool")
+_ROW_KEYS = axes_except("seed")
 _PER_QUERY_FITS, _SHORTEN_COST = 2000, 10
 
 

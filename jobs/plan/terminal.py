@@ -1,7 +1,6 @@
 """A plan for the terminal."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
 from typing import Any
 
 from rich import box
@@ -9,26 +8,28 @@ from rich.console import Console
 from rich.markup import escape
 from rich.table import Table
 
+from ...core.cell import CONDITIONS
 from ...core.formatting import counted, percent
 from .duration import GENERATION_FLAG, SCORING_FLAG
 
 Entry = Mapping[str, Any]
-_TABLE_KEYS = ("model", "source", "target", "overflow", "pool")
 
 
 def print_plan(plan: Entry, console: Console) -> None:
-    places = {key: place for place, key in enumerate(dict.fromkeys(map(_table_key, plan["methods"])))}
-    ordered = sorted(plan["methods"], key=lambda row: places[_table_key(row)])
-    for (model, source, target, overflow, pool), rows in groupby(ordered, _table_key):
-        title = f"{model}: {source} to {target}, overflow {overflow}, pool {pool}"
+    """Prints a table for each model, source, target and condition, then the totals."""
+    tables: dict[str, list[Entry]] = {}
+    for row in plan["methods"]:
+        tables.setdefault(_title(row), []).append(row)
+    for title, rows in tables.items():
         console.print(title, style="bold", markup=False, highlight=False)
-        console.print(_table(list(rows)))
+        console.print(_table(rows))
     for line in (*_work(plan), *_time(plan["time"]), *_warnings(plan), *_resources(plan["resources"])):
         console.print(line, markup=False, highlight=False, soft_wrap=True)
 
 
-def _table_key(row: Entry) -> tuple[str, ...]:
-    return tuple(row[key] for key in _TABLE_KEYS)
+def _title(row: Entry) -> str:
+    conditions = ", ".join(f"{axis.name} {row[axis.name]}" for axis in CONDITIONS)
+    return f"{row['model']}: {row['source']} to {row['target']}, {conditions}"
 
 
 def _table(rows: Sequence[Entry]) -> Table:

@@ -16,7 +16,7 @@ from ...engines.registry import check_access
 from ...reporting import results
 from ...workers.local import LocalRunner
 from ..config import grid
-from ..config.spec import Job
+from ..config.spec import Job, is_same_job
 from ..dependencies import dependencies_of, model_specs
 from ..stages import evaluate, generate, select
 from . import lock
@@ -85,7 +85,7 @@ def _check(context: Context, until: Until) -> None:
     previous = read_run(output) if output.exists("run.json") else {}
     if not previous and not output.exists("store") and (taken := list(filter(output.exists, _PUBLISHED))):
         raise UserError(f"{output.location} holds a {taken[0]} that no job wrote. Choose another --out.")
-    if previous.get("state") != "finished" or previous["job"] != job.model_dump(mode="json"):
+    if previous.get("state") != "finished" or not is_same_job(previous["job"], job):
         for spec in model_specs(job if until in ("evaluate", "report") else job.counterfactuals):
             check_access(spec)
     context.check_data()
@@ -125,7 +125,7 @@ def _carry_over_or_withdraw(context: Context) -> None:
     output, current = context.output, context.record.as_json("running")
     previous = read_run(output) if output.exists("run.json") else {}
     context.record.keep_throughput(previous)
-    if all(previous.get(key) == current[key] for key in ("job", "data")):
+    if is_same_job(previous.get("job"), context.job) and previous.get("data") == current["data"]:
         context.record.inherit(previous)
         return
     for name in ("predictions", "selections"):

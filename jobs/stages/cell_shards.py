@@ -6,7 +6,7 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from ...core.cell import Cell
+from ...core.cell import Cell, newer_values, original_values
 from ...core.hashing import digest
 from ...core.model import Model
 from ...core.selector import Selection
@@ -40,7 +40,8 @@ class CellShards:
 
     @cached_property
     def file(self) -> str:
-        return f"predictions/{digest(self.cell.as_dict(), [part.shard for part in self.parts])}.parquet"
+        shards = [part.shard for part in self.parts]
+        return f"predictions/{digest(original_values(self.cell), shards, *newer_values(self.cell))}.parquet"
 
     def publish(self, store: Store) -> None:
         table = pa.concat_tables(store.read(part.shard, PREDICTION_SCHEMA.names) for part in self.predictions)
@@ -86,6 +87,7 @@ class ShardNames:
             target.hash,
             cell.overflow,
             probes,
+            *newer_values(cell),
         )
         size, parts = _PER_QUERY_ROWS if selection.per_query else _SHARED_PREFIX_ROWS, []
         for start in range(0, len(target.examples), size):

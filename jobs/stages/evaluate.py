@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
-from ...core.cell import Cell, SelectionKey
+from ...core.cell import NEWER_AXES, Cell, SelectionKey
 from ...core.errors import UserError
 from ...core.model import Model
 from ...core.selector import Selection
@@ -145,6 +145,7 @@ def _prefix_key(cell: Cell, per_query: bool, start: int) -> tuple[object, ...]:
         cell.method,
         cell.pool,
         cell.seed,
+        *(getattr(cell, axis.name) for axis in NEWER_AXES),
         0 if per_query else cell.shots,
         cell.target,
         start,

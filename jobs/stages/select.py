@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from itertools import accumulate, product
 
-from ...core.cell import SelectionKey
+from ...core.cell import SelectionKey, newer_values
 from ...core.errors import UserError
 from ...core.records import examples_to_table
 from ...core.selector import Selection
@@ -128,7 +128,7 @@ def name_selections(
             inputs = (target, pool.shard, pools.leaks(pool, key.target).hash, job.task.keep_break_tags)
             seed = None if selector.deterministic else key.seed
             settings = (identity(name), partner and partner == UNRELATED, key.shots, seed)
-            shard = shard_name("selections", *inputs, *settings)
+            shard = shard_name("selections", *inputs, *settings, *newer_values(key))
             selections[key] = Selection(shard, pool.shard, selector.per_query)
     return selections
 

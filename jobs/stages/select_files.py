@@ -4,11 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, astuple
+from dataclasses import asdict
 
 import pyarrow as pa
 
-from ...core.cell import SelectionKey
+from ...core.cell import SelectionKey, newer_values, original_values
 from ...core.hashing import digest
 from ...core.selector import Selection
 from ...core.storage.store import Store, missing_files, to_parquet
@@ -65,6 +65,7 @@ def _searches(store: Store, shards: Mapping[str, SelectionKey]) -> dict[str, str
 
 
 def _file(selection_key: SelectionKey, selection: Selection) -> str:
+    values = list(original_values(selection_key).values())
     # Parquet readers pass over a name that starts with a dot or an underscore.
-    title = re.sub(r"[^A-Za-z0-9+]+", "-", " ".join(map(str, astuple(selection_key))))[:120].strip("-")
-    return f"selections/{title}-{digest(astuple(selection_key), selection.shard)[:12]}.parquet"
+    title = re.sub(r"[^A-Za-z0-9+]+", "-", " ".join(map(str, values)))[:120].strip("-")
+    return f"selections/{title}-{digest(values, selection.shard, *newer_values(selection_key))[:12]}.parquet"

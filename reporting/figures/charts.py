@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from ...core.cell import CONDITIONS, Axis
 from ..formatting import describe_key
 from ..statistics.estimates import SUMMARY_KEYS, Summary, grouped
 
@@ -45,14 +46,18 @@ def charts(summaries: Sequence[Summary], calibrated: Sequence[Summary] = ()) -> 
             "Accuracy by kind of pair (as the paper's Figure 6)",
             _panels(shown, ("method",), _by_selector, _selectors_with_two_partners),
         ),
-        *_charts(
-            "overflow",
-            "Accuracy by overflow policy",
-            _panels(
-                shown, ("method", "overflow"), lambda s: Point(s.method, s.overflow, s), _with_two_series
-            ),
-        ),
+        *(chart for axis in CONDITIONS if axis.has_figure for chart in _over_condition(axis, shown)),
     ]
+
+
+def _over_condition(axis: Axis, summaries: Sequence[Summary]) -> Iterator[Chart]:
+    """Compares the values of one axis for each method, where the job has several."""
+
+    def point(summary: Summary) -> Point:
+        return Point(summary.method, str(summary.axes[axis.name]), summary)
+
+    panels = _panels(summaries, ("method", axis.name), point, _with_two_series)
+    return _charts(axis.name, f"Accuracy by {axis.title or axis.name}", panels)
 
 
 def _over_shots(name: str, title: str, summaries: Sequence[Summary]) -> Iterator[Chart]:

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from ...core.formatting import counted
-from ..formatting import describe, describe_key, interval, points, signed
-from ..statistics.estimates import ALPHA, SUMMARY_KEYS, Numbers, Summary
+from ..formatting import describe, interval, points, signed
+from ..statistics.estimates import ALPHA, Numbers, Summary
 
 Finding = tuple[str, str]
 """A headline, and what backs it."""
@@ -102,4 +102,4 @@ def _faults(numbers: Numbers) -> Iterator[Finding]:
 
 
 def _at(summary: Summary) -> str:
-    return describe_key(SUMMARY_KEYS, summary.key())
+    return describe(summary.axes)

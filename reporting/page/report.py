@@ -88,9 +88,7 @@ def _page(
         warnings={
             flag: (meaning, found)
             for flag, meaning in MEANINGS.items()
-            if (
-                found := [(describe(vars(one)), one.warnings[flag]) for one in warned if flag in one.warnings]
-            )
+            if (found := [(describe(one.axes), one.warnings[flag]) for one in warned if flag in one.warnings])
         },
         missing=missing_cells(numbers.missing),
         banks=[bank_sample(output, name) for name in output.banks],

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from rapidfuzz.distance import Levenshtein
 
+from ...core.cell import NEWER_AXES, key_of
 from ...core.errors import UserError
 from ...core.storage.output import Output
 from ...core.text import without_break_tags
@@ -60,8 +61,9 @@ def bank_sample(output: Output, name: str) -> BankSample:
 
 
 def sample_prompts(output: Output) -> list[dict[str, Any]]:
-    """The first prompt of each method under each policy, at its most shots. None where store/ is gone."""
-    kinds = grouped(output.finished_cells, lambda cell: (cell.method, cell.overflow))
+    """The first prompt of each kind, at its most shots. Empty if the output has no store/."""
+    names = ["method", "overflow", *(axis.name for axis in NEWER_AXES)]
+    kinds = grouped(output.finished_cells, lambda cell: key_of(cell, names))
     cells = [max(same, key=lambda cell: cell.shots) for same in kinds.values()][:_PROMPTS]
     try:
         return [cell.as_dict() | next(output.prompts(cell)) for cell in cells]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .estimates import REGIME_KEYS, Overall, Summary
+from .estimates import OVERALL_KEYS, Overall, Summary
 from .intervals import mean_difference
 
 Differences = NDArray[np.float64]
@@ -33,7 +33,7 @@ class Pooling:
 
     def add(self, summary: Summary, seeds: Sequence[int], differences: Differences | None) -> None:
         """`differences` is None for a setting that has too few seeds to be tested."""
-        pool = self._pools[summary.key((*REGIME_KEYS, "method", "calibration"))]
+        pool = self._pools[summary.key(OVERALL_KEYS), summary.calibration]
         pool.seeds.append(seeds)
         pool.is_whole &= differences is not None and seeds == pool.seeds[0]
         if pool.is_whole and differences is not None:
@@ -41,10 +41,11 @@ class Pooling:
 
     def estimates(self) -> list[Overall]:
         found = []
-        for (overflow, within, method, calibration), pool in self._pools.items():
+        for (key, calibration), pool in self._pools.items():
             if pool.is_whole:
                 gap = mean_difference(joined(list(pool.sums.values()), len(pool.seeds)))
-                found.append(Overall(overflow, within, method, calibration, gap.mean, gap.low, gap.high))
+                axes = dict(zip(OVERALL_KEYS, key, strict=True))
+                found.append(Overall(axes, calibration, gap.mean, gap.low, gap.high))
         return found
 
 

@@ -1,32 +1,58 @@
 """The numbers that every table, figure and sentence is made from."""
 
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Self, TypeVar
 
-from ...core.cell import Cell
+from ...core.cell import CONDITIONS, Cell, axes_except
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 ALPHA = 0.05
 CALIBRATIONS = ("none", "batch", "contextual", "domain")
-SUMMARY_KEYS = ("model", "source", "target", "method", "shots", "overflow", "pool")
-SETTING_KEYS = tuple(key for key in SUMMARY_KEYS if key != "method")
-PANEL_KEYS = tuple(key for key in SETTING_KEYS if key != "shots")
-REGIME_KEYS = ("overflow", "pool")
+SUMMARY_KEYS = axes_except("seed")
+SETTING_KEYS = axes_except("seed", "method")
+"""Methods are compared with each other within a setting."""
+PANEL_KEYS = axes_except("seed", "method", "shots")
+"""A panel is one table or one plot of methods by shots."""
+CONDITION_KEYS = tuple(axis.name for axis in CONDITIONS)
+OVERALL_KEYS = (*CONDITION_KEYS, "method")
 
 
 @dataclass
-class Summary:
-    """One method in one setting, over its seeds. The fields are the columns of summary.csv."""
+class _OnAxes:
+    """Numbers at a place in the grid. In a file, each axis is a column beside the other fields."""
 
-    model: str
-    source: str
-    target: str
-    method: str
-    shots: int
-    overflow: str
-    pool: str
+    axes: dict[str, Any]
+
+    @classmethod
+    def columns(cls, axes: Iterable[str]) -> list[str]:
+        return [*axes, *(field.name for field in fields(cls)[1:])]
+
+    @classmethod
+    def from_row(cls, row: Mapping[str, Any]) -> Self:
+        """The reverse of `as_row`. A condition that the row lacks gets its default."""
+        own = {name: row[name] for name in cls.columns(())}
+        axes = {name: value for name, value in row.items() if name not in own}
+        defaults = {axis.name: axis.default for axis in CONDITIONS if axis.name not in axes}
+        return cls(axes | defaults, **own)
+
+    def as_row(self) -> dict[str, Any]:
+        return self.axes | {name: getattr(self, name) for name in self.columns(())}
+
+    def key(self, names: Iterable[str] = SUMMARY_KEYS) -> tuple[Any, ...]:
+        """Its values on the named axes."""
+        return tuple(self.axes[name] for name in names)
+
+    @property
+    def method(self) -> str:
+        return self.axes["method"]
+
+
+@dataclass
+class Summary(_OnAxes):
+    """One method in one setting, over its seeds: a row of summary.csv."""
+
     calibration: str
     deterministic: bool
     seeds: int
@@ -48,21 +74,31 @@ class Summary:
     p_holm_job: float | None = None
     warnings: dict[str, str] = field(default_factory=dict)
 
-    def key(self, names: Iterable[str] = SUMMARY_KEYS) -> tuple[Any, ...]:
-        return tuple(getattr(self, name) for name in names)
+    @property
+    def model(self) -> str:
+        return self.axes["model"]
+
+    @property
+    def source(self) -> str:
+        return self.axes["source"]
+
+    @property
+    def target(self) -> str:
+        return self.axes["target"]
+
+    @property
+    def shots(self) -> int:
+        return self.axes["shots"]
 
     @property
     def is_significant(self) -> bool:
         return self.p_holm is not None and self.p_holm < ALPHA
 
 
-@dataclass(frozen=True)
-class Overall:
-    """A method's mean difference from the baseline over models, data and shots."""
+@dataclass
+class Overall(_OnAxes):
+    """A method's mean difference from the baseline under one condition, over models, data and shots."""
 
-    overflow: str
-    pool: str
-    method: str
     calibration: str
     difference: float
     low: float
@@ -88,7 +124,3 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     for item in items:
         groups.setdefault(key(item), []).append(item)
     return groups
-
-
-def key_of(cell: Cell, names: Iterable[str] = SUMMARY_KEYS) -> tuple[Any, ...]:
-    return tuple(getattr(cell, name) for name in names)

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ...core.cell import Cell
+from ...core.cell import Cell, key_of
 from ...core.errors import UserError
 from ...core.storage.output import Output
 from .. import flags
 from .aggregate import Pooling
-from .estimates import CALIBRATIONS, SETTING_KEYS, SUMMARY_KEYS, Numbers, Summary, grouped, key_of
+from .estimates import CALIBRATIONS, SETTING_KEYS, SUMMARY_KEYS, Numbers, Summary, grouped
 from .intervals import accuracy_interval, holm, mean_difference
 from .metrics import COLUMNS, Scored, score_cell
 
@@ -23,7 +23,7 @@ Seeds = Mapping[int, Scored]
 def tabulate(output: Output) -> Numbers:
     job = output.run["job"]
     baseline = job.get("baseline") or job["methods"][0]
-    asked = Counter(key_of(cell) for cell in output.cells)
+    asked = Counter(key_of(cell, SUMMARY_KEYS) for cell in output.cells)
     rows: dict[Cell, dict[str, Any]] = {}
     summaries: list[Summary] = []
     pooling = Pooling()
@@ -33,7 +33,9 @@ def tabulate(output: Output) -> Numbers:
         methods = grouped(setting, lambda cell: cell.method)
         seeds = {name: {cell.seed: scored[cell] for cell in cells} for name, cells in methods.items()}
         plain = {
-            name: _summarise([rows[cell] for cell in cells], seeds[name], asked[key_of(cells[0])])
+            name: _summarise(
+                [rows[cell] for cell in cells], seeds[name], asked[key_of(cells[0], SUMMARY_KEYS)]
+            )
             for name, cells in methods.items()
         }
         for cell in setting:
@@ -80,7 +82,9 @@ def _summarise(rows: Sequence[Mapping[str, Any]], seeds: Seeds, asked: int) -> S
     if len(rows) == 1 and not first["deterministic"]:
         found["one seed"] = "one seed: the interval covers examples only"
     return Summary(
-        **{key: first[key] for key in (*SUMMARY_KEYS, "deterministic", "n")},
+        axes={key: first[key] for key in SUMMARY_KEYS},
+        deterministic=first["deterministic"],
+        n=first["n"],
         **_accuracy(seeds, "none"),
         seeds=len(rows),
         overflow_share=fmean(row["overflow_share"] for row in rows),

@@ -4,19 +4,18 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from ...core.cell import Cell
+from ...core.cell import Cell, key_of
 from ...core.formatting import counted, percent
 from ..formatting import NONE, describe_key, interval, p_value, points, signed, spread
 from ..paper_results import Published
 from ..statistics.estimates import (
     ALPHA,
+    CONDITION_KEYS,
     PANEL_KEYS,
-    REGIME_KEYS,
     SUMMARY_KEYS,
     Numbers,
     Summary,
     grouped,
-    key_of,
 )
 from .markup import Entry, Table
 
@@ -37,14 +36,14 @@ _PAPER_NOTE = (
 def accuracy_tables(
     cells: Sequence[Cell], numbers: Numbers, calibration: str, published: Published
 ) -> list[Table]:
-    """In the layout of the paper's Table 6: one for each overflow policy and pool."""
+    """A table for each condition (overflow policy, pool and so on), laid out as the paper's Table 6."""
     found = {summary.key(): summary for summary in numbers.under(calibration)}
     finished = {summary.key() for summary in numbers.under("none")}
     papers = {key: published.accuracy(one) for key, one in found.items() if calibration == "none"}
     return [
-        _accuracy_table(regime, calibration, found, finished, papers, numbers.baseline)
-        for regime in grouped(cells, lambda cell: key_of(cell, REGIME_KEYS)).values()
-        if any(key_of(cell) in found for cell in regime)
+        _accuracy_table(condition, calibration, found, finished, papers, numbers.baseline)
+        for condition in grouped(cells, lambda cell: key_of(cell, CONDITION_KEYS)).values()
+        if any(key_of(cell, SUMMARY_KEYS) in found for cell in condition)
     ]
 
 
@@ -59,7 +58,7 @@ def _accuracy_table(
     routes = grouped(cells, lambda cell: (cell.source, cell.target))
     shots = {route: sorted({cell.shots for cell in same}) for route, same in routes.items()}
     columns = [(*route, count) for route, counts in shots.items() for count in counts]
-    keys = {(c.model, c.method, c.source, c.target, c.shots): key_of(c) for c in cells}
+    keys = {(c.model, c.method, c.source, c.target, c.shots): key_of(c, SUMMARY_KEYS) for c in cells}
 
     def entry(key: tuple[Any, ...] | None) -> Entry:
         if key is None or key not in found:
@@ -79,7 +78,7 @@ def _accuracy_table(
     ]
     name = "Accuracy" if calibration == "none" else f"Accuracy after {calibration} calibration"
     return Table(
-        title=f"{name}, {describe_key(REGIME_KEYS, key_of(cells[0], REGIME_KEYS))}",
+        title=f"{name}, {describe_key(CONDITION_KEYS, key_of(cells[0], CONDITION_KEYS))}",
         caption="Percent: mean ± standard deviation over seeds. det.: deterministic, scored once. Bold: "
         f"differs from {baseline} (Holm-corrected p < {ALPHA}). Where prompts overflow, their share and the "
         f"mean shots used stand below.{_CALIBRATION_NOTES[calibration]}"

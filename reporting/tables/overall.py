@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from ..formatting import NONE, describe_key, interval, signed
-from ..statistics.estimates import ALPHA, REGIME_KEYS, Numbers, Overall, Summary, grouped
+from ..statistics.estimates import ALPHA, CONDITION_KEYS, OVERALL_KEYS, Numbers, Overall, Summary, grouped
 from .markup import Entry, Table
 
 _COLUMNS = ("Difference", "95% interval", "Higher", "Lower", "Unclear")
@@ -12,17 +12,17 @@ _COLUMNS = ("Difference", "95% interval", "Higher", "Lower", "Unclear")
 
 def verdict_tables(numbers: Numbers) -> list[Table]:
     batch = {summary.key(): summary for summary in numbers.under("batch")}
-    overall = {(one.overflow, one.pool, one.method, one.calibration): one for one in numbers.overall}
+    overall = {(*one.key(OVERALL_KEYS), one.calibration): one for one in numbers.overall}
     compared = [summary for summary in numbers.under("none") if summary.difference is not None]
     blocks = []
-    for regime, same in grouped(compared, lambda summary: summary.key(REGIME_KEYS)).items():
-        name, rows = describe_key(REGIME_KEYS, regime), []
+    for condition, same in grouped(compared, lambda summary: summary.key(CONDITION_KEYS)).items():
+        name, rows = describe_key(CONDITION_KEYS, condition), []
         for method, settings in grouped(same, lambda summary: summary.method).items():
             calibrated = [batch[one.key()] for one in settings if one.key() in batch]
             cut = {"cut": name} if "cut" in settings[0].warnings else {}
             row = [Entry("" if rows else name), Entry(method, warnings=cut)]
-            row += _verdict(settings, overall.get((*regime, method, "none")))
-            rows.append(row + _verdict(calibrated, overall.get((*regime, method, "batch"))))
+            row += _verdict(settings, overall.get((*condition, method, "none")))
+            rows.append(row + _verdict(calibrated, overall.get((*condition, method, "batch"))))
         blocks.append(rows)
     table = Table(
         f"Each method against {numbers.baseline}",

@@ -83,7 +83,7 @@ def test_targets_weigh_the_same_overall_and_their_gap_is_no_variance():
     rng, pooling = np.random.default_rng(0), Pooling()
     parts = {"large": rng.normal(0.4, 0.1, (1, 4000)), "small": rng.normal(0, 0.1, (1, 1000))}
     for target, part in parts.items():
-        pooling.add(SimpleNamespace(target=target, key=lambda _: ("drop", "all", "m", "none")), [], part)
+        pooling.add(SimpleNamespace(target=target, calibration="none", key=tuple), [], part)
     (found,) = pooling.estimates()
     assert found.difference == pytest.approx(np.mean([part.mean() for part in parts.values()]))
     error = np.hypot(*(stats.sem(part[0]) for part in parts.values())) / 2
