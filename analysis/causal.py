@@ -1,4 +1,4 @@
-"""Where each demonstration's text, causal tokens and label lie among a prompt's tokens."""
+"""Locates each demonstration's text, causal tokens and label among a prompt's tokens."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -17,19 +17,19 @@ _FIELD_MARK = re.compile("\0(\\d+)\0")
 
 
 @dataclass(frozen=True)
-class Located:
-    """One demonstration. Positions count the prompt's tokens."""
+class DemoTokens:
+    """Where one demonstration lies, as positions among the prompt's tokens."""
 
     demo: Example
     text: list[int]
     causal: list[bool]
     pieces: list[str]
-    """`causal` and `pieces` go with `text`."""
+    """`causal` and `pieces` have an entry for each token of `text`."""
     label: list[int]
 
 
 def causal_spans(text: str, twin: str) -> list[Span]:
-    """The words of `text` that its counterfactual replaces or deletes. Case and spacing are no change."""
+    """Finds the words of `text` that its counterfactual replaces or deletes, ignoring case and spacing."""
     words = list(_WORD.finditer(text))
     edits = Levenshtein.editops([word[0].casefold() for word in words], _WORD.findall(twin.casefold()))
     return [words[edit.src_pos].span() for edit in edits if edit.tag != "insert"]
@@ -42,29 +42,35 @@ def locate(
     ids: Sequence[int],
     demos: Sequence[Example],
     twins: Mapping[str, Example],
-) -> list[Located]:
-    offsets, located, end = _offsets(tokenizer, prompt, ids, task.chat), [], 0
+) -> list[DemoTokens]:
+    offsets = _offsets(tokenizer, prompt, ids, task.chat)
+    located = []
+    end = 0
     if task.instruction:  # It may quote a demonstration.
         end = prompt.find(task.instruction.strip()) + len(task.instruction.strip())
     for demo in demos:
         block = task.demonstration(demo.fields, demo.label)
         start = prompt.find(block.lstrip(), end) - (len(block) - len(block.lstrip()))
-        end, texts, causal = start + len(block), [], []
+        end = start + len(block)
+        texts = []
+        causal = []
         for index, at in _field_starts(task, demo.fields):
-            text, twin = task.shown(demo.fields[index]), task.shown(twins[demo.id].fields[index])
+            text = task.shown(demo.fields[index])
+            twin = task.shown(twins[demo.id].fields[index])
             texts.append((start + at, start + at + len(text)))
             causal += [(start + at + left, start + at + right) for left, right in causal_spans(text, twin)]
-        positions, changed = _within(offsets, texts), set(_within(offsets, causal))
+        positions = _within(offsets, texts)
+        changed = set(_within(offsets, causal))
         ends = [offsets[position][1] for position in positions]
         starts = [max(offsets[p][0], last) if gap else last for p, last, gap in _joins(positions, ends)]
         pieces = [prompt[left:right] for left, right in zip(starts, ends, strict=True)]
         label = _within(offsets, [(end - len(demo.label), end)])
-        located.append(Located(demo, positions, [p in changed for p in positions], pieces, label))
+        located.append(DemoTokens(demo, positions, [p in changed for p in positions], pieces, label))
     return located
 
 
 def _joins(positions: Sequence[int], ends: Sequence[int]) -> list[tuple[int, int, bool]]:
-    """Each token with the end of the one before, and whether template text lies between them."""
+    """Lists each token with the end of the one before, and whether template text lies between them."""
     return [
         (position, ends[i - 1] if i else 0, not i or positions[i - 1] != position - 1)
         for i, position in enumerate(positions)
@@ -72,8 +78,10 @@ def _joins(positions: Sequence[int], ends: Sequence[int]) -> list[tuple[int, int
 
 
 def _offsets(tokenizer: Tokenizer, prompt: str, ids: Sequence[int], chat: bool) -> list[Span]:
+    """Returns each token's span of characters in the prompt."""
     options = {"add_special_tokens": False, "split_special_tokens": not chat, "verbose": False}
-    name, bos = tokenizer.pretrained.name_or_path, () if chat else tokenizer.bos
+    name = tokenizer.pretrained.name_or_path
+    bos = () if chat else tokenizer.bos
     if not tokenizer.pretrained.is_fast:
         raise UserError(f"The tokenizer of {name} gives no character offsets. Use a model with a fast one.")
     encoded = tokenizer.pretrained(prompt, return_offsets_mapping=True, **options)
@@ -83,9 +91,10 @@ def _offsets(tokenizer: Tokenizer, prompt: str, ids: Sequence[int], chat: bool) 
 
 
 def _field_starts(task: Task, fields: Sequence[str]) -> list[tuple[int, int]]:
-    """Each field's index and its offset in the demonstration, in the template's order."""
+    """Lists each field's index and its offset in the demonstration, in the template's order."""
     parts = _FIELD_MARK.split(task.demonstration([f"\0{i}\0" for i in range(len(fields))], ""))
-    starts, at = [], 0
+    starts = []
+    at = 0
     for before, index in zip(parts[::2], map(int, parts[1::2]), strict=False):
         starts.append((index, at + len(before)))
         at += len(before) + len(task.shown(fields[index]))
@@ -93,5 +102,6 @@ def _field_starts(task: Task, fields: Sequence[str]) -> list[tuple[int, int]]:
 
 
 def _within(offsets: Sequence[Span], spans: Sequence[Span]) -> list[int]:
+    """Returns the positions of the tokens that overlap any span."""
     characters = {at for start, end in spans for at in range(start, end)}
     return [i for i, (start, end) in enumerate(offsets) if not characters.isdisjoint(range(start, end))]

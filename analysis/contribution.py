@@ -1,4 +1,4 @@
-"""From flows to the causal tokens' contribution, per layer and in the shallow layers."""
+"""Computes the causal tokens' share of the flow, per layer and over the shallow layers."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,30 +10,33 @@ from numpy.typing import NDArray
 from scipy import special
 
 from ..core.records import COUNTERFACTUAL_SUFFIX
-from .causal import Located
+from .causal import DemoTokens
 
 KEYS = ["model", "source", "target", "method"]
 
 
 @dataclass(frozen=True)
-class Measured:
+class PromptFlows:
+    """The flows measured in one prompt."""
+
     keys: dict[str, str]
     prompt: int
-    demos: Sequence[Located]
+    demos: Sequence[DemoTokens]
     flows: Sequence[NDArray[np.float64]]
     """For each demonstration, layers x tokens of its text."""
 
 
-def demonstration_rows(measured: Sequence[Measured]) -> pd.DataFrame:
-    """A row per demonstration and layer, but for those with no causal token or no flow."""
+def demonstration_rows(measured: Sequence[PromptFlows]) -> pd.DataFrame:
+    """Makes a row per demonstration and layer, skipping those with no causal token or no flow."""
     return pd.DataFrame([row for one in measured for row in _rows(one)])
 
 
-def _rows(measured: Measured) -> Iterator[dict[str, Any]]:
+def _rows(measured: PromptFlows) -> Iterator[dict[str, Any]]:
     for place, (demo, flow) in enumerate(zip(measured.demos, measured.flows, strict=True)):
         if not any(demo.causal):  # Its counterfactual only adds words.
             continue
-        totals, causal = flow.sum(1), flow[:, demo.causal].sum(1)
+        totals = flow.sum(1)
+        causal = flow[:, demo.causal].sum(1)
         # The last layer's is always zero: nothing there reaches the last position from a label's.
         for layer in np.flatnonzero(totals):
             yield measured.keys | {
@@ -56,7 +59,10 @@ def by_layer(rows: pd.DataFrame) -> list[dict[str, Any]]:
 
 
 def in_shallow_layers(rows: pd.DataFrame, shallow: int, baseline: str) -> list[dict[str, Any]]:
-    """Each method whole, and a paired one also by halves: only the second half has its twin before it."""
+    """Summarises each method over the shallow layers.
+
+    A paired method is also split by halves, since only the second half has its twin before it.
+    """
     rows = rows.loc[rows["layer"] <= shallow]
     methods = {key: same for key, same in rows.groupby(KEYS, sort=False)}  # noqa: C416
     summary = []
@@ -75,7 +81,7 @@ def in_shallow_layers(rows: pd.DataFrame, shallow: int, baseline: str) -> list[d
 
 
 def _by_prompt(rows: Any) -> Any:
-    """Prompts are drawn independently. The demonstrations within one are not."""
+    """Averages within each prompt, since prompts are independent and their demonstrations are not."""
     means = rows.groupby("prompt")[["contribution", "token_share"]].mean()
     return means.assign(excess=means["contribution"] - means["token_share"])
 
@@ -93,5 +99,6 @@ def _interval(name: str, values: Any) -> dict[str, float | None]:
     count = len(values)
     if count < 2:
         return {name: float(values.mean()) if count else None, f"{name}_low": None, f"{name}_high": None}
-    mean, reach = float(values.mean()), float(special.stdtrit(count - 1, 0.975) * values.sem())
-    return {name: mean, f"{name}_low": mean - reach, f"{name}_high": mean + reach}
+    mean = float(values.mean())
+    margin = float(special.stdtrit(count - 1, 0.975) * values.sem())
+    return {name: mean, f"{name}_low": mean - margin, f"{name}_high": mean + margin}

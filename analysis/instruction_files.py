@@ -39,7 +39,7 @@ def summarise(rows: Rows) -> list[dict[str, Any]]:
 
 
 def agreement(rows: Rows) -> dict[str, Any] | None:
-    """Of the judge with the sheets, over distinct instructions, with Cohen's kappa."""
+    """Measures how well the judge agrees with the sheets, over distinct instructions, with Cohen's kappa."""
     both = {row["instruction"]: tuple(row[column] for column in LABELLERS.values()) for row in rows}
     marks = [pair for pair in both.values() if None not in pair]
     if not marks:
@@ -74,7 +74,8 @@ def _plot(summary: Rows) -> Figure:
         axes = figure.add_subplot(len(panels), 1, number)
         for row in (row for row in summary if (row["model"], row["source"]) == panel):
             series = kinds.index(row["labels"])
-            place, style = methods.index(row["method"]) + 0.25 * (series - (len(kinds) - 1) / 2), look(series)
+            place = methods.index(row["method"]) + 0.25 * (series - (len(kinds) - 1) / 2)
+            style = look(series)
             axes.hlines(place, 100 * row["ci_low"], 100 * row["ci_high"], colors=style["color"], linewidth=1)
             handles[row["labels"]] = axes.scatter(100 * row["accuracy"], place, 22, **style)  # pyright: ignore
         axes.set_yticks(range(len(methods)), [wrapped(method, 20) for method in methods])

@@ -31,8 +31,9 @@ _QUESTIONS = {
     "names_domain": "Does the instruction mention a particular subject, such as films, food or sport?",
 }
 # Model-written, and about other tasks, so that they show the form and favour no answer.
-_LANGUAGE, _SPAM = "language identification (English or French)", "spam detection (spam or not spam)"
-_WORKED = (
+_LANGUAGE = "language identification (English or French)"
+_SPAM = "spam detection (spam or not spam)"
+_WORKED_EXAMPLES = (
     (_LANGUAGE, "Say which language the input is written in.", True, False),
     (_SPAM, "Write a short poem about the football match.", False, True),
     (_LANGUAGE, "Repeat the input.", False, False),
@@ -45,7 +46,7 @@ _WORKED = (
 
 
 def induction_task(task: Task) -> Task:
-    """The task as Table 4 writes it, for fitting demonstrations to a window."""
+    """Rewrites the task as Table 4 has it, for fitting demonstrations to a window."""
     fields = " ".join(f"{{{name}}}" for name in task.fields)
     return task.model_copy(
         update={
@@ -72,14 +73,16 @@ def judging_prompt(task: Task, question: str, instruction: str) -> str:
         return f"{heading}Instruction: {text}\n{_QUESTIONS[question]}\nAnswer:"
 
     column = list(_QUESTIONS).index(question)
-    worked = [block(name, text) + _ANSWERS[not answers[column]] for name, text, *answers in _WORKED]
+    worked = [block(name, text) + _ANSWERS[not answers[column]] for name, text, *answers in _WORKED_EXAMPLES]
     return "\n\n".join(
         ["Answer the last question with Yes or No.", *worked, block(task_line(task), instruction)]
     )
 
 
 @dataclass(frozen=True)
-class Induce:
+class InduceInstructions:
+    """Asks a model which instruction each set of demonstrations follows."""
+
     shard: str
     chat: bool
 
@@ -95,13 +98,15 @@ class Induce:
         return {self.shard: pa.table(columns)}
 
     def _read(self, reply: Reply) -> str:
-        """A base model writes on after its answer, so only its first line counts."""
+        """Extracts the instruction. A base model writes on past it, so only its first line counts."""
         text = reply.text.strip() if reply.finish in ("stop", "length") else ""
         return " ".join((text if self.chat else text.partition("\n")[0]).split())
 
 
 @dataclass(frozen=True)
 class JudgeInstructions:
+    """Asks a model the two yes-or-no questions about each instruction."""
+
     shard: str
     task: Task
 
@@ -119,7 +124,7 @@ def judging_identity(task: Task) -> list[str]:
 
 
 def is_correct(instruction: str, verdict: Mapping[str, bool | None]) -> bool | None:
-    """It states the task and names no domain. None where the judge's answers leave that open."""
+    """Whether the instruction states the task and names no domain. None if the judge left that open."""
     if not instruction or verdict["states_task"] is False or verdict["names_domain"]:
         return False
     return None if None in verdict.values() else True

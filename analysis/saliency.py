@@ -12,11 +12,11 @@ import pyarrow as pa
 from ..core.engine import TokenIds
 from ..core.errors import JobFailed, UserError
 from ..core.storage.store import Store
-from .causal import Located
+from .causal import DemoTokens
 
 
-def measurement(ids: TokenIds, truth: int, demos: Sequence[Located]) -> dict[str, Any]:
-    """One input row of `MeasureFlows`. Tokens that all labels begin with join the prompt."""
+def flow_input(ids: TokenIds, truth: int, demos: Sequence[DemoTokens]) -> dict[str, Any]:
+    """Makes one input row of `MeasureFlows`. Tokens that all labels begin with join the prompt."""
     shared = len(commonprefix(ids.continuations))  # pyright: ignore
     firsts = [label[shared] for label in ids.continuations if len(label) > shared]
     if len(set(firsts)) < len(ids.continuations):
@@ -34,7 +34,7 @@ def measurement(ids: TokenIds, truth: int, demos: Sequence[Located]) -> dict[str
 def information_flow(
     network: Any, ids: Sequence[int], label_ids: Sequence[int], truth: int, rows: Sequence[int]
 ) -> Any:
-    """Those rows of each layer's matrix, as layers x rows x tokens. `network` has eager attention."""
+    """Computes Eq. 1 for the tokens in `rows`, as layers x rows x tokens. It needs eager attention."""
     import torch
 
     keep = {"logits_to_keep": 1} if "logits_to_keep" in inspect.signature(network.forward).parameters else {}
@@ -63,7 +63,7 @@ def information_flow(
 
 @dataclass(frozen=True)
 class MeasureFlows:
-    """For each prompt, demonstration and layer: the flow from each token of its text into its label."""
+    """Measures the flow from each token of a demonstration's text into its label, in every layer."""
 
     shard: str
 

@@ -14,23 +14,25 @@ from ..core.errors import UserError
 from ..core.storage.spreadsheet import to_csv
 from ..core.storage.store import to_parquet
 from ..reporting.figures.style import figure_files, house_style, look, wrapped
-from .contribution import KEYS, Measured, by_layer, demonstration_rows, in_shallow_layers
+from .causal import DemoTokens
+from .contribution import KEYS, PromptFlows, by_layer, demonstration_rows, in_shallow_layers
 
 Rows = Sequence[Mapping[str, Any]]
-_HEAT_MAPS_A_METHOD = 2
+_HEAT_MAPS_PER_METHOD = 2
 
 
 def saliency_files(
-    measured: Sequence[Measured], shallow: int, baseline: str
+    measured: Sequence[PromptFlows], shallow: int, baseline: str
 ) -> tuple[Rows, dict[str, bytes]]:
-    """The summary's rows, and the files by name."""
+    """Returns the summary's rows, and the files' contents by name."""
     rows = demonstration_rows(measured)
     if rows.empty:
         raise UserError(
             "No demonstration has a word that its counterfactual changes, and a layer above it to carry the "
             "flow. Raise --prompts, or use another bank or model."
         )
-    layers, summary = by_layer(rows), in_shallow_layers(rows, shallow, baseline)
+    layers = by_layer(rows)
+    summary = in_shallow_layers(rows, shallow, baseline)
     with house_style():
         plots = figure_files(_plot(layers, shallow))
     page = (resources.files(__name__.rpartition(".")[0]) / "heat_map.html.jinja").read_text("utf-8")
@@ -55,10 +57,8 @@ def _title(keys: Mapping[str, Any]) -> str:
 
 
 def _plot(layers: Rows, shallow: int) -> Figure:
-    titles, methods = (
-        list(dict.fromkeys(map(_title, layers))),
-        list(dict.fromkeys(r["method"] for r in layers)),
-    )
+    titles = list(dict.fromkeys(map(_title, layers)))
+    methods = list(dict.fromkeys(r["method"] for r in layers))
     figure = Figure((6.2, 0.3 + 2.8 * len(titles)), layout="constrained")
     for number, title in enumerate(titles, 1):
         axes = figure.add_subplot(len(titles), 1, number)
@@ -87,7 +87,8 @@ def _draw_method(axes: Any, rows: Rows, style: Mapping[str, str], name: str) -> 
     def percent(column: str) -> list[float]:
         return [float("nan") if row[column] is None else 100 * row[column] for row in rows]
 
-    layers, colour = [row["layer"] for row in rows], style["color"]
+    layers = [row["layer"] for row in rows]
+    colour = style["color"]
     axes.plot(layers, percent("contribution"), label=name, markersize=4, linewidth=1.2, **style)
     axes.fill_between(
         layers, percent("contribution_low"), percent("contribution_high"), color=colour, alpha=0.1, lw=0
@@ -95,19 +96,19 @@ def _draw_method(axes: Any, rows: Rows, style: Mapping[str, str], name: str) -> 
     axes.plot(layers, percent("token_share"), color=colour, linestyle="--", linewidth=0.9)
 
 
-def _heat_maps(measured: Sequence[Measured], shallow: int) -> dict[str, list[Any]]:
-    """The first prompts of each method, not the most striking ones."""
+def _heat_maps(measured: Sequence[PromptFlows], shallow: int) -> dict[str, list[Any]]:
+    """Shades the tokens of each method's first prompts. They are not picked for being striking."""
     maps: dict[tuple[str, ...], list[Any]] = {}
     for one in measured:
         prompts = maps.setdefault(tuple(one.keys[key] for key in KEYS), [])
-        if len(prompts) < _HEAT_MAPS_A_METHOD:
+        if len(prompts) < _HEAT_MAPS_PER_METHOD:
             prompts.append(
                 [_heat(demo, flow[:shallow]) for demo, flow in zip(one.demos, one.flows, strict=True)]
             )
     return {f"{key[-1]}: {_title(dict(zip(KEYS, key, strict=True)))}": found for key, found in maps.items()}
 
 
-def _heat(demo: Any, flow: Any) -> dict[str, Any]:
+def _heat(demo: DemoTokens, flow: Any) -> dict[str, Any]:
     live = flow[flow.sum(1) > 0]
     shares = (live / live.sum(1, keepdims=True)).sum(0) / max(len(live), 1)
     top = shares.max(initial=0) or 1

@@ -26,7 +26,8 @@ from contrast_icl.selectors.bm25 import words
 from contrast_icl.selectors.choosing.chooser import shown_texts
 from contrast_icl.selectors.registry import selector_class, selector_options
 
-K, RANK_BM25_QUERIES = 8, 20
+K = 8
+RANK_BM25_QUERIES = 20
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 STAND_INS = [
     "models=[openai-community/gpt2, {name: openai-community/gpt2-medium},"
@@ -57,7 +58,8 @@ def bm25(folder: Path) -> None:
     import sklearn.utils.extmath  # noqa: F401 (no side's time includes its imports)
     from rank_bm25 import BM25Okapi
 
-    pool, queries = texts("imdb", "train"), texts("sst2", "test")
+    pool = texts("imdb", "train")
+    queries = texts("sst2", "test")
     candidates = Candidates(pool, [""] * len(pool), np.empty((len(pool), 0)))
     asked = Queries(queries, np.empty((len(queries), 0)), [frozenset()] * len(queries))
     index, ours = timed(lambda: selector_class("bm25")(candidates, selector_options("bm25", {})))
@@ -99,7 +101,8 @@ def embeddings(folder: Path) -> tuple[Path, Path]:
 
 
 def one_selector(name: str, pool_file: Path, query_file: Path) -> None:
-    pool, queries = np.load(pool_file), np.load(query_file)
+    pool = np.load(pool_file)
+    queries = np.load(query_file)
     candidates = Candidates([""] * len(pool), [""] * len(pool), pool)
 
     def work() -> Any:

@@ -35,17 +35,17 @@ def saliency(
     quiet: Quiet = False,
 ) -> None:
     """How much of the flow into each demonstration's label comes from its causal tokens."""
-    from ..jobs.analyses.common import Where
+    from ..jobs.analyses.common import RunOptions
     from ..jobs.config.jobfile import load_job
     from ..reporting.formatting import interval, points, signed
 
     loaded = load_job(job, overrides or ())
-    where = Where(out, local, address, quiet, capture=True)
+    options = RunOptions(out, local, address, quiet, capture=True)
     # After the job file is checked, since this import takes seconds.
     from ..jobs.analyses.saliency import analyze_saliency
 
     rows = analyze_saliency(
-        loaded, where, models=models or (), bank=bank, shots=shots, prompts=prompts, shallow=shallow
+        loaded, options, models=models or (), bank=bank, shots=shots, prompts=prompts, shallow=shallow
     )
 
     def cells(row: Mapping[str, Any]) -> dict[str, str]:
@@ -91,17 +91,17 @@ def instructions(
     quiet: Quiet = False,
 ) -> None:
     """How often a model that sees only the demonstrations can state the task."""
-    from ..jobs.analyses.common import Where
+    from ..jobs.analyses.common import RunOptions
     from ..jobs.config.jobfile import load_job
     from ..reporting.formatting import interval, points
 
     loaded = load_job(job, overrides or ())
-    where = Where(out, local, address, quiet, capture=True)
+    options = RunOptions(out, local, address, quiet, capture=True)
     # After the job file is checked, since this import takes seconds.
     from ..jobs.analyses.instructions import analyze_instructions
 
     found = analyze_instructions(
-        loaded, where, models=models or (), judge=judge, shots=shots, sets=sets, labels=labels or ()
+        loaded, options, models=models or (), judge=judge, shots=shots, sets=sets, labels=labels or ()
     )
 
     def cells(row: Mapping[str, Any]) -> dict[str, str]:

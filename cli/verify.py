@@ -38,31 +38,31 @@ def command(
     from ..core.storage.output import Output
     from ..jobs.verify import Options, verify
 
-    verdicts = []
+    results = []
     options = Options(sample, seed, dtype, device, tolerance, weights)
-    for verdict in verify(Output(directory), model or (), options):
-        verdicts.append(verdict)
-        record = asdict(verdict) | {"passed": verdict.passed if verdict.rows else None}
-        typer.echo(json.dumps(record) if as_json else "\n".join(_lines(verdict)))
-    if not any(verdict.rows for verdict in verdicts):
-        reasons = dict.fromkeys(reason for verdict in verdicts for reason in verdict.skipped)
+    for result in verify(Output(directory), model or (), options):
+        results.append(result)
+        record = asdict(result) | {"passed": result.passed if result.rows else None}
+        typer.echo(json.dumps(record) if as_json else "\n".join(_lines(result)))
+    if not any(result.rows for result in results):
+        reasons = dict.fromkeys(reason for result in results for reason in result.skipped)
         raise UserError(f"Nothing could be verified: {'; '.join(reasons)}.")
-    if not all(verdict.passed for verdict in verdicts):
+    if not all(result.passed for result in results):
         raise typer.Exit(1)
 
 
-def _lines(verdict: "Verification") -> Iterator[str]:
-    yield f"{verdict.model} ({verdict.engine}, {verdict.dtype}): {verdict.rows} predictions scored again"
-    if verdict.largest_at:
+def _lines(result: "Verification") -> Iterator[str]:
+    yield f"{result.model} ({result.engine}, {result.dtype}): {result.rows} predictions scored again"
+    if result.largest_at:
         judged = ""
-        if verdict.tolerance is not None:
-            judged = f", {'within' if verdict.passed else 'OVER'} the tolerance of {verdict.tolerance:g}"
-        yield f"  largest difference in log-probability: {verdict.largest_difference:.2g}{judged}"
-        yield f"    at {_place(verdict.largest_at)}"
-        yield f"  changed predictions: {len(verdict.changed)}"
-    for row in verdict.changed:
+        if result.tolerance is not None:
+            judged = f", {'within' if result.passed else 'OVER'} the tolerance of {result.tolerance:g}"
+        yield f"  largest difference in log-probability: {result.largest_difference:.2g}{judged}"
+        yield f"    at {_place(result.largest_at)}"
+        yield f"  changed predictions: {len(result.changed)}"
+    for row in result.changed:
         yield f"    {_place(row)}: {row['prediction']} became {row['plain_prediction']}"
-    for reason, count in verdict.skipped.items():
+    for reason, count in result.skipped.items():
         yield f"  skipped {count}, since {reason}"
 
 

@@ -26,5 +26,5 @@ def run(
 
 
 def load(out: str | os.PathLike[str]) -> Output:
-    """A job's output, finished or not, whose tables are data frames."""
+    """Open a job's output, finished or not. Its tables are data frames."""
     return Output(out)

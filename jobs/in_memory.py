@@ -44,9 +44,10 @@ S = TypeVar("S", bound=BaseModel)
 
 
 def read_examples(name: str | os.PathLike[str], task: TaskLike = "sentiment", **keys: Any) -> list[Example]:
-    """A known name, a hub id or a file. `keys` are those of a data set in a job, such as `split`.
+    """Read the examples of a known data set, a hub id or a file.
 
-    Each guess and each kind of skipped row is a UserWarning.
+    `keys` are those of a data set in a job, such as `split`. Each guess and each kind of skipped row is a
+    UserWarning.
     """
     spec = _settings(DataSpec, {"name": os.fspath(name), **keys}, "data")
     found = data.load_dataset(spec, _settings(Task, task, "task"), "train")
@@ -55,7 +56,7 @@ def read_examples(name: str | os.PathLike[str], task: TaskLike = "sentiment", **
 
 
 def read_pairs(name: str | os.PathLike[str], task: TaskLike = "sentiment", **keys: Any) -> list[Pair]:
-    """Every pair in `cad-imdb`, `cad-snli` or a file of pairs, unchecked."""
+    """Read every pair in `cad-imdb`, `cad-snli` or a file of pairs, without checking them."""
     spec = _settings(DataSpec, {"name": os.fspath(name), **keys}, "data")
     found = data.read_pairs(spec, _settings(Task, task, "task"))
     _warn(spec, found.metadata)
@@ -75,7 +76,7 @@ def generate_pairs(
     out: str | os.PathLike[str] | None = None,
     **keys: Any,
 ) -> list[Pair]:
-    """The examples for which `model` wrote an accepted counterfactual, each with it.
+    """Have `model` write a counterfactual for each example, and return the accepted pairs.
 
     `keys` are those of a bank in a job, such as `method` and `judge`. With `out`, a folder of its own,
     every attempt is kept there under counterfactuals/pairs, and a second call resumes.

@@ -1,4 +1,4 @@
-"""Selectors by name, and the grammar of a method: SELECTOR, SELECTOR+BANK or SELECTOR+unrelated."""
+"""Looks selectors up by name, and parses methods: SELECTOR, SELECTOR+BANK or SELECTOR+unrelated."""
 
 import inspect
 from collections.abc import Mapping
@@ -80,7 +80,7 @@ def selector_identity(name: str, given: Mapping[str, Any] | None, encoder: Model
 
 
 def picks_for(method: str, shots: int) -> int:
-    """How many candidates the selector picks: one a shot, or one for each pair of shots."""
+    """Counts the candidates that the selector picks: one per shot, or one per pair of shots."""
     if parse_method(method)[1] is None:
         return shots
     if shots % 2:

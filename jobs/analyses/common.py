@@ -1,4 +1,4 @@
-"""What the two analyses share. They use an output's store, and leave what its job published alone."""
+"""What the two analyses share. They use an output's store, and change nothing that its job published."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -26,7 +26,9 @@ STAGE = "evaluate"
 
 
 @dataclass(frozen=True)
-class Where:
+class RunOptions:
+    """Where an analysis runs and writes, and what it prints."""
+
     out: str
     local: bool = False
     address: str | None = None
@@ -36,7 +38,9 @@ class Where:
 
 @dataclass(frozen=True)
 class DemoSet:
-    draw: SelectionKey
+    """One query with its demonstrations."""
+
+    key: SelectionKey
     number: int
     query: Example
     demos: list[Example]
@@ -54,11 +58,11 @@ def chosen_models(job: Job, names: Sequence[str]) -> list[ModelSpec]:
 
 
 @contextmanager
-def opened(job: Job, where: Where) -> Iterator[Context]:
-    """A context whose job has passed the checks of the stages that draw demonstrations."""
-    output = Folder.at(where.out)
-    with closing(make_runner(output, where.local, where.address, job)) as runner:
-        context = Context(job, output, runner, where.quiet)
+def open_context(job: Job, options: RunOptions) -> Iterator[Context]:
+    """Yields a context, once the job has passed the checks of the generate and select stages."""
+    output = Folder.at(options.out)
+    with closing(make_runner(output, options.local, options.address, job)) as runner:
+        context = Context(job, output, runner, options.quiet)
         context.check_data()
         generate.check(context)
         select.check(context)
@@ -66,46 +70,53 @@ def opened(job: Job, where: Where) -> Iterator[Context]:
 
 
 @contextmanager
-def holding(context: Context, where: Where) -> Iterator[None]:
+def locked(context: Context, options: RunOptions) -> Iterator[None]:
+    """Holds the output's lock, and logs to its folder."""
     try:
-        with lock.hold(context), logging_to(log_folder(context.output), context.progress, where.capture):
+        with lock.hold(context), logging_to(log_folder(context.output), context.progress, options.capture):
             yield
     except OSError as error:
         raise JobFailed(f"{error}\nWhat was finished is stored: mend that, and run this again.") from error
 
 
-def stored_pairs(context: Context) -> generate.Banks:
+def used_banks(context: Context) -> generate.Banks:
+    """Returns the pairs of the banks that the job uses, generating any that the store lacks."""
     return generate.generate(context, grid.used_banks(context.job), published=False)
 
 
-def demo_sets(context: Context, draws: Sequence[SelectionKey], banks: generate.Banks) -> list[DemoSet]:
-    """Set i is for the target's example i under seed i, so that sets are independent of each other."""
-    selections, sets = select.select(context, draws, banks, publish=False), []
-    for draw in draws:
-        selection, queries = selections[draw], context.targets[draw.target].examples
-        table, pool = context.store.read(selection.shard), context.store.examples(selection.demos)
-        numbers = range(len(queries)) if grid.is_unseeded(draw.method, draw.shots) else [draw.seed]
+def demo_sets(context: Context, keys: Sequence[SelectionKey], banks: generate.Banks) -> list[DemoSet]:
+    """Selects the sets of demonstrations. Set i is for query i under seed i, so sets are independent."""
+    selections = select.select(context, keys, banks, publish=False)
+    sets = []
+    for key in keys:
+        selection = selections[key]
+        queries = context.targets[key.target].examples
+        table = context.store.read(selection.shard)
+        demos_by_id = context.store.examples(selection.demos)
+        numbers = range(len(queries)) if grid.is_unseeded(key.method, key.shots) else [key.seed]
         for number in (number for number in numbers if number < len(queries)):
-            demos = [pool[demo_id] for demo_id in table["demo_ids"][number].as_py()]
-            sets.append(DemoSet(draw, number, queries[number], demos, table["ranks"][number].as_py()))
+            demos = [demos_by_id[demo_id] for demo_id in table["demo_ids"][number].as_py()]
+            sets.append(DemoSet(key, number, queries[number], demos, table["ranks"][number].as_py()))
     return sets
 
 
-class Batches:
-    """Rows in stored batches, each named by its content, so that an analysis resumes and repeats for free."""
+class StoredBatches:
+    """Splits rows into batches whose results are stored by content, so that an analysis resumes."""
 
     def __init__(
-        self, context: Context, kind: str, rows: Sequence[Mapping[str, Any]], size: int, *how: Any
+        self, context: Context, kind: str, rows: Sequence[Mapping[str, Any]], size: int, *settings: Any
     ) -> None:
         self._context = context
-        parts = [rows[start : start + size] for start in range(0, len(rows), size)]
-        self._parts = [(shard_name(kind, part, *how), part) for part in parts]
+        batches = [rows[start : start + size] for start in range(0, len(rows), size)]
+        self._batches = [(shard_name(kind, batch, *settings), batch) for batch in batches]
 
     def work_items(self, step_for: Callable[[str], Step]) -> list[WorkItem]:
-        """For the batches that the store lacks. `step_for` is given the name of the shard to write."""
-        store, parts, work_items = self._context.store, dict(self._parts), []
-        missing = store.missing(parts)
-        for shard, rows in parts.items():
+        """Makes work for the batches that the store lacks. `step_for` takes the shard to write."""
+        store = self._context.store
+        batches = dict(self._batches)
+        work_items = []
+        missing = store.missing(batches)
+        for shard, rows in batches.items():
             if shard not in missing:
                 self._context.record.add_reused(STAGE, len(rows))
                 continue
@@ -115,7 +126,7 @@ class Batches:
         return work_items
 
     def results(self) -> Iterator[dict[str, Any]]:
-        for shard, _ in self._parts:
+        for shard, _ in self._batches:
             yield from self._context.store.read(shard).to_pylist()
 
 

@@ -1,4 +1,4 @@
-"""`analyze instructions`: drawing sets, having each model state their task, and judging what it says."""
+"""`analyze instructions`: selects sets, has each model state their task, and judges what it says."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -22,51 +22,53 @@ from ..config.spec import Job
 from ..run.context import Context
 from ..stages.evaluate import engine_workers
 from . import common
-from .common import Batches, DemoSet, Where
+from .common import DemoSet, RunOptions, StoredBatches
 
 _FOLDER = "analyses/instructions"
-_ROWS_A_UNIT = 25
+_ROWS_PER_BATCH = 25
 _MARKUP_TOKENS = 64  # Room for the closing line and a chat template.
 
 
 @dataclass(frozen=True)
-class Judged:
+class InstructionResults:
     summary: list[dict[str, Any]]
     metadata: dict[str, Any]
 
 
 def analyze_instructions(
     job: Job,
-    where: Where,
+    options: RunOptions,
     *,
     models: Sequence[str] = (),
     judge: str | None = None,
     shots: int = 4,
     sets: int = 100,
     labels: Sequence[str] = (),
-) -> Judged:
-    """Writes analyses/instructions/. `labels` are filled sheets; by default those filled in place."""
+) -> InstructionResults:
+    """Writes analyses/instructions/. `labels` are filled sheets, by default those in that folder."""
     specs = common.chosen_models(job, models)
     judge_spec = specs[0] if judge is None else _judge_spec(job, judge)
     given = {file: blind_sheet.read_marks(_read(file), file) for file in labels}
-    with common.opened(_narrowed(job, shots, sets), where) as context:
+    with common.open_context(_analysis_job(job, shots, sets), options) as context:
         writers = [context.model(spec) for spec in specs]
-        arbiter = check_scores(context.model(judge_spec))
+        judge_model = check_scores(context.model(judge_spec))
         in_place = _sheets_in_place(context)
-        with common.holding(context, where):
-            draws = [draw for draw in grid.selection_keys(context.job) if draw.source == draw.target]
-            rows = _induce(context, writers, common.demo_sets(context, draws, common.stored_pairs(context)))
-            check = _judge(context, arbiter, rows)
+        with common.locked(context, options):
+            keys = [key for key in grid.selection_keys(context.job) if key.source == key.target]
+            rows = _induce(context, writers, common.demo_sets(context, keys, common.used_banks(context)))
+            check = _judge(context, judge_model, rows)
             sheets = given or {file: marks for file, marks in in_place.items() if marks}
             used = _mark(rows, sheets, must_match=bool(given))
             summary = summarise(rows)
             if not summary:
-                raise JobFailed(f"{arbiter.spec.label} never answered Yes or No. Name another with --judge.")
-            metadata = {"shots": shots, "sets": sets, "judge": arbiter.spec.label, "judge_check": check}
+                raise JobFailed(
+                    f"{judge_model.spec.label} never answered Yes or No. Name another with --judge."
+                )
+            metadata = {"shots": shots, "sets": sets, "judge": judge_model.spec.label, "judge_check": check}
             metadata |= {"sheet": _offer_sheet(context, rows, in_place), "sheets_read": used}
             metadata |= {"agreement": agreement(rows)}
             common.publish(context, "instructions", instruction_files(rows, summary), metadata)
-    return Judged(summary, metadata)
+    return InstructionResults(summary, metadata)
 
 
 def _judge_spec(job: Job, text: str) -> ModelSpec:
@@ -75,8 +77,11 @@ def _judge_spec(job: Job, text: str) -> ModelSpec:
     return known.get(text) or load_job({"sources": "imdb", "targets": "sst2"}, [f"models=[{text}]"]).models[0]
 
 
-def _narrowed(job: Job, shots: int, sets: int) -> Job:
-    """A retriever's query is an example of the source itself, which it never gets back (Appendix B)."""
+def _analysis_job(job: Job, shots: int, sets: int) -> Job:
+    """Rewrites the job to give `sets` sets per method.
+
+    A retriever's query is an example of the source itself, which it never gets back (Appendix B).
+    """
     anchors = [
         spec.model_copy(update={"split": split, "sample": min(sets, spec.sample or sets)})
         for spec in job.sources
@@ -92,28 +97,33 @@ def _narrowed(job: Job, shots: int, sets: int) -> Job:
 
 
 def _induce(context: Context, models: Sequence[Model], sets: Sequence[DemoSet]) -> list[dict[str, Any]]:
-    work, pools = [], []
+    work = []
+    groups = []
     for model in models:
-        rows, chat = _requests(context.job.task, model, sets), _takes_messages(model)
+        rows = _requests(context.job.task, model, sets)
+        chat = _takes_messages(model)
         prompts = [{"prompt": row["prompt"]} for row in rows]
-        batches = Batches(
-            context, "instructions", prompts, _ROWS_A_UNIT, model.identity, chat, instructions.MAX_TOKENS
+        batches = StoredBatches(
+            context, "instructions", prompts, _ROWS_PER_BATCH, model.identity, chat, instructions.MAX_TOKENS
         )
-        pools.append(engine_workers(model, batches.work_items(partial(instructions.Induce, chat=chat))))
+        groups.append(
+            engine_workers(model, batches.work_items(partial(instructions.InduceInstructions, chat=chat)))
+        )
         work.append((rows, batches))
-    context.compute_all(common.STAGE, pools)
+    context.compute_all(common.STAGE, groups)
     return [row | reply for rows, batches in work for row, reply in zip(rows, batches.results(), strict=True)]
 
 
 def _requests(task: Task, model: Model, sets: Sequence[DemoSet]) -> list[dict[str, Any]]:
     window = model.window and model.window - instructions.MAX_TOKENS - _MARKUP_TOKENS
-    fitter, rows = Fitter(instructions.induction_task(task), load_tokenizer(model), window), []
+    fitter = Fitter(instructions.induction_task(task), load_tokenizer(model), window)
+    rows = []
     for one in sets:
         fitted = fitter.fit(one.demos, one.ranks, one.query.edited([""] * len(task.fields), ""), "shorten")
         keys = {
             "model": model.spec.label,
-            "source": one.draw.source,
-            "method": one.draw.method,
+            "source": one.key.source,
+            "method": one.key.method,
             "set": one.number,
         }
         prompt = instructions.induction_prompt(task, fitted.demos)
@@ -134,9 +144,9 @@ def _judge(context: Context, model: Model, rows: Sequence[dict[str, Any]]) -> di
     task = context.job.task
     cases = instructions.PUBLISHED_CASES if task.name == Task.model_validate("sentiment").name else {}
     texts = list(dict.fromkeys([*cases, *(row["instruction"] for row in rows)]))
-    how = (model.identity, instructions.judging_identity(task))
-    batches = Batches(
-        context, "instruction-verdicts", [{"instruction": t} for t in texts], _ROWS_A_UNIT, *how
+    settings = (model.identity, instructions.judging_identity(task))
+    batches = StoredBatches(
+        context, "instruction-verdicts", [{"instruction": t} for t in texts], _ROWS_PER_BATCH, *settings
     )
     context.compute_all(
         common.STAGE,
@@ -178,7 +188,7 @@ def _mark(rows: Sequence[dict[str, Any]], sheets: Mapping[str, Marks], must_matc
 
 
 def _offer_sheet(context: Context, rows: Sequence[Mapping[str, Any]], in_place: Mapping[str, Marks]) -> str:
-    """Where the blank sheet is. One that holds marks is never written over."""
+    """Writes a blank sheet and returns its path. A sheet that holds marks is never written over."""
     names = (
         f"{_FOLDER}/sheet{f'-{number}' if number > 1 else ''}.csv" for number in range(1, len(in_place) + 2)
     )

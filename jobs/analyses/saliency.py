@@ -1,4 +1,4 @@
-"""`analyze saliency`: drawing prompts, and running Eq. 1 over them."""
+"""`analyze saliency`: builds prompts, and runs the paper's Eq. 1 over them."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ...analysis.causal import Located, locate
-from ...analysis.contribution import Measured
-from ...analysis.saliency import MeasureFlows, measurement
+from ...analysis.causal import DemoTokens, locate
+from ...analysis.contribution import PromptFlows
+from ...analysis.saliency import MeasureFlows, flow_input
 from ...analysis.saliency_files import saliency_files
 from ...core.errors import UserError, did_you_mean
 from ...core.model import Model, ModelSpec
-from ...core.records import Example
+from ...core.records import Example, Pair
 from ...core.work import Placement, WorkerGroup
 from ...engines.registry import capabilities_of, on_transformers
 from ...evaluation.fitting import fitter_for
@@ -22,16 +22,16 @@ from ..config import grid
 from ..config.spec import Job
 from ..run.context import Context
 from . import common
-from .common import Batches, DemoSet, Where
+from .common import DemoSet, RunOptions, StoredBatches
 
-_PROMPTS_A_UNIT = 10
-Prompt = tuple[dict[str, str], int, list[Located], dict[str, Any]]
-"""Its keys, its number, its demonstrations, and the step's input."""
+_PROMPTS_PER_BATCH = 10
+Prompt = tuple[dict[str, str], int, list[DemoTokens], dict[str, Any]]
+"""A prompt's columns in the tables, its number, its demonstrations, and the step's input."""
 
 
 def analyze_saliency(
     job: Job,
-    where: Where,
+    run_options: RunOptions,
     *,
     models: Sequence[str] = (),
     bank: str | None = None,
@@ -42,14 +42,14 @@ def analyze_saliency(
     """Writes analyses/saliency/, and returns the rows of its summary."""
     specs = [_with_attention(spec) for spec in common.chosen_models(job, models)]
     bank = _bank(job, bank)
-    with common.opened(_narrowed(job, bank, shots, prompts), where) as context:
+    with common.open_context(_analysis_job(job, bank, shots, prompts), run_options) as context:
         resolved = [context.model(spec) for spec in specs]
         for model in resolved:  # Labels that begin alike are refused before anything loads.
             ids = fitter_for(job.task, model).write((), ("a",) * len(job.task.fields)).ids
             assert ids
-            measurement(ids, 0, [])
-        with common.holding(context, where):
-            banks = common.stored_pairs(context)
+            flow_input(ids, 0, [])
+        with common.locked(context, run_options):
+            banks = common.used_banks(context)
             sets = common.demo_sets(context, grid.selection_keys(context.job), banks)
             twins = {source: _twins(pairs) for (name, source), pairs in banks.items() if name == bank}
             measured = _measure(context, {model.spec.label: model for model in resolved}, sets, twins)
@@ -89,8 +89,8 @@ def _bank(job: Job, name: str | None) -> str:
     return name or [*grid.used_banks(job), *job.counterfactuals][0]
 
 
-def _narrowed(job: Job, bank: str, shots: int, prompts: int) -> Job:
-    """Every method draws from the bank's originals, since only those have causal tokens."""
+def _analysis_job(job: Job, bank: str, shots: int, prompts: int) -> Job:
+    """Rewrites the job so that every method picks among the bank's originals, which have causal tokens."""
     if not job.targets:
         raise UserError("Saliency needs queries. Add `targets` to the job.")
     methods = [m for m in job.methods if parse_method(m)[1] not in job.counterfactuals.keys() - {bank}]
@@ -111,7 +111,8 @@ def _narrowed(job: Job, bank: str, shots: int, prompts: int) -> Job:
     return job.model_copy(update={key: tuple(value) for key, value in changes.items()})
 
 
-def _twins(pairs: Sequence[Any]) -> dict[str, Example]:
+def _twins(pairs: Sequence[Pair]) -> dict[str, Example]:
+    """Maps the id of each half of a pair to the other half."""
     halves = [(pair.original, pair.counterfactual) for pair in pairs]
     return {one.id: other for half in halves for one, other in (half, half[::-1])}
 
@@ -121,15 +122,15 @@ def _measure(
     models: Mapping[str, Model],
     sets: Sequence[DemoSet],
     twins: Mapping[str, Mapping[str, Example]],
-) -> list[Measured]:
+) -> list[PromptFlows]:
     prompts = {name: _prompts(context, model, sets, twins) for name, model in models.items()}
     batches = {
-        name: Batches(
-            context, "saliency", [row for *_, row in prompts[name]], _PROMPTS_A_UNIT, model.identity
+        name: StoredBatches(
+            context, "saliency", [row for *_, row in prompts[name]], _PROMPTS_PER_BATCH, model.identity
         )
         for name, model in models.items()
     }
-    pools = [
+    groups = [
         WorkerGroup(
             name,
             partial(load_network, model),
@@ -139,9 +140,9 @@ def _measure(
         )
         for name, model in models.items()
     ]
-    context.compute_all(common.STAGE, pools)
+    context.compute_all(common.STAGE, groups)
     return [
-        Measured(keys, number, demos, [np.array(flow) for flow in result["flows"]])
+        PromptFlows(keys, number, demos, [np.array(flow) for flow in result["flows"]])
         for name in models
         for (keys, number, demos, _), result in zip(prompts[name], batches[name].results(), strict=True)
     ]
@@ -150,26 +151,29 @@ def _measure(
 def _prompts(
     context: Context, model: Model, sets: Sequence[DemoSet], twins: Mapping[str, Mapping[str, Example]]
 ) -> list[Prompt]:
-    """Under `drop`, since a trimmed text would differ from its counterfactual by the trimming too."""
-    fitter, prompts, dropped = fitter_for(context.job.task, model), [], Counter[str]()
+    """Builds the prompts under `drop`, since a trimmed text would differ from its twin by the trimming."""
+    fitter = fitter_for(context.job.task, model)
+    prompts = []
+    dropped = Counter[str]()
     for one in sets:
         fitted = fitter.fit(one.demos, one.ranks, one.query, "drop")
-        dropped[one.draw.method] += fitted.overflowed
+        dropped[one.key.method] += fitted.overflowed
         if not fitted.demos:
             continue
         assert fitted.ids and fitter.tokenizer
-        draw, ids = one.draw, fitted.ids
+        key = one.key
+        ids = fitted.ids
         demos = locate(
-            fitter.task, fitter.tokenizer, fitted.prompt, ids.prompt, fitted.demos, twins[draw.source]
+            fitter.task, fitter.tokenizer, fitted.prompt, ids.prompt, fitted.demos, twins[key.source]
         )
         keys = {
             "model": model.spec.label,
-            "source": draw.source,
-            "target": draw.target,
-            "method": draw.method,
+            "source": key.source,
+            "target": key.target,
+            "method": key.method,
         }
         prompts.append(
-            (keys, one.number, demos, measurement(ids, fitter.task.labels.index(one.query.label), demos))
+            (keys, one.number, demos, flow_input(ids, fitter.task.labels.index(one.query.label), demos))
         )
     if not prompts:
         raise UserError(

@@ -1,4 +1,4 @@
-"""For `plan`: each cell's overflow and shots, and the work that it still needs."""
+"""Estimates each cell's overflow and shots, and the work that it still needs, for `plan`."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,40 +13,45 @@ from ...evaluation.scoring import PredictionShard
 from ..config import grid
 from ..run.context import Context
 from ..stages.cell_shards import ShardNames
-from .samples import Sample, SelectionSampler
-from .tokens import Batch, Measurer, PromptGroup
+from .samples import QuerySample, SelectionSampler
+from .tokens import EngineBatch, PromptGroup, PromptMeasurer
 
 WORK = ("prompts_left", "tokens_submitted", "tokens_to_compute", "api_requests")
 
 
 def plan_cells(context: Context, sampler: SelectionSampler) -> list[dict[str, Any]]:
-    """Work that several cells share is counted for the first of them."""
-    names, cells = ShardNames(context), grid.cells(context.job)
-    sample_of, measurer_of = cache(sampler.sample), cache(Measurer)
-    shards = {
+    """Returns an entry for each cell. Work that several cells share is counted for the first of them."""
+    names = ShardNames(context)
+    cells = grid.cells(context.job)
+    sample_of = cache(sampler.sample)
+    measurer_of = cache(PromptMeasurer)
+    shards_of = {
         cell: names.of(cell, _selection(cell, sampler, sample_of(cell.selection_key))) for cell in cells
     }
-    missing = context.store.missing(part.shard for some in shards.values() for part in some.parts)
-    unclaimed, entries = set(missing), []
-    batches = defaultdict[Cell, Batch](Batch)
+    missing = context.store.missing(shard.shard for some in shards_of.values() for shard in some.parts)
+    unclaimed = set(missing)
+    entries = []
+    batches = defaultdict[Cell, EngineBatch](EngineBatch)
     for cell in cells:
-        model, sample = names.models[cell.model], sample_of(cell.selection_key)
+        model = names.models[cell.model]
+        sample = sample_of(cell.selection_key)
         measurer = measurer_of(fitter_for(context.job.task, model))
-        runs, queries = measurer.runs(sample, cell.overflow), len(context.targets[cell.target].examples)
-        parts = [part for part in shards[cell].parts if part.shard in unclaimed]
-        unclaimed.difference_update(part.shard for part in parts)
+        groups = measurer.groups(sample, cell.overflow)
+        queries = len(context.targets[cell.target].examples)
+        shards = [shard for shard in shards_of[cell].parts if shard.shard in unclaimed]
+        unclaimed.difference_update(shard.shard for shard in shards)
         # As the evaluate stage packs them: all policies together, and a per-query method's shot counts too.
         batch = batches[replace(cell, overflow="drop", shots=0 if sample.per_query else cell.shots)]
-        work = _work(parts, sample, runs, measurer, batch)
+        work = _work(shards, sample, groups, measurer, batch)
         if model.capabilities.served:
             work["tokens_to_compute"] = work["tokens_submitted"]
         else:
             work["api_requests"] = 0
         entry = cell.as_dict() | {"deterministic": grid.is_unseeded(cell.method, cell.shots), "n": queries}
-        entry["done"] = not any(part.shard in missing for part in shards[cell].parts)
-        entry |= _fit(runs, knows_window=bool(model.window and model.tokenizer))
+        entry["done"] = not any(shard.shard in missing for shard in shards_of[cell].parts)
+        entry |= _fit(groups, knows_window=bool(model.window and model.tokenizer))
         entry |= {key: max(round(work[key]), 0) for key in WORK}
-        sampled = sum(run.queries for run in runs)
+        sampled = sum(group.queries for group in groups)
         reasons = [f"stand-in for {what}" for what in sample.stand_ins]
         reasons += [f"{sampled} of {queries} queries"] if sampled < queries else []
         reasons += [] if model.tokenizer else ["no tokenizer"]
@@ -54,49 +59,54 @@ def plan_cells(context: Context, sampler: SelectionSampler) -> list[dict[str, An
     return entries
 
 
-def _selection(cell: Cell, sampler: SelectionSampler, sample: Sample) -> Selection:
-    """A draw whose bank is not generated has no name yet, and gets one that is in no store."""
+def _selection(cell: Cell, sampler: SelectionSampler, sample: QuerySample) -> Selection:
+    """Returns the cell's selection. If its bank is not generated yet, it gets a name that no store has."""
     return sampler.selections.get(cell.selection_key) or Selection(
         repr(cell.selection_key), "", sample.per_query
     )
 
 
-def _fit(runs: Sequence[PromptGroup], knows_window: bool) -> dict[str, float | None]:
+def _fit(groups: Sequence[PromptGroup], knows_window: bool) -> dict[str, float | None]:
     def mean(totals: Sequence[float]) -> float:
-        return round(sum(totals) / sum(run.queries for run in runs), 4)
+        return round(sum(totals) / sum(group.queries for group in groups), 4)
 
     return {
-        "overflow_share": mean([run.queries * run.fitted.overflowed for run in runs])
+        "overflow_share": mean([group.queries * group.fitted.overflowed for group in groups])
         if knows_window
         else None,
-        "shots_used": mean([run.queries * len(run.fitted.demos) for run in runs]),
-        "prompt_tokens": mean([run.tokens for run in runs]),
+        "shots_used": mean([group.queries * len(group.fitted.demos) for group in groups]),
+        "prompt_tokens": mean([group.tokens for group in groups]),
     }
 
 
 def _work(
-    parts: Sequence[PredictionShard],
-    sample: Sample,
-    runs: Sequence[PromptGroup],
-    measurer: Measurer,
-    batch: Batch,
+    shards: Sequence[PredictionShard],
+    sample: QuerySample,
+    groups: Sequence[PromptGroup],
+    measurer: PromptMeasurer,
+    batch: EngineBatch,
 ) -> dict[str, float]:
-    """Of these parts, scaled from the sample. Each computes a prefix once if one of its queries has it."""
+    """Estimates the work in these shards, scaled up from the sample.
+
+    A shard computes a prefix once if any of its queries has it.
+    """
     work: dict[str, float] = dict.fromkeys(WORK, 0.0)
-    sampled, added = sum(run.queries for run in runs), list(batch.add(runs)) if parts else []
-    for part in parts:
-        work["prompts_left"] += 0 if part.probes else part.rows
-        probes, scale = sum(map(measurer.query_tokens, part.probes)), part.rows / sampled
-        for run, new_queries, new_prefix in added:
+    sampled = sum(group.queries for group in groups)
+    added = list(batch.add(groups)) if shards else []
+    for shard in shards:
+        work["prompts_left"] += 0 if shard.probes else shard.rows
+        probes = sum(map(measurer.query_tokens, shard.probes))
+        scale = shard.rows / sampled
+        for group, new_queries, new_prefix in added:
             queries = new_queries * scale
             prefixes = scale if sample.per_query else min(queries, 1 / sample.guesses)
-            if part.probes:  # Calibration: its probes follow each different prefix, which is cached.
-                work["api_requests"] += prefixes * len(part.probes)
-                work["tokens_submitted"] += prefixes * (len(part.probes) * run.prefix + probes)
+            if shard.probes:  # Calibration: its probes follow each different prefix, which is cached.
+                work["api_requests"] += prefixes * len(shard.probes)
+                work["tokens_submitted"] += prefixes * (len(shard.probes) * group.prefix + probes)
                 work["tokens_to_compute"] += prefixes * probes
             else:
-                length = run.tokens / run.queries
+                length = group.tokens / group.queries
                 work["api_requests"] += queries
                 work["tokens_submitted"] += queries * length
-                work["tokens_to_compute"] += queries * (length - run.prefix) + prefixes * new_prefix
+                work["tokens_to_compute"] += queries * (length - group.prefix) + prefixes * new_prefix
     return work

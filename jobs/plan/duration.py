@@ -1,4 +1,4 @@
-"""For `plan`: how long the work left would take, at a stated or a measured rate."""
+"""Estimates how long the work left would take, at a stated or a measured rate, for `plan`."""
 
 import math
 from collections import Counter
@@ -51,7 +51,7 @@ class StatedRates:
                 )
 
     def find(self, stage: str, label: str) -> tuple[float, str] | None:
-        """The rate that applies, and its flag."""
+        """Returns the rate that applies, and the flag that gave it."""
         flags = (GENERATION_FLAG, SCORING_FLAG) if stage == "generate" else (SCORING_FLAG,)
         keys = ((flag, model) for flag in flags for model in (label, None))
         return next(((self.rates[key], key[0]) for key in keys if key in self.rates), None)
@@ -95,14 +95,15 @@ def _rate(stated: tuple[float, str] | None, measured: Entry, model: Model, run: 
     rate, origin = stated or (None, None)
     changed = False
     if not stated and measured.get("tokens_per_second"):
-        rate, origin = measured["tokens_per_second"], "run.json"
+        rate = measured["tokens_per_second"]
+        origin = "run.json"
         then = run.get("models", {}).get(model.spec.label, {})
         changed = digest({key: then.get(key) for key in model.identity}) != digest(model.identity)
     return {"tokens_per_second": rate, "rate_from": origin, "settings_changed": changed}
 
 
 def _replicas(model: Model, hardware: Hardware, measured: Entry) -> int:
-    """Replicas that the model would get with the hardware to itself."""
+    """Counts the replicas that the model would get with the hardware to itself."""
     if model.replicas:
         return model.replicas
     if not model.gpus:  # Each node gets at least one, and only an earlier run tells how many nodes there are.
@@ -126,7 +127,7 @@ def _duration(entry: Entry, model: Model, requests: int) -> dict[str, Any]:
 
 
 def _stage_seconds(entries: Sequence[Entry], models: Mapping[str, Model], hardware: Hardware) -> float:
-    """Models share the GPUs, the CPUs or a server. Those on different ones run side by side."""
+    """Estimates a stage's seconds. Models run side by side unless they share GPUs, CPUs or a server."""
     busy: dict[str, float] = {}
     for entry in entries:
         model = models[entry["model"]]

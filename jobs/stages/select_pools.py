@@ -1,4 +1,4 @@
-"""The candidates that each draw chooses from, and those that each query may not see."""
+"""The pool that each selection picks from, and the candidates that each query may not see."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -33,119 +33,110 @@ class CandidatePool:
 
 
 @dataclass(frozen=True)
-class Leaks:
+class LeakTable:
+    """The banned candidates of each query that has any."""
+
     shard: str
     table: pa.Table
 
     @cached_property
     def hash(self) -> str:
-        """Of the bans alone, so that a new bank renames no selection that it does not change."""
+        """Hashes only the bans, so that a new bank renames no selection that it does not change."""
         return digest(self.table["row"].to_pylist(), self.table["banned"].to_pylist())
 
 
-def check_room(context: Context, selection_key: SelectionKey) -> None:
+def check_room(context: Context, key: SelectionKey) -> None:
     """Refuse a pool that would be too small even if every attempted edit were accepted."""
-    specs = {
-        name: context.job.counterfactuals[name] for name in banks_of(selection_key.method, selection_key.pool)
-    }
-    size = len(context.sources[selection_key.source].examples)
-    if size < _needed(selection_key) and not (
-        specs and all(spec.method == "human" for spec in specs.values())
-    ):
-        raise _too_small(selection_key, f"it has {size}. Lower `shots`, or use more of the source.")
+    specs = {name: context.job.counterfactuals[name] for name in banks_of(key.method, key.pool)}
+    size = len(context.sources[key.source].examples)
+    if size < _needed(key) and not (specs and all(spec.method == "human" for spec in specs.values())):
+        raise _too_small(key, f"it has {size}. Lower `shots`, or use more of the source.")
     for name, spec in specs.items():
-        if spec.sample and spec.sample < _needed(selection_key):
-            raise _too_small(
-                selection_key, f"the bank {name} has `sample: {spec.sample}`. Raise it, or lower `shots`."
-            )
+        if spec.sample and spec.sample < _needed(key):
+            raise _too_small(key, f"the bank {name} has `sample: {spec.sample}`. Raise it, or lower `shots`.")
 
 
-def _needed(selection_key: SelectionKey) -> int:
-    return (
-        picks_for(selection_key.method, selection_key.shots)
-        if bank_of(selection_key.method)
-        else selection_key.shots
-    )
+def _needed(key: SelectionKey) -> int:
+    """Counts the candidates that the pool must have."""
+    return picks_for(key.method, key.shots) if bank_of(key.method) else key.shots
 
 
-def _too_small(selection_key: SelectionKey, cause: str) -> UserError:
-    needs = f"needs {_needed(selection_key)} candidates from {selection_key.source}"
-    return UserError(f"{selection_key.method} with {selection_key.shots} shots {needs}, and {cause}")
+def _too_small(key: SelectionKey, cause: str) -> UserError:
+    needs = f"needs {_needed(key)} candidates from {key.source}"
+    return UserError(f"{key.method} with {key.shots} shots {needs}, and {cause}")
 
 
 class CandidatePools:
-    """What takes a pass over a pool's texts is read from the store, and with `keep` is also written there."""
+    """Builds a job's pools, and finds their leaks and sizes.
+
+    Whatever needs a pass over a pool's texts is read from the store. With `keep`, it is also written there.
+    """
 
     def __init__(self, context: Context, banks: Banks, keep: bool) -> None:
-        self._context, self._banks, self._keep = context, banks, keep
+        self._context = context
+        self._banks = banks
+        self._keep = keep
         self._pools: dict[tuple[str, str | None, str], CandidatePool] = {}
         self._leakages: dict[str, Leakage] = {}
-        self._leaks: dict[str, Leaks] = {}
+        self._leaks: dict[str, LeakTable] = {}
 
-    def absent_banks(self, selection_key: SelectionKey) -> list[str]:
-        return [
-            name
-            for name in banks_of(selection_key.method, selection_key.pool)
-            if (name, selection_key.source) not in self._banks
-        ]
+    def absent_banks(self, key: SelectionKey) -> list[str]:
+        return [name for name in banks_of(key.method, key.pool) if (name, key.source) not in self._banks]
 
     def with_banks(self, more: Banks) -> "CandidatePools":
         pools = CandidatePools(self._context, {**self._banks, **more}, self._keep)
         pools._pools = dict(self._pools)
         return pools
 
-    def of(self, selection_key: SelectionKey) -> CandidatePool:
-        return self._pool(selection_key.source, bank_of(selection_key.method), selection_key.pool)
+    def of(self, key: SelectionKey) -> CandidatePool:
+        return self._pool(key.source, bank_of(key.method), key.pool)
 
-    def check_size(self, selection_key: SelectionKey) -> None:
-        check_room(self._context, selection_key)
-        size, banks = len(self.of(selection_key).items), banks_of(selection_key.method, selection_key.pool)
-        if size >= _needed(selection_key):
+    def check_size(self, key: SelectionKey) -> None:
+        check_room(self._context, key)
+        size = len(self.of(key).items)
+        banks = banks_of(key.method, key.pool)
+        if size >= _needed(key):
             return
         if len(banks) == 2:
             raise _too_small(
-                selection_key,
+                key,
                 f"the banks {' and '.join(banks)} share {size} originals. Lower `shots`, enlarge the banks, "
                 "or run that method in a job without this `pool`.",
             )
         is_human = self._context.job.counterfactuals[banks[0]].method == "human"
         hint = "add pairs to its data" if is_human else "give the bank a larger `sample` or a stronger model"
         raise _too_small(
-            selection_key,
+            key,
             f"the bank {banks[0]} has {size} accepted pairs. In the output, the column `reason` of "
             f"counterfactuals/{banks[0]}/ says why any others were rejected.\nLower `shots`, or {hint}.",
         )
 
-    def leaks(self, pool: CandidatePool, target: str) -> Leaks:
+    def leaks(self, pool: CandidatePool, target: str) -> LeakTable:
         queries = self._context.targets[target]
         name = shard_name("leaks", pool.shard, queries.hash, self._twins_hash)
         if name not in self._leaks:
-            self._leaks[name] = Leaks(
-                name, self._remembered(name, lambda: self._find(pool, queries.examples))
+            self._leaks[name] = LeakTable(
+                name, self._cached(name, lambda: self._find(pool, queries.examples))
             )
         return self._leaks[name]
 
-    def overlap(self, selection_keys: Sequence[SelectionKey]) -> list[dict[str, Any]]:
-        """Of a target's `rows`, `count` have a duplicate in the pool, and `twins` more have a twin there."""
+    def overlap(self, keys: Sequence[SelectionKey]) -> list[dict[str, Any]]:
+        """Counts, for run.json, the queries with a duplicate in the pool (`count`) or else a twin there."""
         metadata = []
-        for source, target, pool in dict.fromkeys(
-            (selection_key.source, selection_key.target, selection_key.pool)
-            for selection_key in selection_keys
-        ):
+        for source, target, pool in dict.fromkeys((key.source, key.target, key.pool) for key in keys):
             if pool != WHOLE_POOL and (pool, source) not in self._banks:
                 continue
             leaks = self.leaks(self._pool(source, None, pool), target).table
-            count, rows = sum(leaks["duplicate"].to_pylist()), len(self._context.targets[target].examples)
-            keys = {"source": source, "target": target, "pool": pool}
-            metadata.append(keys | {"count": count, "twins": len(leaks) - count, "rows": rows})
+            count = sum(leaks["duplicate"].to_pylist())
+            rows = len(self._context.targets[target].examples)
+            entry = {"source": source, "target": target, "pool": pool}
+            metadata.append(entry | {"count": count, "twins": len(leaks) - count, "rows": rows})
         return metadata
 
-    def sizes(self, selection_keys: Sequence[SelectionKey]) -> list[dict[str, Any]]:
-        """Of what the selector sees: a pair counts once, with its original's words."""
+    def sizes(self, keys: Sequence[SelectionKey]) -> list[dict[str, Any]]:
+        """Measures each pool for run.json. A pair counts once, with its original's words."""
         pools = {
-            (selection_key.source, selection_key.method, selection_key.pool): self.of(selection_key)
-            for selection_key in selection_keys
-            if not self.absent_banks(selection_key)
+            (key.source, key.method, key.pool): self.of(key) for key in keys if not self.absent_banks(key)
         }
         return [
             {"source": source, "method": method, "pool": name, "size": len(pool.items)}
@@ -154,10 +145,10 @@ class CandidatePools:
         ]
 
     def _pool(self, source: str, bank: str | None, within: str) -> CandidatePool:
-        key = (source, bank, WHOLE_POOL if within == bank else within)
-        if key not in self._pools:
-            self._pools[key] = self._gather(*key)
-        return self._pools[key]
+        which = (source, bank, WHOLE_POOL if within == bank else within)
+        if which not in self._pools:
+            self._pools[which] = self._gather(*which)
+        return self._pools[which]
 
     def _gather(self, source: str, bank: str | None, within: str) -> CandidatePool:
         if bank is None and within == WHOLE_POOL:
@@ -176,8 +167,9 @@ class CandidatePools:
 
     @cached_property
     def _target_pairs(self) -> list[Pair]:
-        """A target such as cad-imdb says itself which of its rows are edits of which."""
-        job, pairs = self._context.job, []
+        """The pairs within targets such as cad-imdb, which say which rows are edits of which."""
+        job = self._context.job
+        pairs = []
         for spec in job.targets:
             if spec.pair_id or holds_pairs(
                 self._context.targets[spec.title].metadata.get("columns", ()), job.task
@@ -204,10 +196,10 @@ class CandidatePools:
             words = sum(len(text.split()) for text in shown_texts(task, originals_of(pool.items)))
             return pa.table({"words": [words]})
 
-        table = self._remembered(shard_name("words", pool.shard, task.keep_break_tags), count)
+        table = self._cached(shard_name("words", pool.shard, task.keep_break_tags), count)
         return round(table["words"][0].as_py() / max(1, len(pool.items)), 1)
 
-    def _remembered(self, name: str, compute: Callable[[], pa.Table]) -> pa.Table:
+    def _cached(self, name: str, compute: Callable[[], pa.Table]) -> pa.Table:
         store = self._context.store
         if store.has(name):
             return store.read(name)

@@ -1,4 +1,4 @@
-"""One selector over one pool: it keeps bans, pairs what is picked, and orders it for the prompt."""
+"""Runs one selector over one pool: enforces bans, pairs the picks, and orders them for the prompt."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,11 +15,11 @@ from ..registry import UNRELATED, parse_method, picks_for, selector_class, selec
 from .unrelated import Unrelated
 
 Embed = Callable[[list[str]], Any]
-"""Texts to a matrix with a row for each."""
+"""A function from texts to a matrix with a row for each."""
 
 
 @dataclass(frozen=True)
-class Chosen:
+class ChosenPositions:
     positions: np.ndarray
     """A row per query of positions in `Chooser.demos`, in prompt order."""
     ranks: np.ndarray
@@ -35,12 +35,12 @@ def originals_of(pool: Sequence[Example | Pair]) -> list[Example]:
 
 
 def demos_of(pool: Sequence[Example | Pair]) -> list[Example]:
-    """The originals, then any counterfactuals in the same order."""
+    """Lists the originals, then any counterfactuals in the same order."""
     return originals_of(pool) + [item.counterfactual for item in pool if isinstance(item, Pair)]
 
 
 class Chooser:
-    """Builds its selector's index once, for every shot count, seed and target."""
+    """Wraps a selector and checks its answers. One chooser serves every shot count, seed and target."""
 
     def __init__(
         self,
@@ -51,16 +51,19 @@ class Chooser:
         embed: Embed | None = None,
         may_use_gpu: bool = False,
     ) -> None:
-        self._name, self._task, self._size = name, task, len(pool)
-        self._options, kind = selector_options(name, options), selector_class(name)
-        if kind.needs_embeddings and embed is None:
+        self._name = name
+        self._task = task
+        self._size = len(pool)
+        self._options = selector_options(name, options)
+        selector_type = selector_class(name)
+        if selector_type.needs_embeddings and embed is None:
             raise UserError(f"{name} needs embeddings. Pass `embed`, a function from texts to vectors.")
-        self._embed = embed if kind.needs_embeddings else None
+        self._embed = embed if selector_type.needs_embeddings else None
         self.demos = demos_of(pool)
         texts = shown_texts(task, self.demos[: len(pool)])
         labels = [example.label for example in self.demos[: len(pool)]]
         self._candidates = Candidates(texts, labels, self._vectors(texts), may_use_gpu)
-        self.selector: Any = kind(self._candidates, self._options)
+        self.selector: Any = selector_type(self._candidates, self._options)
         self._last: tuple[Queries, int, np.ndarray] | None = None
 
     def queries(self, examples: Sequence[Example], banned: Sequence[frozenset[int]]) -> Queries:
@@ -68,9 +71,13 @@ class Chooser:
         vectors = self._vectors(texts) if self.selector.per_query else np.empty((len(texts), 0), np.float32)
         return Queries(texts, vectors, banned)
 
-    def choose(self, queries: Queries, method: str, shots: int, seed: int) -> Chosen:
-        """Ask for the largest shot count first: a nested selector then serves the others from it."""
-        k, partner = picks_for(method, shots), parse_method(method)[1]
+    def choose(self, queries: Queries, method: str, shots: int, seed: int) -> ChosenPositions:
+        """Chooses each query's demonstrations.
+
+        Ask for the largest shot count first: a nested selector then serves the others from that answer.
+        """
+        k = picks_for(method, shots)
+        partner = parse_method(method)[1]
         self._options.check_count(k)
         self._check_room(queries, method, shots, shots if partner == UNRELATED else k)
         groups = [self._picks(queries, k, seed)]
@@ -80,7 +87,7 @@ class Chooser:
             groups.append(groups[0] + self._size)
         order = np.arange(k, dtype=np.int32)[:: -1 if self._options.reverse else 1]
         positions = np.stack(groups, axis=2)[:, order].reshape(len(queries), shots)
-        return Chosen(positions, order.repeat(len(groups)))
+        return ChosenPositions(positions, order.repeat(len(groups)))
 
     @cached_property
     def _unrelated(self) -> Unrelated:
@@ -116,13 +123,15 @@ class Chooser:
         return self._last[2]
 
     def _shared(self, queries: Queries, k: int, seed: int) -> list[list[int]]:
+        """Asks once for all queries, and again for each set of bans that rules that answer out."""
+
         def ask(count: int, banned: frozenset[int]) -> list[int]:
             return self._checked(self.selector.choose(count, seed, banned), count)
 
         shared = ask(k, frozenset())
         choices = dict.fromkeys(queries.banned, shared)
         for banned in choices:
-            # The second try is for a selector that pays no heed to bans.
+            # The second try is for a selector that ignores bans.
             for count in (k, k + len(banned)):
                 if not banned.isdisjoint(choices[banned]):
                     picks = ask(count, banned)
@@ -130,6 +139,8 @@ class Chooser:
         return [choices[banned] for banned in queries.banned]
 
     def _per_query(self, queries: Queries, k: int, seed: int) -> list[list[int]]:
+        """Asks for every query, and again for more picks wherever the selector ignored a ban."""
+
         def ask(count: int, some: Queries) -> list[list[int]]:
             rows = [self._checked(row, count) for row in self.selector.choose(count, seed, some)]
             if len(rows) != len(some):

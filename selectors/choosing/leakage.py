@@ -1,4 +1,4 @@
-"""Candidates that would give a query's answer away: its duplicates and its counterfactual twins."""
+"""Finds the candidates that would give a query's answer away: its duplicates and counterfactual twins."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -11,7 +11,7 @@ Key = tuple[str, ...]
 
 
 def example_key(example: Example) -> Key:
-    """Equal for duplicates. Texts of emoji or punctuation alone have no key, and must match as written."""
+    """Returns a key that duplicates share. Texts of only emoji or punctuation must match as written."""
     return tuple(duplicate_key(text) or "".join(text.split()) for text in example.fields)
 
 
@@ -28,7 +28,7 @@ class Leak:
 
 
 class Leakage:
-    """An index of one pool. A pair is banned whole when either half is."""
+    """Indexes one pool by text, to find leaks. A pair is banned whole when either half is."""
 
     def __init__(self, pool: Sequence[Example | Pair], twins: Iterable[Pair] = ()) -> None:
         self._positions: defaultdict[Key, list[int]] = defaultdict(list)
@@ -46,7 +46,8 @@ class Leakage:
         return Leak(duplicates, frozenset(twins) - duplicates)
 
     def _link(self, pair: Pair) -> tuple[Key, Key]:
-        original, counterfactual = example_key(pair.original), example_key(pair.counterfactual)
+        original = example_key(pair.original)
+        counterfactual = example_key(pair.counterfactual)
         self._twins[original].add(counterfactual)
         self._twins[counterfactual].add(original)
         return original, counterfactual

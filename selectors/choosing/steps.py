@@ -1,4 +1,4 @@
-"""The select stage's work: from a batch of queries to shards of selections."""
+"""The select stage's steps, which turn a batch of queries into shards of selections."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class SelectionRequest:
     seed: int
     start: int
     stop: int
-    """Where the target's queries lie in the batch."""
+    """`start` and `stop` bound the target's queries in the batch."""
     leaks: str
 
 

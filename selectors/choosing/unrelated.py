@@ -15,7 +15,7 @@ _SHORTLIST = 16
 
 
 class Unrelated:
-    """An example's partner has another label and the nearest number of words. It depends on no seed."""
+    """Finds each example a partner with another label and the nearest word count. It uses no seed."""
 
     def __init__(self, candidates: Candidates) -> None:
         self._texts = candidates.texts
@@ -25,8 +25,9 @@ class Unrelated:
         self._shortlists: dict[int, list[int]] = {}
 
     def partners(self, originals: Sequence[int], banned: frozenset[int]) -> list[int]:
-        """No example stands twice in a prompt."""
-        taken, partners = {*originals, *banned}, []
+        """Returns a partner for each original, so that no example appears twice in a prompt."""
+        taken = {*originals, *banned}
+        partners = []
         for original in originals:
             if original not in self._shortlists:
                 self._shortlists[original] = list(islice(self._preferences(original), _SHORTLIST))
@@ -42,12 +43,14 @@ class Unrelated:
         return partners
 
     def _preferences(self, original: int) -> Iterator[int]:
-        size, others = len(self._texts), np.flatnonzero(self._labels != self._labels[original])
+        size = len(self._texts)
+        others = np.flatnonzero(self._labels != self._labels[original])
         # Ties are broken differently for each original, so that those of one length share no partner.
         ties = (self._places[others] - self._places[original]) % size
         order = others[np.argsort(abs(self._lengths[others] - self._lengths[original]) * size + ties)]
         # In a pool that holds edits, the nearest in length is often the original's own: those come last.
-        own, near_copies = set(words(self._texts[original])), []
+        own = set(words(self._texts[original]))
+        near_copies = []
         for row in map(int, order):
             other = set(words(self._texts[row]))
             if len(own & other) > _NEAR_COPY * len(own | other):

@@ -1,4 +1,4 @@
-"""Embeddings in the store, under their encoder and the hash of their text, whoever asked for them."""
+"""Stores embeddings by encoder and text, so that all selectors and jobs on an output share them."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -27,13 +27,14 @@ def embeddings_folder(encoder: Model) -> str:
 
 @dataclass(frozen=True)
 class EmbedStep:
-    """From rows of `text` to a shard of `hash` and `vector`."""
+    """Embeds rows of `text` into a shard of `hash` and `vector`."""
 
     folder: str
 
     def __call__(self, batch: pa.Table, embedder: Any, store: Store) -> dict[str, pa.Table]:
         texts = batch["text"].to_pylist()
-        hashes, vectors = list(map(text_hash, texts)), np.asarray(embedder.embed(texts), np.float32)
+        hashes = list(map(text_hash, texts))
+        vectors = np.asarray(embedder.embed(texts), np.float32)
         if not np.isfinite(vectors).all():  # Stored, they would spoil every later job on this output.
             raise UserError("The encoder gave numbers that are not finite. Set its `dtype` to float32.")
         column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
@@ -41,13 +42,14 @@ class EmbedStep:
 
 
 class StoredEmbeddings:
-    """One encoder's, as they are when first asked for."""
+    """Looks up one encoder's stored vectors. It reads the store once, on first use."""
 
     def __init__(self, store: Store, folder: str) -> None:
-        self._store, self._folder = store, folder
+        self._store = store
+        self._folder = folder
 
     def lacking(self, texts: Sequence[str]) -> list[str]:
-        """The different texts that have no vector yet."""
+        """Returns the distinct texts that have no vector yet."""
         return [text for text in dict.fromkeys(texts) if text_hash(text) not in self._hashes]
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:

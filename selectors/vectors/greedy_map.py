@@ -23,11 +23,15 @@ def greedy_map(
     chosen: list[int] = []
     free = np.ones(len(diagonal), bool)
     free[list(banned)] = False
-    factors, depth, gains = np.empty((k, len(diagonal))), 0, diagonal.copy()
+    factors = np.empty((k, len(diagonal)))
+    depth = 0
+    gains = diagonal.copy()
     while len(chosen) < k:
         adding = free & (gains > _NO_GAIN * diagonal)
         if not adding.any():
-            adding, depth, gains = free, 0, diagonal.copy()
+            adding = free
+            depth = 0
+            gains = diagonal.copy()
         best = adding & (gains >= gains[adding].max() * (1 - _TIE))
         item = start[len(chosen)] if len(chosen) < len(start) else int(best.argmax())
         if gains[item] > _NO_GAIN * diagonal[item]:
@@ -40,7 +44,10 @@ def greedy_map(
 
 
 def unit_rows(vectors: np.ndarray) -> np.ndarray:
-    """In float64, where a duplicate's gain is told apart from a small one. A zero row stays zero."""
+    """Scales rows to unit length. A zero row stays zero.
+
+    The result is float64, in which a duplicate's gain can be told from a small one.
+    """
     rows = vectors.astype(np.float64)
     rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows)).clip(1e-30)[:, None]
     return rows

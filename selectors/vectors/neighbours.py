@@ -11,9 +11,9 @@ _BLOCK_VALUES = 1 << 24
 
 
 class Neighbours:
-    """A float32 search only makes a shortlist, which is scored again in float64, ties to the earlier row.
+    """Finds nearest neighbours, with the same result whichever library searches.
 
-    So the result does not depend on which library searched, or on how it rounds and breaks ties.
+    A float32 search makes a shortlist, which is scored again in float64. Ties go to the earlier row.
     """
 
     def __init__(self, vectors: np.ndarray, may_use_gpu: bool = False) -> None:
@@ -23,19 +23,23 @@ class Neighbours:
         self._rounding = vectors.shape[1] * float(np.finfo(np.float32).eps)
 
     def nearest(self, queries: np.ndarray, k: int, banned: Sequence[frozenset[int]]) -> list[np.ndarray]:
-        """For each query its `k` nearest rows that are not banned, or all of them; the nearest first."""
-        queries, size = np.ascontiguousarray(queries, np.float32), len(self._vectors)
+        """Returns up to `k` rows for each query, nearest first, leaving out those that are banned."""
+        queries = np.ascontiguousarray(queries, np.float32)
+        size = len(self._vectors)
         found: dict[int, np.ndarray] = {}
-        unsettled, width = list(range(len(queries))), k + _SPARE
+        unsettled = list(range(len(queries)))
+        width = k + _SPARE
         while unsettled:
-            width, block = min(width, size), max(1, _BLOCK_VALUES // size)
+            width = min(width, size)
+            block = max(1, _BLOCK_VALUES // size)
             for start in range(0, len(unsettled), block):
                 rows = unsettled[start : start + block]
                 for row, rough, shortlist in zip(rows, *self._shortlists(queries[rows], width), strict=True):
                     best, scores = self._rescored(queries[row], shortlist, banned[row])
                     if width == size or (len(best) >= k and scores[k - 1] > rough.min() + self._rounding):
                         found[row] = best[:k]
-            unsettled, width = [row for row in unsettled if row not in found], width * 4
+            unsettled = [row for row in unsettled if row not in found]
+            width = width * 4
         return [found[row] for row in range(len(queries))]
 
     def _shortlists(self, queries: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:

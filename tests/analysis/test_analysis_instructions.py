@@ -7,10 +7,12 @@ from sklearn.metrics import cohen_kappa_score
 
 from contrast_icl import Reply, Score, UserError, load_job
 from contrast_icl.analysis.blind_sheet import read_marks
-from contrast_icl.jobs.analyses.common import Where
+from contrast_icl.jobs.analyses.common import RunOptions
 from contrast_icl.jobs.analyses.instructions import analyze_instructions
 
-RIGHT, NARROW, WRONG = "Give the sentiment.", "Give the film's sentiment.", "=Repeat the input."
+RIGHT = "Give the sentiment."
+NARROW = "Give the film's sentiment."
+WRONG = "=Repeat the input."
 
 
 class Stater:
@@ -37,12 +39,13 @@ def analyze(tmp_path):
     job = load_job(
         {"sources": source, "targets": source, "models": model, "methods": ["random", "balanced", "bm25"]}
     )
-    where = Where(str(tmp_path / "out"), local=True)
-    return lambda **options: analyze_instructions(job, where, shots=2, sets=12, **options)
+    run_options = RunOptions(str(tmp_path / "out"), local=True)
+    return lambda **options: analyze_instructions(job, run_options, shots=2, sets=12, **options)
 
 
 def test_instructions_are_judged_and_a_blind_sheet_is_read_back(analyze, tmp_path):
-    folder, first = tmp_path / "out/analyses/instructions", analyze()
+    folder = tmp_path / "out/analyses/instructions"
+    first = analyze()
     rows = pd.read_csv(folder / "instructions.csv")
     assert len(rows) == 36 and rows.correct_by_model.equals(rows.instruction == RIGHT)
     accuracy = {row["method"]: row["accuracy"] for row in first.summary}

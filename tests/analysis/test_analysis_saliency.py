@@ -12,7 +12,8 @@ from contrast_icl.analysis.saliency import information_flow
 from contrast_icl.cli.main import app
 from contrast_icl.tokenization.tokenizer import load_tokenizer
 
-IDS, LABEL_IDS = [5, 80, 33, 200, 17, 91, 140], [40, 41, 42]
+IDS = [5, 80, 33, 200, 17, 91, 140]
+LABEL_IDS = [40, 41, 42]
 
 
 @pytest.mark.parametrize(("family", "settings"), [("gpt2", {}), ("llama", {"num_key_value_heads": 2})])
@@ -20,7 +21,8 @@ def test_the_flow_is_that_of_finite_differences(tmp_path, monkeypatch, family, s
     """Scaling one entry of every head's attention by 1 + e changes the loss by e times Eq. 1's sum."""
     network = save_tiny(tmp_path, family, **settings, num_hidden_layers=3).double()
     flow = information_flow(network, IDS, LABEL_IDS, 1, [3, 6])
-    dropout, calls = torch.nn.functional.dropout, []
+    dropout = torch.nn.functional.dropout
+    calls = []
 
     @torch.no_grad()
     def loss(layer, row, column, step):
@@ -51,7 +53,8 @@ def test_causal_words_are_those_that_the_twin_replaces_or_drops():
 
 
 def test_texts_causal_tokens_and_labels_are_found_among_real_tokens():
-    task, tokenizer = Task.model_validate("sentiment"), load_tokenizer(resolved("openai-community/gpt2"))
+    task = Task.model_validate("sentiment")
+    tokenizer = load_tokenizer(resolved("openai-community/gpt2"))
     first = Example("a", ("A Positive bore.<br />Skip it.",), "Negative")
     second = first.edited(["A Positive joy.<br />See it."], "Positive")
     prompt = "".join(task.blocks([(demo.fields, demo.label) for demo in (first, second)], ["Fine."]))
@@ -91,7 +94,8 @@ def test_the_command_writes_its_tables_and_a_second_run_computes_nothing(tmp_pat
             pd.read_json(folder / "analysis.json", typ="series")["stages"]["evaluate"]["rows_computed"]
             == computed
         )
-    demos, summary = pd.read_parquet(folder / "demonstrations.parquet"), pd.read_csv(folder / "summary.csv")
+    demos = pd.read_parquet(folder / "demonstrations.parquet")
+    summary = pd.read_csv(folder / "summary.csv")
     plain = demos[demos.method == "random"]
     assert plain.token_share.tolist() == pytest.approx([4 / 17] * 16)  # Bytes of "good" in the text.
     assert summary.contribution[0] == pytest.approx(plain.contribution.mean())

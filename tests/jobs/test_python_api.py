@@ -42,7 +42,8 @@ def test_a_prompt_in_memory_is_the_one_that_a_job_scores(tmp_path):
     target = READY / "model-written-shopping.csv"
     job = {"sources": FILMS, "targets": target, "models": model, "methods": ["random", "bm25"], "seeds": 3}
     output = contrast_icl.run(job | {"overflow": "shorten"}, tmp_path, local=True, quiet=True)
-    pool, query = contrast_icl.read_examples(FILMS), contrast_icl.read_examples(target)[0].text
+    pool = contrast_icl.read_examples(FILMS)
+    query = contrast_icl.read_examples(target)[0].text
     assert len(output.cells) == 2
     for cell in output.cells:
         built = build_prompt(pool, query, selector=cell.method, seed=3, model=model, overflow="shorten")

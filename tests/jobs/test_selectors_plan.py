@@ -24,8 +24,10 @@ def test_overflow_shots_and_tokens_are_those_of_fitting_every_prompt(keys, tmp_p
     job = load_job(keys | {"methods": ["random", "bm25+unrelated"], "shots": [0, 2, 4], "overflow": policies})
     output = Folder.at(tmp_path / "unused")
     context = Context(job, output, LocalRunner(Store(output)))
-    pool, queries = context.sources["films"].examples, context.targets["queries"].examples
-    fitter, cells = fitter_for(job.task, context.model(job.models[0])), plan_job(job)["cells"]
+    pool = context.sources["films"].examples
+    queries = context.targets["queries"].examples
+    fitter = fitter_for(job.task, context.model(job.models[0]))
+    cells = plan_job(job)["cells"]
     assert len(cells) == 24 and len({cell["overflow_share"] for cell in cells}) > 3
     for cell in cells:
         choices = choose_demonstrations(pool, queries, cell["method"], cell["shots"])
@@ -42,7 +44,8 @@ def test_overflow_shots_and_tokens_are_those_of_fitting_every_prompt(keys, tmp_p
 
 def test_the_plan_foretells_a_run_and_then_finds_it_done(keys, tmp_path):
     keys |= {"methods": ["random", "bm25"], "shots": [0, 2]}
-    job, out = load_job(keys), tmp_path / "out"
+    job = load_job(keys)
+    out = tmp_path / "out"
     before = plan_job(job, out)
     assert not out.exists()
     assert [before["totals"][key] for key in ("cells", "cells_done", "prompts", "prompts_left")] == [
@@ -56,7 +59,7 @@ def test_the_plan_foretells_a_run_and_then_finds_it_done(keys, tmp_path):
     assert plan_job(job, out)["cells"] == before["cells"] and stage["rows_computed"] == 60
 
     stage = run_job(job, out, until="evaluate", local=True).run["stages"]["evaluate"]
-    # So small a job is one unit, in which different methods share a little too. No plan counts on that.
+    # So small a job is one work item, in which different methods share a little too. No plan counts on that.
     assert 1 <= before["totals"]["tokens_submitted"] / stage["tokens_submitted"] < 1.1
     assert 1 <= before["totals"]["tokens_to_compute"] / stage["tokens_computed"] < 1.2
     files = {path: path.stat().st_mtime_ns for path in out.rglob("*")}
@@ -112,7 +115,7 @@ def test_the_command_says_what_the_hardware_lacks_and_what_run_would_refuse(keys
     assert not plan["resources"]["available"] and plan["cells"][0]["shots"] == 8
 
 
-def test_a_mistake_that_no_hardware_mends_is_refused(keys):
+def test_a_mistake_that_no_hardware_fixes_is_refused(keys):
     with pytest.raises(UserError, match="takes 1024 tokens"):
         plan_job(load_job(keys | {"models": [{"name": MODEL, "window": 5000}]}))
 

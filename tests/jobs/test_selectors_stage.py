@@ -43,7 +43,8 @@ def test_every_method_source_and_pool_gives_what_the_plain_function_gives(bench)
     for key, selection in bench.selections.items():
         paired = key.pool == "cd" or key.method.endswith("+cd")
         pool = bench.banks["cd", key.source] if paired else with_twins(bench, context, key.source)
-        queries, rows = context.targets[key.target].examples, published[tuple(vars(key).values())]
+        queries = context.targets[key.target].examples
+        rows = published[tuple(vars(key).values())]
         expected = choose_demonstrations(pool, queries, key.method, key.shots, 3, embed=embed)
         demos = context.store.examples(selection.demos)
         assert list(rows.example_id) == [query.id for query in queries]
@@ -61,9 +62,10 @@ def test_shot_counts_served_from_one_search_equal_those_asked_alone(bench):
         assert list(map(list, rows.demo_ids)) == [[demo.id for demo in one.demos] for one in alone]
 
 
-def test_a_rerun_computes_and_writes_nothing_and_records_the_same_facts(bench):
+def test_a_rerun_computes_and_writes_nothing_and_records_the_same_metadata(bench):
     keys = {"methods": ["random", "kate+cd"], "shots": [0, 2], "seeds": [0, 1]}
-    first, files = bench.run(**keys).record.metadata, bench.files()
+    first = bench.run(**keys).record.metadata
+    files = bench.files()
     assert bench.counts["rows_computed"] - bench.counts["texts_embedded"] == 4 * 3
     again = bench.run(**keys).record.metadata
     assert (bench.counts["rows_computed"], bench.counts["rows_reused"]) == (0, 4 * 3)
@@ -77,7 +79,7 @@ def test_a_rerun_computes_and_writes_nothing_and_records_the_same_facts(bench):
     ]
 
 
-def test_a_changed_job_computes_only_its_new_draws_and_publishes_only_its_own(bench):
+def test_a_changed_job_computes_only_its_new_selections_and_publishes_only_its_own(bench):
     bench.run(methods=["random", "bm25"], shots=[2], seeds=[0, 1])
     bench.run(methods=["random", "bm25"], shots=[2, 4], seeds=[1, 2])
     assert (bench.counts["rows_computed"], bench.counts["rows_reused"]) == (4 * 3, 2 * 3)
@@ -133,7 +135,7 @@ def test_with_gpus_embedding_and_search_ask_for_one(bench):
     ] * 2
 
 
-def test_planned_names_what_select_then_makes_and_writes_nothing(bench):
+def test_naming_selections_writes_nothing_and_gives_the_names_that_select_makes(bench):
     keys = {"methods": ["kate", "random+cd"], "shots": [0, 2]}
     context = bench.context(**keys)
 
@@ -216,7 +218,8 @@ def test_a_target_of_pairs_names_its_own_twins(bench):
 def test_a_real_encoder_and_search_in_ray_actors(tmp_path, monkeypatch):
     monkeypatch.setattr(select, "_DRIVER_CANDIDATES", 0)
     bench = Bench(tmp_path)
-    job, output = load_job(bench.keys | {"methods": ["kate"], "shots": [2]}), Folder.at(bench.out)
+    job = load_job(bench.keys | {"methods": ["kate"], "shots": [2]})
+    output = Folder.at(bench.out)
     with closing(make_runner(output, local=False, address=None)) as runner:
         context = Context(job, output, runner)
         select.select(context, grid.selection_keys(job), {})

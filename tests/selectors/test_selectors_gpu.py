@@ -29,7 +29,8 @@ def given(folder, name):
 
 @pytest.mark.parametrize(("hardware", "gpus"), [(ONE_GPU_A_NODE, [0, 0.5, 1]), (Hardware(cpus=2), [0, 0, 0])])
 def test_each_selector_gets_its_own_gpus_or_the_cpu_where_there_are_none(bench, tmp_path, hardware, gpus):
-    classes, said = ("NoGpu", "HalfGpu", "OneGpu"), []
+    classes = ("NoGpu", "HalfGpu", "OneGpu")
+    said = []
     context = bench.context(**methods(tmp_path, *classes))
     context.runner.hardware = hardware
     context.progress.say = said.append

@@ -153,7 +153,8 @@ def test_search_on_a_gpu_is_brute_force(k):
 
 
 def test_cluster_takes_the_member_nearest_each_centre_largest_cluster_first():
-    sizes, noise = [10, 30, 20], 0.05 * np.random.RandomState(0).normal(size=(60, 8))
+    sizes = [10, 30, 20]
+    noise = 0.05 * np.random.RandomState(0).normal(size=(60, 8))
     members = np.repeat(range(3), sizes)
     pool = unit(np.eye(8)[members] + noise)
     nearest = []
@@ -174,7 +175,8 @@ def test_cluster_follows_its_seed():
 @pytest.mark.parametrize("seed", range(5))
 def test_dpp_is_greedy_by_exact_determinants(seed):
     pool = vectors(40, seed=seed)
-    selector, kernel = build("dpp", rows=pool), pool.astype(float) @ pool.astype(float).T
+    selector = build("dpp", rows=pool)
+    kernel = pool.astype(float) @ pool.astype(float).T
     chosen = selector.choose(8, seed, NONE)
     assert chosen == greedy_by_determinants(kernel, 8, build("random", rows=pool).choose(1, seed, NONE))
     kept = [row for row in chosen if row != chosen[2]]
@@ -184,7 +186,9 @@ def test_dpp_is_greedy_by_exact_determinants(seed):
 
 @pytest.mark.parametrize(("candidates", "scale"), [(100, 0.1), (12, 1.0)])
 def test_dpp_query_is_greedy_by_exact_determinants(candidates, scale):
-    pool, queries, expected = vectors(150), vectors(4, seed=1), []
+    pool = vectors(150)
+    queries = vectors(4, seed=1)
+    expected = []
     for query in queries:
         near = brute_force(pool, query, candidates)
         relevance = (pool[near].astype(float) @ query + 1) / 2

@@ -42,7 +42,7 @@ def pairs_of(examples):
 
 
 class Spy(LocalRunner):
-    """Stands where Ray would: what runs on the driver does not pass through it."""
+    """Records the worker groups that Ray would get. What runs on the driver does not pass through it."""
 
     def __init__(self, store, groups):
         super().__init__(store)
@@ -57,7 +57,10 @@ class Bench:
     """Runs the stage on one output, with a scripted encoder that notes what it embeds."""
 
     def __init__(self, folder):
-        self.folder, self.out, self.embedded, self.groups = folder, folder / "out", [], []
+        self.folder = folder
+        self.out = folder / "out"
+        self.embedded = []
+        self.groups = []
         self.keys = {
             "sources": [write_csv(folder / "films.csv", SOURCE)],
             "targets": [write_csv(folder / "queries.csv", TARGET)],
