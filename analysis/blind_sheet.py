@@ -1,4 +1,4 @@
-"""A sheet on which people mark instructions without seeing the method or the model's verdict."""
+"""Writes and reads the sheet on which people mark instructions, blind to method and verdict."""
 
 import csv
 import re
@@ -10,18 +10,22 @@ from ..core.storage.spreadsheet import to_csv
 from ..data.encoding import decode
 
 Marks = dict[str, bool]
-"""By an instruction's id."""
-_YES, _NO = ("yes", "y", "1", "1.0", "true"), ("no", "n", "0", "0.0", "false")
+"""Whether each instruction was marked correct, by its id."""
+_YES = ("yes", "y", "1", "1.0", "true")
+_NO = ("no", "n", "0", "0.0", "false")
 _WORDS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
 
 
 def instruction_id(instruction: str) -> str:
-    """Of the text alone, so that marks outlive a change of job. The letter keeps it from being a number."""
+    """Hashes the text alone, so that marks outlive a change of job.
+
+    The leading letter keeps a spreadsheet from reading the id as a number.
+    """
     return f"i{digest(instruction)[:10]}"
 
 
 def blank_sheet(instructions: Iterable[str], task: str) -> bytes:
-    """Each text once, in the order of its hash, which says nothing of where it came from."""
+    """Makes a CSV with each instruction once, sorted by id so that the order hides where it came from."""
     question = f"Does it state the task, {task}, and name no domain such as films? yes or no"
     rows = [
         {"id": instruction_id(text), "instruction": text or "(no instruction)", "question": question}
@@ -62,7 +66,7 @@ def read_marks(content: bytes, name: str) -> Marks:
 
 
 def majority(sheets: Sequence[Mapping[str, bool]], instruction: str) -> bool | None:
-    """None where nobody marked it, or the vote is tied."""
+    """Returns the sheets' majority vote on an instruction, or None if it is unmarked or tied."""
     key = instruction_id(instruction)
     lead = sum(1 if sheet[key] else -1 for sheet in sheets if key in sheet)
     return lead > 0 if lead else None

@@ -21,9 +21,9 @@ _MB = 1e6
 
 
 def reviews(count: int) -> Iterator[tuple[str, int]]:
-    """Different texts of about 1,400 bytes on average, with commas and quotes; one in ten is not ASCII."""
-    draw = random.Random(0)
-    bodies = [" ".join(draw.choices(_WORDS, k=draw.randint(40, 440))) for _ in range(1000)]
+    """Yields distinct texts of about 1,400 bytes, with commas and quotes. One in ten is not ASCII."""
+    rng = random.Random(0)
+    bodies = [" ".join(rng.choices(_WORDS, k=rng.randint(40, 440))) for _ in range(1000)]
     for row in range(count):
         yield f"{bodies[row % len(bodies)]} {'café' if row % 10 == 0 else 'cafe'} {row}", row % 2
 
@@ -54,9 +54,11 @@ def read(path: Path, count: int) -> None:
     from contrast_icl.data import load_dataset
     from contrast_icl.data.spec import DataSpec
 
-    before, started = peak_bytes(), time.process_time()
+    before = peak_bytes()
+    started = time.process_time()
     data = load_dataset(DataSpec(name=str(path)), Task.model_validate("sentiment"))
-    seconds, peak = time.process_time() - started, peak_bytes() - before
+    seconds = time.process_time() - started
+    peak = peak_bytes() - before
     if [(e.text, int(e.label == "Positive")) for e in data.examples] != list(reviews(count)):
         sys.exit(f"{path} was misread.")
     size = path.stat().st_size

@@ -1,4 +1,4 @@
-"""`contrast-icl data`: how a data set is read."""
+"""`contrast-icl data`: shows how a data set is read."""
 
 import json
 import os
@@ -46,15 +46,15 @@ def command(
     from ..data.describe import describe
 
     keys = {"split": split, "text": text, "label": label, "config": config, "sample": sample}
-    keys["labels"] = _parsed_labels(labels) if labels else None
-    spec = _spec(name, {key: value for key, value in keys.items() if value is not None})
-    found = describe(spec, _task(task) if task else None, rows)
-    printed = json.dumps(found, indent=2) if as_json else "\n".join(_lines(found))
+    keys["labels"] = _parse_labels(labels) if labels else None
+    spec = _parse_entry(name, {key: value for key, value in keys.items() if value is not None})
+    description = describe(spec, _load_task(task) if task else None, rows)
+    printed = json.dumps(description, indent=2) if as_json else "\n".join(_format_description(description))
     encoding = sys.stdout.encoding or "ascii"
     print(printed.encode(encoding, "backslashreplace").decode(encoding))
 
 
-def _parsed_labels(option: str) -> list[str] | dict[str, str | None]:
+def _parse_labels(option: str) -> list[str] | dict[str, str | None]:
     items = [item.strip() for item in option.strip("[]{} ").split(",")]
     halves = [item.replace(":", "=", "=" not in item).partition("=") for item in items]
     if not all(sign for _, sign, _ in halves):
@@ -62,7 +62,7 @@ def _parsed_labels(option: str) -> list[str] | dict[str, str | None]:
     return {key.strip(): None if word.strip() in ("", "null") else word.strip() for key, _, word in halves}
 
 
-def _spec(name: str, keys: dict[str, Any]) -> "DataSpec":
+def _parse_entry(name: str, keys: dict[str, Any]) -> "DataSpec":
     from pydantic import ValidationError
 
     from ..data.spec import DataSpec
@@ -79,7 +79,7 @@ def _spec(name: str, keys: dict[str, Any]) -> "DataSpec":
         raise UserError("\n".join(explain(error, "data", DataSpec))) from None
 
 
-def _task(name: str) -> "Task":
+def _load_task(name: str) -> "Task":
     from ..core.task import BUILT_IN_TASKS, Task
 
     if name in BUILT_IN_TASKS:
@@ -94,38 +94,49 @@ def _task(name: str) -> "Task":
     return load_job(name).task
 
 
-def _lines(found: dict[str, Any]) -> Iterator[str]:
-    """Plain lines, with no markup and no control character, since most of this is a user's text."""
+def _format_description(description: dict[str, Any]) -> Iterator[str]:
+    """Yields plain lines. Most of this is a user's text, so it gets no markup and no control character."""
     from ..data.messages import listed, visible
 
-    how = [found["format"], *(f"{key} {found[key]!r}" for key in ("sheet", "delimiter") if key in found)]
-    how += [found["encoding"]] if "encoding" in found else []
-    if "header" in found:
-        how.append(f"header on {found['row_unit']} {found['header']}" if found["header"] else "no header")
-    shares = (f"{visible(label)} {n:,} ({n / found['rows']:.0%})" for label, n in found["labels"].items())
-    conflicts = f", {found['conflicting_duplicates']:,} texts under two labels"
-    metadata = {
-        "Data set": found["name"],
-        "From": found.get("hub") or found.get("path"),
-        "Credit": found.get("credit"),
+    how = [
+        description["format"],
+        *(f"{key} {description[key]!r}" for key in ("sheet", "delimiter") if key in description),
+    ]
+    how += [description["encoding"]] if "encoding" in description else []
+    if "header" in description:
+        how.append(
+            f"header on {description['row_unit']} {description['header']}"
+            if description["header"]
+            else "no header"
+        )
+    shares = (
+        f"{visible(label)} {n:,} ({n / description['rows']:.0%})"
+        for label, n in description["labels"].items()
+    )
+    conflicts = f", {description['conflicting_duplicates']:,} texts under two labels"
+    fields = {
+        "Data set": description["name"],
+        "From": description.get("hub") or description.get("path"),
+        "Credit": description.get("credit"),
         "Read as": ", ".join(how),
-        "Split": found.get("split") and f"{found['split']} (of {listed(found['splits'])})",
-        "Task": found["task"] or "none of the built-in ones",
-        "Text column": listed(found["text_columns"]),
-        "Label column": found["label_column"],
-        "Rows": f"{found['rows']:,} of {found['rows_read']:,}",
-        "Pairs": found["pairs"] and f"{found['pairs']:,}",
+        "Split": description.get("split") and f"{description['split']} (of {listed(description['splits'])})",
+        "Task": description["task"] or "none of the built-in ones",
+        "Text column": listed(description["text_columns"]),
+        "Label column": description["label_column"],
+        "Rows": f"{description['rows']:,} of {description['rows_read']:,}",
+        "Pairs": description["pairs"] and f"{description['pairs']:,}",
         "Labels": listed(shares, 30),
-        "Words": ", ".join(f"{key} {value:,g}" for key, value in found["words"].items()),
-        "Duplicates": f"{found['duplicates']:,}" + conflicts * bool(found["conflicting_duplicates"]),
+        "Words": ", ".join(f"{key} {value:,g}" for key, value in description["words"].items()),
+        "Duplicates": f"{description['duplicates']:,}"
+        + conflicts * bool(description["conflicting_duplicates"]),
     }
-    yield from (f"{key:<14}{visible(str(value), 2000)}" for key, value in metadata.items() if value)
-    if found["first_rows"]:
+    yield from (f"{key:<14}{visible(str(value), 2000)}" for key, value in fields.items() if value)
+    if description["first_rows"]:
         yield ""
-    for row in found["first_rows"]:
+    for row in description["first_rows"]:
         texts = " | ".join(visible(text, 80 // len(row["fields"])) for text in row["fields"])
         yield f"{visible(row['id'])}  {visible(row['label'])}  {texts}"
-    if found["notes"]:
+    if description["notes"]:
         yield ""
-    for note in found["notes"]:
+    for note in description["notes"]:
         yield "Note: " + "\n".join(visible(line, 2000) for line in note.split("\n"))

@@ -1,4 +1,4 @@
-"""Line-break tags, sentences and duplicates."""
+"""Removes line-break tags, splits sentences and recognises duplicate texts."""
 
 import re
 from functools import lru_cache
@@ -15,17 +15,17 @@ _ABBREVIATION = re.compile(r"(?:\b(?:Mr|Mrs|Ms|Dr|St|Jr|Sr|vs|e\.g|i\.e)|(?<![\w
 
 
 def without_break_tags(text: str) -> str:
-    """Each run of IMDB's `<br />` as one space."""
-    return _spaced(text) if "<" in text else text
+    """Replaces each run of IMDB's `<br />` with one space."""
+    return _replace_break_tags(text) if "<" in text else text
 
 
 @lru_cache(maxsize=256)  # A demonstration is written again for every query.
-def _spaced(text: str) -> str:
+def _replace_break_tags(text: str) -> str:
     return _BREAK_TAGS.sub(" ", text)
 
 
 def duplicate_key(text: str) -> str:
-    """Equal for two texts that differ only in case, punctuation, spacing, tags or treebank brackets."""
+    """Normalises a text, dropping case, punctuation, spacing, break tags and treebank brackets."""
     text = _TREEBANK_BRACKET.sub("", without_break_tags(text).lower())
     if text.isascii():  # Several times as fast, which shows on all of IMDB.
         return text.encode().translate(None, _ASCII_NOT_ALPHANUMERIC).decode()
@@ -33,8 +33,9 @@ def duplicate_key(text: str) -> str:
 
 
 def sentence_spans(text: str) -> list[Span]:
-    """Start and end of each sentence. What lies between two is white space or break tags."""
-    spans, start = [], 0
+    """Returns the start and end of each sentence. Only white space and break tags lie between two."""
+    spans = []
+    start = 0
     for gap in _SENTENCE_GAP.finditer(text):
         if gap.group() == " " and _ABBREVIATION.search(text, max(start, gap.start() - 5), gap.start()):
             continue

@@ -1,4 +1,4 @@
-"""Data sets: known names, hub ids and users' files."""
+"""Loads data sets: known names, hub ids and users' files."""
 
 from .load import load_dataset
 from .pairs import read_pairs

@@ -1,4 +1,4 @@
-"""The names and values by which columns and labels are recognised."""
+"""Recognises column names and labels by their usual spellings."""
 
 import re
 import unicodedata
@@ -9,33 +9,33 @@ from ..core.task import Task
 from .spec import DataSpec
 
 
-def _words(text: str) -> frozenset[str]:
+def _word_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
 # Names come in ranks: any name of an earlier rank wins over all of a later one.
 TEXT_NAMES = (
-    _words("text texts sentence sentences review reviews reviewtext reviewbody tweet tweettext phrase"),
-    _words("content comment comments commenttext document body message utterance input feedback post"),
-    _words("original originaltext textoriginal sentimenttext"),
+    _word_set("text texts sentence sentences review reviews reviewtext reviewbody tweet tweettext phrase"),
+    _word_set("content comment comments commenttext document body message utterance input feedback post"),
+    _word_set("original originaltext textoriginal sentimenttext"),
 )
 LABEL_NAMES = (
-    _words("label labels goldlabel sentiment sentimentlabel polarity originallabel"),
-    _words("class classlabel target gold y labeltext labelname"),
-    _words("category topic intent"),
+    _word_set("label labels goldlabel sentiment sentimentlabel polarity originallabel"),
+    _word_set("class classlabel target gold y labeltext labelname"),
+    _word_set("category topic intent"),
 )
-LABEL_WORD_NAMES = _words("labeltext labelname")
-INDEX_NAMES = _words("id idx index row unnamed0 indexlevel0")
+LABEL_WORD_NAMES = _word_set("labeltext labelname")
+INDEX_NAMES = _word_set("id idx index row unnamed0 indexlevel0")
 
-NEGATIVE = _words("negative neg bad terrible no false -")
-NEUTRAL = _words("neutral neu maybe")
-POSITIVE = _words("positive pos good great yes true +")
+NEGATIVE = _word_set("negative neg bad terrible no false -")
+NEUTRAL = _word_set("neutral neu maybe")
+POSITIVE = _word_set("positive pos good great yes true +")
 SYNONYMS = (
     NEGATIVE,
     NEUTRAL,
     POSITIVE,
-    _words("entailment entails entailed"),
-    _words("contradiction contradicts contradictory"),
+    _word_set("entailment entails entailed"),
+    _word_set("contradiction contradicts contradictory"),
 )
 
 _NUMBER = re.compile(r"[+-]?[0-9]{1,15}(?:[.,][0-9]{1,20})?(?:e[+-]?[0-9]{1,2})?")
@@ -44,12 +44,15 @@ _LONGEST_LABEL = 200
 
 
 def name_key(name: str) -> str:
-    """Equal for `Review Text`, `review_text` and ` reviewText`."""
+    """Normalises a column name, so that `Review Text`, `review_text` and ` reviewText` are equal."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name[:_LONGEST_LABEL]).casefold())
 
 
 def label_key(value: str) -> str:
-    """Equal for `Positive`, `positive.` and `__label__positive`; and for `1`, `+1` and `1.0`."""
+    """Normalises a label.
+
+    `Positive`, `positive.` and `__label__positive` become equal, and so do `1`, `+1` and `1.0`.
+    """
     if len(value) > _LONGEST_LABEL:
         return value.strip().casefold()
     key = unicodedata.normalize("NFKC", value).casefold().replace("\u2212", "-")
@@ -65,22 +68,23 @@ def is_number(key: str) -> bool:
     return bool(_NUMBER.fullmatch(key))
 
 
-def spread(cells: Sequence[str], size: int = 1000) -> list[str]:
-    """The filled cells of an even sample, since files are often sorted by label."""
+def sample_cells(cells: Sequence[str], size: int = 1000) -> list[str]:
+    """Returns the filled cells of an evenly spaced sample, since files are often sorted by label."""
     return [cell for cell in cells[:: max(1, len(cells) // size)] if cell.strip()]
 
 
-def few_and_short(cells: Sequence[str]) -> bool:
-    """Whether filled cells repeat as labels do."""
+def is_categorical(cells: Sequence[str]) -> bool:
+    """Whether the cells hold a few short values that repeat, as labels do."""
     distinct = set(cells)
     return 0 < len(distinct) <= max(2, len(cells) // 2) and all(len(cell) <= 40 for cell in distinct)
 
 
 class ColumnHints:
-    """What the job says of a file, with what files usually hold."""
+    """The column names and labels to look for in a file: the job's own, and the usual ones."""
 
     def __init__(self, spec: DataSpec, tasks: Iterable[Task]) -> None:
-        self.spec, self._tasks = spec, tuple(tasks)
+        self.spec = spec
+        self._tasks = tuple(tasks)
 
     @cached_property
     def _label_words(self) -> frozenset[str]:
@@ -99,11 +103,11 @@ class ColumnHints:
         return key in self._label_words or key in ("-1", "0", "1", "2")
 
     def are_labels(self, cells: Sequence[str]) -> bool:
-        """Whether nearly all of these filled cells are labels that can be recognised one by one."""
+        """Whether at least 80% of these filled cells are known labels."""
         return bool(cells) and sum(map(self.is_label, cells)) >= 0.8 * len(cells)
 
     def names_in(self, row: Sequence[str]) -> int:
-        """How many usual column names a row holds; 0 if it cannot be a header."""
+        """Counts the known column names in a row. Returns 0 if the row cannot be a header."""
         filled = [cell for cell in row if cell.strip()]
         count = len({name_key(cell) for cell in filled} & self._column_names)
         if len(filled) < 2 or (count == 1 and any(map(self.is_label, filled))):

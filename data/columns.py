@@ -1,4 +1,4 @@
-"""Which columns hold the text and the label: as the job says, else by name, else by content."""
+"""Chooses the text and label columns: as the job says, else by name, else by content."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -12,39 +12,41 @@ from .column_hints import (
     LABEL_WORD_NAMES,
     TEXT_NAMES,
     ColumnHints,
-    few_and_short,
+    is_categorical,
     is_number,
     label_key,
     name_key,
-    spread,
+    sample_cells,
 )
-from .messages import entry, shown, visible
+from .messages import job_entry, quote, visible
 from .table import TextTable
 
 # A word, or two characters of a script that is written without spaces.
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{1,2}|(?<!\S)[^\w\s]*[^\W\d_]")
 
 
-def given_column(table: TextTable, name: str, hints: ColumnHints) -> int:
-    """The column that a job names, by its heading or its position from 1."""
-    found = [i for i, own in enumerate(table.names) if own == name] or named(table, {name_key(name)} - {""})
+def find_column(table: TextTable, name: str, hints: ColumnHints) -> int:
+    """Finds the column that a job names, by its heading or its position from 1."""
+    found = [i for i, own in enumerate(table.names) if own == name] or columns_named(
+        table, {name_key(name)} - {""}
+    )
     if len(found) == 1:
         return found[0]
     if not found and name.isdecimal() and 1 <= int(name[:9]) <= len(table.names):
         return int(name) - 1
     if found:
         raise UserError(
-            f"{hints.spec.name} has {len(found)} columns named {shown(name)}. Give the position of "
+            f"{hints.spec.name} has {len(found)} columns named {quote(name)}. Give the position of "
             f"the one you mean: {' or '.join(str(column + 1) for column in found)}."
         )
     raise UserError(
-        f"{hints.spec.name} has no column {shown(name)}; it has {table.headings()}."
+        f"{hints.spec.name} has no column {quote(name)}; it has {table.headings()}."
         + visible(did_you_mean(name, table.names), 200)
     )
 
 
-def named(table: TextTable, keys: Collection[str], taken: Collection[int] = ()) -> list[int]:
-    """Columns with one of these names. `data.text` of a nested record counts as `text` if none does."""
+def columns_named(table: TextTable, keys: Collection[str], taken: Collection[int] = ()) -> list[int]:
+    """Finds the columns with one of these names. If none has it, a nested `data.text` counts as `text`."""
     free = [(column, name) for column, name in enumerate(table.names) if column not in taken]
     return [column for column, name in free if name_key(name) in keys] or [
         column for column, name in free if "." in name and name_key(name.rpartition(".")[2]) in keys
@@ -54,14 +56,16 @@ def named(table: TextTable, keys: Collection[str], taken: Collection[int] = ()) 
 def choose_columns(
     table: TextTable, fields: Sequence[str], hints: ColumnHints, taken: Collection[int] = ()
 ) -> tuple[list[int], int]:
-    """A column for each field, and the label's."""
+    """Returns the column of each field, and the label's column. Those in `taken` are left alone."""
     spec = hints.spec
     if spec.text and len(spec.text) != len(fields):
         raise UserError(f"`text` of {spec.name} must name one column for each field: {', '.join(fields)}.")
-    texts = [given_column(table, name, hints) for name in spec.text]
-    label = None if spec.label is None else given_column(table, spec.label, hints)
+    texts = [find_column(table, name, hints) for name in spec.text]
+    label = None if spec.label is None else find_column(table, spec.label, hints)
     if label is None:
-        label = _label_by_name(table, hints, [*taken, *texts, *named(table, set(map(name_key, fields)))])
+        label = _label_by_name(
+            table, hints, [*taken, *texts, *columns_named(table, set(map(name_key, fields)))]
+        )
     texts = texts or _texts_by_name(table, fields, hints, [*taken, -1 if label is None else label])
     if label is None:
         label = _label_by_content(table, hints, [*taken, *texts])
@@ -75,35 +79,37 @@ def choose_columns(
 
 
 def _label_by_name(table: TextTable, hints: ColumnHints, taken: Collection[int]) -> int | None:
-    found = next(filter(None, (named(table, rank, taken) for rank in LABEL_NAMES)), [])
+    """Finds the label column by its heading, and records class names that another column gives it."""
+    found = next(filter(None, (columns_named(table, rank, taken) for rank in LABEL_NAMES)), [])
     if not found:
         return None
     found = [column for column in found if any(table.columns[column])] or found[:1]
     first, *others = found
-    if not all(_stand_for_each_other(table, first, other) for other in others):
-        fitting = [column for column in found if hints.are_labels(spread(table.columns[column]))]
+    if not all(_map_one_to_one(table, first, other) for other in others):
+        fitting = [column for column in found if hints.are_labels(sample_cells(table.columns[column]))]
         if len(fitting) != 1:
-            _refuse(table, hints, "label", found)
-        first, others = fitting[0], []
+            _refuse_ambiguous(table, hints, "label", found)
+        first = fitting[0]
+        others = []
         table.notes.append(
             f"Of {table.headings(found)}, only {table.heading(first)} holds the task's labels."
         )
     # Words say what a file's numbers mean, and those need not be in the task's order.
-    for words in (*others, *named(table, LABEL_WORD_NAMES, [*taken, first])):
+    for words in (*others, *columns_named(table, LABEL_WORD_NAMES, [*taken, first])):
         numbered = _is_numeric(table, first) and first not in table.classes and not _is_numeric(table, words)
-        if numbered and _stand_for_each_other(table, first, words):
-            meanings = dict(zip(table.columns[first], table.columns[words], strict=True))
-            table.classes[first] = {key: meanings[key] for key in sorted(meanings, key=lambda k: (len(k), k))}
+        if numbered and _map_one_to_one(table, first, words):
+            mapping = dict(zip(table.columns[first], table.columns[words], strict=True))
+            table.classes[first] = {key: mapping[key] for key in sorted(mapping, key=lambda k: (len(k), k))}
     return first
 
 
-def _stand_for_each_other(table: TextTable, one: int, other: int) -> bool:
+def _map_one_to_one(table: TextTable, one: int, other: int) -> bool:
     pairs = set(zip(table.columns[one], table.columns[other], strict=True))
     return len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs})
 
 
 def _is_numeric(table: TextTable, column: int) -> bool:
-    return all(is_number(label_key(cell)) for cell in set(spread(table.columns[column])))
+    return all(is_number(label_key(cell)) for cell in set(sample_cells(table.columns[column])))
 
 
 def _texts_by_name(
@@ -114,52 +120,63 @@ def _texts_by_name(
         for index, field in enumerate(fields):
             ends = (str(index + 1), chr(ord("a") + index))
             numbered = {stem + end for stem in ("sentence", "text") for end in ends}
-            found.append(named(table, {name_key(field)}, taken) or named(table, numbered, taken))
+            found.append(
+                columns_named(table, {name_key(field)}, taken) or columns_named(table, numbered, taken)
+            )
         return [columns[0] for columns in found] if all(len(columns) == 1 for columns in found) else []
     own = () if name_key(fields[0]) == "text" else ({name_key(fields[0])},)
     for rank in (*own, *TEXT_NAMES):
-        if found := named(table, rank, taken):
-            # A `review` of 1 to 5 stars, or a copy of the same column, is no rival.
-            rivals = [column for column in found if _words(table, column)] or found[:1]
-            if any(table.columns[column] != table.columns[rivals[0]] for column in rivals):
-                _refuse(table, hints, "text", rivals)
-            return rivals[:1]
+        if found := columns_named(table, rank, taken):
+            # A `review` of 1 to 5 stars, or a copy of the same column, is no candidate.
+            candidates = [column for column in found if _mean_words(table, column)] or found[:1]
+            if any(table.columns[column] != table.columns[candidates[0]] for column in candidates):
+                _refuse_ambiguous(table, hints, "text", candidates)
+            return candidates[:1]
     return []
 
 
 def _label_by_content(table: TextTable, hints: ColumnHints, taken: Collection[int]) -> int:
-    free = {i: cells for i, all_ in enumerate(table.columns) if i not in taken and (cells := spread(all_))}
+    """Finds the one column whose values look like labels, or refuses the file."""
+    free = {
+        i: cells for i, all_ in enumerate(table.columns) if i not in taken and (cells := sample_cells(all_))
+    }
     found = [
         column
         for column, cells in free.items()
         if column in table.classes
         or hints.are_labels(cells)
-        or (few_and_short(cells) and len(set(cells)) > 1 and (len(cells) > 3 or _words(table, column) < 2))
+        or (
+            is_categorical(cells)
+            and len(set(cells)) > 1
+            and (len(cells) > 3 or _mean_words(table, column) < 2)
+        )
     ]
     if not found:  # too few rows for labels to repeat
-        found = [i for i in free if len(table) < 20 and _words(table, i) <= 1 and not _is_index(table, i)]
+        found = [
+            i for i in free if len(table) < 20 and _mean_words(table, i) <= 1 and not _is_index(table, i)
+        ]
     found = [column for column in found if name_key(table.names[column]) not in INDEX_NAMES]
     found = [column for column in found if not _is_index(table, column)] or found
     in_words = [i for i in found if hints.are_labels(free[i]) and not _is_numeric(table, i)]
     if len(found) == 2 == len(free) and not taken:
         in_words = in_words or [i for i in found if _is_numeric(table, i)]
     found = [i for i in found if i in table.classes] or found
-    if len(in_words) == 1 and _is_telling(free[in_words[0]], len(free)):
+    if len(in_words) == 1 and _is_more_than_a_flag(free[in_words[0]], len(free)):
         found = in_words
     if len(found) > 1:
-        _refuse(table, hints, "label", found)
+        _refuse_ambiguous(table, hints, "label", found)
     if not found:
         is_glue = table.names == ["index", "sentence"]
         hint = " The labelled copy of GLUE's SST-2 test split is the known name sst2." * is_glue
         raise UserError(
             f"Found no labels in {hints.spec.name}; it has {table.headings()}.{hint} Add a column of labels, "
-            f"or name it in the job:{entry(hints.spec, label='COLUMN')}"
+            f"or name it in the job:{job_entry(hints.spec, label='COLUMN')}"
         )
     return found[0]
 
 
-def _is_telling(cells: Sequence[str], columns: int) -> bool:
-    """Beside other candidates, a column of yes and no may be any flag."""
+def _is_more_than_a_flag(cells: Sequence[str], columns: int) -> bool:
+    """Whether these can only be the labels. Beside other candidates, yes and no may be any flag."""
     return columns == 2 or not set(map(label_key, cells)) <= {"yes", "no", "true", "false"}
 
 
@@ -172,7 +189,8 @@ def _is_index(table: TextTable, column: int) -> bool:
 def _texts_by_content(
     table: TextTable, fields: Sequence[str], hints: ColumnHints, taken: Collection[int]
 ) -> list[int]:
-    words = {column: _words(table, column) for column in range(len(table.names)) if column not in taken}
+    """Finds one column of prose for each field, or refuses the file."""
+    words = {column: _mean_words(table, column) for column in range(len(table.names)) if column not in taken}
     found = [column for column in words if words[column] and not _is_index(table, column)]
     if len(table.names) == len(fields) + 1 and not any(table.names):
         found = list(words)
@@ -183,24 +201,24 @@ def _texts_by_content(
     if len(found) == len(fields):
         return found
     if len(found) > len(fields):
-        _refuse(table, hints, "text", found, len(fields))
+        _refuse_ambiguous(table, hints, "text", found, len(fields))
     wanted = "COLUMN" if len(fields) == 1 else [field.upper() for field in fields]
     raise UserError(
         f"Found no column for {' and '.join(fields)} in {hints.spec.name}; it has {table.headings()}. "
-        f"Check the job's task, or name the columns in the job:{entry(hints.spec, text=wanted)}"
+        f"Check the job's task, or name the columns in the job:{job_entry(hints.spec, text=wanted)}"
     )
 
 
-def _words(table: TextTable, column: int) -> float:
-    """The mean number of words in a column's filled cells."""
-    return fmean([len(_WORD.findall(cell[:400])) for cell in spread(table.columns[column], 200)] or [0])
+def _mean_words(table: TextTable, column: int) -> float:
+    """Returns the mean number of words in a column's filled cells."""
+    return fmean([len(_WORD.findall(cell[:400])) for cell in sample_cells(table.columns[column], 200)] or [0])
 
 
-def _refuse(
-    table: TextTable, hints: ColumnHints, key: str, rivals: Sequence[int], count: int = 1
+def _refuse_ambiguous(
+    table: TextTable, hints: ColumnHints, key: str, candidates: Sequence[int], count: int = 1
 ) -> NoReturn:
-    keys = [table.key(column) for column in rivals[:count]]
+    keys = [table.key(column) for column in candidates[:count]]
     raise UserError(
-        f"{hints.spec.name} has several columns that could hold the {key}: {table.headings(rivals)}. "
-        f"Choose in the job, for example:{entry(hints.spec, **{key: keys if count > 1 else keys[0]})}"
+        f"{hints.spec.name} has several columns that could hold the {key}: {table.headings(candidates)}. "
+        f"Choose in the job, for example:{job_entry(hints.spec, **{key: keys if count > 1 else keys[0]})}"
     )

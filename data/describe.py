@@ -1,4 +1,4 @@
-"""What a data set holds and how it is read, for `contrast-icl data`."""
+"""Describes a data set and how it is read, for `contrast-icl data`."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -11,8 +11,8 @@ from ..core.records import Dataset, Example
 from ..core.task import BUILT_IN_TASKS, Task
 from ..core.text import duplicate_key
 from .column_hints import ColumnHints
-from .columns import choose_columns, named
-from .labels import LabelsDoNotFit, labels_as_written, map_labels
+from .columns import choose_columns, columns_named
+from .labels import LabelMismatch, labels_as_written, map_labels
 from .load import load_dataset, make_dataset
 from .pairs import holds_pairs, read_pairs
 from .sources.resolve import read_table
@@ -22,7 +22,10 @@ _SECOND_FIELDS = {"hypothesis", "sentence2"}
 
 
 def describe(spec: DataSpec, task: Task | None = None, first: int = 5) -> dict[str, Any]:
-    """JSON values. With no task, the built-in one that fits; if none does, `task` is null."""
+    """Returns the description as JSON values.
+
+    Without a task, it takes the built-in one that fits. If none does, the value of `task` is null.
+    """
     if task is None:
         data, task = _load_with_any_task(spec)
     else:
@@ -53,20 +56,21 @@ def describe(spec: DataSpec, task: Task | None = None, first: int = 5) -> dict[s
 
 
 def _load_with_any_task(spec: DataSpec) -> tuple[Dataset, Task | None]:
-    sentiment, nli = Task.model_validate("sentiment"), Task.model_validate("nli")
+    sentiment = Task.model_validate("sentiment")
+    nli = Task.model_validate("nli")
     hints = ColumnHints(spec, [sentiment, nli])
     table = read_table(hints, None)
-    two_fields = len(spec.text) > 1 if spec.text else len(named(table, _SECOND_FIELDS)) == 1
+    two_fields = len(spec.text) > 1 if spec.text else len(columns_named(table, _SECOND_FIELDS)) == 1
     relations = not spec.text and any(set(nli.labels) <= set(cells[:1000]) for cells in table.columns)
     task = nli if two_fields or relations else sentiment
     texts, label = choose_columns(table, spec.text if len(spec.text) > 2 else task.fields, hints)
     try:
         words = map_labels(table, label, task.labels, spec)
         return make_dataset(table, texts, label, words, spec), task if len(texts) <= 2 else None
-    except LabelsDoNotFit as misfit:
+    except LabelMismatch as mismatch:
         if spec.labels is not None:
             raise
-        table.notes.append(f"The labels fit no built-in task. {misfit}")
+        table.notes.append(f"The labels fit no built-in task. {mismatch}")
     return make_dataset(table, texts, label, labels_as_written(table, label, spec), spec), None
 
 
@@ -81,7 +85,7 @@ def _duplicates(examples: Sequence[Example]) -> dict[str, int]:
 
 
 def _pairs(spec: DataSpec, task: Task | None, data: Dataset) -> int | None:
-    """How many pairs the file gives as a human bank, if it is one."""
+    """Counts the pairs that the file would give as a human bank. Returns None if it holds none."""
     if task and (spec.pair_id or spec.counterfactual):
         return len(read_pairs(spec, task, None).pairs)
     if task and holds_pairs(data.metadata["columns"], task):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ..core.errors import UserError
-from .messages import shown
+from .messages import quote
 
 _UNICODE = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 _WESTERN = ("cp1252", "iso8859-1")
@@ -56,7 +56,7 @@ def decode(
             text = data.decode(used)
         decoded = DecodedText(text.encode().removeprefix(codecs.BOM_UTF8), used)
     except LookupError:
-        raise UserError(f"{shown(used)} is not an encoding. Try cp1252, utf-16 or gbk.") from None
+        raise UserError(f"{quote(used)} is not an encoding. Try cp1252, utf-16 or gbk.") from None
     except UnicodeError as error:
         raise UserError(f"{origin} is not valid {used} ({error}). Save it again as UTF-8.") from None
     is_guess = not encoding and used not in _UNICODE
@@ -65,7 +65,7 @@ def decode(
         start = max(text.rfind("\n", 0, stray.start()) + 1, stray.start() - 15)
         excerpt = text[start : start + 50].partition("\n")[0].strip()
         decoded.notes.append(
-            f"The file is not plain UTF-8 and was read as {used}: line {line} has {shown(excerpt)}. "
+            f"The file is not plain UTF-8 and was read as {used}: line {line} has {quote(excerpt)}. "
             f"If that is wrong, {hint}."
         )
     return decoded

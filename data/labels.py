@@ -1,4 +1,4 @@
-"""From a file's labels to the task's words. What is not certain is refused."""
+"""Maps a file's labels to the task's, and refuses those whose meaning is not certain."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -6,12 +6,12 @@ from collections.abc import Collection, Mapping, Sequence
 from ..core.errors import UserError, did_you_mean
 from ..core.task import BUILT_IN_TASKS
 from .column_hints import NEGATIVE, NEUTRAL, POSITIVE, SYNONYMS, is_number, label_key
-from .messages import entry, listed, shown, visible
+from .messages import job_entry, listed, quote, visible
 from .spec import DataSpec
 from .table import TextTable
 
-Meanings = dict[str, str | None]
-"""The task's word for each key of a label; `None` drops its rows. A key left out is a missing label."""
+LabelMapping = dict[str, str | None]
+"""The task's label for each normalised label. `None` drops its rows; one left out counts as missing."""
 
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", "?"})
 _FLAGS = {"0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
@@ -19,50 +19,56 @@ _NAME_GAP = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 _PLACEHOLDER = re.compile(r"(label )?[0-9]+")
 
 
-class LabelsDoNotFit(UserError):
-    """The file was read, but what its labels mean for the task is not known."""
+class LabelMismatch(UserError):
+    """The file was read, but its labels cannot be mapped to the task's."""
 
 
 def labels_as_written(table: TextTable, column: int, spec: DataSpec) -> dict[str, str | None]:
-    """For a file that fits no task: each label under its name, or its first spelling."""
-    keys = _keys(table, column, spec)
+    """Maps each cell to its class name or its first spelling, for a file that fits no task."""
+    keys = _label_keys(table, column, spec)
     first = {key: cell.strip() for cell, key in reversed(keys.items())}
-    names = {label_key(value): name for value, name in table.classes.get(column, {}).items()}
+    names = _class_names(table, column)
     return {cell: names.get(key, first[key]) for cell, key in keys.items() if key not in _MISSING}
 
 
 def map_labels(table: TextTable, column: int, labels: Sequence[str], spec: DataSpec) -> dict[str, str | None]:
-    """The task's word for each distinct cell that has a label."""
-    keys = _keys(table, column, spec)
+    """Maps each distinct cell to the task's label, or to None to drop it. Missing labels are left out."""
+    keys = _label_keys(table, column, spec)
     present = sorted(set(keys.values()), key=lambda key: (float(key) if is_number(key) else 1e99, key))
-    classes = {label_key(value): name for value, name in table.classes.get(column, {}).items()}
+    classes = _class_names(table, column)
     if all(_PLACEHOLDER.fullmatch(label_key(name or "")) for name in classes.values()):
         classes = {}
     if spec.labels is not None:
-        meanings = _as_given(present, classes, labels, spec)
+        mapping = _mapping_from_job(present, classes, labels, spec)
+    elif classes:
+        mapping = _mapping_by_class_names(classes, labels)
     else:
-        meanings = _by_class_names(classes, labels) or {} if classes else _by_value(present, labels)
-    if spec.labels is None and not classes:
-        _refuse_contrary_flag(table, column, meanings, present, labels, spec)
+        mapping = _mapping_by_value(present, labels)
+        _refuse_contrary_flag(table, column, mapping, present, labels, spec)
     # SNLI and the hub mark a row that has no label with -1.
-    numbered = bool(classes) or (len(labels) > 2 and {"0", str(len(labels) - 1)} <= meanings.keys())
-    unknown = [key for key in present if key not in {*meanings, *_MISSING} and not (numbered and key == "-1")]
+    numbered = bool(classes) or (len(labels) > 2 and {"0", str(len(labels) - 1)} <= mapping.keys())
+    unknown = [key for key in present if key not in {*mapping, *_MISSING} and not (numbered and key == "-1")]
     if unknown:
-        raise LabelsDoNotFit(_explained(table, column, keys, present, unknown, meanings, labels, spec))
-    used = {key: meanings[key] for key in present if key in meanings}
-    if spec.labels is None and not all(_is_plain(classes.get(k) or k, w, labels) for k, w in used.items()):
+        raise LabelMismatch(_mismatch_message(table, column, keys, present, unknown, mapping, labels, spec))
+    used = {key: mapping[key] for key in present if key in mapping}
+    if spec.labels is None and not all(_is_obvious(classes.get(k) or k, w, labels) for k, w in used.items()):
         pairs = listed(f"{visible(classes.get(key) or key)} as {word}" for key, word in used.items() if word)
         table.notes.append(f"Read the labels {pairs}. To change that, set `labels`.")
     table.metadata["label_mapping"] = used
-    return {cell: meanings[key] for cell, key in keys.items() if key in meanings}
+    return {cell: mapping[key] for cell, key in keys.items() if key in mapping}
 
 
-def _keys(table: TextTable, column: int, spec: DataSpec) -> dict[str, str]:
+def _class_names(table: TextTable, column: int) -> dict[str, str | None]:
+    return {label_key(value): name for value, name in table.classes.get(column, {}).items()}
+
+
+def _label_keys(table: TextTable, column: int, spec: DataSpec) -> dict[str, str]:
+    """Normalises each distinct cell, and refuses a split in which every label is -1."""
     keys = {cell: label_key(cell) for cell in dict.fromkeys(table.columns[column])}
     if set(keys.values()) - _MISSING == {"-1"} and (spec.labels is None or column in table.classes):
-        split = f"The split {shown(table.metadata['split'])} of " if "split" in table.metadata else ""
+        split = f"The split {quote(table.metadata['split'])} of " if "split" in table.metadata else ""
         others = [name for name in table.metadata.get("splits", ()) if name != table.metadata["split"]]
-        hint = f" Or choose a split with labels:{entry(spec, split=others[-1])}" if others else ""
+        hint = f" Or choose a split with labels:{job_entry(spec, split=others[-1])}" if others else ""
         raise UserError(
             f"{split}{spec.name} has no labels: every row says -1, as in GLUE's test splits. "
             f"The labelled copy of SST-2's is the known name sst2 (SetFit/sst2 on the hub).{hint}"
@@ -73,47 +79,48 @@ def _keys(table: TextTable, column: int, spec: DataSpec) -> dict[str, str]:
 def _refuse_contrary_flag(
     table: TextTable,
     column: int,
-    meanings: Meanings,
+    mapping: LabelMapping,
     present: Sequence[str],
     labels: Sequence[str],
     spec: DataSpec,
 ) -> None:
-    """Under the heading `is_negative`, 1 does not mean positive."""
+    """Refuses a yes-or-no column whose heading reverses its sense, such as `is_negative`."""
     values = [key for key in present if key not in _MISSING]
     parts = (part for part in _NAME_GAP.split(table.names[column]) if label_key(part) not in _FLAGS)
-    named = {word_for(part, labels) for part in parts} - {None}
+    named = {match_label(part, labels) for part in parts} - {None}
     if len(labels) != 2 or len(named) != 1 or not set(values) <= _FLAGS.keys():
         return
     word = named.pop()
     (other,) = set(labels) - {word}
     by_heading = {key: word if _FLAGS[key] else other for key in values}
-    if any(meanings.get(key) != by_heading[key] for key in values):
-        raise LabelsDoNotFit(
+    if any(mapping.get(key) != by_heading[key] for key in values):
+        raise LabelMismatch(
             f"In {spec.name}, the heading {table.heading(column)} suggests that yes means {word}, against "
-            f"the usual reading of {listed(values)}. Say which in the job:{entry(spec, labels=by_heading)}"
+            f"the usual reading of {listed(values)}. Say which in the job:"
+            + job_entry(spec, labels=by_heading)
         )
 
 
 def label_given_in_code(value: object, labels: Sequence[str]) -> str | None:
-    """The task's word for one label seen alone. Only a built-in task says what its numbers mean."""
+    """Returns the task's label for a value from Python. Numbers count only for a built-in task."""
     numbers = {str(number): label for number, label in enumerate(labels)} if _is_built_in(labels) else {}
     if len(numbers) == 2:
         numbers["-1"] = labels[0]
-    return word_for(str(value), labels) or numbers.get(label_key(str(value)))
+    return match_label(str(value), labels) or numbers.get(label_key(str(value)))
 
 
-def word_for(value: str, labels: Sequence[str]) -> str | None:
-    """The task's label that a value spells or abbreviates."""
+def match_label(value: str, labels: Sequence[str]) -> str | None:
+    """Returns the task's label that a value spells, or is a synonym of."""
     key = label_key(value)
-    kin = next((group for group in SYNONYMS if key in group), ())
+    synonyms = next((group for group in SYNONYMS if key in group), ())
     found = [label for label in labels if label_key(label) == key] or [
-        label for label in labels if label_key(label) in kin
+        label for label in labels if label_key(label) in synonyms
     ]
     return found[0] if len(found) == 1 else None
 
 
-def _is_plain(value: str, word: str | None, labels: Sequence[str]) -> bool:
-    """Whether a mapping goes without saying."""
+def _is_obvious(value: str, word: str | None, labels: Sequence[str]) -> bool:
+    """Whether mapping `value` to `word` needs no note to the user."""
     if word is None or label_key(word).startswith(label_key(value)):
         return True
     return value in ("0", "1", "2") and _is_built_in(labels) and value == str(labels.index(word))
@@ -123,16 +130,17 @@ def _is_built_in(labels: Sequence[str]) -> bool:
     return any(tuple(labels) == task["labels"] for task in BUILT_IN_TASKS.values())
 
 
-def _by_value(present: Sequence[str], labels: Sequence[str]) -> Meanings:
-    words: Meanings = {key: word for key in present if (word := word_for(key, labels))}
+def _mapping_by_value(present: Sequence[str], labels: Sequence[str]) -> LabelMapping:
+    words: LabelMapping = {key: word for key in present if (word := match_label(key, labels))}
     if "+" not in present and "-" not in labels:
         words.pop("-", None)
     if any(is_number(label_key(label)) for label in labels):
         return words
-    return words | _by_number({key for key in present if is_number(key)}, labels)
+    return words | _mapping_by_number({key for key in present if is_number(key)}, labels)
 
 
-def _by_number(numbers: Collection[str], labels: Sequence[str]) -> Meanings:
+def _mapping_by_number(numbers: Collection[str], labels: Sequence[str]) -> LabelMapping:
+    """Maps -1, 0 and 1 by their sign, and 0, 1, ... by the task's order. Empty where in doubt."""
     signs = {"-1": NEGATIVE, "0": NEUTRAL, "1": POSITIVE}
     signed = {n: label for n, group in signs.items() for label in labels if label_key(label) in group}
     if "-1" in numbers and len(signed) == len(labels) and ("0" in signed or "0" not in numbers):
@@ -146,21 +154,25 @@ def _by_number(numbers: Collection[str], labels: Sequence[str]) -> Meanings:
     return {str(number): label for number, label in enumerate(labels)}
 
 
-def _by_class_names(classes: Mapping[str, str | None], labels: Sequence[str]) -> Meanings | None:
-    """By the data set's own names; for a task with words of its own, by order if no name contradicts it."""
-    kept = {key: word_for(name, labels) for key, name in classes.items() if name is not None}
-    dropped: Meanings = {key: None for key in classes if key not in kept}
+def _mapping_by_class_names(classes: Mapping[str, str | None], labels: Sequence[str]) -> LabelMapping:
+    """Maps by the data set's class names.
+
+    A task with labels of its own takes the classes in order, unless a name contradicts that.
+    """
+    kept = {key: match_label(name, labels) for key, name in classes.items() if name is not None}
+    dropped: LabelMapping = {key: None for key in classes if key not in kept}
     if all(kept.values()):
         return kept | dropped
     if len(kept) != len(labels) or _is_built_in(labels):
         return {key: word for key, word in kept.items() if word} | dropped
-    in_order: Meanings = dict(zip(kept, labels, strict=True))
-    return in_order | dropped if all(kept[key] in (None, in_order[key]) for key in kept) else None
+    in_order: LabelMapping = dict(zip(kept, labels, strict=True))
+    return in_order | dropped if all(kept[key] in (None, in_order[key]) for key in kept) else {}
 
 
-def _as_given(
+def _mapping_from_job(
     present: Sequence[str], classes: Mapping[str, str | None], labels: Sequence[str], spec: DataSpec
-) -> Meanings:
+) -> LabelMapping:
+    """Maps as the job's `labels` says. Labels that it leaves out are matched by their spelling."""
     given = spec.labels or ()
     if not isinstance(given, dict):
         if len(given) != len(labels) or len(set(map(label_key, given))) < len(given):
@@ -169,59 +181,63 @@ def _as_given(
                 f"task's order ({', '.join(labels)}), or map each to one of those or to null."
             )
         # Words for a numbered file can only be the names of 0, 1, ...
-        names_numbers = all(word_for(value, labels) and not is_number(label_key(value)) for value in given)
+        names_numbers = all(match_label(value, labels) and not is_number(label_key(value)) for value in given)
         if names_numbers and not classes and all(is_number(key) for key in set(present) - _MISSING):
             given = {str(number): value for number, value in enumerate(given)}
         else:
             given = dict(zip(given, labels, strict=True))
-    meanings: Meanings = {}
+    mapping: LabelMapping = {}
     for value, wanted in given.items():
-        word = None if wanted is None else word_for(wanted, labels)
+        word = None if wanted is None else match_label(wanted, labels)
         if wanted is not None and word is None:
             raise UserError(
-                f"`labels` of {spec.name} maps {shown(value)} to {shown(wanted)}, which is not a label of "
+                f"`labels` of {spec.name} maps {quote(value)} to {quote(wanted)}, which is not a label of "
                 f"the task ({', '.join(labels)}).{did_you_mean(wanted, labels)} To drop it, write null."
             )
-        meanings[label_key(value)] = word
-    for key in set(present) - meanings.keys():
+        mapping[label_key(value)] = word
+    for key in set(present) - mapping.keys():
         name = classes.get(key, key)
-        if name is None or label_key(name) in meanings:
-            meanings[key] = meanings.get(label_key(name or ""))
-        elif key not in _MISSING and (word := word_for(name, labels)):
-            meanings[key] = word
-    return meanings
+        if name is None or label_key(name) in mapping:
+            mapping[key] = mapping.get(label_key(name or ""))
+        elif key not in _MISSING and (word := match_label(name, labels)):
+            mapping[key] = word
+    return mapping
 
 
-def _explained(
+def _mismatch_message(
     table: TextTable,
     column: int,
     keys: Mapping[str, str],
     present: Sequence[str],
     unknown: Sequence[str],
-    meanings: Meanings,
+    mapping: LabelMapping,
     labels: Sequence[str],
     spec: DataSpec,
 ) -> str:
-    cells, classes = table.columns[column], table.classes.get(column, {})
+    """Says which label is unknown, and suggests an entry for the job."""
+    cells = table.columns[column]
+    classes = table.classes.get(column, {})
     values = [key for key in present if key not in _MISSING]
     row = next(row for row, cell in enumerate(cells) if keys[cell] == unknown[-1])
     named = listed(visible(f"{key} ({classes[key]})" if classes.get(key) else key) for key in values)
     problem = (
         f"{spec.name} has the labels {named} in {table.heading(column)}, but the task has "
-        f"{', '.join(labels)}: what {shown(cells[row])} ({table.where([row])}) stands for is not known."
+        f"{', '.join(labels)}: what {quote(cells[row])} ({table.where([row])}) stands for is not known."
     )
     if len(values) > max(20, 2 * len(labels)):
-        return f"{problem} If the labels are in another column, name it:{entry(spec, label='COLUMN')}"
+        return f"{problem} If the labels are in another column, name it:{job_entry(spec, label='COLUMN')}"
     if all(map(is_number, values)) and len(values) == len(labels):
-        return f"{problem} List them in the task's order in the job, for example:{entry(spec, labels=values)}"
-    example = {key: meanings.get(key) for key in values}
+        advice = job_entry(spec, labels=values)
+        return f"{problem} List them in the task's order in the job, for example:{advice}"
+    example = {key: mapping.get(key) for key in values}
     is_scale = all(map(is_number, values)) and float(values[-1]) - float(values[0]) == len(values) - 1
     if is_scale and len(labels) == 2 < len(values):
-        low, high = values[: len(values) // 2], values[(len(values) + 1) // 2 :]
+        low = values[: len(values) // 2]
+        high = values[(len(values) + 1) // 2 :]
         example = dict.fromkeys(values) | dict.fromkeys(low, labels[0]) | dict.fromkeys(high, labels[1])
     elif len(values) == len(labels) and len(unknown) == len(values):
         example = dict(zip(values, labels, strict=True))
     return (
         f"{problem} Give the task these labels, or map each in the job (null drops its rows), for example:"
-        + entry(spec, labels=example)
+        + job_entry(spec, labels=example)
     )

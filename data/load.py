@@ -1,4 +1,4 @@
-"""From a job's entry to examples."""
+"""Loads the examples that a job's entry names."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -16,13 +16,13 @@ from .sources.resolve import read_table
 from .spec import DataSpec
 from .table import MAX_TEXT_CHARACTERS, TextTable
 
-Skipped = dict[str, list[int]]
-"""Rows of a table, by the reason for leaving them out."""
+SkippedRows = dict[str, list[int]]
+"""The rows that were left out, by reason."""
 _ROWS_RECORDED = 1000
 
 
 def load_dataset(spec: DataSpec, task: Task, default_split: str | None = "train") -> Dataset:
-    """The entry's examples, or its sample of them. `facts["notes"]` holds what the user must be told."""
+    """Loads the entry's examples, or its sample. `metadata["notes"]` holds what to tell the user."""
     hints = ColumnHints(spec, [task])
     table = read_table(hints, default_split)
     texts, label = choose_columns(table, task.fields, hints)
@@ -32,9 +32,9 @@ def load_dataset(spec: DataSpec, task: Task, default_split: str | None = "train"
 def make_dataset(
     table: TextTable, texts: Sequence[int], label: int, words: Mapping[str, str | None], spec: DataSpec
 ) -> Dataset:
-    skipped: Skipped = defaultdict(list)
+    skipped: SkippedRows = defaultdict(list)
     examples = list(make_examples(table, texts, table.columns[label], words, spec, skipped).values())
-    metadata = facts_of(table, texts, label, skipped, len(examples), spec)
+    metadata = make_metadata(table, texts, label, skipped, len(examples), spec)
     if len({example.label for example in examples}) == 1 < len(examples):
         metadata["notes"].append(f"Every row has the label {examples[0].label}.")
     return Dataset(spec.title, tuple(sample_examples(examples, spec.sample)), metadata)
@@ -46,9 +46,12 @@ def make_examples(
     labels: Sequence[str],
     words: Mapping[str, str | None],
     spec: DataSpec,
-    skipped: Skipped,
+    skipped: SkippedRows,
 ) -> dict[int, Example]:
-    """The example of each usable row. Ids count skipped rows too, so that mending one renames no other."""
+    """Makes an example of each usable row, and adds the others to `skipped`.
+
+    Ids count skipped rows too, so that repairing one row renames no other.
+    """
     _refuse_long_texts(table, texts, spec)
     prefix = "-".join(filter(None, (spec.title, table.metadata.get("split"))))
     rows = zip(*(table.columns[column] for column in texts), strict=True)
@@ -65,10 +68,10 @@ def make_examples(
     return examples
 
 
-def facts_of(
-    table: TextTable, texts: Sequence[int], label: int, skipped: Skipped, usable: int, spec: DataSpec
+def make_metadata(
+    table: TextTable, texts: Sequence[int], label: int, skipped: SkippedRows, usable: int, spec: DataSpec
 ) -> dict[str, Any]:
-    """How the table was read, as JSON values. Refuses one of which nothing is left."""
+    """Records how the table was read, as JSON values. Refuses a table with no usable row."""
     reports = [f"{counted(len(rows), 'row')} ({why}): {table.where(rows)}" for why, rows in skipped.items()]
     if not usable:
         raise UserError(
@@ -78,18 +81,17 @@ def facts_of(
     notes = [*table.notes, *(f"Skipped {report}." for report in reports)]
     if spec.sample and spec.sample > usable:
         notes.append(f"`sample` is {spec.sample:,}, but there are only {usable:,}; all are used.")
+    # Rows that `labels` drops on purpose are no fault of the file, and results do not warn of them.
+    faulty = {why: rows for why, rows in skipped.items() if why != "dropped label"}
     return table.metadata | {
         "columns": table.names[:100],
         "text_columns": [table.key(column) for column in texts],
         "label_column": table.key(label),
         "rows_read": len(table),
-        # Rows that `labels` drops on purpose are no fault of the file, and results do not warn of them.
         "dropped": len(skipped.get("dropped label", ())),
-        "skipped": {why: len(rows) for why, rows in skipped.items() if why != "dropped label"},
+        "skipped": {why: len(rows) for why, rows in faulty.items()},
         "skipped_rows": {
-            why: [table.places[row] for row in rows[:_ROWS_RECORDED]]
-            for why, rows in skipped.items()
-            if why != "dropped label"
+            why: [table.places[row] for row in rows[:_ROWS_RECORDED]] for why, rows in faulty.items()
         },
         "row_unit": table.unit,
         "notes": notes,

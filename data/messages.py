@@ -1,4 +1,4 @@
-"""The parts that messages about data are made of."""
+"""Formats the parts of messages about data."""
 
 import re
 from collections.abc import Iterable
@@ -12,22 +12,23 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069
 
 
 def visible(text: str, width: int = 60) -> str:
-    """A user's text on one short line, with the characters that steer a terminal spelled out."""
+    """Shortens a user's text to one line, and escapes the characters that steer a terminal."""
     cut = text if len(text) <= width else text[: width - 3] + "..."
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), cut)
 
 
-def shown(text: str) -> str:
+def quote(text: str) -> str:
     return f"'{visible(text)}'"
 
 
 def listed(items: Iterable[object], limit: int = 10) -> str:
+    """Joins the first items with commas, and counts the rest."""
     parts = [str(item) for item in items]
     return ", ".join(parts[:limit]) + (f" and {len(parts) - limit:,} more" if len(parts) > limit else "")
 
 
-def entry(spec: DataSpec, **keys: Any) -> str:
-    """The job's entry with `keys` added, on a line of its own, ready to paste."""
+def job_entry(spec: DataSpec, **keys: Any) -> str:
+    """Formats the job's entry with `keys` added, on a line of its own, ready to paste."""
     value = _with_numbers(spec.model_dump(mode="json", exclude_defaults=True) | keys)
     line = yaml.safe_dump(value, default_flow_style=True, sort_keys=False, allow_unicode=True, width=1 << 30)
     return "\n  " + line.strip()

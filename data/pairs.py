@@ -1,4 +1,4 @@
-"""Pairs that people wrote: two texts side by side, or two rows that share a pair id."""
+"""Reads pairs that people wrote: two texts side by side, or two rows that share a pair id."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -11,10 +11,10 @@ from ..core.formatting import counted
 from ..core.records import Pair
 from ..core.task import Task
 from .column_hints import ColumnHints, label_key, name_key
-from .columns import choose_columns, given_column, named
+from .columns import choose_columns, columns_named, find_column
 from .labels import map_labels
-from .load import Skipped, facts_of, make_examples
-from .messages import entry, shown
+from .load import SkippedRows, make_examples, make_metadata
+from .messages import job_entry, quote
 from .sampling import sample_examples
 from .sources.resolve import read_table
 from .spec import DataSpec
@@ -29,25 +29,25 @@ _ORIGINAL = {"original", "orig", "factual"}
 class PairSet:
     pairs: list[Pair]
     metadata: Mapping[str, Any]
-    """As a data set's; `notes` holds what the user must be told."""
+    """The same keys as a data set's metadata. `notes` holds what to tell the user."""
 
 
 def read_pairs(spec: DataSpec, task: Task, default_split: str | None = "train") -> PairSet:
     hints = ColumnHints(spec, [task])
     table = read_table(hints, default_split)
-    skipped: Skipped = defaultdict(list)
+    skipped: SkippedRows = defaultdict(list)
     edited = {} if spec.pair_id else _edited_columns(table, task, hints)
     if edited:
         pairs, texts, label = _side_by_side(table, edited, task, hints, skipped)
     else:
         pairs, texts, label = _on_two_rows(table, task, hints, skipped)
-    metadata = facts_of(table, texts, label, skipped, len(pairs), spec)
+    metadata = make_metadata(table, texts, label, skipped, len(pairs), spec)
     sampled = {example.id for example in sample_examples([pair.original for pair in pairs], spec.sample)}
     return PairSet([pair for pair in pairs if pair.original.id in sampled], metadata)
 
 
 def holds_pairs(names: Sequence[str], task: Task) -> bool:
-    """Whether a file's column names speak of pairs."""
+    """Whether a file's column names suggest that it holds pairs."""
     usual = _PAIR_IDS | _edited_names("", *map(name_key, task.fields))
     return any(name_key(name) in usual for name in names)
 
@@ -57,25 +57,25 @@ def _edited_names(*stems: str) -> set[str]:
 
 
 def _edited_columns(table: TextTable, task: Task, hints: ColumnHints) -> dict[int, int]:
-    """The column of each field that has an edited form."""
+    """Finds the columns of edited texts, by the index of the field that each one edits."""
     spec = hints.spec
-    given = [given_column(table, name, hints) for name in spec.counterfactual]
+    given = [find_column(table, name, hints) for name in spec.counterfactual]
     if len(given) == 1:
         return {task.edit_index: given[0]}
     if len(given) == len(task.fields):
         return dict(enumerate(given))
     if given:
         raise UserError(f"`counterfactual` of {spec.name} must name one column, or one for each field.")
-    found = {i: named(table, _edited_names(name_key(field))) for i, field in enumerate(task.fields)}
+    found = {i: columns_named(table, _edited_names(name_key(field))) for i, field in enumerate(task.fields)}
     if not any(found.values()):
-        usual = named(table, _edited_names("", "text", "sentence", "review") - {"new", "edit"})
+        usual = columns_named(table, _edited_names("", "text", "sentence", "review") - {"new", "edit"})
         # Beside a pair id, `revised` is as often a flag.
         found = {task.edit_index: [column for column in usual if not _is_flag(table, column, hints)]}
     for columns in found.values():
         if len(columns) > 1:
             raise UserError(
                 f"{spec.name} has several columns that could hold the edit: {table.headings(columns)}. "
-                f"Choose in the job, for example:{entry(spec, counterfactual=table.key(columns[0]))}"
+                f"Choose in the job, for example:{job_entry(spec, counterfactual=table.key(columns[0]))}"
             )
     return {field: columns[0] for field, columns in found.items() if columns}
 
@@ -85,28 +85,30 @@ def _is_flag(table: TextTable, column: int, hints: ColumnHints) -> bool:
 
 
 def _side_by_side(
-    table: TextTable, edited: Mapping[int, int], task: Task, hints: ColumnHints, skipped: Skipped
+    table: TextTable, edited: Mapping[int, int], task: Task, hints: ColumnHints, skipped: SkippedRows
 ) -> tuple[list[Pair], list[int], int]:
+    """Reads one pair from each row. Returns the pairs, the text columns and the label column."""
     spec = hints.spec
     if spec.counterfactual_label is not None:
-        edited_label = [given_column(table, spec.counterfactual_label, hints)]
+        edited_label = [find_column(table, spec.counterfactual_label, hints)]
     else:
-        edited_label = named(table, _edited_names("label", "sentiment", "class"))[:1]
+        edited_label = columns_named(table, _edited_names("label", "sentiment", "class"))[:1]
     texts, label = choose_columns(table, task.fields, hints, [*edited.values(), *edited_label])
     if edited_label:
-        labels, words = table.columns[edited_label[0]], map_labels(table, edited_label[0], task.labels, spec)
+        labels = table.columns[edited_label[0]]
+        words = map_labels(table, edited_label[0], task.labels, spec)
+        own = map_labels(table, label, task.labels, spec)
     elif len(task.labels) == 2:
-        labels, words = table.columns[label], {}
+        labels = table.columns[label]
+        own = map_labels(table, label, task.labels, spec)
+        words = {cell: word and task.labels[1 - task.labels.index(word)] for cell, word in own.items()}
     else:
         raise UserError(
             f"With {len(task.labels)} labels, {spec.name} needs a column for the edited text's label. "
-            f"Name it in the job:{entry(spec, counterfactual_label='COLUMN')}"
+            f"Name it in the job:{job_entry(spec, counterfactual_label='COLUMN')}"
         )
-    own = map_labels(table, label, task.labels, spec)
-    if not edited_label:
-        words = {cell: word and task.labels[1 - task.labels.index(word)] for cell, word in own.items()}
     originals = make_examples(table, texts, table.columns[label], own, spec, skipped)
-    unusable: Skipped = defaultdict(list)
+    unusable: SkippedRows = defaultdict(list)
     edits = make_examples(
         table, [edited.get(i, c) for i, c in enumerate(texts)], labels, words, spec, unusable
     )
@@ -120,8 +122,9 @@ def _side_by_side(
 
 
 def _on_two_rows(
-    table: TextTable, task: Task, hints: ColumnHints, skipped: Skipped
+    table: TextTable, task: Task, hints: ColumnHints, skipped: SkippedRows
 ) -> tuple[list[Pair], list[int], int]:
+    """Reads one pair from every two rows. Returns the pairs, the text columns and the label column."""
     spec = hints.spec
     ids = _pair_id_column(table, task, hints)
     groups = _rows_by_pair(table, ids, spec)
@@ -146,8 +149,8 @@ def _on_two_rows(
 def _pair_id_column(table: TextTable, task: Task, hints: ColumnHints) -> int:
     spec = hints.spec
     if spec.pair_id is not None:
-        return given_column(table, spec.pair_id, hints)
-    if len(found := named(table, _PAIR_IDS)) == 1:
+        return find_column(table, spec.pair_id, hints)
+    if len(found := columns_named(table, _PAIR_IDS)) == 1:
         return found[0]
     found = [
         column
@@ -161,13 +164,13 @@ def _pair_id_column(table: TextTable, task: Task, hints: ColumnHints) -> int:
         return found[0]
     raise UserError(
         f"Found no pairs in {spec.name}; it has {table.headings()}. Name the column of the edited text, or "
-        f"the one whose value the two rows of a pair share:{entry(spec, counterfactual='COLUMN')}"
-        + entry(spec, pair_id="COLUMN")
+        f"the one whose value the two rows of a pair share:{job_entry(spec, counterfactual='COLUMN')}"
+        + job_entry(spec, pair_id="COLUMN")
     )
 
 
 def _rows_by_pair(table: TextTable, column: int, spec: DataSpec) -> list[list[int]]:
-    """Adjacent rows if that pairs them all, since joined files reuse ids; else wherever the id recurs."""
+    """Groups the rows by pair id. Adjacent rows are tried first, since joined files reuse ids."""
     ids = [cell.strip() for cell in table.columns[column]]
     adjacent = [list(rows) for _, rows in groupby(range(len(ids)), ids.__getitem__)]
     if all(len(rows) == 2 and ids[rows[0]] for rows in adjacent):
@@ -176,7 +179,7 @@ def _rows_by_pair(table: TextTable, column: int, spec: DataSpec) -> list[list[in
     if odd := [value for value, count in counts.items() if count != 2 or not value]:
         rows = [row for row, value in enumerate(ids) if value == odd[0]]
         raise UserError(
-            f"In {spec.name}, {table.heading(column)} is {shown(odd[0])} in {counted(len(rows), 'row')} "
+            f"In {spec.name}, {table.heading(column)} is {quote(odd[0])} in {counted(len(rows), 'row')} "
             f"({table.where(rows)}). Give each pair an id and two rows: the original, then its edit."
         )
     groups = defaultdict(list)
@@ -186,7 +189,7 @@ def _rows_by_pair(table: TextTable, column: int, spec: DataSpec) -> list[list[in
 
 
 def _marker_column(table: TextTable, groups: Sequence[Sequence[int]]) -> list[int]:
-    """A column that says `original` once in every pair settles their order."""
+    """Finds a column that says `original` once in every pair, as a list of one or none."""
     return [
         column
         for column, cells in enumerate(table.columns)

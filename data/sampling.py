@@ -1,4 +1,4 @@
-"""Samples that are stratified by label and nest."""
+"""Draws samples that are stratified by label."""
 
 import random
 from collections import defaultdict
@@ -8,18 +8,18 @@ from ..core.records import Example
 
 
 def sample_examples(examples: Sequence[Example], n: int | None) -> list[Example]:
-    """`n` examples in row order, each label in its share. A larger sample holds every smaller one."""
+    """Returns `n` examples in row order, stratified by label. A larger sample holds every smaller one."""
     if n is None or n >= len(examples):
         return list(examples)
     # Python promises that `random()` gives the same numbers in every release; `shuffle` and numpy do not.
-    draw = random.Random(0).random
+    rng = random.Random(0).random
     by_label: dict[str, list[tuple[float, int]]] = defaultdict(list)
     for row, example in enumerate(examples):
-        by_label[example.label].append((draw(), row))
+        by_label[example.label].append((rng(), row))
     # Sainte-Lague's apportionment: one queue in which every prefix is proportional.
     queue = sorted(
-        ((place + 0.5) / len(rows), lot, row)
+        ((place + 0.5) / len(rows), tie_break, row)
         for rows in by_label.values()
-        for place, (lot, row) in enumerate(sorted(rows))
+        for place, (tie_break, row) in enumerate(sorted(rows))
     )
     return [examples[row] for row in sorted(row for _, _, row in queue[:n])]

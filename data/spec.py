@@ -1,4 +1,4 @@
-"""How a job names a data set."""
+"""The keys with which a job names a data set."""
 
 import re
 from pathlib import PurePath
@@ -20,7 +20,7 @@ def has_file_suffix(name: str) -> bool:
 
 
 def _as_text(value: Any) -> Any:
-    """YAML reads `1` and `true` as a number and a boolean; here they name a column or a label."""
+    """Turns a column or label that YAML read as a number or a boolean back into text."""
     return str(value) if isinstance(value, bool | int | float) else value
 
 

@@ -1,13 +1,13 @@
-"""Which split is meant."""
+"""Recognises the names of splits, and chooses one."""
 
 import re
 from collections.abc import Sequence
 
 from ..core.errors import UserError
-from .messages import entry, listed, shown, visible
+from .messages import job_entry, listed, quote, visible
 from .spec import DataSpec
 
-_SAME = {
+_SYNONYMS = {
     "dev": "validation",
     "val": "validation",
     "valid": "validation",
@@ -22,7 +22,7 @@ def is_split(name: str) -> bool:
 
 
 def find_split(available: Sequence[str], wanted: str | None) -> str | None:
-    """`dev` stands for `validation`. With nothing wanted: `train`, or else the first."""
+    """Finds a split by its name or a synonym, such as `dev`. By default `train`, or else the first."""
     if wanted is None:
         return find_split(available, "train") or next(iter(available), None)
     if wanted in available:
@@ -31,14 +31,15 @@ def find_split(available: Sequence[str], wanted: str | None) -> str | None:
 
 
 def choose_split(available: Sequence[str], spec: DataSpec, default: str | None) -> str:
+    """Returns the job's split or else the default, and refuses one that is not available."""
     wanted = spec.split or default
     if found := find_split(available, wanted):
         return found
     raise UserError(
-        f"{spec.name} has no split {shown(wanted or 'train')}; it has {listed(map(visible, available))}. "
-        f"Choose one in the job:{entry(spec, split=available[-1] if available else 'train')}"
+        f"{spec.name} has no split {quote(wanted or 'train')}; it has {listed(map(visible, available))}. "
+        f"Choose one in the job:{job_entry(spec, split=available[-1] if available else 'train')}"
     )
 
 
 def _key(name: str) -> str:
-    return _SAME.get(name.strip().lower(), name.strip().lower())
+    return _SYNONYMS.get(name.strip().lower(), name.strip().lower())

@@ -1,4 +1,4 @@
-"""The folder that `submit` sends to a cluster: code, the job, its data and half of its credentials."""
+"""Packs and unpacks the folder that `submit` sends: code, job, data and encrypted credentials."""
 
 import json
 import os
@@ -12,22 +12,23 @@ from ..core.errors import UserError
 from ..core.storage.folder import Folder
 from ..data import local_path
 from ..data.sources.downloads import DATA_VARIABLE
-from ..data.sources.known import KNOWN
+from ..data.sources.known import KNOWN_DATASETS
 from ..data.spec import DataSpec
 from .config.spec import Job
 from .dependencies import dependencies_of
 
 JOB_FILE = "job.json"
-_HALF = "credentials.half"
-_KNOWN = "known-data"
-_OTHER_HALF = "CONTRAST_ICL_CREDENTIALS_HALF"
-_MOST_DATA_BYTES = 95 << 20
+_CREDENTIALS_FILE = "credentials.half"
+_KNOWN_DATA_FOLDER = "known-data"
+_PAD_VARIABLE = "CONTRAST_ICL_CREDENTIALS_HALF"
+_MAX_DATA_BYTES = 95 << 20
 """Ray's dashboard takes a request of 100 MiB."""
 
 
 def pack(job: Job, folder: Path, with_data: bool) -> dict[str, str]:
-    """Fill `folder`, and return the environment variables that go with it."""
-    dependencies, keys = dependencies_of(job), job.model_dump(mode="json")
+    """Fills `folder`, and returns the environment variables that go with it."""
+    dependencies = dependencies_of(job)
+    keys = job.model_dump(mode="json")
     dependencies.stage_code(folder)
     if with_data:
         _pack_data(keys, folder)
@@ -35,9 +36,9 @@ def pack(job: Job, folder: Path, with_data: bool) -> dict[str, str]:
     # Ray logs a job's environment and keeps it in its history, so that holds only a one-time pad.
     credentials = json.dumps(dependencies.credentials()).encode()
     pad = secrets.token_bytes(len(credentials))
-    (folder / _HALF).write_bytes(_xor(credentials, pad))
+    (folder / _CREDENTIALS_FILE).write_bytes(_xor(credentials, pad))
     known = None if with_data else os.environ.get(DATA_VARIABLE)
-    return {_OTHER_HALF: pad.hex()} | ({DATA_VARIABLE: Folder.at(known).location} if known else {})
+    return {_PAD_VARIABLE: pad.hex()} | ({DATA_VARIABLE: Folder.at(known).location} if known else {})
 
 
 def _pack_data(keys: Mapping[str, Any], folder: Path) -> None:
@@ -49,12 +50,12 @@ def _pack_data(keys: Mapping[str, Any], folder: Path) -> None:
         known = Path(os.environ.get(DATA_VARIABLE, "")).expanduser() / entry["name"]
         if path := local_path(DataSpec.model_validate(entry)):
             entry["name"] = str(copies.setdefault(path, Path("job-data", str(len(copies)), path.name)))
-        elif entry["name"] in KNOWN and os.environ.get(DATA_VARIABLE) and known.is_dir():
-            copies[known] = Path(_KNOWN, entry["name"])
+        elif entry["name"] in KNOWN_DATASETS and os.environ.get(DATA_VARIABLE) and known.is_dir():
+            copies[known] = Path(_KNOWN_DATA_FOLDER, entry["name"])
     size = sum(file.stat().st_size for path in copies for file in (path, *path.rglob("*")) if file.is_file())
-    if size > _MOST_DATA_BYTES:
+    if size > _MAX_DATA_BYTES:
         raise UserError(
-            f"The job's data is {size >> 20} MB, and Ray takes {_MOST_DATA_BYTES >> 20}. Put it where the "
+            f"The job's data is {size >> 20} MB, and Ray takes {_MAX_DATA_BYTES >> 20}. Put it where the "
             "cluster's head sees it under the same path, and add --shared-data."
         )
     for path, copy in copies.items():
@@ -67,16 +68,16 @@ def _xor(left: bytes, right: bytes) -> bytes:
 
 
 def unpack() -> None:
-    """Run by the submitted job's driver, in the folder that `pack` filled."""
+    """Restores the credentials and known data sets. The job's driver calls it in the packed folder."""
     from ..cluster.internals import forget_job_runtime_env
 
-    half = Path(_HALF)
-    os.environ.update(json.loads(_xor(half.read_bytes(), bytes.fromhex(os.environ.pop(_OTHER_HALF)))))
-    half.unlink()
+    encrypted = Path(_CREDENTIALS_FILE)
+    os.environ.update(json.loads(_xor(encrypted.read_bytes(), bytes.fromhex(os.environ.pop(_PAD_VARIABLE)))))
+    encrypted.unlink()
     forget_job_runtime_env()  # Workers are sent the code alone: they read examples from the output.
-    if (known := Path(_KNOWN).absolute()).is_dir():
+    if (known := Path(_KNOWN_DATA_FOLDER).absolute()).is_dir():
         own = os.environ.get(DATA_VARIABLE)
-        for name in KNOWN if own else ():
+        for name in KNOWN_DATASETS if own else ():
             if not (known / name).exists():
                 (known / name).symlink_to(Path(own or "", name).expanduser())
         os.environ[DATA_VARIABLE] = str(known)

@@ -1,1 +1,1 @@
-"""From a user's file or folder to a table of texts."""
+"""Readers that turn a user's file or folder into a table of texts."""

@@ -1,4 +1,4 @@
-"""Parquet and Arrow files, read without pandas or `datasets`, which take seconds to import."""
+"""Reads Parquet and Arrow files without pandas or `datasets`, which take seconds to import."""
 
 import json
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from ..table import TextTable, cell_text
 
 
 def read_arrow(paths: Sequence[Path]) -> TextTable:
-    """One table from the parts of a data set."""
+    """Reads a data set's files into one table."""
     try:
         whole = pa.concat_tables(map(_read_part, paths), promote_options="permissive")
         while any(pa.types.is_struct(field.type) for field in whole.schema):
@@ -55,7 +55,7 @@ def _cells(column: pa.ChunkedArray) -> list[str]:
 
 
 def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
-    """`datasets` stores a ClassLabel as a number, and its names in the schema."""
+    """Returns the names of each ClassLabel column, which `datasets` stores in the schema."""
     try:
         features = json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"]
         return {name: [str(n) for n in kind["names"]] for name, kind in features.items() if "names" in kind}

@@ -1,17 +1,17 @@
-"""CSV, TSV and their kin, with the delimiter found from the content."""
+"""Reads CSV, TSV and similar files, and detects the delimiter."""
 
 import re
 from dataclasses import dataclass
 from itertools import islice
 
 from ...core.errors import UserError
-from ..column_hints import ColumnHints, few_and_short, spread
+from ..column_hints import ColumnHints, is_categorical, sample_cells
 from ..encoding import DecodedText
-from ..messages import entry, shown
+from ..messages import job_entry, quote
 from ..table import TextTable
-from .header import HEADER_WITHIN, Row, column_of, filled_rows, grid_table, usual_width
+from .header import HEADER_WITHIN, Row, column_of, common_width, filled_rows, table_from_rows
 from .lines import read_fasttext, read_labelled_lines
-from .quoting import Dialect, read_rows
+from .quoting import CsvDialect, read_rows
 
 _DELIMITERS = "\t,;|"
 _SAMPLE_LINES = 300
@@ -19,8 +19,8 @@ _EXCEL_HINT = re.compile(rb'"?sep=([ -~\t])"?(?=[\r\n])')
 
 
 @dataclass(frozen=True, order=True)
-class Fit:
-    """How well a delimiter explains a sample of the file. Better compares greater."""
+class DelimiterFit:
+    """How well a delimiter explains a sample of the file. A better fit compares as greater."""
 
     usual_names: int
     has_labels: bool
@@ -35,7 +35,8 @@ class Fit:
 def read_delimited(text: DecodedText, hints: ColumnHints, origin: str) -> TextTable:
     given = hints.spec.delimiter
     if hint := _EXCEL_HINT.match(text.data):
-        given, text.data = given or hint[1].decode(), text.data[hint.end() :]
+        given = given or hint[1].decode()
+        text.data = text.data[hint.end() :]
     sample = list(islice(text.lines(), _SAMPLE_LINES))
     if not any(line.strip() for line in sample) and not text.data.strip():
         raise UserError(f"{origin} is empty.")
@@ -51,11 +52,11 @@ def read_delimited(text: DecodedText, hints: ColumnHints, origin: str) -> TextTa
     if not fit.regularity:
         first = next(text.filled_lines(), (0, ""))[1]
         raise UserError(
-            f"Found no labels in {origin}: it has one column, which begins {shown(first)}. Give each text "
-            f"a label, or name the delimiter in the job, for example:{entry(hints.spec, delimiter=':')}"
+            f"Found no labels in {origin}: it has one column, which begins {quote(first)}. Give each text "
+            f"a label, or name the delimiter in the job, for example:{job_entry(hints.spec, delimiter=':')}"
         )
     rows, quoted = read_rows(text, dialect, hints, origin)
-    table = grid_table(rows, hints, origin, "line", delimiter + " " * dialect.spaced)
+    table = table_from_rows(rows, hints, origin, "line", delimiter + " " * dialect.spaced)
     table.metadata |= {
         "format": "tsv" if delimiter == "\t" else "csv",
         "delimiter": delimiter,
@@ -64,26 +65,27 @@ def read_delimited(text: DecodedText, hints: ColumnHints, origin: str) -> TextTa
     return table
 
 
-def _fit(sample: list[str], delimiter: str, hints: ColumnHints) -> tuple[Fit, Dialect]:
-    dialect = Dialect(delimiter)
+def _fit(sample: list[str], delimiter: str, hints: ColumnHints) -> tuple[DelimiterFit, CsvDialect]:
+    """Scores a delimiter on a sample of lines, with and without quoting, and returns the better fit."""
+    dialect = CsvDialect(delimiter)
     plain = filled_rows(dialect.plain_rows(sample))
     split = [cells for _, cells in plain if len(cells) > 1]
     telling = [cells for cells in split[:HEADER_WITHIN] if hints.names_in(cells) > 1][:1] or split
     if telling and all(cell[:1] in " " for cells in telling for cell in cells[1:]):
-        dialect = Dialect(delimiter, spaced=True)
+        dialect = CsvDialect(delimiter, spaced=True)
     quoted = filled_rows(dialect.quoted_rows(sample))
     return max(_fit_of(quoted, hints), _fit_of(plain, hints)), dialect
 
 
-def _fit_of(rows: list[Row], hints: ColumnHints) -> Fit:
-    width, regularity = usual_width(rows)
+def _fit_of(rows: list[Row], hints: ColumnHints) -> DelimiterFit:
+    width, regularity = common_width(rows)
     names = max((hints.names_in(cells) for _, cells in rows[:HEADER_WITHIN]), default=0)
     whole = [row for row in rows if len(row[1]) == width]
-    columns = [spread(column_of(whole[len(whole) > 1 :], i)) for i in range(min(width, 100))]
+    columns = [sample_cells(column_of(whole[len(whole) > 1 :], i)) for i in range(min(width, 100))]
     # Commas in prose make some columns that begin with a space and some that do not.
     cuts_prose = len({all(cell[0] == " " for cell in cells) for cells in columns[1:] if cells}) > 1
     regular = regularity >= 0.8 and not cuts_prose
     if names == 1 and not (regular or (hints.names_in(rows[0][1]) and len(rows[0][1]) <= width)):
         names = 0
     labelled = regular and any(map(hints.are_labels, columns))
-    return Fit(names, labelled, regularity, any(map(few_and_short, columns)))
+    return DelimiterFit(names, labelled, regularity, any(map(is_categorical, columns)))

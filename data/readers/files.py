@@ -1,4 +1,4 @@
-"""One file of any form. Its first bytes count for more than its name."""
+"""Chooses the reader for a file. Its first bytes count for more than its name."""
 
 import re
 from pathlib import Path
@@ -7,9 +7,9 @@ from ...core.errors import UserError
 from ..column_hints import ColumnHints
 from ..table import TextTable
 from .arrow import read_arrow
-from .decoding import read_text
 from .delimited import read_delimited
 from .json_files import read_json
+from .text_files import read_text
 from .workbook import read_workbook
 
 _ARROW_MAGIC = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")

@@ -1,4 +1,4 @@
-"""Folders: saved by `datasets`, or holding a file per split, or a folder or a file per class."""
+"""Reads a folder: one saved by `datasets`, or with a file per split, or a folder or file per class."""
 
 import json
 import re
@@ -8,13 +8,13 @@ from pathlib import Path
 from ...core.errors import UserError
 from ...core.formatting import counted
 from ..column_hints import ColumnHints, is_number
-from ..messages import listed, shown, visible
+from ..messages import listed, quote, visible
 from ..sources.hub import read_repository
 from ..splits import choose_split, is_split
 from ..table import TextTable
 from .arrow import read_arrow
-from .decoding import read_text
 from .files import read_file
+from .text_files import read_text
 
 _DATA_FILE = re.compile(
     r"\.(csv|tsv|txt|json|jsonl|ndjson|parquet|arrow|xlsx|pos|neg)(\.(gz|bz2|xz))?$", re.I
@@ -30,7 +30,7 @@ def read_folder(folder: Path, hints: ColumnHints, default_split: str | None) -> 
         return read_repository(folder, hints.spec, default_split)
     folders, files = _entries(folder)
     data = [path for path in files if _DATA_FILE.search(path.name)]
-    if splits := _by_split(folders, data, saved=(folder / "dataset_dict.json").is_file()):
+    if splits := _paths_by_split(folders, data, saved=(folder / "dataset_dict.json").is_file()):
         split = choose_split(list(splits), hints.spec, default_split)
         paths = splits[split]
         table = read_folder(paths[0], hints, split) if paths[0].is_dir() else _read_files(paths, hints, split)
@@ -50,7 +50,7 @@ def read_folder(folder: Path, hints: ColumnHints, default_split: str | None) -> 
 
 
 def _entries(folder: Path) -> tuple[list[Path], list[Path]]:
-    """Folders and files, in an order that no file system changes, with 2 before 10."""
+    """Lists the folders and the files in natural order (2 before 10), the same on every file system."""
     paths = sorted(
         (path for path in folder.iterdir() if not _NOT_DATA.match(path.name)),
         key=lambda path: (re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), path.name), path.name),
@@ -63,7 +63,7 @@ def _has_configurations(folder: Path) -> bool:
     return card.is_file() and bool(re.match(rb"---\r?\n(?:(?!---).*\n)*?configs:", card.read_bytes()))
 
 
-def _by_split(folders: list[Path], files: list[Path], saved: bool) -> dict[str, list[Path]]:
+def _paths_by_split(folders: list[Path], files: list[Path], saved: bool) -> dict[str, list[Path]]:
     if found := {path.name: [path] for path in folders if saved or is_split(path.name)}:
         return found
     splits = defaultdict(list)
@@ -94,7 +94,7 @@ def _read_files(paths: list[Path], hints: ColumnHints, default_split: str | None
         table.metadata["file"] = visible(paths[0].name, 255)
         return table
     if not all(path.suffix.lower() in (".parquet", ".arrow") for path in paths):
-        names = listed(shown(path.name) for path in paths)
+        names = listed(quote(path.name) for path in paths)
         raise UserError(f"{paths[0].parent} holds several data files ({names}). Name the one you mean.")
     table = read_arrow(paths)
     table.notes.append(
@@ -109,7 +109,7 @@ def _read_class_folders(root: Path, folders: list[Path], hints: ColumnHints) -> 
     guesses = []
     for folder in folders:
         if folder.name in _UNLABELLED:
-            table.notes.append(f"Ignored the folder {shown(folder.name)}, whose texts have no labels.")
+            table.notes.append(f"Ignored the folder {quote(folder.name)}, whose texts have no labels.")
             continue
         inner, files = _entries(folder)
         if other := inner or [p for p in files if _DATA_FILE.search(p.name) and ".txt" not in p.name.lower()]:
@@ -131,7 +131,7 @@ def _read_class_folders(root: Path, folders: list[Path], hints: ColumnHints) -> 
 
 
 def _class_of(path: Path, hints: ColumnHints) -> str | None:
-    """`positive.txt`, or `rt-polarity.pos`."""
+    """Returns the label that a file's name gives, as in `positive.txt` or `rt-polarity.pos`."""
     label = {".txt": path.stem, ".pos": "pos", ".neg": "neg"}.get(path.suffix.lower(), "")
     return label if hints.is_label(label) and not is_number(label) else None
 
@@ -140,7 +140,8 @@ def _read_class_files(paths: list[Path], hints: ColumnHints) -> TextTable:
     table = TextTable(["text", "label"], [[], []], [], "line", {"format": "a file per class"})
     places = []
     for path in paths:
-        text, label = read_text(path, hints.spec), _class_of(path, hints) or ""
+        text = read_text(path, hints.spec)
+        label = _class_of(path, hints) or ""
         table.notes += [f"{visible(path.name)}: {note}" for note in text.notes]
         for number, line in text.filled_lines():
             places.append(f"{visible(path.name)}:{number}")

@@ -1,4 +1,4 @@
-"""From rows of cells, as text files and sheets hold them, to a table: where is the header?"""
+"""Finds the header among the rows of a text file or sheet, and makes a table of them."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from ...core.errors import UserError
 from ...core.formatting import counted
 from ..column_hints import ColumnHints, is_number, label_key
-from ..messages import entry, listed, shown
+from ..messages import job_entry, listed, quote
 from ..table import TextTable
 
 Row = tuple[int, Sequence[str]]
@@ -19,8 +19,8 @@ def filled_rows(rows: Iterable[Row]) -> list[Row]:
     return [row for row in rows if any(cell.strip() for cell in row[1])]
 
 
-def usual_width(rows: Sequence[Row]) -> tuple[int, float]:
-    """The commonest number of cells above one, and the share of rows that have it, titles aside."""
+def common_width(rows: Sequence[Row]) -> tuple[int, float]:
+    """Returns the commonest number of cells above one, and the share of rows that have it, titles aside."""
     widths = [len(cells) for _, cells in rows]
     counts = Counter(reversed([width for width in widths if width > 1]))
     if not counts:
@@ -33,16 +33,19 @@ def column_of(rows: Sequence[Row], column: int) -> list[str]:
     return [cells[column] if column < len(cells) else "" for _, cells in rows]
 
 
-def grid_table(
+def table_from_rows(
     rows: list[Row], hints: ColumnHints, origin: str, unit: str, delimiter: str | None = None
 ) -> TextTable:
-    """`delimiter` is given where a row may be too long because a text holds it unquoted."""
+    """Makes a table of the rows, without titles and repeated headers.
+
+    Pass `delimiter` if a row can be too long because a text holds the delimiter unquoted.
+    """
     if not rows:
         raise UserError(f"{origin} is empty.")
     start, has_header = _find_start(rows[:_LOOK_AHEAD], hints, origin, unit)
     table = TextTable([], [], [], unit, {"header": rows[start][0] if has_header else None})
     if start:
-        above = f"Ignored {counted(start, unit)} above the table, from {shown(' '.join(rows[0][1]).strip())}."
+        above = f"Ignored {counted(start, unit)} above the table, from {quote(' '.join(rows[0][1]).strip())}."
         table.notes.append(above)
     header = list(rows[start][1]) if has_header else []
     if has_header and hints.spec.header is None and not hints.names_in(header):
@@ -53,11 +56,11 @@ def grid_table(
         body = [row for row in body if row[1] != header]
     if header and body and all(len(cells) == len(header) + 1 and cells[0].isdigit() for _, cells in body):
         header.insert(0, "")  # R writes row numbers, and no heading for them.
-    width = len(header) or usual_width(body)[0]
+    width = len(header) or common_width(body)[0]
     if delimiter is None:
         width = max(width, *(len(cells) for _, cells in body[:_LOOK_AHEAD]), 0)
     else:
-        table.notes += _mend_long_rows(body, width, delimiter, hints, origin)
+        table.notes += _join_extra_cells(body, width, delimiter, hints, origin)
     table.names = [name.strip() for name in header] + [""] * (width - len(header))
     table.columns = [column_of(body, column) for column in range(width)]
     table.places = [place for place, _ in body]
@@ -65,7 +68,7 @@ def grid_table(
 
 
 def _find_start(rows: Sequence[Row], hints: ColumnHints, origin: str, unit: str) -> tuple[int, bool]:
-    """The table's first row, and whether that is a header."""
+    """Returns the index of the table's first row, and whether that row is a header."""
     if (line := hints.spec.header) is not None:
         places = [place for place, _ in rows]
         if line and line not in places:
@@ -89,12 +92,12 @@ def _find_start(rows: Sequence[Row], hints: ColumnHints, origin: str, unit: str)
 
 
 def _is_sentence(cell: str) -> bool:
-    """A survey's headings may be questions, but not statements."""
+    """Whether a cell is a statement. Questions do not count, since surveys have them as headings."""
     return len(cell) > 200 or (len(cell.split()) > 3 and cell.rstrip().endswith((".", "!")))
 
 
 def _is_data(rows: Sequence[Row], index: int, hints: ColumnHints) -> bool:
-    """A heading is no label, no number, and stands nowhere else in its column."""
+    """Whether a row cannot be a header: it holds a label, a number, or a value that its column repeats."""
     return any(
         hints.is_label(cell) or is_number(label_key(cell)) or column_of(rows, column).count(cell) > 1
         for column, cell in enumerate(rows[index][1])
@@ -102,30 +105,29 @@ def _is_data(rows: Sequence[Row], index: int, hints: ColumnHints) -> bool:
     )
 
 
-def _mend_long_rows(
+def _join_extra_cells(
     body: list[Row], width: int, delimiter: str, hints: ColumnHints, origin: str
 ) -> list[str]:
-    """With two columns and a label at one end, all the rest is the text. Otherwise there is no telling."""
-    mended = []
+    """Repairs rows with too many cells in place, and returns a note if there were any.
+
+    With two columns and a label at one end, all the rest is the text. Any other long row is refused.
+    """
+    joined_lines = []
     for index, (line, cells) in enumerate(body):
         if len(cells) <= width or not any(cell.strip() for cell in cells[width:]):
             continue
-        first, last = hints.is_label(cells[0]), hints.is_label(cells[-1])
+        first = hints.is_label(cells[0])
+        last = hints.is_label(cells[-1])
         if width != 2 or first == last:
-            other = (
-                ""
-                if hints.spec.delimiter
-                else f" If the delimiter is another, say:{_other(hints, delimiter)}"
-            )
+            advice = job_entry(hints.spec, delimiter="," if delimiter[0] == ";" else ";")
+            other = "" if hints.spec.delimiter else f" If the delimiter is another, say:{advice}"
             raise UserError(
                 f"Line {line} of {origin} has {len(cells)} cells, but the table has {width} columns: "
-                f"{shown(delimiter.join(cells))}. Put a text that holds {shown(delimiter)} in quotes.{other}"
+                f"{quote(delimiter.join(cells))}. Put a text that holds {quote(delimiter)} in quotes.{other}"
             )
         joined = [cells[0], delimiter.join(cells[1:])] if first else [delimiter.join(cells[:-1]), cells[-1]]
         body[index] = (line, joined)
-        mended.append(line)
-    return [f"Kept an unquoted {shown(delimiter)} as part of the text: line {listed(mended)}."] * bool(mended)
-
-
-def _other(hints: ColumnHints, delimiter: str) -> str:
-    return entry(hints.spec, delimiter="," if delimiter[0] == ";" else ";")
+        joined_lines.append(line)
+    if not joined_lines:
+        return []
+    return [f"Kept an unquoted {quote(delimiter)} as part of the text: line {listed(joined_lines)}."]

@@ -1,4 +1,4 @@
-"""JSON Lines, and JSON in the shapes that people and pandas give it."""
+"""Reads JSON Lines, and JSON in the shapes that people and pandas give it."""
 
 import json
 import re
@@ -9,10 +9,10 @@ from ...core.errors import UserError
 from ...core.formatting import counted
 from ..column_hints import ColumnHints
 from ..encoding import DecodedText
-from ..messages import listed, shown
+from ..messages import listed, quote
 from ..splits import choose_split, is_split
 from ..table import TextTable, cell_text
-from .header import filled_rows, grid_table
+from .header import filled_rows, table_from_rows
 
 _MAX_KEYS = 1000
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
@@ -21,17 +21,20 @@ _parse = json.JSONDecoder(parse_int=str, parse_float=str, strict=False).decode
 
 
 def read_json(text: DecodedText, hints: ColumnHints, origin: str, default_split: str | None) -> TextTable:
-    """The content decides between the two, since either is often saved under the other's name."""
+    """Reads JSON or JSON Lines. The content decides, since each is often saved under the other's name."""
     try:
         if _is_one_value_a_line(text):
-            values = ((number, _parsed(line, origin, number)) for number, line in text.filled_lines())
-            table, form = _from_records(values, hints, origin, "line"), "jsonl"
+            values = (
+                (number, _parse_or_refuse(line, origin, number)) for number, line in text.filled_lines()
+            )
+            table = _from_records(values, hints, origin, "line")
+            table.metadata["format"] = "jsonl"
         else:
-            whole = _parsed("".join(text.lines()), origin, 1)
-            table, form = _from_document(whole, hints, origin, default_split), "json"
+            whole = _parse_or_refuse("".join(text.lines()), origin, 1)
+            table = _from_document(whole, hints, origin, default_split)
+            table.metadata["format"] = "json"
     except RecursionError:
         raise UserError(f"{origin} is nested too deeply. Save it as a list of flat objects.") from None
-    table.metadata["format"] = form
     if re.search(rb"\\u[dD][89a-fA-F]", text.data):
         _replace_half_characters(table)
     return table
@@ -49,7 +52,7 @@ def _is_one_value_a_line(text: DecodedText) -> bool:
     return True
 
 
-def _parsed(source: str, origin: str, first_line: int) -> Any:
+def _parse_or_refuse(source: str, origin: str, first_line: int) -> Any:
     if not source.strip():
         raise UserError(f"{origin} is empty.")
     try:
@@ -58,7 +61,7 @@ def _parsed(source: str, origin: str, first_line: int) -> Any:
         near = source[max(0, error.pos - 25) : error.pos + 25].strip()
         raise UserError(
             f"Line {first_line + error.lineno - 1} of {origin} is not valid JSON ({error.msg}), near "
-            f"{shown(near)}. JSON takes double quotes, and no comments or trailing commas."
+            f"{quote(near)}. JSON takes double quotes, and no comments or trailing commas."
         ) from None
 
 
@@ -77,22 +80,24 @@ def _from_document(value: Any, hints: ColumnHints, origin: str, default_split: s
 
 
 def _records(value: dict[str, Any], nested: dict[str, Any], hints: ColumnHints, origin: str) -> Iterable[Any]:
+    """Returns the rows of a JSON object, which may hold them wrapped, by column, by label or by id."""
     lists = {key: item for key, item in nested.items() if isinstance(item, list)}
-    columns, data = lists.get("columns"), lists.get("data")
+    columns = lists.get("columns")
+    data = lists.get("data")
     if columns and data and all(isinstance(row, list) for row in data):
         return (dict(zip(map(cell_text, columns), row, strict=False)) for row in data)
     wrapped = [key for key, item in lists.items() if item and isinstance(item[0], dict | list)]
     if len(wrapped) == 1:
         return lists[wrapped[0]]
     if wrapped:
-        raise UserError(f"{origin} holds several lists of rows ({listed(map(shown, wrapped))}). Keep one.")
+        raise UserError(f"{origin} holds several lists of rows ({listed(map(quote, wrapped))}). Keep one.")
     if len(nested) < len(value):
         return [value]
     if len(lists) == len(value):
         if hints.are_labels(list(lists)):
             return ({"text": text, "label": label} for label, texts in lists.items() for text in texts)
         if len({len(cells) for cells in lists.values()}) > 1:
-            sizes = listed(f"{shown(key)} has {len(cells)}" for key, cells in lists.items())
+            sizes = listed(f"{quote(key)} has {len(cells)}" for key, cells in lists.items())
             raise UserError(f"The columns of {origin} differ in length ({sizes}). Give each text a label.")
         return (dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True))
     if lists:
@@ -107,14 +112,15 @@ def _from_records(
     records: Iterable[tuple[int, Any]], hints: ColumnHints, origin: str, unit: str
 ) -> TextTable:
     columns: dict[str, list[str]] = {}
-    places, arrays = [], []
+    places = []
+    arrays = []
     for place, record in records:
         if isinstance(record, list) and not places:
             arrays.append((place, [_cell(item) for item in record]))
             continue
         if not isinstance(record, dict) or arrays:
             raise UserError(f"{origin}: {unit} {place} is not an object such as {{text: ..., label: ...}}.")
-        cells = dict(_flattened(record, ""))
+        cells = dict(_flatten(record, ""))
         for name in cells:
             if name not in columns:
                 columns[name] = [""] * len(places)
@@ -124,25 +130,25 @@ def _from_records(
             column.append(cells.get(name, ""))
         places.append(place)
     if arrays:
-        return grid_table(filled_rows(arrays), hints, origin, unit)
+        return table_from_rows(filled_rows(arrays), hints, origin, unit)
     return TextTable(list(columns), list(columns.values()), places, unit)
 
 
-def _flattened(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
+def _flatten(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
     for key, value in record.items():
         if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
+            yield from _flatten(value, f"{prefix}{key}.")
         else:
             yield prefix + key, _cell(value)
 
 
 def _cell(value: Any) -> str:
-    """Annotation tools wrap a label in a list; several labels stay visible, to be refused."""
+    """Converts a value to text. A list is joined, since annotation tools wrap a single label in one."""
     return " ".join(map(_cell, value)) if isinstance(value, list) else cell_text(value)
 
 
 def _replace_half_characters(table: TextTable) -> None:
-    """An emoji that was cut in two is valid JSON, but no tokenizer or parquet file takes it."""
+    """Replaces lone surrogates, as from an emoji cut in two. No tokenizer or parquet file takes them."""
     rows = set()
     table.names = [_HALF_CHARACTER.sub("\ufffd", name) for name in table.names]
     for cells in table.columns:

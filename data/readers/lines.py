@@ -1,15 +1,15 @@
-"""Plain text with one example a line: a label before or after its text, or fastText's form."""
+"""Reads plain text with one example a line: a label before or after its text, or fastText's form."""
 
 import re
 from collections.abc import Iterable
 from itertools import islice
 
 from ...core.errors import UserError
-from ..column_hints import ColumnHints, few_and_short, is_number, label_key
+from ..column_hints import ColumnHints, is_categorical, is_number, label_key
 from ..encoding import DecodedText
-from ..messages import entry
+from ..messages import job_entry
 from ..table import TextTable
-from .header import Row, column_of, filled_rows, grid_table
+from .header import Row, column_of, filled_rows, table_from_rows
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)")
 _SEPARATORS = ("\t", "|||", "@", ",", ";", "|", " ")
@@ -17,6 +17,7 @@ _SAMPLE_LINES = 1000
 
 
 def read_fasttext(text: DecodedText, origin: str) -> TextTable | None:
+    """Reads lines with a `__label__`. Returns None if the file has another form."""
     sample = [line for _, line in islice(text.filled_lines(), 20)]
     found = [label for line in sample if (label := _FASTTEXT_LABEL.search(line))]
     if len(found) * 2 < len(sample) or not found or not _FASTTEXT_LABEL.search(sample[0]):
@@ -35,7 +36,10 @@ def read_fasttext(text: DecodedText, origin: str) -> TextTable | None:
 
 
 def read_labelled_lines(text: DecodedText, hints: ColumnHints, origin: str) -> TextTable | None:
-    """Each line cut once, at the first or the last separator: the text may hold any number of them."""
+    """Cuts each line once, at its first or last separator, so that the text may hold more of them.
+
+    Returns None if the file has another form.
+    """
     sample = list(islice(text.filled_lines(), _SAMPLE_LINES))
     for separator in hints.spec.delimiter or _SEPARATORS:
         if separator != " " and _is_a_table(sample, separator):
@@ -48,23 +52,23 @@ def read_labelled_lines(text: DecodedText, hints: ColumnHints, origin: str) -> T
         if len(sides) == 2:
             raise UserError(
                 f"The lines of {origin} both begin and end with what may be a label. Say in the job which it "
-                f"is, 1 for the beginning or 2 for the end:{entry(hints.spec, label=2)}"
+                f"is, 1 for the beginning or 2 for the end:{job_entry(hints.spec, label=2)}"
             )
         if sides:
-            table = grid_table(_cut(text.filled_lines(), separator, sides[0]), hints, origin, "line")
+            table = table_from_rows(_cut(text.filled_lines(), separator, sides[0]), hints, origin, "line")
             table.metadata |= {"format": "lines", "delimiter": separator}
             return table
     return None
 
 
 def _is_a_table(sample: list[tuple[int, str]], separator: str) -> bool:
-    """Cutting a regular table once would run its other columns into the text."""
+    """Whether the lines are a regular table. Cutting one only once would run columns into the text."""
     rows = [(number, line.split(separator)) for number, line in sample]
     widths = {len(cells) for _, cells in rows}
     if separator in ("|||", "@") or len(widths) != 1 or widths == {1}:
         return False
     spaced = all(cell.startswith(" ") for _, cells in rows for cell in cells[1:])
-    return separator == "\t" or (not spaced and any(few_and_short(column_of(rows, i)) for i in (0, -1)))
+    return separator == "\t" or (not spaced and any(is_categorical(column_of(rows, i)) for i in (0, -1)))
 
 
 def _cut(lines: Iterable[tuple[int, str]], separator: str, side: int) -> list[Row]:
@@ -84,4 +88,4 @@ def _has_labels(rows: list[Row], side: int, separator: str, hints: ColumnHints) 
         return True
     # Many sentences begin with one word, so after a mere space only numbers pass for unknown labels.
     distinctive = separator != " " or all(is_number(label_key(label)) for label in labels)
-    return distinctive and few_and_short(labels) and len(set(labels)) > 1
+    return distinctive and is_categorical(labels) and len(set(labels)) > 1

@@ -1,21 +1,21 @@
-"""Rows of a delimited file, in which `"` may enclose cells or be part of the text."""
+"""Splits a delimited file into rows, and decides whether `"` encloses cells or is part of the text."""
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ...core.errors import UserError
 from ..column_hints import ColumnHints
 from ..encoding import DecodedText
-from ..messages import entry
-from .header import Row, column_of, filled_rows, usual_width
+from ..messages import job_entry
+from .header import Row, column_of, common_width, filled_rows
 
 
 @dataclass(frozen=True)
-class Dialect:
+class CsvDialect:
     delimiter: str
     spaced: bool = False
     """A space follows each delimiter."""
@@ -35,31 +35,33 @@ class Dialect:
                 yield start, cells
                 start = reader.line_num + 1
         except csv.Error:
-            raise BrokenQuote(start) from None
+            raise QuoteError(start) from None
 
 
-class BrokenQuote(Exception):
-    """Its argument is the line on which the row begins."""
+class QuoteError(Exception):
+    """A quote is not closed properly. The argument is the line on which its row begins."""
 
 
-def read_rows(text: DecodedText, dialect: Dialect, hints: ColumnHints, origin: str) -> tuple[list[Row], bool]:
-    """The filled rows, and whether quotes enclose cells."""
-    told = hints.spec.quoted
-    if told is False:
+def read_rows(
+    text: DecodedText, dialect: CsvDialect, hints: ColumnHints, origin: str
+) -> tuple[list[Row], bool]:
+    """Returns the filled rows, and whether quotes enclose cells."""
+    forced = hints.spec.quoted
+    if forced is False:
         return filled_rows(dialect.plain_rows(text.lines())), False
     try:
         rows = _strict_rows(text, dialect)
-    except BrokenQuote as broken:
+    except QuoteError as broken:
         plain = filled_rows(dialect.plain_rows(text.lines()))
         uses = _uses_of_quotes(plain)
-        if told or uses["escaped"] > uses["stray"] or not _splits_plainly(plain, dialect):
+        if forced or uses["escaped"] > uses["stray"] or not _splits_plainly(plain, dialect):
             raise UserError(
                 f"A quote in the row at line {broken} of {origin} is not closed, or closes inside a cell. "
                 'In a quoted text, write each " twice. If the file does not quote its cells, say so in the '
-                f"job:{entry(hints.spec, quoted=False)}"
+                f"job:{job_entry(hints.spec, quoted=False)}"
             ) from None
     else:
-        if told or b'"' not in text.data or not _quotes_are_text(text, rows, dialect, hints):
+        if forced or b'"' not in text.data or not _quotes_are_text(text, rows, dialect, hints):
             return rows, True
         plain = filled_rows(dialect.plain_rows(text.lines()))
     if any(cell.startswith('"') for _, cells in plain for cell in cells):
@@ -67,10 +69,10 @@ def read_rows(text: DecodedText, dialect: Dialect, hints: ColumnHints, origin: s
     return plain, False
 
 
-def _strict_rows(text: DecodedText, dialect: Dialect) -> list[Row]:
+def _strict_rows(text: DecodedText, dialect: CsvDialect) -> list[Row]:
     try:
         return filled_rows(dialect.quoted_rows(text.lines(), strict=True))
-    except BrokenQuote:
+    except QuoteError:
         if b'\\"' not in text.data:
             raise
     # Spark, MySQL and R escape a quote with a backslash.
@@ -79,42 +81,49 @@ def _strict_rows(text: DecodedText, dialect: Dialect) -> list[Row]:
     return rows
 
 
-def _splits_plainly(plain: list[Row], dialect: Dialect) -> bool:
-    return dialect.delimiter == "\t" or usual_width(plain)[1] == 1
+def _splits_plainly(plain: list[Row], dialect: CsvDialect) -> bool:
+    return dialect.delimiter == "\t" or common_width(plain)[1] == 1
 
 
-def _quotes_are_text(text: DecodedText, rows: list[Row], dialect: Dialect, hints: ColumnHints) -> bool:
-    """Whether a file that parses as CSV was never written as such."""
-    delimiter, width = dialect.delimiter, usual_width(rows)[0]
+def _quotes_are_text(text: DecodedText, rows: list[Row], dialect: CsvDialect, hints: ColumnHints) -> bool:
+    """Guesses whether a file that parses as quoted CSV was in fact written without quoting."""
+    delimiter = dialect.delimiter
     needing_quotes = [cells for _, cells in rows if any("\n" in cell or delimiter in cell for cell in cells)]
     if needing_quotes:
-        # A quote that opens one text and another that ends a later one would swallow the rows between.
-        seen = [{cell for cell in column_of(rows[:1000], i) if 0 < len(cell) <= 40} for i in range(width)]
-        for cells in needing_quotes:
-            inside = [line.split(delimiter) for line in delimiter.join(cells).split("\n") if line.strip()]
-            if (
-                len(inside) > 1
-                and all(len(line) == width for line in inside)
-                and any(all(hints.is_label(c[i]) or c[i] in seen[i] for c in inside) for i in range(width))
-            ):
-                return True
-        return False
-    if delimiter != "\t":
-        return False
+        return _swallows_rows(needing_quotes, rows, delimiter, hints)
+    return delimiter == "\t" and _is_unquoted_tsv(text, dialect, common_width(rows)[0])
+
+
+def _swallows_rows(
+    suspects: list[Sequence[str]], rows: list[Row], delimiter: str, hints: ColumnHints
+) -> bool:
+    """Whether a quoted cell holds whole rows, as when one text opens a quote and a later one closes it."""
+    width = common_width(rows)[0]
+    seen = [{cell for cell in column_of(rows[:1000], i) if 0 < len(cell) <= 40} for i in range(width)]
+    for cells in suspects:
+        inside = [line.split(delimiter) for line in delimiter.join(cells).split("\n") if line.strip()]
+        if (
+            len(inside) > 1
+            and all(len(line) == width for line in inside)
+            and any(all(hints.is_label(c[i]) or c[i] in seen[i] for c in inside) for i in range(width))
+        ):
+            return True
+    return False
+
+
+def _is_unquoted_tsv(text: DecodedText, dialect: CsvDialect, width: int) -> bool:
+    """Whether the quotes stand where no program that quotes cells would put them."""
     plain = filled_rows(dialect.plain_rows(text.lines()))
     uses = _uses_of_quotes(plain)
     if uses["stray"] or uses["escaped"]:
         return uses["stray"] > uses["escaped"]
-    if any(all(cell[:1] in '"' for cell in cells) and any(cells) for cells in _columns(plain[1:], width)):
+    columns = (column_of(plain[1:], column) for column in range(width))
+    if any(all(cell[:1] in '"' for cell in cells) and any(cells) for cells in columns):
         return False
     if uses["with a comma"] and not uses["needless"]:
         text.notes.append("Removed the quotes around whole texts. To keep them, set `quoted: false`.")
         return False
     return True
-
-
-def _columns(rows: list[Row], width: int) -> Iterator[list[str]]:
-    return (column_of(rows, column) for column in range(width))
 
 
 def _uses_of_quotes(plain: list[Row]) -> Counter[str]:

@@ -1,4 +1,4 @@
-"""Excel workbooks."""
+"""Reads Excel workbooks."""
 
 import re
 import warnings
@@ -6,12 +6,12 @@ import zipfile
 from pathlib import Path
 
 from ...core.errors import UserError, did_you_mean
-from ..column_hints import ColumnHints, spread
-from ..messages import entry, listed, shown
+from ..column_hints import ColumnHints, sample_cells
+from ..messages import job_entry, listed, quote
 from ..splits import choose_split, is_split
 from ..table import TextTable, cell_text
-from .decoding import refuse_if_too_large
-from .header import HEADER_WITHIN, Row, column_of, filled_rows, grid_table, usual_width
+from .header import HEADER_WITHIN, Row, column_of, common_width, filled_rows, table_from_rows
+from .text_files import refuse_if_too_large
 
 _ESCAPED_CONTROL = re.compile("_x00[01][0-9A-F]_")
 
@@ -21,11 +21,12 @@ def read_workbook(path: Path, hints: ColumnHints, default_split: str | None) -> 
     filled = [name for name, rows in sheets.items() if rows]
     if not filled:
         raise UserError(f"{path} is empty.")
-    spec, metadata = hints.spec, {}
+    spec = hints.spec
+    metadata = {}
     if spec.sheet is not None:
         if spec.sheet not in sheets:
             raise UserError(
-                f"{path} has no sheet {shown(spec.sheet)}; it has {listed(map(shown, sheets))}."
+                f"{path} has no sheet {quote(spec.sheet)}; it has {listed(map(quote, sheets))}."
                 + did_you_mean(spec.sheet, sheets)
             )
         name = spec.sheet
@@ -36,21 +37,21 @@ def read_workbook(path: Path, hints: ColumnHints, default_split: str | None) -> 
         metadata = {"split": name, "splits": tables}
     else:
         raise UserError(
-            f"{path} has several sheets with data: {listed(map(shown, tables))}. Choose one in the job:"
-            + entry(spec, sheet=tables[0])
+            f"{path} has several sheets with data: {listed(map(quote, tables))}. Choose one in the job:"
+            + job_entry(spec, sheet=tables[0])
         )
-    table = grid_table(sheets[name], hints, str(path), "row")
+    table = table_from_rows(sheets[name], hints, str(path), "row")
     table.metadata |= {"format": "xlsx", "sheet": name, **metadata}
     if len(filled) > 1 and spec.sheet is None and not metadata:
         table.notes.append(
-            f"Read the sheet {shown(name)}, the only one with labels. To change it, set `sheet`."
+            f"Read the sheet {quote(name)}, the only one with labels. To change it, set `sheet`."
         )
     return table
 
 
 def _is_labelled(rows: list[Row], hints: ColumnHints) -> bool:
     return any(hints.names_in(cells) for _, cells in rows[:HEADER_WITHIN]) or any(
-        hints.are_labels(spread(column_of(rows[1:], column))) for column in range(usual_width(rows)[0])
+        hints.are_labels(sample_cells(column_of(rows[1:], column))) for column in range(common_width(rows)[0])
     )
 
 

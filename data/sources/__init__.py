@@ -1,1 +1,1 @@
-"""Finding a data set by its name: a known one, a path or a hub id."""
+"""Finds a data set by its name: a known one, a path or a hub id."""

@@ -1,4 +1,4 @@
-"""Downloads, kept so that a job runs again offline and on the same rows."""
+"""Keeps downloads, so that a job runs again offline and on the same rows."""
 
 import hashlib
 import os
@@ -16,8 +16,8 @@ def cache_folder() -> Path:
 
 
 @contextmanager
-def appearing_whole(path: Path) -> Iterator[Path]:
-    """A place to write that becomes `path` at the end, so that no reader sees half a file."""
+def atomic_write(path: Path) -> Iterator[Path]:
+    """Yields a temporary path and then moves it to `path`, so that no reader sees half a file."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
@@ -29,7 +29,8 @@ def appearing_whole(path: Path) -> Iterator[Path]:
         ) from None
 
 
-def download(url: str, sha256: str | None, offline_mend: str) -> Path:
+def download(url: str, sha256: str | None, hint: str) -> Path:
+    """Returns the cached copy of `url`, fetching it if need be. `hint` ends the message of a failure."""
     path = cache_folder() / f"{digest(url)}-{url.rpartition('/')[2]}"
     if path.is_file() and sha256 in (None, hashlib.sha256(path.read_bytes()).hexdigest()):
         return path
@@ -40,9 +41,9 @@ def download(url: str, sha256: str | None, offline_mend: str) -> Path:
         with urlopen(url, timeout=30) as reply:
             data = reply.read()
     except (OSError, HTTPException) as error:
-        raise UserError(f"Could not download {url} ({error}). {offline_mend}") from None
+        raise UserError(f"Could not download {url} ({error}). {hint}") from None
     if sha256 not in (None, hashlib.sha256(data).hexdigest()):
-        raise UserError(f"{url} is not the expected file: its SHA-256 is not {sha256}. {offline_mend}")
-    with appearing_whole(path) as scratch:
+        raise UserError(f"{url} is not the expected file: its SHA-256 is not {sha256}. {hint}")
+    with atomic_write(path) as scratch:
         scratch.write_bytes(data)
     return path

@@ -1,4 +1,4 @@
-"""Known data sets, from the folder in CONTRAST_ICL_DATA or else from their public homes."""
+"""Reads known data sets, from the folder in CONTRAST_ICL_DATA or else from their public homes."""
 
 import os
 from collections import Counter
@@ -13,32 +13,36 @@ from ..splits import choose_split, find_split
 from ..table import TextTable
 from .cache import download
 from .hub import read_hub
-from .known import FILES, KNOWN, NLI
+from .known import FILES, KNOWN_DATASETS, NLI
 
 DATA_VARIABLE = "CONTRAST_ICL_DATA"
-_OWN_FILES = {"cad-imdb": "{}_paired.tsv", "cad-snli": "original/{}.tsv"}
+_FILE_PATTERNS = {"cad-imdb": "{}_paired.tsv", "cad-snli": "original/{}.tsv"}
 
 
 def read_known(hints: ColumnHints, default_split: str | None) -> TextTable:
-    spec, known = hints.spec, KNOWN[hints.spec.name]
+    spec = hints.spec
+    known = KNOWN_DATASETS[spec.name]
     default = known.test_split if default_split == "test" else default_split
-    pattern = _OWN_FILES.get(spec.name, "{}.parquet")
+    pattern = _FILE_PATTERNS.get(spec.name, "{}.parquet")
     local = [split for split in known.splits if _local(spec.name, pattern.format(split))]
     split = find_split(local, spec.split or default) or choose_split(known.splits, spec, default)
-    file, meanings = pattern.format(split), known.labels
+    file = pattern.format(split)
+    mapping = known.labels
     if not known.hub and (spec.config or spec.revision):
         raise UserError(f"{spec.name} is not on the hub, so it takes no `config` or `revision`. Remove it.")
     if known.hub and (split not in local or spec.config or spec.revision):
-        table = read_hub(known.hub, spec.model_copy(update={"split": split}), split, _mend(spec.name, file))
-        meanings = known.hub.labels or meanings
+        table = read_hub(
+            known.hub, spec.model_copy(update={"split": split}), split, _offline_hint(spec.name, file)
+        )
+        mapping = known.hub.labels or mapping
     else:
         table = _read(spec.name, file, hints)
     if spec.name == "cad-snli":
         _add_revisions(table, split, hints)
     elif "label" in table.names:
-        table.classes[table.names.index("label")] = meanings
+        table.classes[table.names.index("label")] = mapping
     elif "Sentiment" in table.names:
-        table.classes[table.names.index("Sentiment")] = {word: word for word in meanings.values() if word}
+        table.classes[table.names.index("Sentiment")] = {word: word for word in mapping.values() if word}
     table.metadata |= {"split": split, "splits": list(known.splits), "credit": known.credit}
     return table
 
@@ -49,7 +53,7 @@ def _local(name: str, file: str) -> Path | None:
     return path if root and path.is_file() else None
 
 
-def _mend(name: str, file: str) -> str:
+def _offline_hint(name: str, file: str) -> str:
     root = os.environ.get(DATA_VARIABLE)
     if root:
         return f"To work offline, put a copy at {Path(root) / name / file}."
@@ -59,9 +63,9 @@ def _mend(name: str, file: str) -> str:
 def _read(name: str, file: str, hints: ColumnHints) -> TextTable:
     path = _local(name, file)
     if path is None and (name, file) in FILES:
-        path = download(*FILES[name, file], _mend(name, file))
+        path = download(*FILES[name, file], _offline_hint(name, file))
     if path is None:
-        raise UserError(f"{name} has no public home to download it from. {_mend(name, file)}")
+        raise UserError(f"{name} has no public home to download it from. {_offline_hint(name, file)}")
     if path.suffix == ".parquet":
         table = read_arrow([path])
     else:
@@ -71,7 +75,7 @@ def _read(name: str, file: str, hints: ColumnHints) -> TextTable:
 
 
 def _add_revisions(table: TextTable, split: str, hints: ColumnHints) -> None:
-    """Put one of its four revisions beside each original of cad-snli.
+    """Puts one of its four revisions beside each original of cad-snli.
 
     Original i has rows 2i and 2i + 1 of each revised file, one for each other label. The originals of a
     label take turns, so that both sentences are edited, and both other labels reached, equally often.

@@ -1,8 +1,7 @@
-"""Hugging Face data sets, fetched once through `datasets` and read from parquet after that."""
+"""Reads Hugging Face data sets. Each is fetched once through `datasets`, and kept as parquet."""
 
 import json
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +9,18 @@ import pyarrow.parquet as pq
 
 from ...core.errors import UserError
 from ...core.hashing import digest
-from ..messages import entry, visible
+from ..messages import job_entry, visible
 from ..readers.arrow import read_arrow
 from ..spec import DataSpec
 from ..splits import choose_split
 from ..table import TextTable
-from .cache import appearing_whole, cache_folder
-from .known import Hub
+from .cache import atomic_write, cache_folder
+from .known import HubDataset
 from .phrasebank import REPOSITORY, load_phrasebank
 
 
-def read_hub(hub: Hub, spec: DataSpec, default_split: str | None, hint: str) -> TextTable:
-    """`mend` ends the message if the data set cannot be fetched."""
+def read_hub(hub: HubDataset, spec: DataSpec, default_split: str | None, hint: str) -> TextTable:
+    """Reads a split of a hub data set. `hint` ends the message if it cannot be fetched."""
     config = spec.config or hub.config
     table = _read(cache_folder() / digest(hub.id, config, spec.revision), hub, spec, default_split, hint)
     table.metadata |= {"format": "hub", "hub": hub.id, "config": config, "revision": spec.revision}
@@ -29,19 +28,22 @@ def read_hub(hub: Hub, spec: DataSpec, default_split: str | None, hint: str) -> 
 
 
 def read_repository(folder: Path, spec: DataSpec, default_split: str | None) -> TextTable:
-    """A clone of a hub data set, whose card says which files make up each configuration and split."""
+    """Reads a clone of a hub data set, whose card lists the files of each configuration and split."""
     with tempfile.TemporaryDirectory() as scratch:
-        table = _read(Path(scratch), Hub(str(folder.resolve())), spec, default_split, "Check its README.md.")
+        table = _read(
+            Path(scratch), HubDataset(str(folder.resolve())), spec, default_split, "Check its README.md."
+        )
     table.metadata |= {"format": "datasets repository", "config": spec.config}
     return table
 
 
-def _read(folder: Path, hub: Hub, spec: DataSpec, default_split: str | None, hint: str) -> TextTable:
+def _read(folder: Path, hub: HubDataset, spec: DataSpec, default_split: str | None, hint: str) -> TextTable:
     index = folder / "splits.json"
     fetched = None
     if not index.is_file():
         fetched = _fetch(hub, spec, hint)
-        _write(index, lambda path: path.write_text(json.dumps([str(name) for name in fetched or ()])))
+        with atomic_write(index) as path:
+            path.write_text(json.dumps([str(name) for name in fetched]))
     ours = {theirs: name for name, theirs in hub.splits.items()}
     splits = {str(ours.get(name, name)): name for name in json.loads(index.read_text())}
     split = choose_split(list(splits), spec, default_split)
@@ -49,18 +51,14 @@ def _read(folder: Path, hub: Hub, spec: DataSpec, default_split: str | None, hin
     if not file.is_file():
         part = (fetched or _fetch(hub, spec, hint))[splits[split]]
         rows = part.data.table.replace_schema_metadata(part.features.arrow_schema.metadata)
-        _write(file, lambda path: pq.write_table(rows, path, compression="zstd"))
+        with atomic_write(file) as path:
+            pq.write_table(rows, path, compression="zstd")
     table = read_arrow([file])
     table.metadata |= {"split": split, "splits": list(splits)}
     return table
 
 
-def _write(path: Path, write: Callable[[Path], object]) -> None:
-    with appearing_whole(path) as scratch:
-        write(scratch)
-
-
-def _fetch(hub: Hub, spec: DataSpec, hint: str) -> Any:
+def _fetch(hub: HubDataset, spec: DataSpec, hint: str) -> Any:
     import datasets
 
     config = spec.config or hub.config
@@ -77,5 +75,5 @@ def _fetch(hub: Hub, spec: DataSpec, hint: str) -> Any:
     except Exception as error:  # `datasets` has no common base for its failures
         cause = visible(" ".join(str(error).split()), 400)
         if "Config name is missing" in cause or "BuilderConfig" in cause:
-            hint = f"Choose a configuration in the job:{entry(spec, config='NAME')}"
+            hint = f"Choose a configuration in the job:{job_entry(spec, config='NAME')}"
         raise UserError(f"Could not load the data set {hub.id}: {cause}\n{hint}") from None

@@ -10,7 +10,7 @@ _THREE_SPLITS = ("train", "validation", "test")
 
 
 @dataclass(frozen=True)
-class Hub:
+class HubDataset:
     """A data set's public home on the Hugging Face hub."""
 
     id: str
@@ -22,40 +22,42 @@ class Hub:
 
 
 @dataclass(frozen=True)
-class Known:
+class KnownDataset:
     credit: str
     splits: tuple[str, ...]
-    hub: Hub | None = None
+    hub: HubDataset | None = None
     labels: Mapping[str, str | None] = field(default_factory=lambda: SENTIMENT)
     test_split: str = "test"
 
 
-KNOWN = {
-    "imdb": Known("Maas et al. (2011)", ("train", "test"), Hub("stanfordnlp/imdb")),
-    "sst2": Known("Socher et al. (2013)", _THREE_SPLITS, Hub("SetFit/sst2")),
-    "mr": Known("Pang and Lee (2005)", _THREE_SPLITS, Hub("cornell-movie-review-data/rotten_tomatoes")),
-    "cr": Known("Hu and Liu (2004)", ("train", "test"), Hub("SetFit/CR")),
-    "tweets": Known(
+KNOWN_DATASETS = {
+    "imdb": KnownDataset("Maas et al. (2011)", ("train", "test"), HubDataset("stanfordnlp/imdb")),
+    "sst2": KnownDataset("Socher et al. (2013)", _THREE_SPLITS, HubDataset("SetFit/sst2")),
+    "mr": KnownDataset(
+        "Pang and Lee (2005)", _THREE_SPLITS, HubDataset("cornell-movie-review-data/rotten_tomatoes")
+    ),
+    "cr": KnownDataset("Hu and Liu (2004)", ("train", "test"), HubDataset("SetFit/CR")),
+    "tweets": KnownDataset(
         "Rosenthal et al. (2017), Barbieri et al. (2020); under Twitter's terms",
         _THREE_SPLITS,
-        Hub("cardiffnlp/tweet_eval", "sentiment", _WITHOUT_NEUTRAL),
+        HubDataset("cardiffnlp/tweet_eval", "sentiment", _WITHOUT_NEUTRAL),
     ),
-    "fpb": Known(
+    "fpb": KnownDataset(
         "Malo et al. (2014); CC BY-NC-SA 3.0",
         ("test",),
-        Hub("takala/financial_phrasebank", "sentences_allagree", _WITHOUT_NEUTRAL, {"test": "train"}),
+        HubDataset("takala/financial_phrasebank", "sentences_allagree", _WITHOUT_NEUTRAL, {"test": "train"}),
     ),
-    "amazon": Known("Kotzias et al. (2015)", ("test",)),
-    "imdb-contrast": Known("Gardner et al. (2020)", ("test",)),
-    "mnli": Known(
+    "amazon": KnownDataset("Kotzias et al. (2015)", ("test",)),
+    "imdb-contrast": KnownDataset("Gardner et al. (2020)", ("test",)),
+    "mnli": KnownDataset(
         "Williams, Nangia and Bowman (2018)",
         ("train", "validation_matched", "validation_mismatched"),
-        Hub("nyu-mll/multi_nli"),
+        HubDataset("nyu-mll/multi_nli"),
         NLI,
         test_split="validation_matched",
     ),
-    "cad-imdb": Known("Kaushik, Hovy and Lipton (2020); Apache-2.0", ("train", "dev", "test")),
-    "cad-snli": Known(
+    "cad-imdb": KnownDataset("Kaushik, Hovy and Lipton (2020); Apache-2.0", ("train", "dev", "test")),
+    "cad-snli": KnownDataset(
         "Kaushik, Hovy and Lipton (2020), Apache-2.0; from SNLI, Bowman et al. (2015)",
         ("train", "dev", "test"),
         labels=NLI,
@@ -86,9 +88,9 @@ FILES: dict[tuple[str, str], tuple[str, str | None]] = {
     **{("cad-snli", f): (f"{_CAD}/NLI/{f}", sha) for f, sha in _CAD_SNLI.items()},
     ("imdb-contrast", "test.parquet"): (f"{_CONTRAST_SETS}/IMDb/data/test_contrast.tsv", None),
 }
-"""The address and SHA-256 of what stands in for a local file, for data sets that are not on the hub."""
+"""The address and SHA-256 of each file to download, for data sets that are not on the hub."""
 
 
 def credit(name: str) -> str | None:
-    """Whom to cite for a known data set, and its licence where one is stated."""
-    return KNOWN[name].credit if name in KNOWN else None
+    """Returns whom to cite for a known data set, with its licence where one is stated."""
+    return KNOWN_DATASETS[name].credit if name in KNOWN_DATASETS else None

@@ -1,4 +1,4 @@
-"""Financial PhraseBank, whose hub repository holds only a zip and a script that `datasets` no longer runs."""
+"""Loads Financial PhraseBank from its zip, since `datasets` no longer runs the repository's script."""
 
 import io
 import zipfile

@@ -1,4 +1,4 @@
-"""What a name stands for: a known data set, a path or a hub id."""
+"""Resolves a name to a known data set, a path or a hub id, and reads it."""
 
 import os
 import re
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...core.errors import UserError, did_you_mean
 from ..column_hints import ColumnHints, name_key
-from ..messages import entry, listed, visible
+from ..messages import job_entry, listed, visible
 from ..readers.files import read_file
 from ..readers.folders import read_folder
 from ..spec import DataSpec, has_file_suffix
@@ -14,19 +14,19 @@ from ..splits import choose_split, is_split
 from ..table import TextTable
 from .downloads import read_known
 from .hub import read_hub
-from .known import KNOWN, Hub
+from .known import KNOWN_DATASETS, HubDataset
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
 def local_path(spec: DataSpec) -> Path | None:
-    """The user's file or folder, if the entry names one. `./imdb` is a path; `imdb` never is."""
+    """Returns the user's file or folder, if the entry names one. `./imdb` is a path; `imdb` never is."""
     path = os.path.expanduser(spec.name)
-    return Path(path) if spec.name not in KNOWN and os.path.exists(path) else None
+    return Path(path) if spec.name not in KNOWN_DATASETS and os.path.exists(path) else None
 
 
 def read_table(hints: ColumnHints, default_split: str | None) -> TextTable:
-    """With no default split: `train`, or whichever there is."""
+    """Reads the entry's split. With no split named and no default, that is `train` or the first."""
     try:
         table = _read(hints, default_split)
     except OSError as error:
@@ -40,7 +40,7 @@ def read_table(hints: ColumnHints, default_split: str | None) -> TextTable:
 
 def _read(hints: ColumnHints, default_split: str | None) -> TextTable:
     spec = hints.spec
-    if spec.name in KNOWN:
+    if spec.name in KNOWN_DATASETS:
         return read_known(hints, default_split)
     if path := local_path(spec):
         if spec.revision or (spec.config and not path.is_dir()):
@@ -55,12 +55,12 @@ def _read(hints: ColumnHints, default_split: str | None) -> TextTable:
     if why := why_absent(spec):
         raise UserError(why)
     hint = "There is no such path either. Check the spelling, the connection and, if it is gated, HF_TOKEN."
-    return read_hub(Hub(spec.name), spec, default_split, hint)
+    return read_hub(HubDataset(spec.name), spec, default_split, hint)
 
 
 def why_absent(spec: DataSpec) -> str | None:
-    """The message for a name that is not known, is no path and cannot be a hub id."""
-    if spec.name in KNOWN or local_path(spec):
+    """Returns an error message if the name is not known, is no path and cannot be a hub id."""
+    if spec.name in KNOWN_DATASETS or local_path(spec):
         return None
     missing = Path(os.path.expanduser(spec.name))
     if _HUB_ID.fullmatch(spec.name) and not has_file_suffix(spec.name) and not os.path.isdir(missing.parent):
@@ -78,12 +78,12 @@ def _not_found(spec: DataSpec, path: Path) -> str:
         return f"There is no file or folder {name}.{visible(hint, 300)}"
     return (
         f"'{name}' is no known data set, no path, and no hub id (OWNER/NAME)."
-        f"{did_you_mean(name.lower(), KNOWN)} The known ones are {', '.join(KNOWN)}."
+        f"{did_you_mean(name.lower(), KNOWN_DATASETS)} The known ones are {', '.join(KNOWN_DATASETS)}."
     )
 
 
 def _rows_of_split(table: TextTable, spec: DataSpec) -> TextTable:
-    """A single file has splits only if a column names them."""
+    """Keeps the rows of the job's split, in a file where a column names each row's split."""
     keys = [name_key(name) for name in table.names]
     column = next((keys.index(key) for key in ("split", "set", "subset", "partition") if key in keys), None)
     splits = [] if column is None else [name for name in dict.fromkeys(table.columns[column]) if name]
@@ -96,7 +96,7 @@ def _rows_of_split(table: TextTable, spec: DataSpec) -> TextTable:
         return table
     if column is None:
         without = spec.model_copy(update={"split": None})
-        raise UserError(f"{spec.name} has no splits. Leave `split` out of the job:{entry(without)}")
+        raise UserError(f"{spec.name} has no splits. Leave `split` out of the job:{job_entry(without)}")
     split = choose_split(splits, spec, None)
     table.metadata |= {"split": split, "splits": splits}
-    return table.only([row for row, name in enumerate(table.columns[column]) if name == split])
+    return table.select_rows([row for row, name in enumerate(table.columns[column]) if name == split])

@@ -1,4 +1,4 @@
-"""Finding and reading a job: a file, a ready-made job's name, or a mapping."""
+"""Loads a job from a file, a ready-made job's name or a mapping."""
 
 import logging
 import os
@@ -8,7 +8,7 @@ from typing import Any
 
 from ...core.errors import UserError, did_you_mean
 from ...data.encoding import decode
-from ...data.sources.known import KNOWN
+from ...data.sources.known import KNOWN_DATASETS
 from ...data.spec import has_file_suffix
 from ...engines.registry import capabilities_of
 from . import yaml_text
@@ -30,17 +30,23 @@ def ready_made_jobs() -> list[str]:
 
 
 def load_job(job: JobLike, overrides: Sequence[str] = ()) -> Job:
-    """Paths in a file are relative to that file; those in a mapping or an override, to the current folder."""
+    """Loads a job, applies `key=value` overrides and validates it.
+
+    Paths in a file are relative to that file. Those in a mapping or an override are relative to the
+    current folder.
+    """
+    origin = "The job"
     if isinstance(job, Job):
-        keys, origin = job.model_dump(mode="json"), "The job"
+        keys = job.model_dump(mode="json")
     elif isinstance(job, Mapping):
-        keys, origin = dict(job), "The job"
+        keys = dict(job)
     else:
-        path = _find(os.fspath(job))
-        keys, origin = _anchored(_read(path), path.absolute().parent), os.fspath(job)
+        origin = os.fspath(job)
+        path = _find(origin)
+        keys = _with_absolute_paths(_read(path), path.absolute().parent)
     for assignment in [overrides] if isinstance(overrides, str) else overrides:
         keys = override(keys, assignment)
-    return validated(_anchored(keys, Path.cwd()), origin)
+    return validated(_with_absolute_paths(keys, Path.cwd()), origin)
 
 
 def _find(name: str) -> Path:
@@ -67,51 +73,51 @@ def _read(path: Path) -> dict[str, Any]:
     text = decode(content, str(path))
     for note in text.notes:
         logger.warning("%s: %s", path, note)
-    keys = yaml_text.parse(yaml_text.as_typed(text.data.decode()), str(path))
+    keys = yaml_text.parse(yaml_text.clean_pasted(text.data.decode()), str(path))
     if not isinstance(keys, dict):
         raise UserError(f"{path} holds no job. A job is YAML with keys such as `sources: [imdb]`.")
     return keys
 
 
-def _anchored(keys: Mapping[str, Any], base: Path, are_banks: bool = False) -> dict[str, Any]:
-    """With every relative path that exists under `base` made absolute, since workers run elsewhere."""
-    anchored = dict(keys)
+def _with_absolute_paths(keys: Mapping[str, Any], base: Path, are_banks: bool = False) -> dict[str, Any]:
+    """Makes the paths of data and models absolute, from `base`, since workers run in other folders."""
+    resolved = dict(keys)
     for key, value in keys.items():
         if isinstance(value, Mapping) and (are_banks or key in _PARENT_KEYS):
-            anchored[key] = _anchored(value, base, key == "counterfactuals" and not are_banks)
+            resolved[key] = _with_absolute_paths(value, base, key == "counterfactuals" and not are_banks)
         elif key in _DATA_KEYS + _MODEL_KEYS and not are_banks:
-            anchor = _data_at if key in _DATA_KEYS else _model_at
+            resolve = _resolve_data if key in _DATA_KEYS else _resolve_model
             is_list = isinstance(value, list | tuple)
-            anchored[key] = [anchor(item, base) for item in value] if is_list else anchor(value, base)
-    return anchored
+            resolved[key] = [resolve(item, base) for item in value] if is_list else resolve(value, base)
+    return resolved
 
 
 def _as_mapping(entry: Any) -> dict[str, Any]:
     return dict(entry) if isinstance(entry, Mapping) else {"name": entry}
 
 
-def _existing(name: Any, base: Path) -> str | None:
+def _existing_path(name: Any, base: Path) -> str | None:
     if not isinstance(name, str | os.PathLike) or not name:
         return None
     path = os.path.abspath(base / os.path.expanduser(name))
     return path if os.path.exists(path) else None
 
 
-def _data_at(entry: Any, base: Path) -> Any:
+def _resolve_data(entry: Any, base: Path) -> Any:
     keys = _as_mapping(entry)
     name = keys.get("name")
     if isinstance(name, str) and "://" not in name and has_file_suffix(name):  # Even if it is missing.
         return keys | {"name": os.path.abspath(base / os.path.expanduser(name))}
-    path = _existing(name, base)
-    return keys | {"name": path} if path and name not in KNOWN else entry
+    path = _existing_path(name, base)
+    return keys | {"name": path} if path and name not in KNOWN_DATASETS else entry
 
 
-def _model_at(entry: Any, base: Path) -> Any:
+def _resolve_model(entry: Any, base: Path) -> Any:
     keys = _as_mapping(entry)
     folders = {
         key: path
         for key in ("name", "tokenizer")
-        if (path := _existing(keys.get(key), base)) and os.path.exists(f"{path}/config.json")
+        if (path := _existing_path(keys.get(key), base)) and os.path.exists(f"{path}/config.json")
     }
     if "name" in folders and capabilities_of(str(keys.get("engine"))).served:
         del folders["name"]  # The server knows the model by this name.

@@ -1,4 +1,4 @@
-"""YAML as people write it in a job file: words stay words, and nothing is dropped in silence."""
+"""Parses a job's YAML. Names and labels stay text, and a repeated key is refused."""
 
 import re
 from collections.abc import Sequence
@@ -8,21 +8,23 @@ import yaml
 
 from ...core.errors import UserError
 
-MAX_BYTES, MAX_DEPTH, MAX_VALUES = 1 << 20, 32, 20_000
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 32
+MAX_VALUES = 20_000
 _TAG = "tag:yaml.org,2002:"
-WORD_KEYS = frozenset(
+TEXT_KEYS = frozenset(
     {"name", "alias", "revision", "description", "instruction", "fields", "edit", "examples", "source"}
     | {"split", "config", "sheet", "text", "label", "labels", "judge_labels", "pool"}
     | {"pair_id", "counterfactual", "counterfactual_label"}
 )
-"""Their values are text, even where they look like `007`, `1.10` or `true`."""
+"""Keys whose values are text, even where they look like `007`, `1.10` or `true`."""
 _OPEN_KEYS = {"options", "selectors", "chat_template_kwargs"}  # What these hold is not ours to interpret.
 _FENCED = re.compile(r"(\s*)```\w*(\r?\n.*)```\s*", re.DOTALL)
 _LINE_START = re.compile(r"^[ \xa0]*(?:-[ \xa0]+)?(?:[\w-]+:[ \xa0]+)?", re.MULTILINE)
 
 
 class _Loader(yaml.SafeLoader):
-    """YAML 1.2's plain values: `yes`, `no`, `1:30` and dates are text, and `010` is ten."""
+    """Reads plain values as YAML 1.2 does: `yes`, `no`, `1:30` and dates are text, and `010` is ten."""
 
     yaml_implicit_resolvers = {}
     _depth = _values = 0
@@ -53,16 +55,16 @@ for _kind, _pattern in {
 _Loader.add_constructor(_TAG + "int", lambda _, node: int(node.value.replace("_", "")))
 
 
-def _joined_halves(loader: Any, node: Any) -> str:
-    """JSON escapes an emoji as two halves, which PyYAML leaves apart."""
+def _join_surrogates(loader: Any, node: Any) -> str:
+    """Joins the two halves in which JSON escapes an emoji, which PyYAML leaves apart."""
     return loader.construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16")
 
 
-_Loader.add_constructor(_TAG + "str", _joined_halves)
+_Loader.add_constructor(_TAG + "str", _join_surrogates)
 
 
-def as_typed(text: str) -> str:
-    """A file without what copying adds (a code fence, no-break spaces) and without JSON's tab indents."""
+def clean_pasted(text: str) -> str:
+    """Removes what copying adds (a code fence, no-break spaces), and replaces JSON's tab indents."""
     if fenced := _FENCED.fullmatch(text):
         text = fenced[1] + fenced[2]
     if text.lstrip().startswith("{"):
@@ -71,16 +73,17 @@ def as_typed(text: str) -> str:
 
 
 def parse(text: str, origin: str, path: Sequence[str] = ()) -> Any:
-    """`path` is the keys that lead to the text, if it is part of a job."""
+    """Parses YAML. If the text is part of a job, `path` gives the keys that lead to it."""
     try:
         loader = _Loader(text)
         root = loader.get_single_node()
         if root is None:
             return None
-        _inspect(root, tuple(path))
+        _check_and_tag(root, tuple(path))
         return loader.construct_document(root)
     except (yaml.YAMLError, ValueError) as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
+        mark = getattr(error, "problem_mark", None)
+        problem = getattr(error, "problem", None) or error
         where = f", line {mark.line + 1}" if mark else ""
         raise UserError(
             f"{origin}{where} is not valid YAML: {problem}.\n"
@@ -88,15 +91,16 @@ def parse(text: str, origin: str, path: Sequence[str] = ()) -> Any:
         ) from None
 
 
-def _is_word(path: tuple[str, ...]) -> bool:
-    """The outermost key that says so decides. A bank's name is the user's, and says nothing."""
+def _is_text_value(path: tuple[str, ...]) -> bool:
+    """Whether the value at `path` stays text. The outermost known key decides; a bank's name is none."""
     keys = path[2:] if path[:1] == ("counterfactuals",) else path
-    return next((key for key in keys if key in WORD_KEYS or key in _OPEN_KEYS), None) in WORD_KEYS
+    return next((key for key in keys if key in TEXT_KEYS or key in _OPEN_KEYS), None) in TEXT_KEYS
 
 
-def _inspect(root: yaml.Node, path: tuple[str, ...]) -> None:
-    """Refuse repeated keys and runaway aliases, and keep labels and names as they are spelt."""
-    stack, seen = [(root, path, 0)], 0
+def _check_and_tag(root: yaml.Node, path: tuple[str, ...]) -> None:
+    """Refuses repeated keys and runaway aliases, and tags labels and names as text."""
+    stack = [(root, path, 0)]
+    seen = 0
     while stack:
         node, path, depth = stack.pop()
         if (seen := seen + 1) > MAX_VALUES or depth > MAX_DEPTH:
@@ -116,5 +120,5 @@ def _inspect(root: yaml.Node, path: tuple[str, ...]) -> None:
                 names.add(name.value)
                 name.tag = name.tag if name.tag == _TAG + "merge" else _TAG + "str"
                 stack.append((value, (*path, name.value), depth + 1))
-        elif _is_word(path) and node.tag != _TAG + "null":
+        elif _is_text_value(path) and node.tag != _TAG + "null":
             node.tag = _TAG + "str"

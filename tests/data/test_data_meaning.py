@@ -1,4 +1,4 @@
-"""Which column is which and what the labels mean; what is refused, and that the mend works."""
+"""Which column is which and what the labels mean; what is refused, and that the advice works."""
 
 import gzip
 import json
@@ -9,7 +9,7 @@ from data_files import NLI, ROWS, SENTIMENT, as_csv, load, notes_of, rows_of, sa
 
 from contrast_icl.core.errors import UserError
 from contrast_icl.core.task import Task
-from contrast_icl.data.readers import decoding
+from contrast_icl.data.readers import text_files
 from contrast_icl.data.spec import DataSpec
 from contrast_icl.data.table import MAX_TEXT_CHARACTERS
 
@@ -34,7 +34,7 @@ def refusal(path, task=SENTIMENT, **keys):
     return str(caught.value)
 
 
-def mended(message, task=SENTIMENT):
+def load_advised(message, task=SENTIMENT):
     """Load the entry that a refusal ends with."""
     return load(task=task, **yaml.safe_load(message.splitlines()[-1]))
 
@@ -99,11 +99,11 @@ def test_a_task_with_its_own_labels(tmp_path, values, labels, expected):
         ([0, 1, 2], task_with("1", "2", "3"), None),
     ],
 )
-def test_labels_of_unknown_meaning_are_refused_with_the_mend(tmp_path, values, task, after_mend):
+def test_labels_of_unknown_meaning_are_refused_with_advice(tmp_path, values, task, after_advice):
     message = refusal(labelled(tmp_path, values), task)
     assert f"has the labels {', '.join(map(str, values))} in 'label'" in message
-    if after_mend:
-        assert labels_of(mended(message, task)) == after_mend
+    if after_advice:
+        assert labels_of(load_advised(message, task)) == after_advice
 
 
 def test_one_odd_label_is_named_with_its_line(tmp_path):
@@ -139,7 +139,7 @@ def test_row_numbers_are_no_labels(tmp_path, rows):
 @pytest.mark.parametrize("values", [(0, 1), ("False", "True"), ("no", "yes")])
 def test_a_flag_is_not_read_against_its_heading(tmp_path, values):
     for heading in ("is_negative", "isNeg"):
-        assert labels_of(mended(refusal(labelled(tmp_path, values, ("text", heading))))) == [P, N]
+        assert labels_of(load_advised(refusal(labelled(tmp_path, values, ("text", heading))))) == [P, N]
     for heading in ("is_positive", "pos/neg"):
         assert labels_of(load(labelled(tmp_path, values, ("text", heading)))) == [N, P]
 
@@ -205,15 +205,15 @@ def test_a_usual_name_wins_and_else_the_content(tmp_path, header, extra):
         (("text", "rater1", "rater2"), ["pos", "neg"], "could hold the label: 'rater1', 'rater2'"),
     ],
 )
-def test_equally_likely_columns_are_refused_with_the_mend(tmp_path, header, extra, cause):
+def test_equally_likely_columns_are_refused_with_advice(tmp_path, header, extra, cause):
     message = refusal(with_columns(tmp_path, header, extra))
     assert cause in message
-    assert rows_of(mended(message)) == ROWS
+    assert rows_of(load_advised(message)) == ROWS
 
 
-def test_a_label_at_both_ends_of_a_line_is_refused_with_the_mend(tmp_path):
+def test_a_label_at_both_ends_of_a_line_is_refused_with_advice(tmp_path):
     message = refusal(save(tmp_path, "a.txt", "good but slow 0\nbad jokes that work 1\ngood fun 1\n"))
-    assert labels_of(mended(message)) == [N, P, P]
+    assert labels_of(load_advised(message)) == [N, P, P]
 
 
 @pytest.mark.parametrize(
@@ -262,7 +262,7 @@ def test_limits(tmp_path, monkeypatch):
     longest = "x" * MAX_TEXT_CHARACTERS
     assert rows_of(load(save(tmp_path, "a.csv", as_csv([(longest, 1)])))) == [(longest, P)]
     assert "1,000,001 characters (line 2)" in refusal(save(tmp_path, "a.csv", as_csv([(longest + "x", 1)])))
-    monkeypatch.setattr(decoding, "MAX_FILE_BYTES", 100_000)
+    monkeypatch.setattr(text_files, "MAX_FILE_BYTES", 100_000)
     assert "the limit for one file" in refusal(save(tmp_path, "a.csv.gz", gzip.compress(longest.encode())))
 
 

@@ -111,7 +111,9 @@ def with_classes(datasets, names, labels):
 @pytest.fixture
 def hub(datasets, monkeypatch, tmp_path):
     """Every hub id leads the real `load_dataset` to a repository in a folder. Gives the calls made."""
-    folder, calls, real = save(tmp_path, "repository/README.md", CARD).parent, [], datasets.load_dataset
+    folder = save(tmp_path, "repository/README.md", CARD).parent
+    calls = []
+    real = datasets.load_dataset
     for file, names, labels in (
         ("three", ["negative", "neutral", "positive"], [2, 0, 1, 1, 0, 2]),
         ("reversed", ["pos", "neg"], [1 - NUMBER[word] for _, word in ROWS]),
