@@ -1,13 +1,38 @@
 """A model as a job names it, and as it runs once its engine and revision are settled."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationInfo, field_validator, model_validator
 
-from .chat_template import check_template_kwargs
 from .engine import Capabilities
 from .settings import Settings
+
+_DEFAULT_DATE = "26 Jul 2024"
+"""The date that Llama's own templates use when they have no clock."""
+_DATE_FORMATS = ("%d %b %Y", "%Y-%m-%d")
+_RESERVED_TEMPLATE_KWARGS = (
+    "add_generation_prompt",
+    "chat_template",
+    "continue_final_message",
+    "conversation",
+    "conversations",
+    "messages",
+    "return_assistant_tokens_mask",
+    "tokenize",
+)
+
+
+def template_date(kwargs: Mapping[str, Any]) -> datetime:
+    """Returns the date that a chat template is to take for today."""
+    text = kwargs.get("date_string", _DEFAULT_DATE)
+    for form in _DATE_FORMATS:
+        with suppress(ValueError, TypeError):
+            return datetime.strptime(text, form)
+    raise ValueError(f"write `date_string` like {_DEFAULT_DATE} or 2024-07-26, not '{text}'.")
 
 
 class ModelSpec(Settings):
@@ -53,7 +78,9 @@ class ModelSpec(Settings):
     @field_validator("chat_template_kwargs")
     @classmethod
     def _check_template_kwargs(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
-        check_template_kwargs(kwargs)
+        if reserved := [name for name in _RESERVED_TEMPLATE_KWARGS if name in kwargs]:
+            raise ValueError(f"remove `{reserved[0]}`: only the template's own variables can be set here.")
+        template_date(kwargs)
         return kwargs
 
     @model_validator(mode="after")

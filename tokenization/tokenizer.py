@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
-from ..core.chat_template import render_chat
 from ..core.engine import Message, TokenIds
 from ..core.errors import UserError
 from ..core.model import Model
 from .block_encoder import BlockEncoder, Ids, split_at_labels
+from .chat_template import render_chat
 
 CHARACTERS_PER_TOKEN = 4
 """Of English, for estimates that need no tokenizer."""

@@ -8,9 +8,9 @@ from dataclasses import replace
 from ...core.engine import GenerateRequest
 from ...core.model import Model
 from ...tokenization.tokenizer import load_tokenizer
+from .client import Server
 from .completion import Completion
 from .faults import Fault
-from .server import Server
 
 logger = logging.getLogger(__name__)
 

@@ -11,12 +11,12 @@ from ...core.engine import GenerateRequest
 from ...core.errors import UserError
 from ...core.model import Model
 from ...core.work import Placement, Usage
+from .client import Server
 from .completion import Completion
 from .faults import Fault
-from .journal import Journal
-from .limits import Limits
 from .prompt_check import PromptCheck
-from .server import Server
+from .rate_limiter import Limits
+from .reply_cache import Journal
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -16,8 +16,8 @@ from ...tokenization.tokenizer import Ids
 from .attention import Block, Run, Slots, common_length
 from .drafts import draft
 from .packed import PackedNetwork
+from .reply_state import Writer
 from .sizes import Sizes
-from .writing import Writer
 
 
 @dataclass(eq=False)

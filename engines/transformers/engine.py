@@ -16,8 +16,8 @@ from .architectures import pack
 from .decoding import Decoder
 from .plain import read_plainly, write_plainly
 from .prefix_tree import TreeScorer
+from .reply_state import Writer
 from .sizes import Sizes
-from .writing import Writer
 
 _PROBE = "The film was long, and the people in it were dull."
 

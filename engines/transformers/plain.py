@@ -10,7 +10,7 @@ from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteria
 from ...core.work import Usage
 from ...tokenization.tokenizer import Ids
 from ..local import Found, Read
-from .writing import Writer
+from .reply_state import Writer
 
 
 def read_plainly(network: Any, reads: Sequence[Read], usage: Usage) -> Found:

@@ -10,7 +10,7 @@ from contrast_icl.core.storage.folder import Folder
 from contrast_icl.core.storage.store import Store
 from contrast_icl.core.work import Hardware, Placement
 from contrast_icl.engines import load_engine
-from contrast_icl.engines.openai import server as openai_server
+from contrast_icl.engines.openai import client as openai_server
 from contrast_icl.jobs.config.models import resolve_model
 
 KEY = "test-Zq7w9Lm2Xc4Vb6Nn8Rt1Yp3K"

@@ -7,7 +7,7 @@ from transformers import AutoTokenizer
 
 from contrast_icl.core.engine import GenerateRequest
 from contrast_icl.core.model import ModelSpec
-from contrast_icl.engines.openai.request_format import Dialect
+from contrast_icl.engines.openai.request_format import RequestFormat
 from contrast_icl.tokenization.tokenizer import load_tokenizer
 
 TEMPLATE = (
@@ -56,7 +56,7 @@ def test_generation_follows_the_arguments(folder):
 def test_a_chat_server_gets_the_arguments_only_when_they_are_set():
     def body(**settings):
         spec = ModelSpec(name="served", engine="openai", **settings)
-        return Dialect(spec).body(GenerateRequest("Hi", 4), scoring=True)
+        return RequestFormat(spec).body(GenerateRequest("Hi", 4), scoring=True)
 
     assert body(chat_template_kwargs=NO_THINKING) == body() | {"chat_template_kwargs": NO_THINKING}
     assert "chat_template_kwargs" not in body()

@@ -17,7 +17,7 @@ from ...core.work import Usage
 from .access import Key, base_url
 from .completion import Completion, read_completion
 from .faults import Fault, read_fault
-from .limits import Limits
+from .rate_limiter import Limits
 from .request_format import RequestFormat
 
 TRIES = 8
