@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contrast_icl import Reply
 from contrast_icl.core.model import Model
 from contrast_icl.core.work import Placement
-from contrast_icl.engines.local import Found, LocalEngine, Prompted, Read
+from contrast_icl.engines.local import LocalEngine, Lookup, LookupResults, TokenizedRequest
 from contrast_icl.engines.transformers.attention import common_length
 
 TOKENS_A_PASS = 8192
@@ -24,10 +24,10 @@ class ModelledGpu(LocalEngine):
         self._cached: tuple[int, ...] = ()
         self._device_done = 0.0
 
-    def _logprobs(self, reads: Sequence[Read]) -> Found:
-        found: Found = []
+    def _logprobs(self, lookups: Sequence[Lookup]) -> LookupResults:
+        found: LookupResults = []
         tokens = 0
-        for context, wanted in reads:
+        for context, wanted in lookups:
             tokens += max(len(context) - common_length(self._cached, context), 1)
             self._cached = context
             found.append({token: hash((context[-9:], token)) % 99991 / -9999 for token in wanted})
@@ -38,7 +38,7 @@ class ModelledGpu(LocalEngine):
         _wait_until(self._device_done)
         return found
 
-    def _generate(self, prompts: Sequence[Prompted]) -> list[Reply]:
+    def _generate(self, prompts: Sequence[TokenizedRequest]) -> list[Reply]:
         raise NotImplementedError("It only scores.")
 
     def _forward(self, tokens: int) -> None:

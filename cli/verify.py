@@ -36,10 +36,10 @@ def command(
     """Score a sample again by a plain transformers forward pass, and compare."""
     from ..core.errors import UserError
     from ..core.storage.output import Output
-    from ..jobs.verify import Options, verify
+    from ..jobs.verify import VerifyOptions, verify
 
     results = []
-    options = Options(sample, seed, dtype, device, tolerance, weights)
+    options = VerifyOptions(sample, seed, dtype, device, tolerance, weights)
     for result in verify(Output(directory), model or (), options):
         results.append(result)
         record = asdict(result) | {"passed": result.passed if result.rows else None}

@@ -1,4 +1,4 @@
-"""What an engine is asked, and what it answers."""
+"""The engine protocol, with its requests and answers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,12 +18,14 @@ class TokenIds:
 
     @property
     def length(self) -> int:
-        """Places in the window that the prompt and its longest continuation take."""
+        """The number of tokens in the prompt and its longest continuation."""
         return len(self.prompt) + max(map(len, self.continuations))
 
 
 @dataclass(frozen=True, slots=True)
 class ScoreRequest:
+    """Asks for the log-probability of each continuation after the prompt."""
+
     prompt: str
     continuations: tuple[str, ...]
     ids: TokenIds | None = None
@@ -32,6 +34,8 @@ class ScoreRequest:
 
 @dataclass(frozen=True, slots=True)
 class Score:
+    """Answers a `ScoreRequest`."""
+
     logprobs: tuple[float | None, ...]
     """Per continuation, the sum of its tokens' whole-vocabulary log-probabilities. None: not reported."""
     scored_by: Literal["logprobs", "top-logprobs", "answer"] = "logprobs"
@@ -41,6 +45,8 @@ class Score:
 
 @dataclass(frozen=True, slots=True)
 class GenerateRequest:
+    """Asks the model to write a text."""
+
     prompt: str | tuple[Message, ...]
     """Text to continue as it is, or messages for the model's chat template."""
     max_tokens: int
@@ -54,8 +60,10 @@ class GenerateRequest:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
+    """Answers a `GenerateRequest`."""
+
     text: str
-    """Without the stop string."""
+    """The generated text, without the stop string."""
     finish: Literal["stop", "length", "too_long", "refusal", "error"]
     """`too_long`: the prompt and `max_tokens` exceed the window, and nothing was generated."""
     tokens: int = 0

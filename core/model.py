@@ -1,4 +1,4 @@
-"""A model as a job names it, and as it runs once its engine and revision are settled."""
+"""Describes a model: as a job names it (`ModelSpec`), and as it runs (`Model`)."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -99,9 +99,11 @@ class ModelSpec(Settings):
 
 @dataclass(frozen=True)
 class Model:
+    """A model whose engine, revision, window and GPUs are resolved."""
+
     spec: ModelSpec
     engine: str
-    """Never `auto`."""
+    """A registered name or `module:Class`, never `auto`."""
     revision: str | None
     """The hub's commit, or a hash of a folder's files. A served model has only what the job says."""
     dtype: str
@@ -126,12 +128,12 @@ class Model:
 
     @property
     def replicas(self) -> int | None:
-        """None: as many as there is room for. One replica sends all of an API's requests concurrently."""
+        """How many replicas to start, or None for as many as fit. A served model needs only one."""
         return self.spec.replicas or (1 if self.capabilities.served else None)
 
     @property
     def identity(self) -> dict[str, Any]:
-        """What determines its answers: never where it runs, or on how many workers."""
+        """All that determines the model's answers, for storage keys. Where it runs is no part of it."""
         identity = {
             "name": self.spec.name,
             "engine": self.engine,

@@ -17,7 +17,7 @@ from .registry import backend_of
 if TYPE_CHECKING:
     from .encoders.classifier import Classifier
     from .encoders.embedder import Embedder
-    from .transformers.reference import Reference
+    from .transformers.reference import ReferenceModel
 
 
 def load_engine(model: Model, placement: Placement) -> Engine:
@@ -44,8 +44,8 @@ def load_embedder(model: Model, placement: Placement) -> "Embedder":
     return Embedder(model, placement)
 
 
-def load_reference(model: Model, device: str | None) -> "Reference":
+def load_reference(model: Model, device: str | None) -> "ReferenceModel":
     """Loads a model for plain forward passes, against which an engine's scores can be checked."""
-    from .transformers.reference import Reference
+    from .transformers.reference import ReferenceModel
 
-    return Reference(model, device)
+    return ReferenceModel(model, device)

@@ -1,4 +1,4 @@
-"""Where a torch model runs: its device, precision and threads, and what to do when memory runs out."""
+"""Loads a torch model on its device, and recovers when memory runs out."""
 
 import gc
 import logging
@@ -21,6 +21,7 @@ MEMORY_HINT = "Lower the model's `window`, set `dtype: bfloat16`, or raise its `
 
 
 def claim_device(model: Model, placement: Placement) -> tuple[torch.device, torch.dtype]:
+    """Sets torch's thread count, and returns the device and dtype for this replica."""
     if placement.threads:
         torch.set_num_threads(placement.threads)
     if placement.gpus and not torch.cuda.is_available():
@@ -37,7 +38,7 @@ def claim_device(model: Model, placement: Placement) -> tuple[torch.device, torc
 
 
 def load_weights(auto_class: Any, model: Model, device: torch.device, dtype: torch.dtype) -> Any:
-    """`model.spec.options` go to `from_pretrained`."""
+    """Loads the network for inference. The job's `options` go to `from_pretrained`."""
     transformers_logging.disable_progress_bar()
     try:
         network, loading = auto_class.from_pretrained(
@@ -67,7 +68,7 @@ def load_weights(auto_class: Any, model: Model, device: torch.device, dtype: tor
 
 
 def hub_revision(model: Model) -> str | None:
-    """A folder's revision is a hash of its files, which means nothing to a loader."""
+    """Returns the revision to load. A folder has none: its revision is only a hash of its files."""
     return None if Path(model.spec.name).is_dir() else model.revision
 
 
@@ -83,15 +84,19 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(s in str(error) for s in signs)
 
 
-class Budget:
+class AdaptiveBatchSize:
     """A batch size that halves each time memory runs out, and stays halved."""
 
     def __init__(
         self, size: int, usage: Usage, make_room: Callable[[], None] | None = None, smallest: int = 1
     ) -> None:
-        self.size, self._usage, self._make_room, self._smallest = size, usage, make_room, smallest
+        self.size = size
+        self._usage = usage
+        self._make_room = make_room
+        self._smallest = smallest
 
     def run(self, work: Callable[[int], T]) -> T:
+        """Calls `work` with the batch size, and again with half of it each time memory runs out."""
         while True:
             try:
                 return work(self.size)

@@ -1,4 +1,4 @@
-"""What the engines that hold weights share: ids, the window, duplicates, stop strings and counts."""
+"""The base class of engines that hold weights. It tokenises, checks the window and counts tokens."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -16,25 +16,30 @@ from ..tokenization.tokenizer import Ids, load_tokenizer
 from ..workers.model_thread import on_model_thread
 
 
-class Read(NamedTuple):
-    """A context, and the tokens whose log-probabilities after it are wanted."""
+class Lookup(NamedTuple):
+    """Asks for the log-probability of each of `tokens` as the next one after `context`."""
 
     context: Ids
     tokens: Ids
 
 
-Found = list[dict[int, float]]
-"""For each read, its tokens' log-probabilities."""
+LookupResults = list[dict[int, float]]
+"""For each lookup, its tokens' log-probabilities."""
 
 
 @dataclass(frozen=True)
-class Prompted:
+class TokenizedRequest:
+    """A generation request with its prompt's ids."""
+
     request: GenerateRequest
     ids: Ids
 
 
 class _LabelTree:
-    """What scoring a set of labels takes. A stem is a label's first tokens, from none to all but one."""
+    """Arranges labels as a prefix tree, so that labels which begin alike share their lookups.
+
+    A stem is a label's first tokens, from none to all but one.
+    """
 
     def __init__(self, labels: Sequence[Ids]) -> None:
         after: dict[Ids, dict[int, None]] = {}
@@ -53,10 +58,10 @@ class _LabelTree:
 _label_tree = lru_cache(maxsize=8)(_LabelTree)
 
 
-def _distinct_reads(
+def _distinct_lookups(
     prompts: Sequence[Ids], trees: Sequence[_LabelTree]
-) -> tuple[list[Read], list[list[int]]]:
-    """The sorted reads that these prompts need, and for each prompt's stems their places in that list.
+) -> tuple[list[Lookup], list[list[int]]]:
+    """Returns the sorted lookups that these prompts need, and each prompt's indices into them.
 
     Contexts are long, so they are never hashed, and they are listed so nearly in order that sorting is quick.
     """
@@ -65,66 +70,72 @@ def _distinct_reads(
         for request in sorted(range(len(prompts)), key=prompts.__getitem__)
         for stem, tokens in trees[request].tokens_after.items()
     ]
-    reads: list[Read] = []
+    lookups: list[Lookup] = []
     places: list[list[int]] = [[] for _ in prompts]
     for context, tokens, request in sorted(wanted, key=itemgetter(0)):
-        if reads and reads[-1].context == context:
-            reads[-1] = Read(context, tuple(dict.fromkeys(reads[-1].tokens + tokens)))
+        if lookups and lookups[-1].context == context:
+            lookups[-1] = Lookup(context, tuple(dict.fromkeys(lookups[-1].tokens + tokens)))
         else:
-            reads.append(Read(context, tokens))
-        places[request].append(len(reads) - 1)
-    return reads, places
+            lookups.append(Lookup(context, tokens))
+        places[request].append(len(lookups) - 1)
+    return lookups, places
 
 
 class LocalEngine(ABC):
+    """Scores and generates through a subclass's `_logprobs` and `_generate`."""
+
     structured_output = False
 
     def __init__(self, model: Model) -> None:
         tokenizer = load_tokenizer(model)
         assert tokenizer, "a model with weights has a tokenizer"
-        self.model, self.tokenizer, self.window = model, tokenizer, model.window
+        self.model = model
+        self.tokenizer = tokenizer
+        self.window = model.window
         self.usage: Usage = Counter()
 
     def score(self, requests: Sequence[ScoreRequest]) -> list[Score]:
-        """`tokens_submitted` counts a prompt once, with what each of its labels adds but the last token."""
+        """Scores the requests. `tokens_submitted` counts each prompt once, and its labels' stems."""
         all_ids = [self._scoring_ids(request) for request in requests]
         trees = [_label_tree(ids.continuations) for ids in all_ids]
-        reads, places = _distinct_reads([ids.prompt for ids in all_ids], trees)
-        found = on_model_thread(self._logprobs, reads) if reads else []
+        lookups, places = _distinct_lookups([ids.prompt for ids in all_ids], trees)
+        results = on_model_thread(self._logprobs, lookups) if lookups else []
         self.usage["tokens_submitted"] += sum(len(ids.prompt) for ids in all_ids)
         self.usage["tokens_submitted"] += sum(tree.inner_tokens for tree in trees)
-        return [tree.score([found[place] for place in own]) for tree, own in zip(trees, places, strict=True)]
+        return [
+            tree.score([results[place] for place in own]) for tree, own in zip(trees, places, strict=True)
+        ]
 
     def generate(self, requests: Sequence[GenerateRequest]) -> list[Reply]:
         replies = [Reply("", "too_long")] * len(requests)
-        fitting: dict[int, Prompted] = {}
+        fitting: dict[int, TokenizedRequest] = {}
         for index, request in enumerate(requests):
-            ids = self.tokenizer.prompt_ids(request.prompt) or self._start()
+            ids = self.tokenizer.prompt_ids(request.prompt) or self._empty_prompt()
             if request.max_tokens < 1:
                 replies[index] = Reply("", "length")
             elif not self.window or len(ids) + request.max_tokens <= self.window:
-                fitting[index] = Prompted(request, ids)
+                fitting[index] = TokenizedRequest(request, ids)
         written = on_model_thread(self._generate, list(fitting.values())) if fitting else []
-        for (index, prompted), reply in zip(fitting.items(), written, strict=True):
+        for (index, tokenized), reply in zip(fitting.items(), written, strict=True):
             replies[index] = reply
-            self.usage["tokens_submitted"] += len(prompted.ids)
+            self.usage["tokens_submitted"] += len(tokenized.ids)
             self.usage["tokens_generated"] += reply.tokens
         return replies
 
     @abstractmethod
-    def _logprobs(self, reads: Sequence[Read]) -> Found:
-        """Whole-vocabulary log-probabilities, for sorted and distinct contexts. Counts `tokens_computed`."""
+    def _logprobs(self, lookups: Sequence[Lookup]) -> LookupResults:
+        """Answers sorted, distinct lookups over the whole vocabulary, and counts `tokens_computed`."""
 
     @abstractmethod
-    def _generate(self, prompts: Sequence[Prompted]) -> list[Reply]:
-        """Every prompt fits the window. Counts `tokens_computed`, of the prompts alone."""
+    def _generate(self, prompts: Sequence[TokenizedRequest]) -> list[Reply]:
+        """Answers requests that fit the window, and counts their prompts' `tokens_computed`."""
 
     def _scoring_ids(self, request: ScoreRequest) -> TokenIds:
         ids = request.ids or self.tokenizer.scoring_ids([request.prompt], request.continuations)
         if not ids.continuations or not all(ids.continuations):
             raise UserError("A prompt to score needs one or more continuations, none of them empty.")
         if not ids.prompt:
-            ids = TokenIds(self._start(), ids.continuations)
+            ids = TokenIds(self._empty_prompt(), ids.continuations)
         if self.window and ids.length > self.window:
             raise UserError(
                 f"A prompt and its label take {ids.length} tokens, and {self.model.spec.label} has room for "
@@ -132,7 +143,7 @@ class LocalEngine(ABC):
             )
         return ids
 
-    def _start(self) -> Ids:
-        """What stands for an empty prompt: the token that parts documents."""
+    def _empty_prompt(self) -> Ids:
+        """Returns the ids that stand for an empty prompt: the token between documents."""
         pretrained = self.tokenizer.pretrained
         return (pretrained.eos_token_id if pretrained.bos_token_id is None else pretrained.bos_token_id,)

@@ -1,4 +1,4 @@
-"""What a model's config.json says about the precision in which it can run."""
+"""Reads from a model's config.json which precisions it can run in."""
 
 import json
 from collections.abc import Mapping

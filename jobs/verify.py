@@ -1,4 +1,4 @@
-"""Scoring a sample of an output's prompts again, by a plain forward pass."""
+"""Checks an output by scoring a sample of its prompts again with a plain forward pass."""
 
 import math
 import random
@@ -26,7 +26,7 @@ Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Options:
+class VerifyOptions:
     sample: int = 32
     seed: int = 0
     dtype: str = "float32"
@@ -37,7 +37,7 @@ class Options:
 
 @dataclass
 class Verification:
-    """On one model."""
+    """How one model's stored scores compare with those of the plain forward pass."""
 
     model: str
     engine: str
@@ -48,14 +48,14 @@ class Verification:
     largest_at: Row | None = None
     changed: list[Row] = field(default_factory=list)
     skipped: dict[str, int] = field(default_factory=dict)
-    """Rows, by the reason why they could not be scored again."""
+    """Counts the rows that could not be scored again, by reason."""
 
     @property
     def passed(self) -> bool:
         return self.tolerance is None or (self.largest_difference or 0) <= self.tolerance
 
 
-def verify(output: Output, labels: Sequence[str], options: Options) -> Iterator[Verification]:
+def verify(output: Output, labels: Sequence[str], options: VerifyOptions) -> Iterator[Verification]:
     cells = defaultdict[str, list[Cell]](list)
     for cell in output.finished_cells:
         cells[cell.model].append(cell)
@@ -71,33 +71,36 @@ def verify(output: Output, labels: Sequence[str], options: Options) -> Iterator[
         yield _verify_model(output, specs[label], cells[label], options)
 
 
-def _verify_model(output: Output, spec: ModelSpec, cells: Sequence[Cell], options: Options) -> Verification:
-    ran = output.run["models"][spec.label]
-    capabilities = capabilities_of(ran["engine"])
+def _verify_model(
+    output: Output, spec: ModelSpec, cells: Sequence[Cell], options: VerifyOptions
+) -> Verification:
+    recorded = output.run["models"][spec.label]
+    capabilities = capabilities_of(recorded["engine"])
     has_weights = capabilities.loads_weights
-    verdict = Verification(spec.label, ran["engine"], ran["dtype"], options.tolerance)
-    if options.tolerance is None and has_weights and ran["dtype"] == options.dtype == "float32":
-        verdict.tolerance = FLOAT32_TOLERANCE
+    result = Verification(spec.label, recorded["engine"], recorded["dtype"], options.tolerance)
+    if options.tolerance is None and has_weights and recorded["dtype"] == options.dtype == "float32":
+        result.tolerance = FLOAT32_TOLERANCE
     rows = list(_sample(output, cells, options))
     if capabilities.served and spec.api == "chat":
-        return replace(verdict, skipped={"a chat server writes the final prompt itself": len(rows)})
+        return replace(result, skipped={"a chat server writes the final prompt itself": len(rows)})
     if not has_weights and not options.weights:
-        return replace(verdict, skipped={"its weights are unknown: name them with --weights": len(rows)})
+        return replace(result, skipped={"its weights are unknown: name them with --weights": len(rows)})
 
-    model = _reference_model(spec, ran["revision"], options)
-    fitter, skipped = fitter_for(output.task, model), Counter[str]()
+    model = _reference_model(spec, recorded["revision"], options)
+    fitter = fitter_for(output.task, model)
+    skipped = Counter[str]()
     with closing(load_reference(model, options.device)) as reference:
         for row in rows:
             if all(value is None for value in row["logprobs"]):
                 skipped["no label has a log-probability"] += 1
             elif ids := _ids_of(row, fitter):
-                _compare(verdict, row, reference.score(ids), output.task.labels)
+                _compare(result, row, reference.score(ids), output.task.labels)
             else:
                 skipped["the text does not give back the tokens that were scored"] += 1
-    return replace(verdict, skipped=dict(skipped))
+    return replace(result, skipped=dict(skipped))
 
 
-def _reference_model(spec: ModelSpec, revision: str | None, options: Options) -> Model:
+def _reference_model(spec: ModelSpec, revision: str | None, options: VerifyOptions) -> Model:
     plain = {"dtype": options.dtype, "gpus": 0, "replicas": None, "options": {}}
     if options.weights:
         plain |= {"name": options.weights, "revision": None}
@@ -112,8 +115,8 @@ def _reference_model(spec: ModelSpec, revision: str | None, options: Options) ->
     return model
 
 
-def _sample(output: Output, cells: Sequence[Cell], options: Options) -> Iterator[Row]:
-    """Every prediction of these cells is equally likely."""
+def _sample(output: Output, cells: Sequence[Cell], options: VerifyOptions) -> Iterator[Row]:
+    """Draws stored predictions uniformly from these cells, with their prompts."""
     starts = [0, *accumulate(output.cells[cell]["n"] for cell in cells)]
     wanted = defaultdict[int, set[int]](set)
     for index in random.Random(options.seed).sample(range(starts[-1]), min(options.sample, starts[-1])):
@@ -125,8 +128,12 @@ def _sample(output: Output, cells: Sequence[Cell], options: Options) -> Iterator
 
 
 def _ids_of(row: Row, fitter: Fitter) -> TokenIds | None:
-    """From the stored text, tokenised whole, so that the job's way of tokenising is checked too."""
-    tokenizer, prompt = fitter.tokenizer, row["prompt"]
+    """Tokenises a stored prompt again, or returns None if its text cannot give back the scored tokens.
+
+    The text is tokenised whole, so the job's way of tokenising is checked too.
+    """
+    tokenizer = fitter.tokenizer
+    prompt = row["prompt"]
     assert tokenizer, "a model with weights has a tokenizer"
     cut = row["overflowed"] and row["overflow"].startswith("cut")
     if not cut and not fitter.task.chat:
@@ -150,14 +157,16 @@ def _ids_of(row: Row, fitter: Fitter) -> TokenIds | None:
     return TokenIds(tokens, labels) if len(tokens) == row["prompt_tokens"] else None
 
 
-def _compare(verdict: Verification, row: Row, plain: Sequence[float], labels: Sequence[str]) -> None:
+def _compare(result: Verification, row: Row, plain: Sequence[float], labels: Sequence[str]) -> None:
+    """Adds one prediction and its plain scores to the result."""
     shown = {key: row[key] for key in (*CELL_KEYS, "example_id", "prediction", "logprobs")}
     shown |= {"plain_prediction": labels[plain.index(max(plain))], "plain_logprobs": plain}
     gaps = [abs(ours - new) for ours, new in zip(row["logprobs"], plain, strict=True) if ours is not None]
     if any(map(math.isnan, gaps)):
-        raise UserError(f"The plain pass of {verdict.model} gave NaN. Use --dtype float32.")
-    verdict.rows += 1
-    if verdict.largest_difference is None or max(gaps) > verdict.largest_difference:
-        verdict.largest_difference, verdict.largest_at = max(gaps), shown
+        raise UserError(f"The plain pass of {result.model} gave NaN. Use --dtype float32.")
+    result.rows += 1
+    if result.largest_difference is None or max(gaps) > result.largest_difference:
+        result.largest_difference = max(gaps)
+        result.largest_at = shown
     if shown["plain_prediction"] != row["prediction"]:
-        verdict.changed.append(shown)
+        result.changed.append(shown)

@@ -1,4 +1,4 @@
-"""Text to token ids, the same for every local engine."""
+"""Turns text into token ids, in the same way for every local engine."""
 
 import json
 import re
@@ -14,18 +14,19 @@ from .block_encoder import BlockEncoder, Ids, split_at_labels
 from .chat_template import render_chat
 
 CHARACTERS_PER_TOKEN = 4
-"""Of English, for estimates that need no tokenizer."""
+"""The average in English, for estimates that need no tokenizer."""
 _PLACEHOLDER = "\ue000{}\ue001"
 
 
 class Tokenizer:
-    """A special token's spelling inside a user's text is tokenised as ordinary text."""
+    """Wraps a transformers tokenizer. A special token spelt out in a user's text stays ordinary text."""
 
     def __init__(self, pretrained: Any, chat_template_kwargs: Mapping[str, Any] | None = None) -> None:
         self.pretrained = pretrained
         self._chat_template_kwargs = chat_template_kwargs or {}
         self._in_use = threading.Lock()  # A step tokenises while the model's thread decodes.
-        default, bare = pretrained("a")["input_ids"], self.encode("a")
+        default = pretrained("a")["input_ids"]
+        bare = self.encode("a")
         adds_bos = default[0] == pretrained.bos_token_id != bare[0]
         self.bos: Ids = (default[0],) if adds_bos else ()
         specials = [str(token) for token in pretrained.added_tokens_decoder.values() if token.special]
@@ -38,7 +39,7 @@ class Tokenizer:
         return bool(self.pretrained.chat_template)
 
     def encode(self, text: str, specials: bool = False) -> Ids:
-        """Without BOS."""
+        """Returns the text's ids, with no BOS. With `specials`, special tokens in it are read as such."""
         with self._in_use:
             if backend := getattr(self.pretrained, "backend_tokenizer", None):  # Skips a slow Python wrapper.
                 backend.encode_special_tokens = not specials
@@ -56,7 +57,7 @@ class Tokenizer:
             )
 
     def prompt_ids(self, prompt: str | Sequence[Message]) -> Ids:
-        """A text after the BOS, or messages in the chat template, ready for the model's turn."""
+        """Returns the ids to generate from: a text after the BOS, or messages in the chat template."""
         if isinstance(prompt, str):
             return self.bos + self.encode(prompt)
         if any(self._special.search(message["content"]) for message in prompt):
@@ -69,7 +70,7 @@ class Tokenizer:
         return render_chat(self.pretrained, messages, self._chat_template_kwargs)
 
     def scoring_ids(self, blocks: Sequence[str], continuations: Sequence[str]) -> TokenIds:
-        """The ids of the joined blocks, and of each continuation after them, as if tokenised whole."""
+        """Returns the ids of the joined blocks and of each continuation, as if tokenised whole."""
         return self._text_blocks.scoring_ids(blocks, tuple(continuations))
 
     def chat_scoring_ids(self, blocks: Sequence[str], continuations: Sequence[str]) -> tuple[str, TokenIds]:
@@ -93,12 +94,14 @@ class Tokenizer:
         return text, self._chat_blocks.scoring_ids(wrapped, tuple(continuations))
 
     def block_length(self, block: str, after: str, chat: bool) -> int:
-        """About how many tokens a block adds to a prompt that ends in the word `after`."""
+        """Estimates how many tokens a block adds to a prompt that ends in the word `after`."""
         return (self._chat_blocks if chat else self._text_blocks).length(block, after)
 
     def _chat_ids_in_parts(self, messages: Sequence[Message]) -> Ids:
+        """Tokenises the template and the messages apart, so that only the template has special tokens."""
         blanks = [{**message, "content": _PLACEHOLDER.format(i)} for i, message in enumerate(messages)]
-        ids, rest = (), self.chat_text(blanks)
+        ids = ()
+        rest = self.chat_text(blanks)
         for blank, message in zip(blanks, messages, strict=True):
             markup, _, rest = rest.partition(blank["content"])
             ids += self.encode(markup, specials=True) + self.encode(message["content"])
@@ -114,7 +117,7 @@ def _load(name: str, revision: str | None, trust_remote_code: bool, template_kwa
 
 
 def load_tokenizer(model: Model) -> Tokenizer | None:
-    """None for a served model that names no tokenizer."""
+    """Returns the model's tokenizer, or None for a model without weights that names none."""
     if model.tokenizer is None:
         return None
     template_kwargs_json = json.dumps(model.spec.chat_template_kwargs)  # The cache needs a hashable key.

@@ -1,10 +1,10 @@
-"""Batches of like lengths, for models that pad."""
+"""Groups inputs of similar length into batches, for models that pad."""
 
 from collections.abc import Iterator, Sequence
 
 
 def by_length(lengths: Sequence[int], tokens: int) -> Iterator[list[int]]:
-    """Indices, longest first, in batches of at most `tokens` once padded. A longer item goes alone."""
+    """Yields batches of indices, longest first, of at most `tokens` once padded. A longer item goes alone."""
     batch: list[int] = []
     for index in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
         if batch and lengths[batch[0]] * (len(batch) + 1) > tokens:

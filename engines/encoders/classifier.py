@@ -1,4 +1,4 @@
-"""A sequence classifier, as a judge of counterfactuals."""
+"""Runs a sequence classifier, to judge counterfactuals."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,8 +10,8 @@ from transformers import AutoModelForSequenceClassification
 from ...core.model import Model
 from ...core.work import Placement, Usage
 from ...tokenization.tokenizer import load_tokenizer
-from ..device import Budget, claim_device, load_weights, release_memory
-from ..fusing import speed_up
+from ..device import AdaptiveBatchSize, claim_device, load_weights, release_memory
+from ..fusing import fuse_activations
 from ..prepacking import prepack_encoder
 from .batching import by_length
 
@@ -26,23 +26,23 @@ class Classifier:
         self._tokenizer = tokenizer.pretrained
         self._network: Any = load_weights(AutoModelForSequenceClassification, model, device, dtype)
         config = self._network.config
-        speed_up(self._network)
+        fuse_activations(self._network)
         prepack_encoder(self._network)
         self.labels: tuple[str, ...] = tuple(str(config.id2label[i]) for i in range(config.num_labels))
         self._window = min(model.window or 512, self._tokenizer.model_max_length)
         self._pads = self._tokenizer.pad_token_id is not None and config.pad_token_id is not None
         self.usage: Usage = Counter()
         self.run_metadata = {"device": device.type, "dtype": str(dtype).removeprefix("torch.")}
-        self._budget = Budget(32_768 if device.type == "cuda" else 1024, self.usage)
+        self._batch_size = AdaptiveBatchSize(32_768 if device.type == "cuda" else 1024, self.usage)
 
     def classify(self, rows: Sequence[Sequence[str]]) -> list[list[float]]:
-        """Probabilities in the order of `labels`, for rows of one text or a pair.
+        """Returns probabilities in the order of `labels`, for rows of one text or a pair.
 
         A row over the window is read in equal windows of its longer text, whose probabilities are averaged.
         """
         windows = {row: self._windows(row) for row in dict.fromkeys(map(tuple, rows))}
         flat = [window for group in windows.values() for window in group]
-        found = iter(self._budget.run(lambda tokens: self._probabilities(flat, tokens)))
+        found = iter(self._batch_size.run(lambda tokens: self._probabilities(flat, tokens)))
         means = {row: torch.stack([next(found) for _ in group]).mean(0) for row, group in windows.items()}
         tokens = {row: sum(len(window["input_ids"]) for window in group) for row, group in windows.items()}
         self.usage["tokens_submitted"] += sum(tokens[tuple(row)] for row in rows)

@@ -1,4 +1,4 @@
-"""Texts to unit vectors, by sentence-transformers."""
+"""Embeds texts as unit vectors with sentence-transformers."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -11,13 +11,13 @@ from transformers.utils import logging as transformers_logging
 from ...core.errors import UserError
 from ...core.model import Model
 from ...core.work import Placement, Usage
-from ..device import Budget, claim_device, hub_revision, release_memory
-from ..fusing import speed_up
+from ..device import AdaptiveBatchSize, claim_device, hub_revision, release_memory
+from ..fusing import fuse_activations
 from ..prepacking import prepack_encoder
 
 
 class Embedder:
-    """A text longer than the encoder's own limit, or than `window`, is embedded by its beginning."""
+    """Embeds texts. One that exceeds the encoder's limit, or `window`, is embedded by its beginning."""
 
     def __init__(self, model: Model, placement: Placement) -> None:
         device, dtype = claim_device(model, placement)
@@ -34,19 +34,19 @@ class Embedder:
             raise UserError(f"Cannot load the encoder {model.spec.label}: {error}") from error
         if model.spec.window:
             self._encoder.max_seq_length = model.spec.window
-        speed_up(self._encoder)
+        fuse_activations(self._encoder)
         prepack_encoder(self._encoder.transformers_model)
         self._prefix = model.prefix
         self.usage: Usage = Counter()
         self.run_metadata = {"device": device.type, "dtype": str(dtype).removeprefix("torch.")}
         # Small batches suit a CPU: less padding, and activations that stay in its cache.
-        self._budget = Budget(256 if device.type == "cuda" else 16, self.usage)
+        self._batch_size = AdaptiveBatchSize(256 if device.type == "cuda" else 16, self.usage)
 
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
         if not texts:
             return np.empty((0, self.embed([""]).shape[1]), np.float32)
         rows = {text: row for row, text in enumerate(dict.fromkeys(texts))}
-        encoded = self._budget.run(
+        encoded = self._batch_size.run(
             lambda size: self._encoder.encode(
                 list(rows), prompt=self._prefix, batch_size=size, show_progress_bar=False
             )

@@ -1,4 +1,4 @@
-"""Where a server is, and the key that opens it. The key is read on the worker and goes only to the server."""
+"""Reads and checks a server's address and API key. The key goes to the server and nowhere else."""
 
 import os
 import re
@@ -10,11 +10,11 @@ from ...core.model import ModelSpec
 _KEY_LIKE = re.compile(r"\bsk-\S+|(?<=Bearer )\S+")
 _SECRET_OPTIONS = {"api_key", "api-key", "key", "authorization", "headers", "extra_headers"}
 _REAL_KEY_LENGTH = 16
-"""Shorter ones are stand-ins such as `EMPTY`, which a reply may hold as an ordinary word."""
+"""Shorter keys are stand-ins such as `EMPTY`, which a reply may hold as an ordinary word."""
 
 
-class Key:
-    """Shows as nothing in a traceback, and cannot be pickled."""
+class ApiKey:
+    """Holds an API key so that no traceback shows it and it cannot be pickled."""
 
     def __init__(self, spec: ModelSpec) -> None:
         self.variable = spec.api_key_env
@@ -39,8 +39,8 @@ class Key:
     def __reduce__(self) -> str:
         raise TypeError("An API key stays in the process that read it.")
 
-    def hidden_in_error(self, text: str) -> str:
-        """Without the key, nor any word that quotes its start or end, as servers do when they refuse one."""
+    def redact_error(self, text: str) -> str:
+        """Removes the key, and any word that quotes its start or end, as servers do when they refuse one."""
         if len(self.secret) >= 8:
             ends = "|".join(map(re.escape, (self.secret[:8], self.secret[-8:])))
             text = " ".join("[key]" if re.search(ends, word) else word for word in text.split())
@@ -48,18 +48,18 @@ class Key:
             text = re.sub(rf"(?<!\w){re.escape(self.secret)}(?!\w)", "[key]", text)
         return _KEY_LIKE.sub("[key]", text)
 
-    def hidden_in_reply(self, text: str) -> str:
+    def redact_reply(self, text: str) -> str:
         return text.replace(self.secret, "[key]") if len(self.secret) >= _REAL_KEY_LENGTH else text
 
 
 def _looks_random(name: str) -> bool:
-    """Keys such as `hf_...` and `gsk_...` are valid variable names."""
+    """Whether a variable's name looks like a key. Keys such as `hf_...` are valid names."""
     longest = max(name.split("_"), key=len)
     return len(longest) >= 24 and not longest.isupper()
 
 
 def base_url(spec: ModelSpec) -> str | None:
-    """None stands for OpenAI's own."""
+    """Returns the server's checked address, or None for OpenAI itself."""
     url = spec.base_url or os.environ.get("OPENAI_BASE_URL")
     if not url:
         return None
@@ -67,7 +67,8 @@ def base_url(spec: ModelSpec) -> str | None:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
-        parts, valid = urlsplit(""), False
+        parts = urlsplit("")
+        valid = False
     if not valid or re.search(r"\s", url):
         raise UserError(f"{spec.label}: base_url is no web address. Write it like http://127.0.0.1:8000/v1.")
     if "@" in parts.netloc or parts.query:

@@ -6,7 +6,7 @@ from ...core.engine import Capabilities
 from ...core.errors import UserError
 from ...core.model import ModelSpec
 from ..backend import Backend
-from .access import Key, base_url
+from .access import ApiKey, base_url
 
 
 class OpenAIBackend(Backend):
@@ -20,12 +20,12 @@ class OpenAIBackend(Backend):
 
     def check_settings(self, spec: ModelSpec) -> None:
         """Refuses a malformed address, and settings that would put a key in the output."""
-        Key(spec)
+        ApiKey(spec)
         base_url(spec)
 
     def check_access(self, spec: ModelSpec) -> None:
         """Also refuses a model at OpenAI itself that has no key."""
-        key = Key(spec)
+        key = ApiKey(spec)
         if base_url(spec) is None and not key.secret:
             raise UserError(
                 f"{spec.label} needs an API key, and {spec.api_key_env} is not set. Export it, or give "

@@ -1,4 +1,4 @@
-"""One request to a server, through the official SDK, until it is answered or there is no use in asking."""
+"""Sends one request through the official SDK, and retries it while that may help."""
 
 import asyncio
 import json
@@ -14,39 +14,46 @@ from ...core.engine import GenerateRequest
 from ...core.errors import JobFailed, UserError, did_you_mean
 from ...core.model import ModelSpec
 from ...core.work import Usage
-from .access import Key, base_url
+from .access import ApiKey, base_url
 from .completion import Completion, read_completion
 from .faults import Fault, read_fault
-from .rate_limiter import Limits
+from .rate_limiter import RateLimiter
 from .request_format import RequestFormat
 
 TRIES = 8
 TRIES_BEFORE_FIRST_CONTACT = 4
-FIRST_WAIT, LONGEST_WAIT = 0.5, 30.0
+FIRST_WAIT = 0.5
+LONGEST_WAIT = 30.0
 RATE_LIMIT_PATIENCE = 600.0
 """Seconds without any reply after which a rate limit is taken to be a daily one."""
 
 
-class Server:
-    """The SDK's own retries are off: they would pass the job's limits, and retry an empty quota."""
+class ApiClient:
+    """Talks to one server. The SDK's own retries are off: they ignore our limits and retry an empty quota."""
 
-    def __init__(self, spec: ModelSpec, limits: Limits, usage: Usage) -> None:
-        self.dialect = RequestFormat(spec)
-        self._spec, self._limits, self._usage, self._key = spec, limits, usage, Key(spec)
+    def __init__(self, spec: ModelSpec, limiter: RateLimiter, usage: Usage) -> None:
+        self.request_format = RequestFormat(spec)
+        self._spec = spec
+        self._limiter = limiter
+        self._usage = usage
+        self._key = ApiKey(spec)
         url = base_url(spec)
         self._place = url or "OpenAI"
-        self._client = openai.AsyncOpenAI(
+        self._sdk = openai.AsyncOpenAI(
             api_key=self._key.secret or "EMPTY",  # Given none, the SDK would look in another variable.
             base_url=url or "https://api.openai.com/v1",
             max_retries=0,
             timeout=openai.Timeout(None, connect=10),
         )
-        self._contacted, self._last_reply = False, 0.0
+        self._contacted = False
+        self._last_reply = 0.0
         self._jitter = random.Random()
 
     async def ask(self, request: GenerateRequest, scoring: bool, tries: int = TRIES) -> Completion | Fault:
-        """Raises where no other request could succeed either."""
-        started, failures, refusals = time.monotonic(), 0, 0
+        """Returns the reply, or this request's fault. Raises if no other request could succeed either."""
+        started = time.monotonic()
+        failures = 0
+        refusals = 0
         while True:
             outcome = await self._send_in_accepted_form(request, scoring)
             if isinstance(outcome, Completion):
@@ -55,22 +62,25 @@ class Server:
                 refusals += 1
                 wait = outcome.retry_after or self._backoff(refusals)
                 if time.monotonic() + wait > max(started, self._last_reply) + RATE_LIMIT_PATIENCE:
-                    raise await self.explain(outcome)
-                self._limits.pause(wait)
+                    raise await self.error_for(outcome)
+                self._limiter.pause(wait)
             elif outcome.kind in ("transient", "timeout", "unreachable"):
                 failures += 1
                 if failures >= (tries if self._contacted else min(tries, TRIES_BEFORE_FIRST_CONTACT)):
-                    return await self._settle(outcome)
+                    return await self._final_outcome(outcome)
                 await asyncio.sleep(min(outcome.retry_after or self._backoff(failures), RATE_LIMIT_PATIENCE))
             else:
-                return await self._settle(outcome)
+                return await self._final_outcome(outcome)
             self._usage["retries"] += 1
 
     async def close(self) -> None:
-        await self._client.close()
+        await self._sdk.close()
 
-    async def explain(self, fault: Fault) -> UserError | JobFailed:
-        spec, place, variable = self._spec, self._place, self._key.variable
+    async def error_for(self, fault: Fault) -> UserError | JobFailed:
+        """Returns the error that tells the user what a fault means and what to do."""
+        spec = self._spec
+        place = self._place
+        variable = self._key.variable
         resume = "run the job again: the replies so far are kept."
         match fault.kind:
             # These two do not quote the server, which may show the key in a form that cannot be foreseen.
@@ -87,8 +97,8 @@ class Server:
                 text += await self._models_offered()
             case "path":
                 text = (
-                    f"{place} does not serve this model at {self.dialect.path} ({fault.message}). Check "
-                    "`name`, `api` (chat or completions), and `base_url`, which mostly ends in /v1."
+                    f"{place} does not serve this model at {self.request_format.path} ({fault.message}). "
+                    "Check `name`, `api` (chat or completions), and `base_url`, which mostly ends in /v1."
                 )
             case "unreachable":
                 text = (
@@ -103,48 +113,51 @@ class Server:
         return UserError(f"{spec.label}: {text}")
 
     async def _send_in_accepted_form(self, request: GenerateRequest, scoring: bool) -> Completion | Fault:
-        cramped = False
+        """Sends the request, and again each time the server's answer changes the request format."""
+        window_is_full = False
         while True:
-            await self._limits.turn()
-            body = self.dialect.body(request, scoring, cramped)
+            await self._limiter.acquire()
+            body = self.request_format.body(request, scoring, window_is_full)
             outcome = await self._send(body)
             if isinstance(outcome, Completion):
                 limit = body.get("max_completion_tokens", outcome.tokens)
                 if outcome.tokens > 2 * limit and not (outcome.reasoned and outcome.finish == "length"):
-                    self.dialect.use_old_limit()  # The server passed over the name in silence.
+                    self.request_format.use_old_limit()  # The server passed over the name in silence.
                     return outcome
                 # In generation, visible reasoning counts as the reply, as it does on a local engine.
                 thinking = outcome.reasoned or (scoring and outcome.text.lstrip().startswith("<think"))
                 if outcome.finish != "length" or not thinking:
                     return outcome
-                self.dialect.allow_reasoning()
+                self.request_format.allow_reasoning()
             elif outcome.kind == "out_of_tokens":
-                self.dialect.allow_reasoning()
+                self.request_format.allow_reasoning()
             elif outcome.kind == "too_long":
-                cramped = True
+                window_is_full = True
             elif outcome.kind != "rejected":
                 return outcome
-            elif self.dialect.body(request, scoring, cramped) == body:  # Else another met it first.
-                self.dialect.adapt(body, outcome.message)
-            if self.dialect.body(request, scoring, cramped) == body:
+            elif self.request_format.body(request, scoring, window_is_full) == body:
+                # Otherwise another request has met this refusal and adapted the format already.
+                self.request_format.adapt(body, outcome.message)
+            if self.request_format.body(request, scoring, window_is_full) == body:
                 return outcome
 
     async def _send(self, body: dict[str, Any]) -> Completion | Fault:
         self._usage["requests"] += 1
         try:
             async with asyncio.timeout(self._spec.timeout):  # The SDK's would never end a trickle.
-                text = await self._client.post(self.dialect.path, body=body, cast_to=str)
+                text = await self._sdk.post(self.request_format.path, body=body, cast_to=str)
         except openai.APIStatusError as error:
-            self._contacted, said = True, error.body
-            said = said if isinstance(said, str) else json.dumps(said or {})
-            return read_fault(error.status_code, said, error.response.headers, self._key)
+            self._contacted = True
+            server_text = error.body
+            server_text = server_text if isinstance(server_text, str) else json.dumps(server_text or {})
+            return read_fault(error.status_code, server_text, error.response.headers, self._key)
         except TimeoutError:
             return Fault("timeout", f"no reply in {self._spec.timeout:g} s")
         except openai.APIError as error:
             cause = error.__cause__ or error
             unreachable = type(cause).__name__ in ("ConnectError", "ConnectTimeout", "ProxyError")
             self._contacted |= not unreachable
-            message = self._key.hidden_in_error(f"{type(cause).__name__} {cause}")[:300]
+            message = self._key.redact_error(f"{type(cause).__name__} {cause}")[:300]
             return Fault("unreachable" if unreachable else "transient", message.strip())
         self._contacted = True
         completion = read_completion(text)
@@ -158,10 +171,11 @@ class Server:
             tokens_generated=completion.tokens,
             replies_without_usage=int(not completion.prompt_tokens),
         )
-        text = self._key.hidden_in_reply(completion.text)
+        text = self._key.redact_reply(completion.text)
         return completion if text == completion.text else replace(completion, text=text, steps=())
 
-    async def _settle(self, fault: Fault) -> Completion | Fault:
+    async def _final_outcome(self, fault: Fault) -> Completion | Fault:
+        """Turns a fault that will not be retried into a reply, returns it, or raises if it is fatal."""
         match fault.kind:
             case "too_long":
                 return Completion("", "too_long")
@@ -171,7 +185,7 @@ class Server:
                 return Completion("", "length", reasoned=True)
             case "transient" | "timeout" | "rejected":
                 return fault
-        raise await self.explain(fault)
+        raise await self.error_for(fault)
 
     def _backoff(self, failures: int) -> float:
         return min(LONGEST_WAIT, FIRST_WAIT * 2 ** min(failures - 1, 20)) * self._jitter.uniform(0.75, 1)
@@ -179,8 +193,8 @@ class Server:
     async def _models_offered(self) -> str:
         with suppress(openai.APIError, TimeoutError, ValueError, LookupError, TypeError):
             async with asyncio.timeout(2):
-                listing = json.loads(await self._client.get("/models", cast_to=str))
-            names = [self._key.hidden_in_error(str(model["id"])) for model in listing["data"]]
+                listing = json.loads(await self._sdk.get("/models", cast_to=str))
+            names = [self._key.redact_error(str(model["id"])) for model in listing["data"]]
             few = f" It has: {', '.join(names)}." if 0 < len(names) <= 5 else ""
             return few or did_you_mean(self._spec.name, names)
         return ""

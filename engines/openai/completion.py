@@ -1,4 +1,4 @@
-"""One reply of the chat or the completions endpoint, read from JSON that may be anything."""
+"""Parses a reply of the chat or the completions endpoint, from JSON that may be anything."""
 
 import json
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ _UNLIKELY = -9999.0
 _STEPS_KEPT = 32
 
 
-class Step(NamedTuple):
+class TokenStep(NamedTuple):
     """A token that the model wrote, and the likeliest tokens at its place, itself among them."""
 
     token: str
@@ -26,12 +26,12 @@ class Completion:
     cached_tokens: int = 0
     reasoned: bool = False
     """Part of `tokens` went into reasoning that `text` does not show."""
-    steps: tuple[Step, ...] = ()
+    steps: tuple[TokenStep, ...] = ()
     from_ollama: bool = False
 
 
 def read_completion(body: str) -> Completion | None:
-    """None for anything but a whole reply."""
+    """Parses a response's body. Returns None for anything but a whole reply."""
     try:
         return _completion(json.loads(body))
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
@@ -40,7 +40,8 @@ def read_completion(body: str) -> Completion | None:
 
 def _completion(body: Any) -> Completion | None:
     choice = body["choices"][0]
-    ending, usage = choice.get("finish_reason"), body.get("usage")
+    ending = choice.get("finish_reason")
+    usage = body.get("usage")
     if not choice.keys() & {"message", "text"} and ending not in ("length", "content_filter"):
         return None
     message = choice.get("message") or {"content": choice.get("text")}
@@ -83,8 +84,8 @@ def _count(value: Any, *path: str) -> int:
     return value if type(value) is int and 0 <= value < 2**31 else 0
 
 
-def _steps(logprobs: Any) -> tuple[Step, ...]:
-    """Some servers answer either endpoint in the other's layout."""
+def _steps(logprobs: Any) -> tuple[TokenStep, ...]:
+    """Parses the log-probabilities in either endpoint's layout, since some servers mix them up."""
     if places := logprobs.get("content"):
         rows = [
             (place["token"], place.get("logprob"), _pairs(place.get("top_logprobs")))
@@ -103,15 +104,15 @@ def _pairs(top: Any) -> list[tuple[Any, Any]]:
     return list(top.items()) if isinstance(top, dict) else [(i["token"], i["logprob"]) for i in top or ()]
 
 
-def _step(token: Any, logprob: Any, top: list[tuple[Any, Any]]) -> Step:
+def _step(token: Any, logprob: Any, top: list[tuple[Any, Any]]) -> TokenStep:
     if all(other != token for other, _ in top):
         top = [*top, (token, logprob)]
     known = tuple((_spelling(other), value) for other, raw in top if (value := _logprob(raw)) is not None)
-    return Step(_spelling(token), _logprob(logprob), known)
+    return TokenStep(_spelling(token), _logprob(logprob), known)
 
 
 def _spelling(token: Any) -> str:
-    """Some servers show the vocabulary's own marks for a space and a line break."""
+    """Returns a token's text. Some servers send the vocabulary's own marks for a space and a line break."""
     return _text(token).replace("Ġ", " ").replace("▁", " ").replace("Ċ", "\n")
 
 

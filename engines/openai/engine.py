@@ -1,4 +1,4 @@
-"""A model behind the OpenAI API, at OpenAI or on any compatible server."""
+"""The engine for a model behind the OpenAI API, at OpenAI or on any compatible server."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,12 +22,13 @@ class OpenAIEngine:
         from .session import Session  # The SDK takes seconds to import.
 
         self.usage = Usage()
-        self._model, self._chat = model, model.spec.api == "chat"
+        self._model = model
+        self._chat = model.spec.api == "chat"
         self._session = Session(model, placement, self.usage)
 
     @property
     def run_metadata(self) -> dict[str, list[str]]:
-        run_metadata = {"adaptations": list(self._session.server.dialect.changes)}
+        run_metadata = {"adaptations": list(self._session.client.request_format.changes)}
         if warnings := self._session.prompts.warnings:
             run_metadata["warnings"] = list(warnings)
         return run_metadata
@@ -58,11 +59,11 @@ class OpenAIEngine:
         self._session.close()
 
     def _answer_tokens(self, request: ScoreRequest) -> int:
-        """Room for any label, and in chat for a short sentence that names it."""
+        """Returns a reply length with room for any label, and in chat for a short sentence around it."""
         return (24 if self._chat else 4) + max(len(label.encode()) for label in request.continuations) // 2
 
     def _label_tokens(self, request: ScoreRequest) -> list[int]:
-        """Reply lengths, ascending, that may hold the longest label. The longest that fits is used."""
+        """Returns shorter reply lengths to try for a prompt that nearly fills the window, ascending."""
         if self._session.prompts.cut_to:  # Such a server cuts whatever the reply's length, and charges.
             return []
         if tokenizer := load_tokenizer(self._model):
@@ -101,7 +102,7 @@ class OpenAIEngine:
 
 
 def _reply(completion: Completion, stops: Sequence[str]) -> Reply:
-    """Stop strings are applied here too, for servers that reject or ignore them."""
+    """Converts a completion, and cuts it at a stop string for servers that reject or ignore those."""
     ends = [completion.text.index(stop) for stop in stops if stop and stop in completion.text]
     if ends and completion.finish != "refusal":
         return Reply(completion.text[: min(ends)], "stop", completion.tokens)

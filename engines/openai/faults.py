@@ -1,4 +1,4 @@
-"""What a failed request means. Servers agree on few codes, so their wording is read too."""
+"""Classifies a failed request. Servers agree on few codes, so their wording is read too."""
 
 import json
 import math
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any, Literal
 
-from .access import Key
+from .access import ApiKey
 
 Kind = Literal[
     "key", "forbidden", "quota", "model", "path", "unreachable", "rate", "transient", "timeout",
@@ -31,28 +31,28 @@ _FILTERED = r"content_filter|content_policy|content management policy|invalid_pr
 
 @dataclass(frozen=True)
 class Fault:
-    """Made in place of the SDK's exceptions, which hold the response and whatever it echoed."""
+    """A failed request. It replaces the SDK's exceptions, which hold the response and so perhaps the key."""
 
     kind: Kind
     message: str
-    """Free of the key."""
+    """What the server said, with the key removed."""
     retry_after: float | None = None
 
 
-def read_fault(status: int, body: str, headers: Mapping[str, str], key: Key) -> Fault:
-    """`status` may be 200, for a body that is no reply. Gateways send errors that way."""
+def read_fault(status: int, body: str, headers: Mapping[str, str], key: ApiKey) -> Fault:
+    """Classifies an error response. `status` may be 200, since gateways send errors that way."""
     error = _error(body)
     if status < 300 and not error:
         return Fault("transient", "a reply that is not of the OpenAI API")
     if status < 300 and type(error.get("code")) is int:
         status = error["code"]
-    said = str(error.get("message") or error.get("detail") or body)
+    server_text = str(error.get("message") or error.get("detail") or body)
     # Validation errors quote the request, and a review may speak of temperature or of a model.
-    said = re.split(r"""["']input["']:""", said)[0]
+    server_text = re.split(r"""["']input["']:""", server_text)[0]
     if param := error.get("param"):
-        said = f"{param}: {said}"
-    kind = _kind(status, f"{error.get('code')} {error.get('type')} {said[:2000]}")
-    message = " ".join(key.hidden_in_error(said).split())[:300]
+        server_text = f"{param}: {server_text}"
+    kind = _kind(status, f"{error.get('code')} {error.get('type')} {server_text[:2000]}")
+    message = " ".join(key.redact_error(server_text).split())[:300]
     return Fault(kind, f"HTTP {status}" + (f", {message}" if message else ""), _retry_after(headers))
 
 

@@ -1,4 +1,4 @@
-"""Label scores from one reply: by the tokens that the server listed, else by what the model wrote."""
+"""Scores labels from one reply: by the tokens that the server listed, else by what the model wrote."""
 
 import math
 import re
@@ -6,31 +6,31 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...core.engine import Score
-from .completion import Completion, Step
+from .completion import Completion, TokenStep
 
-_THOUGHTS = re.compile(r"(?s).*</think(?:ing)?>|<think(?:ing)?>.*")
+_REASONING = re.compile(r"(?s).*</think(?:ing)?>|<think(?:ing)?>.*")
 _NEGATION = re.compile(r"(?i)(?:\b(?:not|non|neither|nor|never|than)|n['’]t)[\W_]+(?:(?:an?|very)\W+)?$")  # noqa: RUF001
 _LETTER = r"[^\W_\u2e80-\ud7ff]"  # East Asian scripts put no space around a word.
 
 
-class _Evidence(NamedTuple):
+class _LabelEstimate(NamedTuple):
     logprob: float | None
     ceiling: float
     """The most that a missing label may have."""
 
 
 def read_score(completion: Completion, continuations: Sequence[str], chat: bool) -> Score:
-    text = _THOUGHTS.sub("", completion.text) if "think" in completion.text else completion.text
+    text = _REASONING.sub("", completion.text) if "think" in completion.text else completion.text
     # The first tokens of a model that reasons are those of its reasoning.
     if not completion.reasoned and text == completion.text:
         # A continued text must be spelt as local engines score it. A chat reply may begin any way it likes.
         for exact in (False,) if chat else (True, False):
-            evidence = [_evidence(completion.steps, label, exact) for label in continuations]
-            known = [found.logprob for found in evidence if found.logprob is not None]
+            estimates = [_estimate(completion.steps, label, exact) for label in continuations]
+            known = [found.logprob for found in estimates if found.logprob is not None]
             if not known:
                 continue
-            if all(found.logprob is not None or found.ceiling <= max(known) for found in evidence):
-                return Score(tuple(found.logprob for found in evidence), "top-logprobs")
+            if all(found.logprob is not None or found.ceiling <= max(known) for found in estimates):
+                return Score(tuple(found.logprob for found in estimates), "top-logprobs")
             break  # A missing label may be the likeliest, so the figures that there are decide nothing.
     if not chat:  # After its answer, a base model goes on to make up further examples.
         text = text.strip().partition("\n")[0]
@@ -38,13 +38,18 @@ def read_score(completion: Completion, continuations: Sequence[str], chat: bool)
     return Score((None,) * len(continuations), "answer", answer)
 
 
-def _evidence(steps: Sequence[Step], label: str, exact: bool) -> _Evidence:
-    """Follows the written tokens while they spell the label's beginning, since only there are lists given."""
+def _estimate(steps: Sequence[TokenStep], label: str, exact: bool) -> _LabelEstimate:
+    """Adds up a label's log-probability from the listed tokens, or bounds it if they lack the label.
+
+    It follows the written tokens while they spell the label's beginning, since only there are lists given.
+    """
 
     def plain(text: str) -> str:
         return text if exact else text.lstrip().casefold()
 
-    goal, written, so_far = plain(label), "", 0.0
+    goal = plain(label)
+    written = ""
+    so_far = 0.0
     whole: list[tuple[str, float]] = []
     begun = unlisted = -math.inf
     for place, step in enumerate(steps, 1):
@@ -61,19 +66,22 @@ def _evidence(steps: Sequence[Step], label: str, exact: bool) -> _Evidence:
             break
         so_far += step.logprob
     if not whole:
-        return _Evidence(None, max(begun, unlisted))
+        return _LabelEstimate(None, max(begun, unlisted))
     best = max(logprob for _, logprob in whole)
     if exact:
-        return _Evidence(best, best)
+        return _LabelEstimate(best, best)
     total = min(0.0, best + math.log(sum(math.exp(logprob - best) for _, logprob in whole)))
     # A rare `negative` is no figure for the label while a likely `Neg` is unaccounted for.
     if begun > total and all(spelling != label.strip() for spelling, _ in whole):
-        return _Evidence(None, begun)
-    return _Evidence(total, total)
+        return _LabelEstimate(None, begun)
+    return _LabelEstimate(total, total)
 
 
 def parse_answer(text: str, continuations: Sequence[str]) -> int | None:
-    """The label in the first line that names any. None where it names none, denies it, or offers several."""
+    """Returns the index of the label in the first line that names any.
+
+    None if the text names no label, denies it, or offers several.
+    """
     labels = [label.strip() for label in continuations]
     longest_first = sorted(range(len(labels)), key=lambda index: -len(labels[index]))
     pattern = re.compile("|".join(f"(?P<label{index}>{_word(labels[index])})" for index in longest_first))

@@ -8,7 +8,7 @@ from dataclasses import replace
 from ...core.engine import GenerateRequest
 from ...core.model import Model
 from ...tokenization.tokenizer import load_tokenizer
-from .client import Server
+from .client import ApiClient
 from .completion import Completion
 from .faults import Fault
 
@@ -23,17 +23,17 @@ _WORD = re.compile(r"[\u2e80-\ud7ff]{1,2}|[^\s\u2e80-\ud7ff]+")  # East Asian sc
 
 
 class PromptCheck:
-    """A count that differs from ours is only a suspicion, since the server's tokenizer may be another.
+    """Notices a server that cuts prompts or wraps them in a template.
 
-    One more request settles it.
+    A token count that differs from ours may come from another tokenizer, so one more request settles it.
     """
 
-    def __init__(self, model: Model, server: Server) -> None:
+    def __init__(self, model: Model, client: ApiClient) -> None:
         self.warnings: list[str] = []
         self.cut_to: int | None = None
         """Tokens that the server kept of the last prompt that it cut."""
         self._label = model.spec.label
-        self._server = server
+        self._client = client
         self._tokenizer = load_tokenizer(model)
         self._may_add_template = model.spec.api == "completions"
         # A job that asks vLLM's server to cut its prompts gets what it asked for.
@@ -54,7 +54,7 @@ class PromptCheck:
             if not _SMALLEST_WINDOW <= reply.prompt_tokens < expected * self._trusted_ratio:
                 return reply
             if reply.prompt_tokens != self.cut_to:
-                longer = await self._server.ask(_lengthened(request), scoring=False)
+                longer = await self._client.ask(_lengthened(request), scoring=False)
                 if isinstance(longer, Fault):
                     return longer
                 if longer.prompt_tokens != reply.prompt_tokens:
@@ -67,14 +67,14 @@ class PromptCheck:
         return Completion("", "too_long")
 
     def _count(self, request: GenerateRequest) -> int:
-        """The prompt's tokens, or with no tokenizer its words, which are fewer."""
+        """Counts the prompt's tokens, or with no tokenizer its words, which are fewer."""
         prompt = request.prompt
         texts = [prompt] if isinstance(prompt, str) else [message["content"] for message in prompt]
         split = self._tokenizer.encode if self._tokenizer else _WORD.findall
         return sum(len(split(text)) for text in texts)
 
     async def _warn_of_template(self) -> None:
-        reply = await self._server.ask(GenerateRequest("a", _PROBE_TOKENS), scoring=False, tries=2)
+        reply = await self._client.ask(GenerateRequest("a", _PROBE_TOKENS), scoring=False, tries=2)
         if isinstance(reply, Completion) and reply.prompt_tokens > 1 + _SPECIAL_TOKENS:
             self._warn(
                 f"the server counts {reply.prompt_tokens} tokens in a prompt of one letter, so it puts "

@@ -1,4 +1,4 @@
-"""One replica's share of the limits that a job sets for a served model."""
+"""Keeps one replica within its share of a served model's limits."""
 
 import asyncio
 import math
@@ -9,10 +9,10 @@ from ...core.model import ModelSpec
 from .access import server_of
 
 _last_start: dict[str | None, float] = {}
-"""By server: a generator and its judge take turns in one process, and keep one pace."""
+"""When each server's last request started. A generator and its judge keep one pace, on two event loops."""
 
 
-class Limits:
+class RateLimiter:
     def __init__(self, spec: ModelSpec, replicas: int) -> None:
         if replicas > spec.concurrency:
             raise UserError(
@@ -21,18 +21,19 @@ class Limits:
             )
         self.concurrency = spec.concurrency // replicas
         self._interval = 60 * replicas / spec.requests_per_minute if spec.requests_per_minute else 0.0
-        self._server, self._paused_until = server_of(spec), 0.0
+        self._server = server_of(spec)
+        self._paused_until = 0.0
         self._queue = asyncio.Lock()
 
-    async def turn(self) -> None:
-        """Returns when a request may start. They are spaced evenly, since servers count by the second too."""
+    async def acquire(self) -> None:
+        """Waits until a request may start. Requests are spaced evenly: servers count by the second too."""
         async with self._queue:
             while (wait := self._next_start() - time.monotonic()) > 0:
                 await asyncio.sleep(wait)
             _last_start[self._server] = time.monotonic()
 
     def pause(self, seconds: float) -> None:
-        """Hold back every request, not only the one that was told to wait."""
+        """Holds back every request, not only the one that was told to wait."""
         self._paused_until = max(self._paused_until, time.monotonic() + seconds)
 
     def _next_start(self) -> float:

@@ -1,4 +1,4 @@
-"""Each paid reply in a file of its own, so that a job cut off inside a shard pays for none twice."""
+"""Stores each reply in a file of its own, so that a job killed inside a shard pays for none twice."""
 
 import json
 from dataclasses import asdict
@@ -8,18 +8,16 @@ from ...core.engine import GenerateRequest
 from ...core.hashing import digest
 from ...core.storage.folder import Folder
 from ...core.storage.keys import VERSIONS, versioned
-from .completion import Completion, Step
+from .completion import Completion, TokenStep
 
 
-class Journal:
+class ReplyCache:
     def __init__(self, output: Folder, identity: dict[str, Any]) -> None:
-        self._output, self._prefix = (
-            output,
-            f"store/replies/{digest(identity, *versioned(VERSIONS['replies']))}",
-        )
+        self._output = output
+        self._prefix = f"store/replies/{digest(identity, *versioned(VERSIONS['replies']))}"
 
     def name(self, request: GenerateRequest, scoring: bool) -> str:
-        """From what was asked, not what was sent: the server's address and dialect have no part in it."""
+        """Returns the reply's file name. The server's address and request format are no part of it."""
         prompt = request.prompt if isinstance(request.prompt, str) else [dict(m) for m in request.prompt]
         schema = request.json_schema and dict(request.json_schema)
         sampling = (request.max_tokens, float(request.temperature), float(request.top_p), request.seed)
@@ -30,7 +28,7 @@ class Journal:
         return sum(file.endswith(".json") for file in self._output.files(self._prefix, recursive=True))
 
     def read(self, name: str) -> Completion | None:
-        """None too for an entry that is torn or altered, whose request is then sent again."""
+        """Returns the stored reply, or None if it is missing, torn or altered."""
         try:
             entry = self._output.read_json(name)
             reply = entry["reply"]
@@ -40,7 +38,7 @@ class Journal:
             return None
         if reply["finish"] == "length" and not (reply["text"] or reply["steps"] or reply["reasoned"]):
             return None  # Stored by an earlier release, which gave hidden reasoning no room.
-        steps = tuple(Step(token, value, tuple(map(tuple, top))) for token, value, top in reply["steps"])
+        steps = tuple(TokenStep(token, value, tuple(map(tuple, top))) for token, value, top in reply["steps"])
         return Completion(**reply | {"steps": steps})
 
     def write(self, name: str, completion: Completion) -> None:

@@ -1,4 +1,4 @@
-"""Request bodies, in the form that this server takes. It learns the form from the server's refusals."""
+"""Builds request bodies in the form that a server takes, which it learns from the server's refusals."""
 
 import logging
 import re
@@ -32,16 +32,19 @@ class RequestFormat:
                 f"{spec.label}: remove `{reserved[0]}` from `options`, whose keys go straight into the body "
                 "of a request for one whole reply."
             )
-        self._spec, self._chat = spec, spec.api == "chat"
+        self._spec = spec
+        self._chat = spec.api == "chat"
         self.path = "/chat/completions" if self._chat else "/completions"
         self.changes: list[str] = []
         self._limit = "max_completion_tokens" if self._chat else "max_tokens"
-        self._top, self._reasoning_tokens = 20, 0
+        self._top = 20
+        self._reasoning_tokens = 0
         self._dropped: set[str] = set()
 
-    def body(self, request: GenerateRequest, scoring: bool, cramped: bool = False) -> dict[str, Any]:
-        """`cramped`: the window has no room for all the reasoning allowed, and so is the limit itself."""
-        options, prompt = self._spec.options, request.prompt
+    def body(self, request: GenerateRequest, scoring: bool, window_is_full: bool = False) -> dict[str, Any]:
+        """Builds one body. With `window_is_full`, a reasoning model in chat gets no limit but the window."""
+        options = self._spec.options
+        prompt = request.prompt
         body: dict[str, Any] = {"model": self._spec.name}
         if not self._chat:
             body["prompt"] = prompt
@@ -51,7 +54,7 @@ class RequestFormat:
             body["messages"] = [dict(message) for message in prompt]
         if self._chat and self._spec.chat_template_kwargs:
             body["chat_template_kwargs"] = self._spec.chat_template_kwargs
-        if not options.keys() & _LIMITS and not (cramped and self._reasoning_tokens and self._chat):
+        if not options.keys() & _LIMITS and not (window_is_full and self._reasoning_tokens and self._chat):
             body[self._limit] = request.max_tokens + self._reasoning_tokens
         body |= {"temperature": request.temperature, "top_p": request.top_p, "seed": request.seed}
         if request.stop and not self._reasoning_tokens:  # It would end the reasoning too.
@@ -67,7 +70,7 @@ class RequestFormat:
         return {name: value for name, value in body.items() if value is not None}
 
     def adapt(self, sent: Mapping[str, Any], complaint: str) -> None:
-        """Give up the parameter that a refusal names first, unless the user set it."""
+        """Changes or drops the parameter that a refusal names first, unless the user set it."""
         places = {
             name: found.start()
             for name, pattern in _MENTIONS.items()
@@ -101,7 +104,7 @@ class RequestFormat:
 
 
 def _is_closed(schema: Any) -> bool:
-    """Strict mode takes only objects that require every property and allow no other."""
+    """Whether strict mode takes the schema: each object must require every property and allow no other."""
     if isinstance(schema, list | tuple):
         return all(map(_is_closed, schema))
     if not isinstance(schema, Mapping):

@@ -1,4 +1,4 @@
-"""Many requests at once: each from the journal if it is there, else from the server and into the journal."""
+"""Answers many requests at once: from the reply cache if it has them, else from the server."""
 
 import asyncio
 import logging
@@ -11,12 +11,12 @@ from ...core.engine import GenerateRequest
 from ...core.errors import UserError
 from ...core.model import Model
 from ...core.work import Placement, Usage
-from .client import Server
+from .client import ApiClient
 from .completion import Completion
 from .faults import Fault
 from .prompt_check import PromptCheck
-from .rate_limiter import Limits
-from .reply_cache import Journal
+from .rate_limiter import RateLimiter
+from .reply_cache import ReplyCache
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -25,15 +25,16 @@ _PROBE = GenerateRequest("Say yes.", max_tokens=16)
 
 
 class Session:
-    """Has an event loop in a thread of its own, so that it works where one is running, as in a notebook."""
+    """Runs requests on an event loop in its own thread, so that it also works in a notebook."""
 
     def __init__(self, model: Model, placement: Placement, usage: Usage) -> None:
-        self._label, self._usage = model.spec.label, usage
-        self._limits = Limits(model.spec, placement.replicas)
-        self.server = Server(model.spec, self._limits, usage)
-        self.prompts = PromptCheck(model, self.server)
-        self._journal = Journal(placement.store.output, model.identity)
-        self._disk = ThreadPoolExecutor(2 if placement.store.output.is_local else self._limits.concurrency)
+        self._label = model.spec.label
+        self._usage = usage
+        self._limiter = RateLimiter(model.spec, placement.replicas)
+        self.client = ApiClient(model.spec, self._limiter, usage)
+        self.prompts = PromptCheck(model, self.client)
+        self._cache = ReplyCache(placement.store.output, model.identity)
+        self._disk = ThreadPoolExecutor(2 if placement.store.output.is_local else self._limiter.concurrency)
         self._forms_tried: set[tuple[bool, bool]] = set()
         self._answered = self._given_up = 0
         self._fatal: UserError | None = None
@@ -42,11 +43,11 @@ class Session:
         self._thread.start()
 
     def complete(self, requests: Sequence[GenerateRequest], scoring: bool) -> list[Completion]:
-        if self._fatal:  # Further units may be queued on this replica.
+        if self._fatal:  # Further work items may be queued on this replica.
             raise self._fatal
-        names = [self._journal.name(request, scoring) for request in requests]
+        names = [self._cache.name(request, scoring) for request in requests]
         wanted = dict(zip(names, requests, strict=True))
-        stored = zip(wanted, self._disk.map(self._journal.read, wanted), strict=True)
+        stored = zip(wanted, self._disk.map(self._cache.read, wanted), strict=True)
         done = {name: completion for name, completion in stored if completion}
         missing = [(name, request) for name, request in wanted.items() if name not in done]
         self._usage["replies_reused"] += len(requests) - len(missing)
@@ -75,7 +76,7 @@ class Session:
 
     async def _shut_down(self) -> None:
         await asyncio.gather(*(asyncio.all_tasks() - {asyncio.current_task()}), return_exceptions=True)
-        await self.server.close()
+        await self.client.close()
         await self._loop.shutdown_asyncgens()
 
     async def _fetch(
@@ -86,7 +87,7 @@ class Session:
 
         async def work(queue: Iterator[tuple[str, GenerateRequest]]) -> None:
             for name, request in queue:
-                outcome = await self.server.ask(request, scoring)
+                outcome = await self.client.ask(request, scoring)
                 if isinstance(outcome, Completion):
                     outcome = await self.prompts.checked(request, outcome)
                 if isinstance(outcome, Fault):
@@ -96,7 +97,7 @@ class Session:
                 elif outcome.finish != "too_long":  # Not stored, since the window may be raised.
                     self._answered += 1
                     # A worker asks again only once its reply is stored, which bounds what a kill can lose.
-                    saving = self._loop.run_in_executor(self._disk, self._journal.write, name, outcome)
+                    saving = self._loop.run_in_executor(self._disk, self._cache.write, name, outcome)
                     await asyncio.shield(saving)
                 done[name] = outcome
 
@@ -106,7 +107,7 @@ class Session:
             await work(iter([next(queue)]))
             self._forms_tried.add(form)
         workers = [
-            asyncio.create_task(work(queue)) for _ in range(min(self._limits.concurrency, len(missing)))
+            asyncio.create_task(work(queue)) for _ in range(min(self._limiter.concurrency, len(missing)))
         ]
         try:
             await asyncio.gather(*workers)
@@ -115,19 +116,19 @@ class Session:
                 worker.cancel()
             await asyncio.gather(*workers, return_exceptions=True)
         if faults and not self._answered:
-            raise await self.server.explain(faults[0])
+            raise await self.client.error_for(faults[0])
         return done
 
     async def _give_up(self, fault: Fault, scoring: bool) -> None:
-        """One text that a healthy server cannot take must not block a bank. Anything more stops the job."""
+        """Skips one failed text if the server is otherwise healthy and it is for a bank. Else stops the job."""
         self._given_up += 1
         if self._given_up == 1 and not scoring:  # This replica may have been given only what failed before.
             self._answered = max(
-                await self._loop.run_in_executor(self._disk, self._journal.count), self._answered
+                await self._loop.run_in_executor(self._disk, self._cache.count), self._answered
             )
         if scoring or self._given_up > 3 + self._answered // 100:
-            raise await self.server.explain(fault)
-        if isinstance(await self.server.ask(_PROBE, scoring=False, tries=2), Fault):
-            raise await self.server.explain(fault)
+            raise await self.client.error_for(fault)
+        if isinstance(await self.client.ask(_PROBE, scoring=False, tries=2), Fault):
+            raise await self.client.error_for(fault)
         self._usage["requests_given_up"] += 1
         logger.warning("%s: gave up on one request (%s).", self._label, fault.message)

@@ -1,4 +1,4 @@
-"""Which models take the fast path. Each must be known, be configured plainly, and pass a probe."""
+"""Decides which models take the fast path: those that are listed, plainly configured and pass a probe."""
 
 import logging
 from typing import Any
@@ -8,7 +8,7 @@ import torch
 from ...tokenization.tokenizer import Ids
 from ..device import is_out_of_memory
 from ..prepacking import is_stock, prepack
-from .attention import Block, Run
+from .attention import Block, Segment
 from .packed import PackedNetwork
 from .plain import last_logits
 
@@ -20,13 +20,19 @@ PACKABLE = frozenset(
         *("gemma", "gemma3_text", "phi", "phi3", "olmo", "olmo2", "granite", "smollm3"),
     }
 )
-"""Tokens meet only in attention, and place comes only from `position_ids`. The tests try every one."""
+"""Types whose tokens meet only in attention, and whose positions come only from `position_ids`.
+
+The tests try every one.
+"""
 _FIXED_ROTATIONS = {"default", "linear", "llama3", "yarn"}
 
 
-def pack(network: Any, window: int | None, sample: Ids) -> PackedNetwork | None:
-    """None where the model must take the plain path. `sample` is a dozen tokens of ordinary text."""
-    reason = _obstacle(network, window)
+def try_packing(network: Any, window: int | None, sample: Ids) -> PackedNetwork | None:
+    """Returns the network on the fast path, or None if it must take the plain one.
+
+    `sample` is a dozen tokens of ordinary text.
+    """
+    reason = _why_unsupported(network, window)
     if reason is None:
         expected = last_logits(network, sample, 1)[-1]
         prepack(network)  # First, since the packed network hooks the layers that this replaces.
@@ -39,7 +45,7 @@ def pack(network: Any, window: int | None, sample: Ids) -> PackedNetwork | None:
     return None
 
 
-def _obstacle(network: Any, window: int | None) -> str | None:
+def _why_unsupported(network: Any, window: int | None) -> str | None:
     config = network.config
     if not is_stock(network, PACKABLE):
         return f"the fast path does not know {type(network).__name__}"
@@ -61,11 +67,14 @@ def _obstacle(network: Any, window: int | None) -> str | None:
 
 
 def _probe(packed: PackedNetwork, sample: Ids, expected: torch.Tensor) -> str | None:
-    """Reads the sample's second half past a decoy that branches off at the same place."""
+    """Checks the fast path against the plain path's logits. Returns what went wrong, or None.
+
+    The sample's second half is computed beside a decoy that branches off at the same place.
+    """
     half = len(sample) // 2
     block = Block(packed.new_cache(2 * len(sample)), 0)
-    slots = block.add(Run(sample[:half] + sample[::-1], torch.arange(0).numpy()))
-    block.add(Run(sample[half:], slots[:half], reads=1))
+    slots = block.add(Segment(sample[:half] + sample[::-1], torch.arange(0).numpy()))
+    block.add(Segment(sample[half:], slots[:half], outputs=1))
     try:
         found = packed.logits([block])[0].float().log_softmax(-1)
     except Exception as error:  # A release of transformers may change anything: the plain path still works.

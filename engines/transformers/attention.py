@@ -17,23 +17,23 @@ Slots = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
-class Run:
+class Segment:
     """Consecutive tokens of one sequence."""
 
     tokens: Sequence[int]
     past: Slots
-    """Where each earlier token of the sequence lies."""
-    reads: int = 0
+    """The cache slots of the sequence's earlier tokens."""
+    outputs: int = 0
     """How many of its last tokens' logits are wanted."""
 
 
 @dataclass
 class Block:
-    """Runs that take consecutive slots of one cache, from `start` on, and attend in one product."""
+    """Segments that take consecutive slots of one cache, from `start` on, and attend in one product."""
 
     cache: torch.Tensor
     start: int
-    runs: list[Run] = field(default_factory=list)
+    segments: list[Segment] = field(default_factory=list)
     size: int = 0
     _move: tuple[int, torch.Tensor] | None = None
     _masks: dict[tuple[int | None, bool], torch.Tensor] = field(default_factory=dict)
@@ -43,22 +43,23 @@ class Block:
         return self.start + self.size
 
     @property
-    def read_rows(self) -> list[int]:
-        rows, end = [], 0
-        for run in self.runs:
-            end += len(run.tokens)
-            rows += range(end - run.reads, end)
+    def output_rows(self) -> list[int]:
+        rows = []
+        end = 0
+        for segment in self.segments:
+            end += len(segment.tokens)
+            rows += range(end - segment.outputs, end)
         return rows
 
-    def add(self, run: Run) -> Slots:
-        """Returns the slots of the run's whole sequence."""
-        slots = np.concatenate([run.past, np.arange(self.stop, self.stop + len(run.tokens))])
-        self.runs.append(run)
-        self.size += len(run.tokens)
+    def add(self, segment: Segment) -> Slots:
+        """Appends a segment, and returns the slots of its whole sequence."""
+        slots = np.concatenate([segment.past, np.arange(self.stop, self.stop + len(segment.tokens))])
+        self.segments.append(segment)
+        self.size += len(segment.tokens)
         return slots
 
-    def leave(self, slots: Slots) -> None:
-        """Once this block has attended, these slots move to the head of the cache, for the next block."""
+    def keep_for_next(self, slots: Slots) -> None:
+        """Has these slots moved to the head of the cache once this block has attended, for the next one."""
         in_place = int((slots == np.arange(len(slots))).sum())
         if in_place < len(slots):
             self._move = in_place, torch.from_numpy(slots[in_place:]).to(self.cache.device)
@@ -71,20 +72,24 @@ class Block:
         value: torch.Tensor,
         scale: float | None,
         window: int | None,
-        only_reads: bool,
+        only_outputs: bool,
     ) -> torch.Tensor:
-        """Takes (head, token, channel) and gives (token, head, channel), of the read tokens if so asked."""
+        """Stores the block's keys and values, and computes its attention.
+
+        Takes (head, token, channel) and returns (token, head, channel): with `only_outputs`, just for the
+        tokens whose logits are wanted.
+        """
         cache = self.cache[layer]
         cache[0, :, self.start : self.stop] = key
         cache[1, :, self.start : self.stop] = value
-        if only_reads:
-            query = query[:, self.read_rows]
+        if only_outputs:
+            query = query[:, self.output_rows]
         heads, count, channels = query.shape
         attended = query
         if count:
             # Heads that share keys become rows of one product: every kernel takes that, and reads keys once.
             rows = query.reshape(1, len(key), -1, channels).to(cache.dtype)
-            mask = self._mask(window, only_reads, heads // len(key))
+            mask = self._mask(window, only_outputs, heads // len(key))
             keys, values = cache[:1, :, : self.stop], cache[1:, :, : self.stop]
             attended = scaled_dot_product_attention(rows, keys, values, mask, scale=scale)
         if self._move:
@@ -92,27 +97,34 @@ class Block:
             cache[:, :, to : to + len(slots)] = cache.index_select(2, slots)
         return attended.reshape(heads, count, channels).transpose(0, 1)
 
-    def _mask(self, window: int | None, only_reads: bool, repeats: int) -> torch.Tensor:
-        if (window, only_reads) not in self._masks:
-            visible = self._visible()[self.read_rows if only_reads else slice(None)]
+    def _mask(self, window: int | None, only_outputs: bool, repeats: int) -> torch.Tensor:
+        if (window, only_outputs) not in self._masks:
+            visible = self._visible()[self.output_rows if only_outputs else slice(None)]
             if window and window < self.stop:
                 visible &= visible.sum(1, keepdim=True) - visible.cumsum(1) < window
             mask = torch.where(visible, 0.0, -torch.inf).to(self.cache.dtype)
-            self._masks[window, only_reads] = mask.repeat(repeats, 1)
-        return self._masks[window, only_reads]
+            self._masks[window, only_outputs] = mask.repeat(repeats, 1)
+        return self._masks[window, only_outputs]
 
     def _visible(self) -> torch.Tensor:
-        """For each token, the slots of its own sequence up to itself."""
-        of_run, slot = np.zeros((len(self.runs), self.stop), bool), self.start
-        for row, run in zip(of_run, self.runs, strict=True):
-            row[run.past] = row[slot : slot + len(run.tokens)] = True
-            slot += len(run.tokens)
-        run_of_token = np.repeat(np.arange(len(self.runs)), [len(run.tokens) for run in self.runs])
-        return torch.from_numpy(of_run).to(self.cache.device)[torch.from_numpy(run_of_token)].tril(self.start)
+        """Returns a mask of the slots that each token may see: its own sequence's, up to itself."""
+        of_segment = np.zeros((len(self.segments), self.stop), bool)
+        slot = self.start
+        for row, segment in zip(of_segment, self.segments, strict=True):
+            row[segment.past] = row[slot : slot + len(segment.tokens)] = True
+            slot += len(segment.tokens)
+        segment_of_token = np.repeat(
+            np.arange(len(self.segments)), [len(segment.tokens) for segment in self.segments]
+        )
+        return (
+            torch.from_numpy(of_segment)
+            .to(self.cache.device)[torch.from_numpy(segment_of_token)]
+            .tril(self.start)
+        )
 
 
 def common_length(left: Sequence[int], right: Sequence[int]) -> int:
-    """Of two tuples' common prefix. Bisects, since comparing slices runs at C speed."""
+    """Returns the length of two tuples' common prefix. It bisects, since slices compare at C speed."""
     low, high = 0, min(len(left), len(right))
     while low < high:
         middle = (low + high + 1) // 2

@@ -9,15 +9,15 @@ from transformers import AutoModelForCausalLM
 from ...core.engine import Reply
 from ...core.model import Model
 from ...core.work import Placement
-from ..device import Budget, claim_device, load_weights, release_memory
-from ..fusing import speed_up, widen_head
-from ..local import Found, LocalEngine, Prompted, Read
-from .architectures import pack
+from ..device import AdaptiveBatchSize, claim_device, load_weights, release_memory
+from ..fusing import fuse_activations, use_float32_head
+from ..local import LocalEngine, Lookup, LookupResults, TokenizedRequest
+from .architectures import try_packing
 from .decoding import Decoder
-from .plain import read_plainly, write_plainly
+from .plain import plain_generate, plain_logprobs
 from .prefix_tree import TreeScorer
-from .reply_state import Writer
-from .sizes import Sizes
+from .reply_state import ReplyState
+from .sizes import BatchSizes
 
 _PROBE = "The film was long, and the people in it were dull."
 
@@ -27,17 +27,21 @@ class TransformersEngine(LocalEngine):
         super().__init__(model)
         device, dtype = claim_device(model, placement)
         self._network: Any = load_weights(AutoModelForCausalLM, model, device, dtype)
-        speed_up(self._network)
-        widen_head(self._network)
+        fuse_activations(self._network)
+        use_float32_head(self._network)
         ends = self._network.generation_config.eos_token_id
         ends = [*(ends if isinstance(ends, list) else [ends]), self.tokenizer.pretrained.eos_token_id]
         self._end_tokens = {token for token in ends if token is not None}
         with torch.inference_mode():
-            packed = pack(self._network, self.window, self.tokenizer.prompt_ids(_PROBE)[:16][: self.window])
-        self.sizes = Sizes.on(device, placement)
+            packed = try_packing(
+                self._network, self.window, self.tokenizer.prompt_ids(_PROBE)[:16][: self.window]
+            )
+        self.sizes = BatchSizes.on(device, placement)
         self._scorer = packed and TreeScorer(packed, self.sizes.block, self.usage)
         self._decoder = packed and Decoder(packed, self.usage)
-        self._budget = Budget(self.sizes.tokens if packed else 1, self.usage, self._forget)
+        self._batch_size = AdaptiveBatchSize(
+            self.sizes.tokens if packed else 1, self.usage, self._clear_caches
+        )
         self.run_metadata = {
             "device": device.type,
             "dtype": str(dtype).removeprefix("torch."),
@@ -49,28 +53,28 @@ class TransformersEngine(LocalEngine):
         release_memory()
 
     @torch.inference_mode()
-    def _logprobs(self, reads: Sequence[Read]) -> Found:
-        def attempt(tokens: int) -> Found:
+    def _logprobs(self, lookups: Sequence[Lookup]) -> LookupResults:
+        def attempt(tokens: int) -> LookupResults:
             if self._scorer:
-                return self._scorer.read(reads, tokens)
-            return read_plainly(self._network, reads, self.usage)
+                return self._scorer.logprobs(lookups, tokens)
+            return plain_logprobs(self._network, lookups, self.usage)
 
-        return self._budget.run(attempt)
+        return self._batch_size.run(attempt)
 
     @torch.inference_mode()
-    def _generate(self, prompts: Sequence[Prompted]) -> list[Reply]:
-        writers = [Writer(prompted, self.tokenizer, self._end_tokens) for prompted in prompts]
+    def _generate(self, prompts: Sequence[TokenizedRequest]) -> list[Reply]:
+        states = [ReplyState(tokenized, self.tokenizer, self._end_tokens) for tokenized in prompts]
 
         def attempt(tokens: int) -> None:
             if self._decoder:
-                self._decoder.write(writers, self.sizes.reduced_to(tokens))
+                self._decoder.generate(states, self.sizes.reduced_to(tokens))
             else:
-                write_plainly(self._network, writers, self.usage)
+                plain_generate(self._network, states, self.usage)
 
-        self._budget.run(attempt)
-        return [writer.reply for writer in writers if writer.reply]
+        self._batch_size.run(attempt)
+        return [state.reply for state in states if state.reply]
 
-    def _forget(self) -> None:
+    def _clear_caches(self) -> None:
         if self._scorer and self._decoder:
-            self._scorer.forget()
-            self._decoder.forget()
+            self._scorer.clear_cache()
+            self._decoder.clear_cache()

@@ -21,20 +21,22 @@ _PER_TOKEN_MODULES = {"mlp", "q_proj", "o_proj", "out_proj", "dense", "attn.c_pr
 class _Pass:
     blocks: Sequence[Block]
     size: int
-    reads: torch.Tensor
+    outputs: torch.Tensor
     sparse_layer: int | None
-    """The last layer, where only the tokens that are read need go on. None if all are."""
+    """The last layer, where only tokens whose logits are wanted are computed. None if all are wanted."""
 
 
 _PASS: ContextVar[_Pass] = ContextVar("packed pass")
 
 
 class PackedNetwork:
-    """Takes the model over, until `restore`."""
+    """Runs a network on packed blocks. It patches the network in place, until `restore`."""
 
     def __init__(self, network: Any) -> None:
         config = network.config
-        self.network, self.device, self._original = network, network.device, config._attn_implementation
+        self.network = network
+        self.device = network.device
+        self._original = config._attn_implementation
         self._dtype = network.get_input_embeddings().weight.dtype
         channels = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
         heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
@@ -65,15 +67,17 @@ class PackedNetwork:
         return torch.empty(layers, 2, heads, slots, channels, dtype=self._dtype, device=self.device)
 
     def logits(self, blocks: Sequence[Block]) -> torch.Tensor:
-        """One forward pass. A row for each token that is read, in order."""
-        tokens, positions, reads = [], [], []
+        """Runs one forward pass, and returns a row of logits for each output token, in order."""
+        tokens = []
+        positions = []
+        outputs = []
         for block in blocks:
-            reads += (len(tokens) + row for row in block.read_rows)
-            for run in block.runs:
-                tokens += run.tokens
-                positions += range(len(run.past), len(run.past) + len(run.tokens))
-        rows = torch.tensor(reads, dtype=torch.long, device=self.device)
-        sparse_layer = self._shape[0] - 1 if len(reads) < len(tokens) else None
+            outputs += (len(tokens) + row for row in block.output_rows)
+            for segment in block.segments:
+                tokens += segment.tokens
+                positions += range(len(segment.past), len(segment.past) + len(segment.tokens))
+        rows = torch.tensor(outputs, dtype=torch.long, device=self.device)
+        sparse_layer = self._shape[0] - 1 if len(outputs) < len(tokens) else None
         previous = _PASS.set(_Pass(blocks, len(tokens), rows, sparse_layer))
         try:
             return self.network(
@@ -89,10 +93,13 @@ class PackedNetwork:
 def _attend(
     module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, _mask: Any, **options: Any
 ) -> tuple[torch.Tensor, None]:
-    current, layer = _PASS.get(), module.layer_idx
-    sizes, sparse = [block.size for block in current.blocks], layer == current.sparse_layer
+    current = _PASS.get()
+    layer = module.layer_idx
+    sizes = [block.size for block in current.blocks]
+    sparse = layer == current.sparse_layer
     parts = zip(current.blocks, *(tensor[0].split(sizes, 1) for tensor in (query, key, value)), strict=True)
-    scale, window = options.get("scaling"), options.get("sliding_window")
+    scale = options.get("scaling")
+    window = options.get("sliding_window")
     attended = torch.cat([block.attend(layer, q, k, v, scale, window, sparse) for block, q, k, v in parts])
     return _spread(attended[None]) if sparse else attended[None], None
 
@@ -110,18 +117,18 @@ def _gather(_module: nn.Module, inputs: tuple[torch.Tensor, ...]) -> tuple[torch
 
 def _scatter(_module: nn.Module, _inputs: Any, output: torch.Tensor) -> torch.Tensor:
     current = _PASS.get()
-    return output if current.sparse_layer is None else _spread(output[:, : len(current.reads)])
+    return output if current.sparse_layer is None else _spread(output[:, : len(current.outputs)])
 
 
 def _rows(current: _Pass) -> torch.Tensor | slice:
-    """Never none, since some modules cannot reshape an empty input."""
-    return current.reads if len(current.reads) else slice(1)
+    """Selects the output tokens, or else the first token: some modules cannot reshape an empty input."""
+    return current.outputs if len(current.outputs) else slice(1)
 
 
 def _spread(rows: torch.Tensor) -> torch.Tensor:
-    """The read tokens' rows in their places, with zeros between."""
+    """Puts the output tokens' rows back in their places, with zeros between."""
     current = _PASS.get()
-    return rows.new_zeros(1, current.size, *rows.shape[2:]).index_copy_(1, current.reads, rows)
+    return rows.new_zeros(1, current.size, *rows.shape[2:]).index_copy_(1, current.outputs, rows)
 
 
 AttentionInterface.register(_IMPLEMENTATION, _attend)

@@ -9,23 +9,23 @@ from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteria
 
 from ...core.work import Usage
 from ...tokenization.tokenizer import Ids
-from ..local import Found, Read
-from .reply_state import Writer
+from ..local import Lookup, LookupResults
+from .reply_state import ReplyState
 
 
-def read_plainly(network: Any, reads: Sequence[Read], usage: Usage) -> Found:
-    """One sequence at a time, since what padding does to an unknown architecture is unknown too."""
-    found: Found = []
-    for path in _paths(reads):
-        for read, logits in zip(path, last_logits(network, path[-1].context, len(path)), strict=True):
-            values = logits.float().log_softmax(-1)[list(read.tokens)].tolist()
-            found.append(dict(zip(read.tokens, values, strict=True)))
+def plain_logprobs(network: Any, lookups: Sequence[Lookup], usage: Usage) -> LookupResults:
+    """Answers lookups one sequence at a time, since padding may change an unknown architecture's logits."""
+    results: LookupResults = []
+    for path in _paths(lookups):
+        for lookup, logits in zip(path, last_logits(network, path[-1].context, len(path)), strict=True):
+            values = logits.float().log_softmax(-1)[list(lookup.tokens)].tolist()
+            results.append(dict(zip(lookup.tokens, values, strict=True)))
         usage["tokens_computed"] += len(path[-1].context)
-    return found
+    return results
 
 
 def last_logits(network: Any, ids: Ids, count: int) -> torch.Tensor:
-    """Logits of the last `count` places, with no cache."""
+    """Returns the logits of the last `count` positions, computed with no cache."""
     takes = inspect.signature(network.forward).parameters
     options = {"logits_to_keep": count} if "logits_to_keep" in takes else {}
     inputs = torch.tensor([ids], device=network.device)
@@ -33,42 +33,42 @@ def last_logits(network: Any, ids: Ids, count: int) -> torch.Tensor:
     return output.logits[0, -count:]
 
 
-def _paths(reads: Sequence[Read]) -> list[list[Read]]:
-    """Reads in runs, each context a prefix of the next, so that one pass over the last serves the run."""
-    paths: list[list[Read]] = []
-    for read in reads:
-        if paths and read.context[:-1] == paths[-1][-1].context:
-            paths[-1].append(read)
+def _paths(lookups: Sequence[Lookup]) -> list[list[Lookup]]:
+    """Groups lookups whose contexts each extend the one before, so one pass over the last answers all."""
+    paths: list[list[Lookup]] = []
+    for lookup in lookups:
+        if paths and lookup.context[:-1] == paths[-1][-1].context:
+            paths[-1].append(lookup)
         else:
-            paths.append([read])
+            paths.append([lookup])
     return paths
 
 
-def write_plainly(network: Any, writers: Sequence[Writer], usage: Usage) -> None:
-    """One prompt at a time through `generate`, which knows each architecture's cache."""
-    for writer in writers:
-        _write_one(network, writer)
-        usage["tokens_computed"] += len(writer.prompt)
+def plain_generate(network: Any, states: Sequence[ReplyState], usage: Usage) -> None:
+    """Generates one reply at a time through `generate`, which knows each architecture's cache."""
+    for state in states:
+        _generate_one(network, state)
+        usage["tokens_computed"] += len(state.prompt)
 
 
-def _write_one(network: Any, writer: Writer) -> None:
+def _generate_one(network: Any, state: ReplyState) -> None:
     def choose(_ids: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
-        if writer.reply is None:
-            writer.follow([], [(logits[0], int(logits[0].argmax()))])
+        if state.reply is None:
+            state.advance([], [(logits[0], int(logits[0].argmax()))])
         forced = torch.full_like(logits, -torch.inf)
-        forced[0, writer.tokens[-1]] = 0
+        forced[0, state.tokens[-1]] = 0
         return forced
 
     def finished(ids: torch.Tensor, _scores: Any, **_options: Any) -> torch.Tensor:
-        return torch.tensor([writer.reply is not None], device=ids.device)
+        return torch.tensor([state.reply is not None], device=ids.device)
 
-    ids = torch.tensor([writer.prompt], device=network.device)
+    ids = torch.tensor([state.prompt], device=network.device)
     # A checkpoint's own settings, such as a repetition penalty, would make the two paths differ.
     network.generation_config = GenerationConfig()
     network.generate(
         ids,
         attention_mask=torch.ones_like(ids),
-        max_new_tokens=writer.request.max_tokens,
+        max_new_tokens=state.request.max_tokens,
         logits_processor=LogitsProcessorList([choose]),
         stopping_criteria=StoppingCriteriaList([finished]),
     )

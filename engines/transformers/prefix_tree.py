@@ -1,4 +1,4 @@
-"""Scoring many contexts as one prefix tree, in which each distinct token is computed once."""
+"""Scores many contexts as one prefix tree, so that each distinct token is computed once."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -8,64 +8,70 @@ import torch
 
 from ...core.work import Usage
 from ...tokenization.tokenizer import Ids
-from ..local import Found, Read
-from .attention import Block, Run, common_length
+from ..local import Lookup, LookupResults
+from .attention import Block, Segment, common_length
 from .packed import PackedNetwork
 
 
 class TreeScorer:
-    """Sorted contexts walk the tree depth first, so the cache need only hold one path from the root.
+    """Answers sorted lookups. They walk the tree depth first, so the cache holds only one path of it.
 
     That path outlasts the call, which carries a shared prefix from one shard to the next.
     """
 
     def __init__(self, network: PackedNetwork, block_size: int, usage: Usage) -> None:
-        self._network, self._block_size, self._usage = network, block_size, usage
-        self.forget()
+        self._network = network
+        self._block_size = block_size
+        self._usage = usage
+        self.clear_cache()
 
-    def forget(self) -> None:
+    def clear_cache(self) -> None:
         self._cache = self._network.new_cache(0)
         self._path: Ids = ()
 
-    def read(self, reads: Sequence[Read], tokens_a_pass: int) -> Found:
-        contexts = [read.context for read in reads]
-        size = min(self._block_size, tokens_a_pass)
-        held, self._path = self._path, ()  # A failure half way leaves the cache holding anything.
-        self._reserve(max(map(len, contexts)) + size, len(held))
-        blocks = self._blocks(contexts, held, size)
-        found: Found = []
-        while batch := list(islice(blocks, tokens_a_pass // size)):
+    def logprobs(self, lookups: Sequence[Lookup], tokens_per_pass: int) -> LookupResults:
+        contexts = [lookup.context for lookup in lookups]
+        size = min(self._block_size, tokens_per_pass)
+        cached, self._path = self._path, ()  # A failure half way leaves the cache holding anything.
+        self._reserve(max(map(len, contexts)) + size, len(cached))
+        blocks = self._blocks(contexts, cached, size)
+        results: LookupResults = []
+        while batch := list(islice(blocks, tokens_per_pass // size)):
             logprobs = self._network.logits(batch).float().log_softmax(-1)
-            answered = reads[len(found) : len(found) + len(logprobs)]
-            rows = [row for row, read in enumerate(answered) for _ in read.tokens]
-            tokens = [token for read in answered for token in read.tokens]
+            answered = lookups[len(results) : len(results) + len(logprobs)]
+            rows = [row for row, lookup in enumerate(answered) for _ in lookup.tokens]
+            tokens = [token for lookup in answered for token in lookup.tokens]
             values = iter(logprobs[rows, tokens].tolist())
-            found += [{token: next(values) for token in read.tokens} for read in answered]
+            results += [{token: next(values) for token in lookup.tokens} for lookup in answered]
             self._usage["tokens_computed"] += sum(block.size for block in batch)
         self._path = contexts[-1]
-        return found
+        return results
 
     def _blocks(self, contexts: Sequence[Ids], path: Ids, size: int) -> Iterator[Block]:
-        block, slots = None, np.arange(len(path))
+        block = None
+        slots = np.arange(len(path))
         for context in contexts:
             done = min(common_length(path, context), len(context) - 1)
             while done < len(context):
                 # A context that leaves most of the block's prefix would attend to all of it, only to mask it.
                 if block is None or block.size == size or done < block.start - size // 2:
                     if block:
-                        block.leave(slots[:done])
+                        block.keep_for_next(slots[:done])
                         yield block
-                    block, slots = Block(self._cache, done), np.arange(done)
+                    block = Block(self._cache, done)
+                    slots = np.arange(done)
                 tokens = context[done : done + size - block.size]
-                slots = block.add(Run(tokens, slots[:done], reads=int(done + len(tokens) == len(context))))
+                slots = block.add(
+                    Segment(tokens, slots[:done], outputs=int(done + len(tokens) == len(context)))
+                )
                 done += len(tokens)
             path = context
         if block:
-            block.leave(slots)
+            block.keep_for_next(slots)
             yield block
 
-    def _reserve(self, slots: int, held: int) -> None:
+    def _reserve(self, slots: int, cached: int) -> None:
         if self._cache.shape[3] < slots:
             larger: torch.Tensor = self._network.new_cache(slots + slots // 4)
-            larger[:, :, :, :held] = self._cache[:, :, :, :held]
+            larger[:, :, :, :cached] = self._cache[:, :, :, :cached]
             self._cache = larger

@@ -1,4 +1,4 @@
-"""What the engines are checked against: the model as transformers loads it, on whole prompts, uncached."""
+"""Scores whole prompts with the unmodified model and no cache, to check the engines against."""
 
 import torch
 from transformers import AutoModelForCausalLM
@@ -10,7 +10,7 @@ from ..device import load_weights, release_memory
 from .plain import last_logits
 
 
-class Reference:
+class ReferenceModel:
     def __init__(self, model: Model, device: str | None) -> None:
         device = device or ("cuda" if torch.cuda.is_available() else "cpu")
         if device == "cuda" and not torch.cuda.is_available():

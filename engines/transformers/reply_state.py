@@ -1,4 +1,4 @@
-"""One reply as it is written: choosing each token, and knowing when to stop."""
+"""Tracks one reply while it is generated: samples each token, and decides when to stop."""
 
 import random
 from collections.abc import Sequence, Set
@@ -8,27 +8,29 @@ import torch
 
 from ...core.engine import Reply
 from ...tokenization.tokenizer import Tokenizer
-from ..local import Prompted
+from ..local import TokenizedRequest
 
 _CONTEXT = 4
 """Prompt tokens decoded with a reply, since SentencePiece drops the space that a text begins with."""
 
 
-class Writer:
-    def __init__(self, prompted: Prompted, tokenizer: Tokenizer, end_tokens: Set[int]) -> None:
-        self.request, self.prompt = prompted.request, prompted.ids
-        self.ids = prompted.ids
+class ReplyState:
+    def __init__(self, tokenized: TokenizedRequest, tokenizer: Tokenizer, end_tokens: Set[int]) -> None:
+        self.request = tokenized.request
+        self.prompt = tokenized.ids
+        self.ids = tokenized.ids
         """The prompt and the reply so far."""
         self.tokens: list[int] = []
         self.reply: Reply | None = None
-        self._tokenizer, self._end_tokens = tokenizer, end_tokens
+        self._tokenizer = tokenizer
+        self._end_tokens = end_tokens
         self._random = random.Random(self.request.seed)
 
     @property
     def tokens_left(self) -> int:
         return self.request.max_tokens - len(self.tokens)
 
-    def follow(self, draft: Sequence[int], steps: Sequence[tuple[torch.Tensor, int]]) -> int:
+    def advance(self, draft: Sequence[int], steps: Sequence[tuple[torch.Tensor, int]]) -> int:
         """Writes a token from each step's logits and likeliest token, until one departs from the draft.
 
         Returns how many it wrote. Each takes one draw from the request's own stream, so neither a draft nor
@@ -49,7 +51,7 @@ class Writer:
         return int(torch.searchsorted(sums, sums[-1] * self._random.random(), right=True))
 
     def _add(self, token: int) -> None:
-        """Sets `reply` if this token is the last."""
+        """Appends a token, and sets `reply` if it is the last."""
         self.tokens.append(token)
         self.ids += (token,)
         if token in self._end_tokens:
@@ -68,14 +70,15 @@ class Writer:
 
     def _cut_at_stop(self, tokens: list[int], otherwise: Literal["stop", "length"]) -> Reply:
         context = self.prompt[-_CONTEXT:]
-        before, both = self._tokenizer.decode(context), self._tokenizer.decode([*context, *tokens])
+        before = self._tokenizer.decode(context)
+        both = self._tokenizer.decode([*context, *tokens])
         text = both[len(before) :] if both.startswith(before) else self._tokenizer.decode(tokens)
         stops = [text.index(stop) for stop in self.request.stop if stop and stop in text]
         return Reply(text[: min(stops, default=None)], "stop" if stops else otherwise, len(self.tokens))
 
 
 def _nucleus(weights: torch.Tensor, top_p: float) -> torch.Tensor:
-    """Zero outside the fewest tokens that hold `top_p`. Sorts only as many as it takes."""
+    """Zeroes all but the fewest tokens that hold `top_p`. It sorts only as many as that takes."""
     count = 64
     while True:
         top = weights.topk(min(count, len(weights)))

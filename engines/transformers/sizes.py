@@ -9,22 +9,22 @@ from ...core.work import Placement
 
 
 @dataclass(frozen=True)
-class Sizes:
+class BatchSizes:
     tokens: int
-    """In one forward pass over prompts."""
+    """Prompt tokens in one forward pass."""
     block: int
     """Tokens in one attention product. More run faster, but more of the product is masked."""
     sequences: int
-    """Replies written at once."""
+    """Replies generated at once."""
     group: int
     """Slots of other replies that a reply's tokens may have to mask."""
     free_tokens: int
     """A pass's fixed cost, mostly of reading the weights, in tokens' worth of arithmetic."""
     cache_bytes: int
-    """For the keys and values of replies."""
+    """Memory for the keys and values of replies."""
 
     @classmethod
-    def on(cls, device: torch.device, placement: Placement) -> "Sizes":
+    def on(cls, device: torch.device, placement: Placement) -> "BatchSizes":
         if device.type == "cuda":
             free, total = torch.cuda.mem_get_info(device)
             share = min(free, int(total * placement.gpus) - torch.cuda.memory_allocated(device))
@@ -32,8 +32,8 @@ class Sizes:
         share = min(psutil.virtual_memory().available // (4 * placement.replicas), 4 << 30)
         return cls(2048, 256, sequences=64, group=768, free_tokens=24, cache_bytes=share)
 
-    def reduced_to(self, tokens: int) -> "Sizes":
-        """With all that takes memory cut in the same proportion."""
+    def reduced_to(self, tokens: int) -> "BatchSizes":
+        """Returns sizes for this many tokens, with all that takes memory cut in the same proportion."""
         return replace(
             self,
             tokens=tokens,

@@ -13,16 +13,16 @@ from ...core.errors import UserError
 from ...core.model import Model
 from ...core.work import Placement
 from ...tokenization.tokenizer import Ids
-from ..device import MEMORY_HINT, Budget, is_out_of_memory, release_memory
-from ..local import Found, LocalEngine, Prompted, Read
-from .setup import check_supported, choose_dtype, gpu_turn, llm_arguments, prepare_environment
+from ..device import MEMORY_HINT, AdaptiveBatchSize, is_out_of_memory, release_memory
+from ..local import LocalEngine, Lookup, LookupResults, TokenizedRequest
+from .setup import check_supported, choose_dtype, gpu_lock, llm_arguments, prepare_environment
 
 logger = logging.getLogger(__name__)
 
-_IDS_A_REQUEST = 128
+_IDS_PER_REQUEST = 128
 """vLLM's limit on `logprob_token_ids`."""
 _SEQUENCES = 256
-"""Where halving starts from. Until memory runs out, vLLM chooses its own batch."""
+"""The batch size that halving starts from. Until memory runs out, vLLM chooses its own batch."""
 _START_TRIES = 3
 
 
@@ -44,8 +44,8 @@ class VllmEngine(LocalEngine):
         self._arguments = llm_arguments(model, placement, platform.is_cpu(), choose_dtype(model, platform))
         self._gpus = placement.gpus
         self._llm: Any = None
-        self._budget = Budget(_SEQUENCES, self.usage, self.close, smallest=8)
-        self._budget.run(self._started)
+        self._batch_size = AdaptiveBatchSize(_SEQUENCES, self.usage, self.close, smallest=8)
+        self._batch_size.run(self._running_llm)
         self.run_metadata = {
             "device": platform.device_type,
             "dtype": str(self._llm.llm_engine.model_config.dtype).removeprefix("torch."),
@@ -53,35 +53,35 @@ class VllmEngine(LocalEngine):
         }
 
     def close(self) -> None:
-        with gpu_turn(self._gpus):
+        with gpu_lock(self._gpus):
             if self._llm is not None:
                 llm, self._llm = self._llm, None
                 llm.llm_engine.engine_core.shutdown()
                 del llm
             release_memory()
 
-    def _logprobs(self, reads: Sequence[Read]) -> Found:
-        """Label ids are asked for after each context. `prompt_logprobs` would bypass the prefix cache."""
+    def _logprobs(self, lookups: Sequence[Lookup]) -> LookupResults:
+        """Asks for the tokens' ids after each context. `prompt_logprobs` would bypass the prefix cache."""
         from vllm import SamplingParams  # pyright: ignore[reportAttributeAccessIssue]
 
         asked = [
-            (place, list(read.tokens[first : first + _IDS_A_REQUEST]))
-            for place, read in enumerate(reads)
-            for first in range(0, len(read.tokens), _IDS_A_REQUEST)
+            (place, list(lookup.tokens[first : first + _IDS_PER_REQUEST]))
+            for place, lookup in enumerate(lookups)
+            for first in range(0, len(lookup.tokens), _IDS_PER_REQUEST)
         ]
         outputs = self._run(
-            [reads[place].context for place, _ in asked],
+            [lookups[place].context for place, _ in asked],
             [
                 SamplingParams(max_tokens=1, temperature=0, logprob_token_ids=tokens, detokenize=False)
                 for _, tokens in asked
             ],
         )
-        found: Found = [{} for _ in reads]
+        results: LookupResults = [{} for _ in lookups]
         for (place, tokens), output in zip(asked, outputs, strict=True):
-            found[place] |= {token: output.logprobs[0][token].logprob for token in tokens}
-        return found
+            results[place] |= {token: output.logprobs[0][token].logprob for token in tokens}
+        return results
 
-    def _generate(self, prompts: Sequence[Prompted]) -> list[Reply]:
+    def _generate(self, prompts: Sequence[TokenizedRequest]) -> list[Reply]:
         order = sorted(range(len(prompts)), key=lambda index: prompts[index].ids)  # Shared prefixes adjoin.
         outputs = self._run([prompts[i].ids for i in order], [_sampling(prompts[i].request) for i in order])
         replies = {
@@ -96,25 +96,26 @@ class VllmEngine(LocalEngine):
 
     def _run(self, prompts: Sequence[Ids], parameters: Sequence[Any]) -> list[Any]:
         inputs = [{"prompt_token_ids": list(ids)} for ids in prompts]
-        results = self._budget.run(
-            lambda sequences: self._started(sequences).generate(inputs, list(parameters), use_tqdm=False)
+        results = self._batch_size.run(
+            lambda sequences: self._running_llm(sequences).generate(inputs, list(parameters), use_tqdm=False)
         )
         cached = sum(result.num_cached_tokens or 0 for result in results)
         self.usage["tokens_computed"] += sum(map(len, prompts)) - cached
         return [result.outputs[0] for result in results]
 
-    def _started(self, sequences: int) -> Any:
-        """vLLM does not survive running out of memory, so a smaller batch takes a new start."""
+    def _running_llm(self, sequences: int) -> Any:
+        """Returns vLLM, starting it if need be. It does not survive running out of memory."""
         if self._llm is None:
-            with gpu_turn(self._gpus):
-                self._llm = self._new_llm(self._arguments | self._reductions(sequences))
+            with gpu_lock(self._gpus):
+                self._llm = self._new_llm(self._arguments | self._reduced_limits(sequences))
             fits = self._llm.llm_engine.model_config.max_model_len
             if self.window is None or fits < self.window:
                 logger.warning("vLLM takes prompts of up to %d tokens for %s.", fits, self.model.spec.label)
                 self.window = fits
         return self._llm
 
-    def _reductions(self, sequences: int) -> dict[str, int]:
+    def _reduced_limits(self, sequences: int) -> dict[str, int]:
+        """Returns vLLM's batch limits, scaled down to this many sequences."""
         if sequences == _SEQUENCES:
             return {}
         starts = {"max_num_seqs": _SEQUENCES, "max_num_batched_tokens": 32 * _SEQUENCES}
@@ -129,7 +130,7 @@ class VllmEngine(LocalEngine):
         try:
             return LLM(**arguments)
         except AssertionError as error:
-            # Another process freed memory on this GPU while vLLM measured it. One that ends takes no turn.
+            # Another process freed memory on this GPU while vLLM measured it. One that exits takes no lock.
             if "Error in memory profiling" not in str(error) or tries == 1:
                 raise
         except (ValueError, TypeError, OSError) as error:

@@ -1,4 +1,4 @@
-"""The environment and the arguments with which vLLM starts."""
+"""Prepares the environment and the arguments with which vLLM starts."""
 
 import fcntl
 import os
@@ -26,7 +26,7 @@ _CUDA_CONTEXT = 0.02
 
 
 def prepare_environment() -> None:
-    """Call before importing vLLM. A replica lives on one node, so all its traffic can stay on loopback."""
+    """Sets vLLM's environment variables, and keeps its traffic on loopback. Call it before the import."""
     for name in [name for name in os.environ if name.startswith("VLLM_DP_")]:
         del os.environ[name]  # Inherited from a server, they would make this replica wait for peers.
     os.environ.update(VLLM_NO_USAGE_STATS="1", VLLM_HOST_IP="127.0.0.1")
@@ -97,14 +97,15 @@ def _with_float32_head(model: Model, overrides: dict[str, Any]) -> dict[str, Any
 
 
 def memory_share(gpus: float) -> float:
+    """Returns `gpu_memory_utilization` for a replica with this share of a GPU."""
     if gpus >= 1:
         return _MEMORY_SHARE
     return round(max(_MEMORY_SHARE * gpus - _CUDA_CONTEXT, gpus / 2), 4)
 
 
 @contextmanager
-def gpu_turn(gpus: float) -> Iterator[None]:
-    """vLLM sizes its cache by watching the GPU's free memory, so its sharers start and stop in turn."""
+def gpu_lock(gpus: float) -> Iterator[None]:
+    """Lets replicas on one GPU start and stop in turn, since vLLM sizes its cache by the free memory."""
     if not 0 < gpus < 1:
         yield
         return

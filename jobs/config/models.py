@@ -1,4 +1,4 @@
-"""Settling a model's engine, revision, window and GPUs from its config, or refusing it before any load."""
+"""Resolves a model's engine, revision, window and GPUs, or refuses it, without loading its weights."""
 
 import json
 import logging
@@ -45,7 +45,7 @@ def resolve_model(spec: ModelSpec, kind: ModelKind, hardware: Hardware) -> Model
         revision = digest(revision, code_hash(engine))
     elif kind == "language":
         engine_key.update(*versioned(backend.version))
-    gpus = _gpus(spec, backend, hardware, _first(config, _HEAD_KEYS))
+    gpus = _gpus(spec, backend, hardware, _config_value(config, _HEAD_KEYS))
     if has_weights:
         _check_architecture(spec, kind, config)
     tokenizer_revision = revision if has_weights else None
@@ -56,7 +56,7 @@ def resolve_model(spec: ModelSpec, kind: ModelKind, hardware: Hardware) -> Model
         engine=engine,
         revision=revision,
         dtype="float32" if spec.dtype == "auto" and not gpus else spec.dtype,
-        window=_window(spec, _first(config, _WINDOW_KEYS), has_weights),
+        window=_window(spec, _config_value(config, _WINDOW_KEYS), has_weights),
         gpus=gpus,
         tokenizer=tokenizer,
         tokenizer_revision=tokenizer_revision,
@@ -74,7 +74,7 @@ def check_scores(model: Model) -> Model:
 
 
 def read_config(name: str, revision: str | None = None) -> tuple[str, dict[str, Any]]:
-    """A model's revision and its config.json."""
+    """Returns a model's revision and the contents of its config.json."""
     folder = Path(name)
     if not folder.is_dir():
         path = _download_config(name, revision)
@@ -122,7 +122,8 @@ def _encoder_config(name: str, revision: str | None) -> dict[str, Any]:
         raise UserError(f"Cannot read {_ENCODER_CONFIG} of the encoder {name}: {error}") from error
 
 
-def _first(config: dict[str, Any], keys: tuple[str, ...]) -> int | None:
+def _config_value(config: dict[str, Any], keys: tuple[str, ...]) -> int | None:
+    """Returns the first of these keys that the config sets. Architectures name one setting differently."""
     text = config.get("text_config", config)
     return next((int(text[key]) for key in keys if text.get(key)), None)
 

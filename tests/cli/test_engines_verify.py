@@ -12,7 +12,7 @@ import contrast_icl
 from contrast_icl.cli.verify import command
 from contrast_icl.core.errors import UserError
 from contrast_icl.engines.transformers.engine import TransformersEngine
-from contrast_icl.jobs.verify import Options, verify
+from contrast_icl.jobs.verify import VerifyOptions, verify
 
 REVIEWS = ["A fine film.", "Dull, and far too long.", "I loved it <end> a lot.", "Bad.", "Good.", "A mess."]
 
@@ -51,7 +51,7 @@ def test_whole_cut_and_chat_prompts_are_reproduced(folder, tmp_path):
     models = [{"window": 120}, {"alias": "chat", "chat": True, "window": 135}]
     output = run(folder, tmp_path, *models, overflow=["drop", "cut-left", "cut-right"])
     rows = output.predictions
-    plain, chat = verify(output, (), Options(sample=1000))
+    plain, chat = verify(output, (), VerifyOptions(sample=1000))
     for verdict in (plain, chat):
         own = rows[rows.model == verdict.model]
         assert own.overflowed.any() and (own.scored_by == "cut-off").any()
@@ -60,9 +60,9 @@ def test_whole_cut_and_chat_prompts_are_reproduced(folder, tmp_path):
         assert verdict.rows >= 10
         assert verdict.largest_difference < 1e-4
         assert (verdict.passed, verdict.tolerance, verdict.changed) == (True, 1e-3, [])
-    assert [verdict.rows <= 3 for verdict in verify(output, ["chat"], Options(sample=3))] == [True]
+    assert [verdict.rows <= 3 for verdict in verify(output, ["chat"], VerifyOptions(sample=3))] == [True]
     with pytest.raises(UserError, match="Did you mean 'chat'"):
-        list(verify(output, ["chta"], Options()))
+        list(verify(output, ["chta"], VerifyOptions()))
 
 
 def test_wrong_scores_are_reported_and_fail_the_command(folder, tmp_path, monkeypatch):
@@ -86,7 +86,7 @@ def test_another_engine_needs_its_weights_named(folder, tmp_path):
     model = {"engine": "test_engines_verify:Swapped", "tokenizer": str(folder / "model")}
     output = run(folder, tmp_path, model)
     assert "--weights" in str(invoke(tmp_path).exception)
-    (verdict,) = verify(output, (), Options(weights=str(folder / "model")))
+    (verdict,) = verify(output, (), VerifyOptions(weights=str(folder / "model")))
     assert len(verdict.changed) == verdict.rows == 6
 
 
@@ -94,4 +94,4 @@ def test_weights_that_changed_since_the_job_are_refused(folder, tmp_path):
     output = run(folder, tmp_path, {})
     os.utime(folder / "model" / "model.safetensors", (0, 0))
     with pytest.raises(UserError, match="have changed since the job ran"):
-        list(verify(output, (), Options()))
+        list(verify(output, (), VerifyOptions()))

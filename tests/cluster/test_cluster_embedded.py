@@ -16,7 +16,7 @@ from cluster_jobs import COMMAND, SUPPORT, Trial, is_gone, until
 
 import contrast_icl
 from contrast_icl.jobs.config.jobfile import READY
-from contrast_icl.jobs.verify import Options, verify
+from contrast_icl.jobs.verify import VerifyOptions, verify
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def test_a_real_model_runs_in_actors_and_a_second_run_starts_nothing(trial, engi
     assert [len(output.counterfactuals(name)) for name in output.banks] == [2] * len(banks)
     stage = output.run["stages"]["evaluate"]
     assert stage["tokens_computed"] < 0.7 * stage["tokens_submitted"]
-    (verdict,) = verify(output, (), Options(sample=6))
+    (verdict,) = verify(output, (), VerifyOptions(sample=6))
     assert (verdict.engine, verdict.rows) == (engine, 6) and verdict.largest_difference < 1e-3
 
     again = "import sys, contrast_icl; contrast_icl.run('job.yaml', 'out'); print(*sys.modules)"

@@ -126,7 +126,7 @@ def test_any_tree_is_exact_and_each_of_its_tokens_is_computed_once(llama):
     @settings(max_examples=40)
     @given(st.lists(st.tuples(sequences, labels), min_size=1, max_size=6), st.integers(1, 9))
     def check(rows, block_size):  # One engine throughout, so each call starts from what the last one left.
-        engine._scorer._block_size, engine._budget.size = block_size, 16
+        engine._scorer._block_size, engine._batch_size.size = block_size, 16
         requests, before = [by_ids(prompt, *labels) for prompt, labels in rows], engine.usage.copy()
         assert flat(engine.score(requests)) == pytest.approx(plain_scores(reference, requests), abs=1e-3)
         fed = [prompt + label[:-1] for prompt, labels in rows for label in labels]

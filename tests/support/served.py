@@ -10,7 +10,7 @@ from contrast_icl.core.storage.folder import Folder
 from contrast_icl.core.storage.store import Store
 from contrast_icl.core.work import Hardware, Placement
 from contrast_icl.engines import load_engine
-from contrast_icl.engines.openai import client as openai_server
+from contrast_icl.engines.openai import client
 from contrast_icl.jobs.config.models import resolve_model
 
 KEY = "test-Zq7w9Lm2Xc4Vb6Nn8Rt1Yp3K"
@@ -18,8 +18,8 @@ KEY = "test-Zq7w9Lm2Xc4Vb6Nn8Rt1Yp3K"
 
 @pytest.fixture
 def quick_retries(monkeypatch):
-    monkeypatch.setattr(openai_server, "FIRST_WAIT", 0.001)
-    monkeypatch.setattr(openai_server, "LONGEST_WAIT", 0.004)
+    monkeypatch.setattr(client, "FIRST_WAIT", 0.001)
+    monkeypatch.setattr(client, "LONGEST_WAIT", 0.004)
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
 
 

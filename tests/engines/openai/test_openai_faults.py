@@ -17,7 +17,7 @@ from served import KEY, engine_at, numbered, quick_retries  # noqa: F401
 from contrast_icl.core.engine import Reply, Score, ScoreRequest
 from contrast_icl.core.errors import JobFailed, UserError
 from contrast_icl.core.model import ModelSpec
-from contrast_icl.engines.openai.access import Key
+from contrast_icl.engines.openai.access import ApiKey
 from contrast_icl.engines.openai.faults import read_fault
 from contrast_icl.engines.registry import check_access, server_of
 
@@ -123,7 +123,7 @@ def test_a_fatal_error_stops_at_the_first_request(tmp_path, response, message):
     ],
 )
 def test_the_wording_of_other_servers(status, body, kind):
-    assert read_fault(status, body, {}, Key(ModelSpec(name="m"))).kind == kind
+    assert read_fault(status, body, {}, ApiKey(ModelSpec(name="m"))).kind == kind
 
 
 def test_a_fatal_error_midway_cancels_what_is_in_flight(tmp_path):

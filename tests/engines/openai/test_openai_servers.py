@@ -124,9 +124,9 @@ def test_hidden_reasoning_is_given_room(tmp_path, choice, usage):
 
 def test_an_empty_reply_that_the_release_stored_is_asked_for_again(tmp_path):
     with ScriptedServer() as server, engine_at(server.url, tmp_path) as engine:
-        journal = engine._session._journal
+        cache = engine._session._cache
         for request, text in zip(numbered(2), ("", "half a"), strict=True):
-            journal.write(journal.name(request, False), Completion(text, "length"))
+            cache.write(cache.name(request, False), Completion(text, "length"))
         assert [reply.text for reply in engine.generate(numbered(2))] == ["text 0", "half a"]
 
 
