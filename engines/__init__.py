@@ -4,7 +4,7 @@ Each is imported on use, since torch and vLLM take seconds to import.
 """
 
 from collections import Counter
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from ..core.engine import Engine
 from ..core.errors import UserError
@@ -20,6 +20,18 @@ if TYPE_CHECKING:
     from .transformers.reference import ReferenceModel
 
 
+class _EngineProxy(ModelProxy):
+    """Runs an engine's methods on the model's thread, and accepts `facts` for its `run_metadata`."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name != "run_metadata":
+                raise
+            return super().__getattr__("facts")  # Its name in release 0.1.
+
+
 def load_engine(model: Model, placement: Placement) -> Engine:
     engine = backend_of(model.engine).load(model, placement)
     if not (hasattr(engine, "score") or hasattr(engine, "generate")):
@@ -29,7 +41,7 @@ def load_engine(model: Model, placement: Placement) -> Engine:
     if not hasattr(engine, "structured_output"):
         engine.structured_output = False
     # A local engine hands over only the model's part of a call, and tokenises on the caller's thread.
-    return engine if isinstance(engine, LocalEngine) else cast(Engine, ModelProxy(engine))
+    return engine if isinstance(engine, LocalEngine) else cast(Engine, _EngineProxy(engine))
 
 
 def load_classifier(model: Model, placement: Placement) -> "Classifier":

@@ -22,7 +22,7 @@ class OpenAIEngine:
         from .session import Session  # The SDK takes seconds to import.
 
         self.usage = Usage()
-        self._model = model
+        self.model = model
         self._chat = model.spec.api == "chat"
         self._session = Session(model, placement, self.usage)
 
@@ -66,7 +66,7 @@ class OpenAIEngine:
         """Returns shorter reply lengths to try for a prompt that nearly fills the window, ascending."""
         if self._session.prompts.cut_to:  # Such a server cuts whatever the reply's length, and charges.
             return []
-        if tokenizer := load_tokenizer(self._model):
+        if tokenizer := load_tokenizer(self.model):
             before = len(tokenizer.encode(request.prompt))
             continued = max(len(tokenizer.encode(request.prompt + label)) for label in request.continuations)
             alone = max(len(tokenizer.encode(label.strip())) for label in request.continuations)
@@ -78,7 +78,7 @@ class OpenAIEngine:
     def _as_text(self, prompt: str | Sequence[Message]) -> str:
         if isinstance(prompt, str):
             return prompt
-        tokenizer = load_tokenizer(self._model)
+        tokenizer = load_tokenizer(self.model)
         if not tokenizer or not tokenizer.has_chat_template:
             return "".join(f"{message['content']}\n\n" for message in prompt)
         # Where the tokenizer adds a BOS, so does the server.
@@ -86,8 +86,8 @@ class OpenAIEngine:
 
     def _too_long(self, request: ScoreRequest) -> UserError:
         hint = (
-            f"Set `window` below {self._model.window}, to what the server takes less any chat template."
-            if self._model.tokenizer and self._model.window
+            f"Set `window` below {self.model.window}, to what the server takes less any chat template."
+            if self.model.tokenizer and self.model.window
             else "Use fewer shots, or set the model's `tokenizer` and `window`, so that prompts are fitted."
         )
         if kept := self._session.prompts.cut_to:
@@ -96,7 +96,7 @@ class OpenAIEngine:
                 "window (OLLAMA_CONTEXT_LENGTH for Ollama)."
             )
         return UserError(
-            f"{self._model.spec.label}: a prompt of {len(request.prompt.split()):,} words exceeds the "
+            f"{self.model.spec.label}: a prompt of {len(request.prompt.split()):,} words exceeds the "
             f"server's window. {hint}"
         )
 

@@ -6,7 +6,7 @@ import time
 
 from ...core.errors import UserError
 from ...core.model import ModelSpec
-from .access import server_of
+from ..registry import server_of
 
 _last_start: dict[str | None, float] = {}
 """When each server's last request started. A generator and its judge keep one pace, on two event loops."""

@@ -120,7 +120,7 @@ class Session:
         return done
 
     async def _give_up(self, fault: Fault, scoring: bool) -> None:
-        """Skips one failed text if the server is otherwise healthy and it is for a bank. Else stops the job."""
+        """Skips one text of a bank that an otherwise healthy server cannot take. Else stops the job."""
         self._given_up += 1
         if self._given_up == 1 and not scoring:  # This replica may have been given only what failed before.
             self._answered = max(

@@ -268,7 +268,7 @@ def test_a_key_that_the_server_echoes_goes_no_further(tmp_path, caplog, capfd, s
             assert failure.__context__ is None
             trace = traceback.TracebackException.from_exception(failure, capture_locals=True)
             seen = "".join(trace.format()) + repr(pickle.dumps(failure))
-        seen += repr((engine.run_metadata, pickle.dumps(engine._model)))
+        seen += repr((engine.run_metadata, pickle.dumps(engine.model)))
     seen += caplog.text + "".join(capfd.readouterr())
     seen += "".join(f"{path} {path.read_text()}" for path in tmp_path.rglob("*.json"))
     assert Counter(call.key for call in server.calls).keys() == {KEY}
