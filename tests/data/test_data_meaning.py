@@ -85,7 +85,7 @@ def test_a_task_with_its_own_labels(tmp_path, values, labels, expected):
 
 
 @pytest.mark.parametrize(
-    ("values", "task", "after_mend"),
+    ("values", "task", "after_advice"),
     [
         ([1, 2], SENTIMENT, [N, P]),
         ([0, 4], SENTIMENT, [N, P]),
