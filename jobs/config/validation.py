@@ -16,6 +16,7 @@ from ...core.task import Task
 from ...data.sources.resolve import why_absent
 from ...engines.registry import check_spec
 from ...selectors.registry import UNRELATED, parse_method, selector_class, selector_options
+from .data_entries import data_entries
 from .grid import value_of
 from .spec import Job
 
@@ -53,11 +54,9 @@ def validated(keys: Mapping[str, Any], origin: str) -> Job:
 
 
 def _absent_data(job: dict[str, Any]) -> Iterator[str]:
-    named = [(key, spec) for key in ("sources", "targets") for spec in job.get(key, ())]
-    named += [
-        (f"counterfactuals.{name}.data", bank.data) for name, bank in job.get("counterfactuals", {}).items()
-    ]
-    return (f"{key}: {why}" for key, spec in named[:_MOST_SHOWN] if spec and (why := why_absent(spec)))
+    for entry in data_entries(job)[:_MOST_SHOWN]:
+        if why := why_absent(entry.spec):
+            yield f"{entry.key}: {why}"
 
 
 @cache
@@ -130,9 +129,8 @@ def _conflicts(job: dict[str, Any], banks: set[str]) -> Iterator[str]:
 
 def _shared_titles(job: dict[str, Any]) -> Iterator[str]:
     """Ids start with the data set's title, so two files under one title would share them."""
-    pairs = [bank.data for bank in job.get("counterfactuals", {}).values() if bank.data]
     first: dict[str, str] = {}
-    for spec in (*job.get("sources", ()), *job.get("targets", ()), *pairs):
+    for spec in (entry.spec for entry in data_entries(job)):
         if (other := first.setdefault(spec.title, spec.name)) != spec.name:
             yield f"{other} and {spec.name} are both called '{spec.title}'. Give one an `alias`."
 

@@ -13,6 +13,7 @@ from ...core.storage.store import Store
 from ...core.work import Failure, Runner, WorkerGroup, WorkResult
 from ...data import load_dataset, read_pairs
 from ...workers.local import LocalRunner
+from ..config.data_entries import data_entries
 from ..config.models import ModelKind, resolve_model
 from ..config.spec import Job
 from .progress import Progress
@@ -40,7 +41,7 @@ class Context:
 
     def check_data(self) -> None:
         """Read all of the job's data, and refuse all that is wrong with it at once."""
-        banks = [name for name, bank in self.job.counterfactuals.items() if bank.method == "human"]
+        banks = [entry.bank for entry in data_entries(dict(self.job)) if entry.bank]
         pairs = [partial(self.human_pairs, name) for name in banks]
         all_or_refuse([lambda: self.sources, lambda: self.targets, *pairs])
 
