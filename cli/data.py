@@ -74,9 +74,9 @@ def _parse_entry(name: str, keys: dict[str, Any]) -> "DataSpec":
             (yaml_text.parse(name, "The entry") if is_entry else {"name": name}) | keys
         )
     except ValidationError as error:
-        from ..jobs.config.validation import explain
+        from ..jobs.config.validation import explain_errors
 
-        raise UserError("\n".join(explain(error, "data", DataSpec))) from None
+        raise UserError("\n".join(explain_errors(error, "data", DataSpec))) from None
 
 
 def _load_task(name: str) -> "Task":

@@ -30,7 +30,7 @@ from ..workers.local import LocalRunner
 from .config.jobfile import load_job
 from .config.models import resolve_model
 from .config.spec import Job
-from .config.validation import explain
+from .config.validation import explain_errors
 from .run.context import Context
 from .stages import generate
 
@@ -151,7 +151,7 @@ def _settings(kind: type[S], value: Any, key: str) -> S:
     try:
         return kind.model_validate(value)
     except ValidationError as error:
-        raise UserError("\n".join(explain(error, key, kind))) from None
+        raise UserError("\n".join(explain_errors(error, key, kind))) from None
 
 
 def _fields(text: Text, task: Task) -> tuple[str, ...]:

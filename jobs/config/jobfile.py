@@ -14,7 +14,7 @@ from ...engines.registry import capabilities_of
 from . import yaml_text
 from .overrides import override
 from .spec import Job
-from .validation import validated
+from .validation import validate_job
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ def load_job(job: JobLike, overrides: Sequence[str] = ()) -> Job:
         keys = _with_absolute_paths(_read(path), path.absolute().parent)
     for assignment in [overrides] if isinstance(overrides, str) else overrides:
         keys = override(keys, assignment)
-    return validated(_with_absolute_paths(keys, Path.cwd()), origin)
+    return validate_job(_with_absolute_paths(keys, Path.cwd()), origin)
 
 
 def _find(name: str) -> Path:

@@ -1,4 +1,4 @@
-"""Checking a job's keys, so that all of its mistakes are listed at once."""
+"""Validates a job's keys, and lists all of its errors at once."""
 
 import os
 import re
@@ -22,39 +22,43 @@ from .spec import Job
 
 MAX_CELLS = 100_000
 _AXES = tuple(key for key in Job.model_fields if key in {axis.job_key for axis in AXES})
-_MOST_SHOWN = 30
+_MAX_SHOWN = 30
 
 
-def validated(keys: Mapping[str, Any], origin: str) -> Job:
-    values, mistakes = {}, []
+def validate_job(keys: Mapping[str, Any], origin: str) -> Job:
+    """Returns the job, or raises one error that lists everything wrong with it."""
+    values = {}
+    errors = []
     for key in (key for key in keys if key not in Job.model_fields):
-        mistakes.append(f"{key}: unknown key.{did_you_mean(str(key).lower(), Job.model_fields)}")
+        errors.append(f"{key}: unknown key.{did_you_mean(str(key).lower(), Job.model_fields)}")
     for key, field in Job.model_fields.items():
         if keys.get(key) is None:
-            mistakes += [f"{key}: missing. Add a line such as `{key}: [imdb]`."] * field.is_required()
-            values |= {} if field.is_required() else {key: field.default}
+            if field.is_required():
+                errors.append(f"{key}: missing. Add a line such as `{key}: [imdb]`.")
+            else:
+                values[key] = field.default
             continue
         if key in _AXES and isinstance(text := keys[key], str) and "," in text and not os.path.exists(text):
-            mistakes.append(f"{key}: {text!r:.60} is one item. Write a list as [a, b].")
+            errors.append(f"{key}: {text!r:.60} is one item. Write a list as [a, b].")
             continue
         try:
             values[key] = _adapter(key).validate_python(keys[key], context={"check_model": check_spec})
         except ValidationError as error:
-            mistakes += explain(error, key, field.annotation)
+            errors += explain_errors(error, key, field.annotation)
     banks = keys.get("counterfactuals")
-    mistakes += _conflicts(values, set(map(str, banks)) if isinstance(banks, Mapping) else set())
-    if mistakes:
+    errors += _conflicts(values, set(map(str, banks)) if isinstance(banks, Mapping) else set())
+    if errors:
         # Absent data alone is left to the readers: a job may be checked where its files are not.
-        mistakes = list(dict.fromkeys([*mistakes, *_absent_data(values)]))
-        count = "a mistake" if len(mistakes) == 1 else f"{len(mistakes)} mistakes"
-        first = f", of which the first {_MOST_SHOWN} are" * (len(mistakes) > _MOST_SHOWN)
-        lines = (f"  {line[:400]}" for line in mistakes[:_MOST_SHOWN])
+        errors = list(dict.fromkeys([*errors, *_absent_data(values)]))
+        count = "a mistake" if len(errors) == 1 else f"{len(errors)} mistakes"
+        first = f", of which the first {_MAX_SHOWN} are" * (len(errors) > _MAX_SHOWN)
+        lines = (f"  {line[:400]}" for line in errors[:_MAX_SHOWN])
         raise UserError("\n".join([f"{origin} has {count}{first}:", *lines]))
     return Job(**values)
 
 
 def _absent_data(job: dict[str, Any]) -> Iterator[str]:
-    for entry in data_entries(job)[:_MOST_SHOWN]:
+    for entry in data_entries(job)[:_MAX_SHOWN]:
         if why := why_absent(entry.spec):
             yield f"{entry.key}: {why}"
 
@@ -67,13 +71,14 @@ def _adapter(key: str) -> TypeAdapter[Any]:
     )
 
 
-def explain(error: ValidationError, key: str, annotation: Any) -> Iterator[str]:
-    """A line per mistake in the value of `key`."""
+def explain_errors(error: ValidationError, key: str, annotation: Any) -> Iterator[str]:
+    """Yields a line for each of Pydantic's errors in the value of `key`."""
     problems = error.errors()
     for problem in problems:
-        # Pydantic names the branch of a union in the path; those parts are no keys.
+        # Pydantic names the branch of a union in the path; those parts are not keys.
         path = [key, *(str(part) for part in problem["loc"] if "[" not in str(part) and part != "ModelSpec")]
-        message, given = problem["msg"].removeprefix("Value error, "), problem["input"]
+        message = problem["msg"].removeprefix("Value error, ")
+        given = problem["input"]
         if problem["type"] == "literal_error" and len(problems) > 1 and "[" in str(problem["loc"][-1:]):
             continue
         if problem["type"] == "extra_forbidden":
@@ -101,7 +106,7 @@ def _keys_under(annotation: Any) -> set[str]:
 
 
 def _conflicts(job: dict[str, Any], banks: set[str]) -> Iterator[str]:
-    """Mistakes between keys. `job` holds only the keys that are valid by themselves."""
+    """Yields the conflicts between keys. `job` holds only the keys that are valid by themselves."""
     if (size := prod(max(len(job.get(axis, ())), 1) for axis in _AXES)) > MAX_CELLS:
         yield f"the grid has {size:,} cells, and the limit is {MAX_CELLS:,}. Split it into several jobs."
         return
@@ -128,7 +133,7 @@ def _conflicts(job: dict[str, Any], banks: set[str]) -> Iterator[str]:
 
 
 def _shared_titles(job: dict[str, Any]) -> Iterator[str]:
-    """Ids start with the data set's title, so two files under one title would share them."""
+    """Reports two files with one title. Ids start with the title, so their ids would collide."""
     first: dict[str, str] = {}
     for spec in (entry.spec for entry in data_entries(job)):
         if (other := first.setdefault(spec.title, spec.name)) != spec.name:
