@@ -11,6 +11,7 @@ from contrast_icl.core.errors import UserError
 from contrast_icl.jobs.config import grid, yaml_text
 from contrast_icl.jobs.config.jobfile import READY, load_job, ready_made_jobs
 from contrast_icl.jobs.config.schema import job_schema
+from contrast_icl.jobs.submit import check_data
 
 MINIMAL = "sources: imdb\ntargets: sst2\nmodels: openai-community/gpt2\n"
 
@@ -50,6 +51,21 @@ def test_paths_are_relative_to_the_job_file_and_known_names_win(read, tmp_path):
     assert job.sources[0].name == "imdb"
     assert job.targets[0].name == job.counterfactuals["data"].data.name == str(tmp_path / "mine.csv")
     assert (job.models[0].name, job.models[0].label) == (str(tmp_path / "tuned"), "tuned")
+
+
+def test_submitting_reads_each_local_file_and_warns_of_an_absent_one(read, tmp_path):
+    (tmp_path / "splits").mkdir()
+    for name in ("splits/train.csv", "plain.csv"):
+        (tmp_path / name).write_text("text,label\nso good,1\nso dull,0\n")
+    job = read(
+        "sources: [splits, gone.csv]\ntargets: splits\nmodels: m\n"
+        "counterfactuals: {mine: {method: human, data: plain.csv}}"
+    )
+    warnings = []
+    with pytest.raises(UserError, match=r"(?s)has no split 'test'.*Found no pairs") as raised:
+        check_data(job, warnings.append)
+    assert "no split 'train'" not in str(raised.value)
+    assert len(warnings) == 1 and "gone.csv" in warnings[0]
 
 
 def test_all_mistakes_are_listed_at_once(read):
