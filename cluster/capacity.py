@@ -1,4 +1,4 @@
-"""How many replicas each pool gets, and which pools run side by side. Ray does the placing."""
+"""How many replicas each worker group gets, and which groups run side by side. Ray does the placing."""
 
 import math
 from collections.abc import Sequence
@@ -18,18 +18,18 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Share:
-    """What a pool is given."""
+class Allocation:
+    """The replicas and resources that a worker group is given."""
 
     replicas: int
-    most: int
-    """Replicas that it may grow to, as other pools end."""
+    max_replicas: int
+    """Replicas that it may grow to, as other groups end."""
     cpus: float
     """Reserved per replica, as is `gpus`."""
     gpus: float
     threads: int
     is_held_back: bool = False
-    """It would have had more room, had no pool been waiting."""
+    """It would have had more room, had no group been waiting."""
 
     @property
     def resource(self) -> str:
@@ -41,51 +41,66 @@ class Share:
 
 
 def admit(
-    waiting: Sequence[WorkerGroup], running: Sequence[Share], nodes: Sequence[Node]
-) -> dict[int, Share]:
-    """The shares of the waiting pools, by position, that there is room for now.
+    waiting: Sequence[WorkerGroup], running: Sequence[Allocation], nodes: Sequence[Node]
+) -> dict[int, Allocation]:
+    """Returns an allocation for each waiting group that there is room for now, by its position.
 
     Each first gets the replicas that it names, or one. What is left is dealt evenly among the rest.
     """
     total = {"cpus": sum(node.cpus for node in nodes), "gpus": sum(node.gpus for node in nodes)}
-    admitted: dict[int, Share] = {}
+    admitted: dict[int, Allocation] = {}
 
     def used(resource: str) -> float:
-        return sum(share.amount for share in (*running, *admitted.values()) if share.resource == resource)
+        return sum(
+            allocation.amount
+            for allocation in (*running, *admitted.values())
+            if allocation.resource == resource
+        )
 
     def has_room(resource: str, amount: float) -> bool:
         return used(resource) + amount <= total[resource] + _SLACK
 
-    least = [_least_share(group, nodes) for group in waiting]
-    for index, share in enumerate(least):
-        if not share.amount or not used(share.resource) or has_room(share.resource, share.amount):
-            admitted[index] = share
+    least = [_least_allocation(group, nodes) for group in waiting]
+    for index, allocation in enumerate(least):
+        if (
+            not allocation.amount
+            or not used(allocation.resource)
+            or has_room(allocation.resource, allocation.amount)
+        ):
+            admitted[index] = allocation
     while growing := [
-        (share.amount, index)
-        for index, share in admitted.items()
-        if share.replicas < share.most and has_room(share.resource, share.gpus or share.cpus)
+        (allocation.amount, index)
+        for index, allocation in admitted.items()
+        if allocation.replicas < allocation.max_replicas
+        and has_room(allocation.resource, allocation.gpus or allocation.cpus)
     ]:
         index = min(growing)[1]
         admitted[index] = replace(admitted[index], replicas=admitted[index].replicas + 1)
-    # What comes free goes first to a pool that is waiting for it.
-    wanted = {share.resource for index, share in enumerate(least) if index not in admitted}
+    # What comes free goes first to a group that is waiting for it.
+    wanted = {allocation.resource for index, allocation in enumerate(least) if index not in admitted}
     return {
-        index: replace(share, most=share.replicas, is_held_back=share.replicas < share.most)
-        if share.resource in wanted
-        else share
-        for index, share in admitted.items()
+        index: replace(
+            allocation,
+            max_replicas=allocation.replicas,
+            is_held_back=allocation.replicas < allocation.max_replicas,
+        )
+        if allocation.resource in wanted
+        else allocation
+        for index, allocation in admitted.items()
     }
 
 
-def _least_share(group: WorkerGroup, nodes: Sequence[Node]) -> Share:
+def _least_allocation(group: WorkerGroup, nodes: Sequence[Node]) -> Allocation:
     named = min(group.replicas, len(group.work_items)) if group.replicas else None
     if group.gpus:
         fitting = [node for node in nodes if node.gpus >= group.gpus] or [Node(1, math.ceil(group.gpus))]
         room = sum(_gpu_slots(node, group.gpus) for node in fitting)
         threads = min(node.cpus * group.gpus / node.gpus for node in fitting)
-        cpus = 0.0  # So that a pool on CPUs never keeps a GPU idle.
+        cpus = 0.0  # So that a group on CPUs never keeps a GPU idle.
     elif group.cpus is not None:
-        room, cpus, threads = 1, group.cpus, group.cpus
+        room = 1
+        cpus = group.cpus
+        threads = group.cpus
     else:
         sizes = [node.cpus for node in nodes if node.cpus] or [1]
         # One large machine gives all its cores to the few replicas that have work.
@@ -97,10 +112,10 @@ def _least_share(group: WorkerGroup, nodes: Sequence[Node]) -> Share:
         threads = min(sizes) / per_node
         cpus = math.floor(threads) if threads >= 1 else math.floor(threads * 1000) / 1000
         room = sum(int(size / cpus + _SLACK) for size in sizes)
-    most = named or min(room, len(group.work_items))
-    return Share(named or 1, most, cpus, group.gpus, max(1, int(threads)))
+    max_replicas = named or min(room, len(group.work_items))
+    return Allocation(named or 1, max_replicas, cpus, group.gpus, max(1, int(threads)))
 
 
 def _gpu_slots(node: Node, gpus: float) -> int:
-    """A fraction never straddles two GPUs, nor a replica two nodes."""
+    """Counts the replicas that fit a node. A fraction never straddles two GPUs."""
     return int(node.gpus // gpus) if gpus >= 1 else int(node.gpus) * int(1 / gpus + _SLACK)

@@ -25,7 +25,7 @@ class RuntimeDependencies:
     """Further environment variables that hold its credentials."""
 
     def credentials(self) -> dict[str, str]:
-        """They travel as arguments: Ray logs a runtime environment, and shows it to anyone who asks."""
+        """Returns the keys that workers need. They travel as arguments: Ray logs a runtime environment."""
         from huggingface_hub import get_token
 
         found = {name: os.environ.get(name) for name in (*_CREDENTIALS, *self.variables)}
@@ -48,7 +48,7 @@ class RuntimeDependencies:
         return sorted(folder.iterdir())
 
     def _user_modules(self) -> set[Path]:
-        """Those named, and the neighbours that they import. Installed packages are the cluster's to have."""
+        """Finds the named modules and the neighbours that they import, but for installed packages."""
         modules = {name.partition(":")[0] for name in self.classes}
         for module in modules:
             try:

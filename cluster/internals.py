@@ -1,4 +1,9 @@
-"""Every use of a part of Ray that is not public, so that a new release of Ray is checked in one place."""
+"""Every use of a part of Ray that is not public, so that a new release of Ray is checked in one place.
+
+pyproject.toml allows only the releases that the tests have seen. The public calls do not serve here:
+`ray.util.state` needs the dashboard, which a private Ray does not start; `Dataset.iter_batches` cannot be
+stopped from another thread; and `ray.init` has no argument for what `start_settings` changes.
+"""
 
 import json
 import logging
@@ -6,6 +11,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import ray
 import ray.data
@@ -17,17 +23,9 @@ _JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
 
 @contextmanager
-def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    before = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)
-
-
-@contextmanager
 def environment(values: Mapping[str, str | None]) -> Iterator[None]:
+    """Sets these variables, or unsets those that are None, and then puts back just these."""
+
     def apply(changes: Mapping[str, str | None]) -> None:
         for name, value in changes.items():
             if value is None:
@@ -44,7 +42,7 @@ def environment(values: Mapping[str, str | None]) -> Iterator[None]:
 
 
 def _hushed(connect: Callable[..., None]) -> Callable[..., None]:
-    """The driver's C++ half prints routine events as errors, and announces being told not to."""
+    """Silences connecting. The driver's C++ half prints routine events as errors, whatever it is told."""
 
     def hushed(*arguments: Any, **options: Any) -> None:
         level = {"RAY_BACKEND_LOG_LEVEL": os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")}
@@ -60,43 +58,43 @@ def _hushed(connect: Callable[..., None]) -> Callable[..., None]:
 
 @contextmanager
 def start_settings(loopback: bool) -> Iterator[None]:
-    """For `ray.init`. Ray reads the first two from the environment on import, which may be long past.
+    """Adjusts Ray around `ray.init`. It reads the two constants on import, which may be long past.
 
     No log is sent to the driver, so the process that polls for them would only take CPU from the replicas.
     """
     with (
-        _replaced(ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER and not loopback),
-        _replaced(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
-        _replaced(worker, "connect", _hushed(worker.connect)),
-        _replaced(node.Node, "start_log_monitor", lambda _: None),
+        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER and not loopback),
+        patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+        patch.object(worker, "connect", _hushed(worker.connect)),
+        patch.object(node.Node, "start_log_monitor", lambda _: None),
     ):
         yield
 
 
 @contextmanager
 def raylet_messages_logged() -> Iterator[None]:
-    """Ray prints news of dead workers and nodes whatever `log_to_driver` says."""
+    """Logs Ray's news of dead workers and nodes, which it would print whatever `log_to_driver` says."""
 
     def log(data: dict[str, Any], *_: object, **__: object) -> None:
         logger.warning("%s", "\n".join(data["lines"]))
 
-    with _replaced(worker, "print_to_stdstream", log):
+    with patch.object(worker, "print_to_stdstream", log):
         yield
 
 
 def started_pids() -> list[int]:
-    """Of the processes that `ray.init` started here."""
+    """Returns the ids of the processes that `ray.init` started here."""
     started: Any = worker.global_worker.node
     return [info.process.pid for infos in started.all_processes.values() for info in infos]
 
 
 def forget_token() -> None:
-    """Ray keeps the first authentication token that it reads for the life of the process."""
+    """Makes Ray read its authentication token again. It would keep the first for good."""
     AuthenticationTokenLoader.instance().reset_cache()
 
 
 def job_client(address: str) -> Any:
-    """Ray's own has no time limit, and lets RAY_ADDRESS overrule the address that it is given."""
+    """Returns a Jobs API client. Ray's own has no time limit, and lets RAY_ADDRESS overrule `address`."""
     from ray.job_submission import JobSubmissionClient
 
     logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
@@ -128,7 +126,7 @@ def autoscaler_groups() -> list[tuple[dict[str, float], int]]:
 
 
 def execute(dataset: ray.data.Dataset) -> tuple[Iterator[Any], Callable[[], None]]:
-    """The dataset's blocks as each is ready, and a function by which another thread ends its actors."""
+    """Starts the dataset. Returns its blocks as they come, and a function that ends its actors."""
     bundles, _, executor = dataset._execute_to_iterator()
     assert executor
     blocks = (ray.get(block) for bundle in bundles for block in bundle.block_refs)

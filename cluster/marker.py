@@ -14,7 +14,7 @@ _TRIES = 6
 
 
 def check_marker(output: Folder, token: str, credentials: Mapping[str, str]) -> str | None:
-    """What keeps this node from using the output, if anything."""
+    """Returns why this node cannot use the output, or None if it can."""
     os.environ.update(credentials)
     reason = "it sees another folder of that name"
     for _ in range(_TRIES):  # A network file system may be a moment behind.

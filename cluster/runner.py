@@ -1,11 +1,11 @@
-"""Running pools on Ray. Ray is imported and started only once there is work, or a cluster to ask."""
+"""Runs worker groups on Ray. Ray is imported and started only once there is work, or a cluster to ask."""
 
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
 from ..core.storage.store import Store
@@ -28,22 +28,20 @@ class RayRunner:
         log_dir: Path,
         dependencies: RuntimeDependencies | None = None,
     ) -> None:
-        self._store, self._log_dir, self._dependencies = (
-            store,
-            Path(log_dir).absolute(),
-            dependencies or RuntimeDependencies(),
-        )
+        self._store = store
+        self._log_dir = Path(log_dir).absolute()
+        self._dependencies = dependencies or RuntimeDependencies()
         self._address = None if address == "local" else address
         self._is_callers = "ray" in sys.modules and sys.modules["ray"].is_initialized()
         self._is_embedded = not self._address and not self._is_callers
         self._session: ExitStack | None = None
-        self._worker_context: WorkerContext | None = None
+        self._context: WorkerContext | None = None
 
     @cached_property
     def hardware(self) -> Hardware:
         if self._is_embedded:
             return local_hardware()
-        from .survey import cluster_hardware
+        from .nodes import cluster_hardware
 
         self._connect()
         return cluster_hardware()
@@ -52,48 +50,40 @@ class RayRunner:
         waiting = [group for group in groups if group.work_items]
         if not waiting:
             return
-        from .flow import Events, Flow
+        from .group_run import Events, GroupRun, wait_for_one
 
-        worker_context = self._prepare_worker_context()
+        context = self._prepare_context()
         events: Events = SimpleQueue()
-        flows: list[Flow] = []
+        runs: list[GroupRun] = []
         try:
-            while waiting or flows:
-                shares = admit(waiting, [flow.share for flow in flows], self._nodes())
-                for index, share in sorted(shares.items(), key=lambda entry: -entry[1].gpus):
-                    wider = [flow for flow in flows if flow.share.gpus > share.gpus > 0]
-                    flows.append(Flow(waiting[index], share, worker_context, events, wider))
-                waiting = [group for index, group in enumerate(waiting) if index not in shares]
-                while True:
-                    for flow in flows:
-                        flow.watch()
-                    try:
-                        event = events.get(timeout=1)
-                    except Empty:
-                        continue
-                    if not isinstance(event, Flow):
-                        notify(event)
-                    elif event in flows:
-                        flows.remove(event)
-                        break
-                if not waiting:  # Ray Data cannot raise a running pool's limit, so that takes a new start.
-                    cramped = [flow for flow in flows if flow.gains_by_more(event.share.resource)]
-                    waiting = [rest for flow in cramped if (rest := flow.give_up_rest()).work_items]
-                    flows = [flow for flow in flows if flow not in cramped]
-            while not events.empty():  # The last receipts of a flow that was stopped as it finished.
-                if not isinstance(event := events.get(), Flow):
+            while waiting or runs:
+                allocations = admit(waiting, [run.allocation for run in runs], self._nodes())
+                for index, allocation in sorted(allocations.items(), key=lambda entry: -entry[1].gpus):
+                    wider = [run for run in runs if run.allocation.gpus > allocation.gpus > 0]
+                    runs.append(GroupRun(waiting[index], allocation, context, events, wider))
+                waiting = [group for index, group in enumerate(waiting) if index not in allocations]
+                ended = wait_for_one(runs, events, notify)
+                runs.remove(ended)
+                if not waiting:  # Ray Data cannot raise a running group's limit, so that takes a new start.
+                    cramped = [run for run in runs if run.gains_by_more(ended.allocation.resource)]
+                    waiting = [rest for run in cramped if (rest := run.give_up_rest()).work_items]
+                    runs = [run for run in runs if run not in cramped]
+            while not events.empty():  # The last results of a group that was stopped as it finished.
+                if not isinstance(event := events.get(), GroupRun):
                     notify(event)
         finally:
-            for flow in flows:
-                flow.stop()
+            for run in runs:
+                run.stop()
 
     def close(self) -> None:
-        session, self._session, self._worker_context = self._session, None, None
+        session = self._session
+        self._session = None
+        self._context = None
         if session:
             session.close()
 
     def _nodes(self) -> list[Node]:
-        from .survey import reachable_nodes
+        from .nodes import reachable_nodes
 
         return reachable_nodes()
 
@@ -110,18 +100,18 @@ class RayRunner:
                 self._session = stack.pop_all()
         return self._session
 
-    def _prepare_worker_context(self) -> "WorkerContext":
-        from .survey import shared
+    def _prepare_context(self) -> "WorkerContext":
+        from .nodes import shared
         from .worker import WorkerContext
 
-        if self._worker_context is None:
+        if self._context is None:
             with suppress(OSError):
                 self._log_dir.mkdir(parents=True, exist_ok=True)
             session = self._connect()
             if self._is_embedded:
-                self._worker_context = WorkerContext(self._store, self._log_dir)
+                self._context = WorkerContext(self._store, self._log_dir)
             else:
                 credentials = self._dependencies.credentials()
                 token = session.enter_context(shared(self._store.output, credentials))
-                self._worker_context = WorkerContext(self._store, self._log_dir, credentials, token)
-        return self._worker_context
+                self._context = WorkerContext(self._store, self._log_dir, credentials, token)
+        return self._context

@@ -43,7 +43,7 @@ _LONGEST_TEMP_FOLDER = 24  # A socket's path has room for 103 bytes, and Ray tak
 
 @contextmanager
 def embedded(hardware: Hardware, log_dir: Path) -> Iterator[None]:
-    """A Ray on this machine's loopback that contacts nothing else."""
+    """Starts a private Ray on this machine's loopback, which contacts nothing else."""
     temp = tempfile.gettempdir()
     parent = temp if len(temp) <= _LONGEST_TEMP_FOLDER else "/tmp"
     with tempfile.TemporaryDirectory(prefix="icl", dir=parent, ignore_cleanup_errors=True) as home:
@@ -85,7 +85,7 @@ def embedded(hardware: Hardware, log_dir: Path) -> Iterator[None]:
 
 @contextmanager
 def joined(address: str, dependencies: RuntimeDependencies) -> Iterator[None]:
-    """A running cluster, whose workers are sent this package and the user's classes."""
+    """Joins a running cluster, and sends its workers this package and the user's classes."""
     _check_address(address)
     with ExitStack() as stack:
         runtime_env = None
@@ -109,7 +109,8 @@ def quiet() -> Iterator[None]:
     loggers = [logging.getLogger(name) for name in ("ray", "ray.data")]
     before = [(logger.handlers, logger.propagate, logger.level) for logger in loggers]
     for logger in loggers:
-        logger.handlers, logger.propagate = [logging.NullHandler()], True
+        logger.handlers = [logging.NullHandler()]
+        logger.propagate = True
         logger.setLevel(logging.INFO)
     try:
         no_statistics = internals.environment({"RAY_DATA_USAGE_DISABLED": "1"})
@@ -118,7 +119,8 @@ def quiet() -> Iterator[None]:
             yield
     finally:
         for logger, (handlers, propagate, level) in zip(loggers, before, strict=True):
-            logger.handlers, logger.propagate = handlers, propagate
+            logger.handlers = handlers
+            logger.propagate = propagate
             logger.setLevel(level)
 
 
@@ -132,7 +134,7 @@ def _keep_logs(source: Path, target: Path) -> None:
 
 
 def _check_address(address: str) -> None:
-    """Ray itself would try a wrong address for minutes."""
+    """Refuses an address where nothing listens. Ray itself would try it for minutes."""
     if address == "auto":
         return
     host, _, port = address.rpartition(":")
@@ -149,7 +151,8 @@ def _check_address(address: str) -> None:
 
 @contextmanager
 def _connected(**options: Any) -> Iterator[None]:
-    on_terminate, on_exception = signal.getsignal(signal.SIGTERM), sys.excepthook
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    on_exception = sys.excepthook
     try:
         try:
             ray.init(configure_logging=False, log_to_driver=False, **options)

@@ -60,7 +60,9 @@ class JobServer:
 
     def follow(self, name: str, write: Callable[[str], object]) -> int:
         """Pass on the job's log until it ends, and return its exit code."""
-        shown, started, patience = 0, time.monotonic(), _FIRST_NOTICE_SECONDS
+        shown = 0
+        started = time.monotonic()
+        patience = _FIRST_NOTICE_SECONDS
         while True:
             job, log = self._look(name)
             write(log[shown:])

@@ -25,7 +25,8 @@ def watched(pids: Iterable[int], folder: str) -> Iterator[None]:
 
 
 def _watch(folder: str, *pids: str) -> None:
-    family, seen = set[psutil.Process](), set[int]()
+    family = set[psutil.Process]()
+    seen = set[int]()
     for pid in pids:
         with suppress(psutil.Error):
             family.add(psutil.Process(int(pid)))

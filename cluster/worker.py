@@ -1,4 +1,4 @@
-"""What runs on the workers: reading a unit's rows, and the actor that holds a replica."""
+"""What runs on the workers: reading a work item's rows, and the actor that holds a replica."""
 
 import asyncio
 import faulthandler
@@ -55,19 +55,17 @@ class RemoteError:
         return UserError(self.message) if self.is_mistake else JobFailed(self.message)
 
 
-def read_work_item(worker_context: WorkerContext, index: int, pickled_item: bytes) -> Iterator[pa.Table]:
-    """A unit and its rows as a block of one row, which Ray Data can neither split nor merge."""
-    os.environ.update(worker_context.credentials)
+def read_work_item(context: WorkerContext, index: int, pickled_item: bytes) -> Iterator[pa.Table]:
+    """Reads a work item's rows into a block of one row, which Ray Data can neither split nor merge."""
+    os.environ.update(context.credentials)
     try:
-        rows = cloudpickle.loads(pickled_item).read(worker_context.store)
+        rows = cloudpickle.loads(pickled_item).read(context.store)
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, rows.schema) as writer:
             writer.write_table(rows)
         yield _block(index, (pickled_item, sink.getvalue()))
     except Exception as error:
-        unseen = worker_context.token and check_marker(
-            worker_context.store.output, worker_context.token, worker_context.credentials
-        )
+        unseen = context.token and check_marker(context.store.output, context.token, context.credentials)
         yield _block(index, RemoteError.of(UserError(unseen) if unseen else error))
 
 
@@ -80,11 +78,11 @@ def _block(index: int, content: object) -> pa.Table:
 
 
 class ReplicaActor:
-    """Loads once, then turns each unit into stored shards and a receipt."""
+    """Loads a group's model once, then executes each work item that it is given."""
 
     def __init__(
         self,
-        worker_context: WorkerContext,
+        context: WorkerContext,
         group_name: str,
         pickled_load: bytes,
         placement: Placement,
@@ -92,8 +90,8 @@ class ReplicaActor:
     ) -> None:
         self._replica: Replica | RemoteError | None = None
         self._model_thread: threading.Thread | None = None
-        _send_output_to(worker_context.log_dir, group_name)
-        os.environ.update(worker_context.credentials)
+        _send_output_to(context.log_dir, group_name)
+        os.environ.update(context.credentials)
         os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
         os.environ["OMP_NUM_THREADS"] = str(placement.threads)  # For torch, which is not yet imported.
 
@@ -102,10 +100,8 @@ class ReplicaActor:
             return Replica(group_name, cloudpickle.loads(pickled_load), placement, overlaps)
 
         try:
-            if worker_context.token and (
-                unseen := check_marker(
-                    worker_context.store.output, worker_context.token, worker_context.credentials
-                )
+            if context.token and (
+                unseen := check_marker(context.store.output, context.token, context.credentials)
             ):
                 raise UserError(unseen)
             self._replica = self._start_model_thread(load) if overlaps else load()
@@ -132,7 +128,7 @@ class ReplicaActor:
             self._replica.close()
 
     def _start_model_thread(self, load: Callable[[], Replica]) -> Replica:
-        """Ray keeps the actor's own threads for its calls."""
+        """Loads the replica on a new thread, since Ray keeps the actor's own threads for its calls."""
         loaded: Future[Replica] = Future()
         self._model_thread = threading.Thread(target=_load_and_serve, args=(load, loaded), daemon=True)
         self._model_thread.start()
@@ -151,7 +147,7 @@ def _load_and_serve(load: Callable[[], Replica], loaded: Future[Replica]) -> Non
 
 
 def _send_output_to(log_dir: Path, group_name: str) -> None:
-    """On a node that does not see `log_dir`, it stays in Ray's own logs."""
+    """Sends what this process prints to a file in `log_dir`. A node that lacks it keeps Ray's own log."""
     name = re.sub(r"[^\w.]+", "-", f"{group_name}-{socket.gethostname()}")[-200:]
     with suppress(OSError):
         (log_dir / "replicas").mkdir(exist_ok=True)

@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 class UserError(ValueError):
-    """A mistake in a job, a file or a command. The message names the cause and the mend. Exit code 2."""
+    """A mistake in a job, a file or a command. The message names the cause and what to do. Exit code 2."""
 
 
 class JobFailed(RuntimeError):
@@ -22,8 +22,9 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 
 
 def all_or_refuse(steps: Iterable[Callable[[], T]]) -> list[T]:
-    """The steps' results, or one error with the mistakes of all, so that one edit can mend them."""
-    results, errors = [], []
+    """Returns the steps' results, or raises one error that lists the mistakes of them all."""
+    results = []
+    errors = []
     for step in steps:
         try:
             results.append(step())

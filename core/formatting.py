@@ -6,5 +6,5 @@ def counted(count: int, noun: str) -> str:
 
 
 def percent(share: float) -> str:
-    """Never rounded to all or nothing."""
+    """Writes a share in per cent, never rounded to 0 or 100."""
     return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"

@@ -19,7 +19,7 @@ def import_named(path: str) -> Any:
 
 
 def code_hash(path: str) -> str:
-    """Changes when the class's module is edited, so that its stored results are not reused."""
+    """Hashes the class's module, so that an edit keeps its stored results from being reused."""
     named = import_named(path)
     for holder in (inspect.getmodule(named), named):
         try:

@@ -38,7 +38,7 @@ class Pair:
 
 @dataclass(frozen=True)
 class Dataset:
-    """Examples under the name that results show, with facts on how they were read, for run.json."""
+    """Examples under the name that results show, with notes on how they were read, for run.json."""
 
     name: str
     examples: tuple[Example, ...]

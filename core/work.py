@@ -1,4 +1,4 @@
-"""Work, described apart from where it runs: pools that hold a model, and units that write shards."""
+"""Work, described apart from where it runs: worker groups hold a model, and work items write shards."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -16,7 +16,7 @@ Usage = Counter[str]
 
 @dataclass(frozen=True)
 class Hardware:
-    """What the workers have, which on a cluster is not what the driver has."""
+    """The workers' CPUs and GPUs. On a cluster they are not the driver's."""
 
     cpus: float
     gpus: float = 0
@@ -45,7 +45,7 @@ class Rows:
 
 
 Step = Callable[[pa.Table, Any, Store], Mapping[str, pa.Table]]
-"""(input rows, what the pool holds, the store) -> the shards to write, by name. Picklable and small."""
+"""Takes input rows, the loaded model and the store. Returns the shards to write. It is sent to workers."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class WorkItem:
     rows: int
     """Rows that it computes, for progress and run.json."""
     tokens: float | None = None
-    """A rough count, where the rows of a pool differ much in cost."""
+    """A rough count, for work whose rows differ much in cost."""
 
     @property
     def cost(self) -> float:
@@ -71,7 +71,7 @@ class WorkItem:
 
 @dataclass(frozen=True)
 class WorkerGroup:
-    """Units that need the same thing loaded. Each replica calls `load` once.
+    """Work items that need the same model. Each replica (one loaded copy of it) calls `load` once.
 
     What `load` returns may have `usage` (a Usage), `run_metadata` (a mapping for run.json) and `close()`.
     """
@@ -84,21 +84,21 @@ class WorkerGroup:
     replicas: int | None = None
     """None: as many as the hardware has room for."""
     cpus: float | None = None
-    """Per replica; 0 for a pool that only waits on a server. None: a machine's worth."""
+    """Per replica; 0 for a group that only waits on a server. None: a machine's worth."""
     server: str | None = None
-    """Pools on one server run in turn, so that its limits hold for the whole job."""
+    """Groups on one server run in turn, so that its limits hold for the whole job."""
     overlaps: bool = False
-    """A replica prepares and stores other units while its model runs. See model_thread.py."""
+    """A replica prepares and stores other items while its model runs: see workers/model_thread.py."""
 
     @property
     def items_in_hand(self) -> int:
-        """On each replica. With overlap: one being prepared, one in the model and one being stored."""
+        """How many a replica runs at once. With overlap, one is prepared, one computed and one stored."""
         return 3 if self.overlaps else 1
 
 
 @dataclass(frozen=True)
 class WorkResult:
-    """A unit's shards are in the store. Usage and times are those since the replica's previous receipt."""
+    """Says that an item's shards are stored. Usage and times count from the replica's previous result."""
 
     group: str
     shards: tuple[str, ...]
@@ -111,12 +111,12 @@ class WorkResult:
     busy_seconds: float = 0
     """Of `seconds`, those in which the model was at work."""
     replicas: int = 1
-    """How many the pool has now."""
+    """How many replicas the group has now."""
 
 
 @dataclass(frozen=True)
 class Failure:
-    """A pool gave up. The others go on."""
+    """Says that a worker group gave up. The others go on."""
 
     group: str
     error: BaseException
@@ -127,7 +127,7 @@ Notify = Callable[[WorkResult | Failure], None]
 
 
 class Runner(Protocol):
-    """Runs pools: in this process, or on Ray. Starts nothing until it has work."""
+    """Runs worker groups: in this process, or on Ray. Starts nothing until it has work."""
 
     @cached_property
     def hardware(self) -> Hardware: ...

@@ -14,10 +14,11 @@ _DOMAIN_PROBES = 20
 
 
 def content_free_queries(kind: str, task: Task, target: Sequence[Example]) -> Probes:
-    """`contextual`: Zhao et al. (2021). `domain`: Fei et al. (2023), from the target's unlabelled words."""
+    """Makes the probes: fixed texts (Zhao et al., 2021), or random target words (Fei et al., 2023)."""
     if kind == "contextual":
         return tuple((text,) * len(task.fields) for text in ("N/A", "", "[MASK]"))
-    draw, columns = random.Random(0), []
+    draw = random.Random(0)
+    columns = []
     for texts in zip(*(example.fields for example in target), strict=True):
         words = [word for text in texts for word in task.shown(text).split()] or [""]
         length = max(round(len(words) / len(texts)), 1)
@@ -26,7 +27,7 @@ def content_free_queries(kind: str, task: Task, target: Sequence[Example]) -> Pr
 
 
 def log_mean_probabilities(scores: Sequence[Score]) -> list[float | None]:
-    """Per label; None where any of the scores lacks it."""
+    """Gives the log of each label's mean probability, or None where a score lacks that label."""
     means: list[float | None] = []
     for column in zip(*(score.logprobs for score in scores), strict=True):
         if None in column:

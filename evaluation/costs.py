@@ -40,24 +40,24 @@ class CostEstimator:
         self._demo_tokens = cache(self._demonstration_tokens)
         self._seen = defaultdict[Hashable, set[int]](set)
 
-    def estimate(self, part: PredictionShard, per_query: bool, neighbours: Hashable) -> Cost:
-        """Parts with equal `neighbours` reach the engine together. The first pays for what they share."""
-        rows = self._selection(part.selection.shard)[part.selection.start : part.selection.stop]
+    def estimate(self, shard: PredictionShard, per_query: bool, neighbours: Hashable) -> Cost:
+        """Estimates a shard. Those with equal `neighbours` run together, and the first pays for a prefix."""
+        rows = self._selection(shard.selection.shard)[shard.selection.start : shard.selection.stop]
         # Cut on the left, prompts share a prefix only if their queries are of one length: count them all.
-        stride = 1 if part.overflow == "cut-left" and not per_query else -(-len(rows) // _SAMPLED_ROWS)
+        stride = 1 if shard.overflow == "cut-left" and not per_query else -(-len(rows) // _SAMPLED_ROWS)
         sample = rows.take(list(range(0, len(rows), stride))).to_pylist()
-        queries = self._store.examples(part.queries)
+        queries = self._store.examples(shard.queries)
         seen = self._seen[neighbours]
-        scale = part.rows / len(sample)
+        scale = shard.rows / len(sample)
         submitted = computed = 0.0
         for row in sample:
             demos = [
-                _Block(demo_id, self._demo_tokens(part.demos, demo_id), rank)
+                _Block(demo_id, self._demo_tokens(shard.demos, demo_id), rank)
                 for demo_id, rank in zip(row["demo_ids"], row["ranks"], strict=True)
             ]
-            for fields in part.probes or [queries[row["example_id"]].fields]:
+            for fields in shard.probes or [queries[row["example_id"]].fields]:
                 query = _Block(fields, _tokens(self._task.query(fields)) + self._label_tokens)
-                blocks = self._fitted(demos, query, part)
+                blocks = self._fitted(demos, query, shard)
                 submitted += scale * sum(block.tokens for block in blocks)
                 prefix = 0
                 for block in blocks:
@@ -65,22 +65,22 @@ class CostEstimator:
                     if prefix not in seen:
                         seen.add(prefix)
                         # The rows that were not sampled have blocks of their own like this one.
-                        is_the_rows_own = per_query or (block is blocks[-1] and not part.probes)
+                        is_the_rows_own = per_query or (block is blocks[-1] and not shard.probes)
                         computed += block.tokens * (scale if is_the_rows_own else 1)
         return Cost(submitted, computed)
 
-    def _fitted(self, demos: Sequence[_Block], query: _Block, part: PredictionShard) -> list[_Block]:
-        """What fitting.py would make of them."""
+    def _fitted(self, demos: Sequence[_Block], query: _Block, shard: PredictionShard) -> list[_Block]:
+        """Returns the blocks that fitting.py would keep."""
         spare = self._room - query.tokens
         if sum(demo.tokens for demo in demos) <= spare:
             return [*demos, query]
-        if part.overflow == "cut-right":
+        if shard.overflow == "cut-right":
             return []
         if spare < 0:
             return [_Block(query.key, self._room)]
-        if part.overflow == "cut-left":
-            return [_Block((*demos, round(spare), self._large_cache or part.shard), spare), query]
-        if part.overflow == "shorten":
+        if shard.overflow == "cut-left":
+            return [_Block((*demos, round(spare), self._large_cache or shard.name), spare), query]
+        if shard.overflow == "shorten":
             return [_Block(tuple(demos), spare), query]
         for demo in sorted(demos, key=lambda demo: demo.rank):
             spare -= demo.tokens

@@ -56,14 +56,14 @@ class _Ranked:
         return len(self._groups)
 
     def best(self, count: int) -> Demos:
-        """In the order of the prompt."""
+        """Returns the best `count`, in the order of the prompt."""
         if count not in self._best:
             places = sorted(chain.from_iterable(self._groups[:count]))
             self._best[count] = tuple(self._demos[place] for place in places)
         return self._best[count]
 
     def guess_how_many_fit(self, tokens: int) -> int:
-        """By the sum of their lengths, of which no more are found than it takes."""
+        """Counts how many of the best add up to at most `tokens`. It tokenises no more than it needs."""
         totals = self._totals
         while totals[-1] <= tokens and len(totals) <= len(self):
             group = self._groups[len(totals) - 1]
@@ -73,7 +73,9 @@ class _Ranked:
 
 class Fitter:
     def __init__(self, task: Task, tokenizer: Tokenizer | None, window: int | None) -> None:
-        self.task, self.tokenizer, self.window = task, tokenizer, window
+        self.task = task
+        self.tokenizer = tokenizer
+        self.window = window
         self.continuations = task.labels if task.chat else task.continuations
         self._count = lru_cache(maxsize=65_536)(self._count_tokens)
         self._ranked = lru_cache(maxsize=8)(partial(_Ranked, length=self._demonstration_length))
@@ -85,7 +87,7 @@ class Fitter:
     def fit(
         self, demos: Sequence[Example], ranks: Sequence[int], query: Example, overflow: Overflow
     ) -> Fitted:
-        """`ranks` go with `demos`: 0 is the best, and the halves of a pair share one."""
+        """Writes a prompt that fits. Each demonstration has a rank: 0 is the best, and a pair shares one."""
         if overflow in ("drop", "shorten") and self.tokenizer and self.window:
             return self._fit_by_rank(self._ranked(tuple(demos), tuple(ranks)), query.fields, overflow)
         whole = self.write(tuple(demos), query.fields)
@@ -96,7 +98,7 @@ class Fitter:
         return self._cut(whole, overflow)
 
     def fit_query(self, demos: Demos, query: Fields) -> Fitted:
-        """The demonstrations as they are, and as much of the query's beginning as there is room for."""
+        """Keeps the demonstrations as they are, and as much of the query's beginning as there is room for."""
         fitted = self.write(demos, query)
         fields = [self.task.shown(text) for text in query]
         for index in sorted(range(len(fields)), key=lambda index: -len(fields[index])):
@@ -116,7 +118,7 @@ class Fitter:
         return fitted
 
     def write(self, demos: Demos, query: Fields) -> Fitted:
-        """The prompt with nothing left out."""
+        """Writes the prompt with nothing left out."""
         leading = self._leading_blocks(demos)
         blocks = (*leading, (self.task.separator if leading else "") + self.task.query(query))
         if self.tokenizer and self.task.chat:
@@ -189,7 +191,7 @@ class Fitter:
         return None
 
     def _room_for_texts(self, demos: Demos) -> tuple[int, list[int]]:
-        """The tokens that the window has for these demonstrations' texts and a query, and each text's own."""
+        """Returns the tokens that the template leaves for the texts and a query, and each text's length."""
         lengths = [self._count(self.task.shown(text)) for demo in demos for text in demo.fields]
         return self._spare_for_query(demos) + sum(lengths), lengths
 
@@ -197,7 +199,7 @@ class Fitter:
         return self._spare(self.write(demos, ("",) * len(self.task.fields)))
 
     def _shorten_demos(self, demos: Demos, query_room: int) -> Demos | None:
-        """Every text gets the same limit, the highest that fits; short ones leave their spare to the rest."""
+        """Trims every text to one limit, the highest that fits. Short ones leave their room to the rest."""
         room, lengths = self._room(demos)
         demos = tuple(replace(demo, fields=tuple(map(self.task.shown, demo.fields))) for demo in demos)
         limits = range(1, max(lengths) + 1)
@@ -225,7 +227,9 @@ class Fitter:
         return tuple(trimmed)
 
     def _cut(self, whole: Fitted, overflow: Overflow) -> Fitted:
-        ids, window, tokenizer = whole.ids, self.window, self.tokenizer
+        ids = whole.ids
+        window = self.window
+        tokenizer = self.tokenizer
         assert ids and window and tokenizer  # Nothing overflows without them.
         if overflow == "cut-left":
             kept = TokenIds(ids.prompt[min(ids.length - window, len(ids.prompt) - 1) :], ids.continuations)
@@ -238,7 +242,8 @@ class Fitter:
                 kept.prompt[0 if self.task.chat else len(tokenizer.bos) :], specials=True
             )
             start, end = 0, len(prompt)
-        survivors, position = [], 0
+        survivors = []
+        position = 0
         for demo in whole.demos:
             block = self.task.demonstration(demo.fields, demo.label)
             found = whole.prompt.find(block, position)
@@ -270,7 +275,7 @@ def _last_true(holds: Callable[[int], bool], guess: int, most: int) -> int:
 
 
 def task_for(task: Task, model: Model) -> Task:
-    """A model may override `chat`, and a chat server applies its template itself."""
+    """Returns the task as a model gets it. It may override `chat`; a chat server applies its own template."""
     chat = task.chat if model.spec.chat is None else model.spec.chat
     return task.model_copy(update={"chat": chat and not model.is_served_chat})
 

@@ -28,7 +28,7 @@ _SHARD_SCHEMA = pa.unify_schemas([PREDICTION_SCHEMA, PATCH_SCHEMA])
 class PredictionShard:
     """A shard of predictions to write, and what it is made from."""
 
-    shard: str
+    name: str
     selection: Rows
     rows: int
     demos: str
@@ -51,30 +51,32 @@ class ScoreShards:
 
     task: Task
     model: Model
-    parts: tuple[PredictionShard, ...]
+    shards: tuple[PredictionShard, ...]
 
     def __call__(self, batch: pa.Table, engine: Engine, store: Store) -> Mapping[str, pa.Table]:
-        fitter, start, planned = fitter_for(self.task, self.model), 0, []
-        for part in self.parts:
-            planned.append((part, list(fit_rows(batch[start : start + part.rows], part, fitter, store))))
-            start += part.rows
+        fitter = fitter_for(self.task, self.model)
+        planned = []
+        start = 0
+        for shard in self.shards:
+            planned.append((shard, list(fit_rows(batch[start : start + shard.rows], shard, fitter, store))))
+            start += shard.rows
         prompts = [prompt for _, rows in planned for row in rows for prompt in row.prompts]
         scores = iter(self._score(prompts, engine))
         tables = {}
-        for part, rows in planned:
-            if part.probes:
+        for shard, rows in planned:
+            if shard.probes:
                 means = [log_mean_probabilities([next(scores) for _ in row.prompts]) for row in rows]
-                tables[part.shard] = pa.table({"logprobs": pa.array(means, LOGPROBS)})
+                tables[shard.name] = pa.table({"logprobs": pa.array(means, LOGPROBS)})
             else:
                 predictions = [
-                    self._row(row, next(scores)) | _patch(row, fitter.task, part.overflow) for row in rows
+                    self._row(row, next(scores)) | _patch(row, fitter.task, shard.overflow) for row in rows
                 ]
-                metadata = shard_metadata(part.demos, part.queries, fitter.continuations)
-                tables[part.shard] = pa.Table.from_pylist(predictions, _SHARD_SCHEMA.with_metadata(metadata))
+                metadata = shard_metadata(shard.demos, shard.queries, fitter.continuations)
+                tables[shard.name] = pa.Table.from_pylist(predictions, _SHARD_SCHEMA.with_metadata(metadata))
         return tables
 
     def _score(self, prompts: Sequence[Fitted], engine: Engine) -> list[Score]:
-        """Identical prompts are scored once, and one whose labels are cut off not at all."""
+        """Scores each distinct prompt once, but for those whose labels are cut off."""
         distinct = {fitted.prompt: fitted for fitted in prompts if not fitted.labels_cut_off}
         served = self.model.capabilities.served
         requests = [
@@ -105,7 +107,7 @@ class ScoreShards:
 
 
 def _patch(row: FittedRow, task: Task, overflow: Overflow) -> dict[str, Any]:
-    """The columns that give back a prompt which is more than its examples in the task's template."""
+    """Returns the columns that store a prompt which is more than its examples in the task's template."""
     query, selected, (fitted,) = row
     is_trimmed = fitted.query_shortened or (fitted.overflowed and overflow != "drop")
     if not is_trimmed and not task.chat:
@@ -125,18 +127,23 @@ def best_labels(score: Score) -> list[int]:
     return [index for index, value in enumerate(score.logprobs) if value == best]
 
 
-def fit_rows(selection: pa.Table, part: PredictionShard, fitter: Fitter, store: Store) -> Iterator[FittedRow]:
-    pool, queries = store.examples(part.demos), store.examples(part.queries)
+def fit_rows(
+    selection: pa.Table, shard: PredictionShard, fitter: Fitter, store: Store
+) -> Iterator[FittedRow]:
+    pool = store.examples(shard.demos)
+    queries = store.examples(shard.queries)
     columns = (selection[name].to_pylist() for name in ("example_id", "demo_ids", "ranks"))
     # Most queries keep the same demonstrations, and so the same probes.
-    probes_after = lru_cache(16)(lambda demos: [fitter.fit_query(demos, probe) for probe in part.probes])
+    probes_after = lru_cache(16)(lambda demos: [fitter.fit_query(demos, probe) for probe in shard.probes])
     for example_id, demo_ids, ranks in zip(*columns, strict=True):
         query = queries[example_id]
         demos = [pool[demo_id] for demo_id in demo_ids]
-        if not part.probes:
-            prompts = [fitter.fit(demos, ranks, query, part.overflow)]
-        elif part.overflow.startswith("cut"):
-            prompts = [fitter.fit(demos, ranks, replace(query, fields=p), part.overflow) for p in part.probes]
+        if not shard.probes:
+            prompts = [fitter.fit(demos, ranks, query, shard.overflow)]
+        elif shard.overflow.startswith("cut"):
+            prompts = [
+                fitter.fit(demos, ranks, replace(query, fields=p), shard.overflow) for p in shard.probes
+            ]
         else:
-            prompts = probes_after(fitter.fit(demos, ranks, query, part.overflow).demos)
+            prompts = probes_after(fitter.fit(demos, ranks, query, shard.overflow).demos)
         yield FittedRow(query, demos, prompts)

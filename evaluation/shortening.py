@@ -14,7 +14,7 @@ _WORD = re.compile(r"\S+")
 
 
 def longest_prefix(text: str, fits: Callable[[str], bool]) -> str:
-    """The leading sentences that fit; failing that words, and failing that characters."""
+    """Returns the leading sentences that fit; failing that words, and failing that characters."""
     if fits(text):
         return text
     sentence_ends = [end for _, end in sentence_spans(text)]
@@ -28,7 +28,8 @@ def longest_prefix(text: str, fits: Callable[[str], bool]) -> str:
 def shorten_text(text: str, limit: int, count: CountTokens) -> str:
     if count(text) <= limit:
         return text
-    kept, used = 0, 0
+    kept = 0
+    used = 0
     for start, end in sentence_spans(text):
         used += count(text[start:end])
         if used > limit:
@@ -38,7 +39,7 @@ def shorten_text(text: str, limit: int, count: CountTokens) -> str:
 
 
 def shorten_pair(original: str, edited: str, limit: int, count: CountTokens) -> tuple[str, str]:
-    """Both halves keep the same sentences, edited ones first, so that the contrast survives."""
+    """Trims both halves to the same sentences, edited ones first, so that the contrast survives."""
     halves = (original, edited)
     if original == edited or not original.strip() or not edited.strip() or max(map(count, halves)) <= limit:
         return shorten_text(original, limit, count), shorten_text(edited, limit, count)
@@ -62,7 +63,7 @@ def shorten_pair(original: str, edited: str, limit: int, count: CountTokens) -> 
 
 
 def _align(original: str, edited: str) -> list[Aligned]:
-    """Spans that correspond. A sentence that only one half has goes with its neighbour."""
+    """Pairs up the two texts' sentences. One that only one half has goes with its neighbour."""
     left, right = sentence_spans(original), sentence_spans(edited)
     if not left or not right:
         return [((0, len(original)), (0, len(edited)))]
@@ -85,7 +86,7 @@ def _join(text: str, spans: Sequence[Span], kept: Sequence[int]) -> str:
 
 
 def _around_first_edit(original: str, edited: str, limit: int, count: CountTokens) -> tuple[str, str]:
-    """Leading words go until the first edit stands in the first half of what is kept."""
+    """Drops leading words until the first edit stands in the first half of what is kept."""
     left, right = original.split(), edited.split()
     same = sum(1 for _ in takewhile(lambda words: words[0] == words[1], zip(left, right, strict=False)))
     same = min(same, len(left) - 1, len(right) - 1)

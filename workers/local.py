@@ -1,4 +1,4 @@
-"""`--local`: the same units in this process, one pool after another."""
+"""`--local`: runs worker groups in this process, one after another."""
 
 import gc
 import logging
@@ -35,7 +35,7 @@ class LocalRunner:
             gc.collect()
 
     def close(self) -> None:
-        """Each pool has released what it held."""
+        """Does nothing: each group has released its model."""
 
     def _run_group(self, group: WorkerGroup, notify: Notify) -> None:
         replica = Replica(group.name, group.load, Placement(self._store, group.gpus), group.overlaps)
@@ -48,7 +48,7 @@ class LocalRunner:
 
 
 def _overlap(group: WorkerGroup, execute: Callable[[WorkItem], None], model_thread: ModelThread) -> None:
-    """Executes the units on other threads. The model stays on this one, where Ctrl-C can interrupt it."""
+    """Executes the items on other threads. The model stays on this one, where Ctrl-C can interrupt it."""
     steps = ThreadPoolExecutor(group.items_in_hand, "step")
     futures = []
 
@@ -56,7 +56,7 @@ def _overlap(group: WorkerGroup, execute: Callable[[WorkItem], None], model_thre
         try:
             futures.extend(steps.submit(execute, work_item) for work_item in group.work_items)
             wait(futures, return_when=FIRST_EXCEPTION)
-            steps.shutdown(cancel_futures=True)  # Units in hand are still finished and stored.
+            steps.shutdown(cancel_futures=True)  # Items in hand are still finished and stored.
         finally:
             model_thread.stop()
 

@@ -1,4 +1,4 @@
-"""One loaded copy of what a pool holds. Every runner executes units through it."""
+"""A replica: one loaded copy of a worker group's model. Every runner executes work items through it."""
 
 import os
 import socket
@@ -39,7 +39,7 @@ class Replica:
         self._counted_until: float | None = None
 
     def execute(self, work_item: WorkItem, batch: pa.Table | None = None) -> WorkResult:
-        """Runs the unit's step on its input, which is read here unless given, and stores the shards."""
+        """Runs the item's step on its input, which is read here unless given, and stores the shards."""
         with self.model_thread.step() if self._overlaps else nullcontext():
             started = time.time()
             self._counted_until = self._counted_until or started
@@ -56,7 +56,7 @@ class Replica:
         self._held = None
 
     def _result(self, work_item: WorkItem, shards: tuple[str, ...], started: float) -> WorkResult:
-        """Units overlap, so a receipt counts what the replica has done since its previous one."""
+        """Reports what the replica has done since its previous result, as items overlap."""
         with self._accounting:
             usage = self._usage()
             busy = self.model_thread.busy_seconds

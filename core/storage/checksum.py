@@ -16,5 +16,6 @@ def with_checksum(content: bytes) -> bytes:
 def has_valid_checksum(content: bytes) -> bool:
     """Whether `content` holds a checksum and matches it."""
     head, mark, tail = content.rpartition(_MARK)
-    checksum, rest = tail[: len(_BLANK)], tail[len(_BLANK) :]
+    checksum = tail[: len(_BLANK)]
+    rest = tail[len(_BLANK) :]
     return checksum == b"%08x" % zlib.crc32(mark + _BLANK + rest, zlib.crc32(head))

@@ -35,7 +35,7 @@ def shard_metadata(demos: str, queries: str, continuations: Sequence[str]) -> di
 def patch_columns(
     task: Task, prompt: str, shown: Examples, sources: Examples, query: Example
 ) -> dict[str, Any]:
-    """`shown` are the prompt's demonstrations as it has them, and `sources` those that it draws on."""
+    """Makes a prompt's patch. `shown` are its demonstrations, and `sources` the whole examples."""
     query_text = task.query(query.fields)
     pieces = tuple(prompt.rsplit(query_text, 1)) if query_text else (prompt,)
     has_query = len(pieces) == 1
@@ -88,7 +88,7 @@ _compress: Callable[..., bytes] = lru_cache(maxsize=64)(_new_patch)
 
 
 def _dictionary(task: Task, examples: Sequence[Example]) -> zstandard.ZstdCompressionDict:
-    """Part of the format: a stored patch opens only with these very bytes."""
+    """Builds a patch's dictionary. It is part of the format: a stored patch opens only with these bytes."""
     blocks = [task.demonstration(example.fields, example.label) for example in examples]
     content = json.dumps([task.instruction, task.separator.join(blocks)]).encode()
     return zstandard.ZstdCompressionDict(content, zstandard.DICT_TYPE_RAWCONTENT)

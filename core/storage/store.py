@@ -68,7 +68,7 @@ class Store:
         return from_parquet(content, columns)
 
     def has(self, name: str) -> bool:
-        """False too for a local shard that is cut off or corrupt, which is then computed again."""
+        """Whether a shard is done. A local one that is cut off or corrupt is not."""
         return is_complete_file(self.output, _file(name))
 
     def missing(self, names: Iterable[str]) -> set[str]:
@@ -87,7 +87,7 @@ class Store:
         return name
 
     def examples(self, name: str) -> dict[str, Example]:
-        """By id, in stored order. Cached, since many units of a replica read the same ones."""
+        """Reads a shard of examples by id, in stored order. Cached, since many work items read the same."""
         return _examples(self, name)
 
 

@@ -20,7 +20,7 @@ from ..config.jobfile import load_job
 from ..config.models import check_scores
 from ..config.spec import Job
 from ..run.context import Context
-from ..stages.evaluate import engine_workers
+from ..stages.evaluate_work import engine_workers
 from . import common
 from .common import DemoSet, RunOptions, StoredBatches
 

@@ -28,7 +28,7 @@ def plan_cells(context: Context, sampler: SelectionSampler) -> list[dict[str, An
     shards_of = {
         cell: names.of(cell, _selection(cell, sampler, sample_of(cell.selection_key))) for cell in cells
     }
-    missing = context.store.missing(shard.shard for some in shards_of.values() for shard in some.parts)
+    missing = context.store.missing(shard.name for some in shards_of.values() for shard in some.shards)
     unclaimed = set(missing)
     entries = []
     batches = defaultdict[Cell, EngineBatch](EngineBatch)
@@ -38,8 +38,8 @@ def plan_cells(context: Context, sampler: SelectionSampler) -> list[dict[str, An
         measurer = measurer_of(fitter_for(context.job.task, model))
         groups = measurer.groups(sample, cell.overflow)
         queries = len(context.targets[cell.target].examples)
-        shards = [shard for shard in shards_of[cell].parts if shard.shard in unclaimed]
-        unclaimed.difference_update(shard.shard for shard in shards)
+        shards = [shard for shard in shards_of[cell].shards if shard.name in unclaimed]
+        unclaimed.difference_update(shard.name for shard in shards)
         # As the evaluate stage packs them: all policies together, and a per-query method's shot counts too.
         batch = batches[replace(cell, overflow="drop", shots=0 if sample.per_query else cell.shots)]
         work = _work(shards, sample, groups, measurer, batch)
@@ -48,7 +48,7 @@ def plan_cells(context: Context, sampler: SelectionSampler) -> list[dict[str, An
         else:
             work["api_requests"] = 0
         entry = cell.as_dict() | {"deterministic": grid.is_unseeded(cell.method, cell.shots), "n": queries}
-        entry["done"] = not any(shard.shard in missing for shard in shards_of[cell].parts)
+        entry["done"] = not any(shard.name in missing for shard in shards_of[cell].shards)
         entry |= _fit(groups, knows_window=bool(model.window and model.tokenizer))
         entry |= {key: max(round(work[key]), 0) for key in WORK}
         sampled = sum(group.queries for group in groups)

@@ -21,10 +21,12 @@ from .record import RunRecord
 
 
 class Context:
-    """Making one reads and writes nothing."""
+    """A job with its data, models and output. Making one reads and writes nothing."""
 
     def __init__(self, job: Job, output: Folder, runner: Runner, quiet: bool = True) -> None:
-        self.job, self.output, self.runner = job, output, runner
+        self.job = job
+        self.output = output
+        self.runner = runner
         self.store = Store(output)
         self.record = RunRecord(job)
         self.progress = Progress(quiet)
@@ -80,7 +82,7 @@ class Context:
         on_result: Callable[[WorkResult], None] | None = None,
         on_driver: bool = False,
     ) -> list[Failure]:
-        """Run the pools to their end, counting under `stage`. Returns those that failed.
+        """Runs the groups to their end, counting under `stage`. Returns those that failed.
 
         `on_driver` is for work that takes less time than starting a worker would.
         """
@@ -132,8 +134,9 @@ def raise_first(stage: str, failures: Sequence[Failure]) -> None:
 
 
 def _waves(groups: Sequence[WorkerGroup]) -> list[list[WorkerGroup]]:
-    """Groups to run in turn, with no two pools of a group on one server."""
-    earlier, waves = Counter[str | None](), defaultdict[int, list[WorkerGroup]](list)
+    """Splits the groups into waves that run in turn, so that no two in a wave share a server."""
+    earlier = Counter[str | None]()
+    waves = defaultdict[int, list[WorkerGroup]](list)
     for group in groups:
         waves[earlier[group.server] if group.server else 0].append(group)
         earlier[group.server] += 1

@@ -32,26 +32,27 @@ def hold(context: "Context") -> Iterator[Callable[[], bool]]:
 
     Gives a function that tells whether this job still holds it.
     """
-    heart = _Heart(context)
-    heart.acquire()
+    heartbeat = _Heartbeat(context)
+    heartbeat.acquire()
     state = "failed"
     try:
         with _signals_as_interrupts():
-            yield lambda: not heart.is_displaced
+            yield lambda: not heartbeat.is_displaced
         state = "finished"
     except KeyboardInterrupt:
         state = "stopped"
-        if heart.is_displaced:
+        if heartbeat.is_displaced:
             raise JobFailed(f"Another job took over {context.output.location}, so this one ended.") from None
         raise
     finally:
-        heart.release(state)
+        heartbeat.release(state)
 
 
-class _Heart:
+class _Heartbeat:
     def __init__(self, context: "Context") -> None:
         self.is_displaced = False
-        self._output, self._progress = context.output, context.progress
+        self._output = context.output
+        self._progress = context.progress
         self._owner = {"id": uuid.uuid4().hex, "started": time.time(), **this_process()}
         self._on_main_thread = threading.current_thread() is threading.main_thread()
         self._released = threading.Event()
@@ -105,7 +106,7 @@ class _Heart:
 
 
 def _is_running(output: Folder, status: dict[str, Any]) -> bool:
-    """Another machine's job is watched for a heartbeat, since its clock may differ from this one."""
+    """Tells whether the lock's holder lives. Another machine's is watched, as its clock may differ."""
     if (alive := is_alive(status)) is not None:
         return alive
     seconds = _BEATS_OF_SILENCE * BEAT_SECONDS
@@ -128,7 +129,7 @@ def _refusal(output: Folder, status: dict[str, Any]) -> UserError:
 
 
 def _remove_partial_files(output: Folder) -> None:
-    """What a killed job was in the middle of writing."""
+    """Removes what a killed job was in the middle of writing."""
     if output.is_local:
         for path in Path(output.path()).rglob(".*.partial"):
             path.unlink(missing_ok=True)
@@ -136,7 +137,7 @@ def _remove_partial_files(output: Folder) -> None:
 
 @contextmanager
 def _one_at_a_time(output: Folder) -> Iterator[None]:
-    """Where the file system has no locks, the heartbeat finds a second job within seconds."""
+    """Locks the folder itself, which needs no file. Without locks, the heartbeat finds a second job."""
     if not output.is_local:
         yield
         return
@@ -152,7 +153,7 @@ def _one_at_a_time(output: Folder) -> Iterator[None]:
 
 @contextmanager
 def _signals_as_interrupts() -> Iterator[None]:
-    """Schedulers stop a job with SIGTERM, and a closed terminal with SIGHUP unless nohup ignores it."""
+    """Treats a scheduler's SIGTERM and a closed terminal's SIGHUP as Ctrl-C, unless they are ignored."""
     numbers = (signal.SIGTERM, signal.SIGHUP) if threading.current_thread() is threading.main_thread() else ()
     before = {
         number: signal.signal(number, signal.default_int_handler)

@@ -14,7 +14,7 @@ from .progress import Progress
 
 
 def log_folder(output: Folder) -> Path:
-    """A log is appended to, which an object store cannot do."""
+    """Returns the output's logs/, or a temporary folder for an object store, which cannot append."""
     if output.is_local:
         return Path(output.path("logs"))
     return Path(tempfile.gettempdir()) / f"contrast-icl-logs-{digest(output.location)[:12]}"
@@ -31,7 +31,7 @@ class _Notices(logging.Handler):
 
 @contextmanager
 def logging_to(folder: Path, progress: Progress, whole_process: bool) -> Iterator[None]:
-    """`whole_process` also takes what native code and child processes print, as only a command may."""
+    """Logs to run.log. `whole_process` adds what native code and children print, for commands only."""
     folder.mkdir(parents=True, exist_ok=True)
     to_file = logging.FileHandler(folder / "run.log", encoding="utf-8")
     to_file.setFormatter(logging.Formatter("%(asctime)s %(name)s %(levelname)s %(message)s"))

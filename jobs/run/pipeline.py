@@ -70,8 +70,9 @@ def run_job(
 
 
 def _check(context: Context, until: Until) -> None:
-    """All that can be refused is refused here, before a model loads or the output changes."""
-    output, job = context.output, context.job
+    """Refuses every mistake that can be found before a model loads or the output changes."""
+    output = context.output
+    job = context.job
     if until not in get_args(Until):
         raise UserError(f"`until` is one of {', '.join(get_args(Until))}, not {until!r}.")
     if output.is_local and any(
@@ -121,8 +122,9 @@ def _writing(context: Context, capture: bool) -> Iterator[None]:
 
 
 def _carry_over_or_withdraw(context: Context) -> None:
-    """What an earlier, different job published must not pass for this one's. The store keeps all of it."""
-    output, current = context.output, context.record.as_json("running")
+    """Keeps what the same job published earlier, and removes another job's. The store keeps all of it."""
+    output = context.output
+    current = context.record.as_json("running")
     previous = read_run(output) if output.exists("run.json") else {}
     context.record.keep_throughput(previous)
     if is_same_job(previous.get("job"), context.job) and previous.get("data") == current["data"]:
@@ -174,7 +176,7 @@ def _served_by(banks: generate.Banks, job: Job) -> list[SelectionKey]:
 
 
 def _refuse_overflow_early(context: Context) -> None:
-    """Check the draws that need no generator and no encoder. The rest are checked once they exist."""
+    """Checks the selections that need no generator and no encoder. The rest are checked once they exist."""
     banks = grid.in_use(context.job, generate.stored_banks(context))
     selection_keys = [
         selection_key

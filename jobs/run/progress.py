@@ -1,4 +1,4 @@
-"""Progress per stage and pool: bars on a terminal, and plain lines in a log."""
+"""Progress per stage and model: bars on a terminal, and plain lines in a log."""
 
 import time
 from dataclasses import dataclass, field
@@ -16,6 +16,7 @@ _SECONDS_BETWEEN_LINES = 15
 class Tally:
     stage: str
     pool: str
+    """The worker group's name, under the key that status.json has for it."""
     total: int = 0
     done: int = 0
     failed: bool = False
@@ -25,9 +26,9 @@ class Tally:
     cost_done: float = 0
     replicas: int = 1
     seconds_done: float = 0
-    """What the finished units took, summed over the replicas."""
+    """What the finished items took, summed over the replicas."""
     seconds_in_hand: float = 0
-    """What has gone so far into the units that are not finished, likewise."""
+    """What has gone so far into the items that are not finished, likewise."""
 
     @property
     def title(self) -> str:
@@ -77,18 +78,18 @@ class Progress:
         self._bar_ids: dict[tuple[str, str], bars.TaskID] = {}
         self._last_line = 0.0
         self._last_results: dict[tuple[str, str], dict[object, float]] = {}
-        """For each pool, when each of its replicas last finished a unit."""
+        """For each worker group, when each of its replicas last finished an item."""
 
-    def add(self, stage: str, pool: WorkerGroup) -> None:
-        key = (stage, pool.name)
+    def add(self, stage: str, group: WorkerGroup) -> None:
+        key = (stage, group.name)
         if key not in self.tallies or self.tallies[key].failed:
             self.tallies[key] = Tally(*key)
         tally = self.tallies[key]
         if key not in self._bar_ids:
             self._bar_ids[key] = self._bars.add_task(tally.title, pace="")
         self._last_results[key] = {}
-        tally.total += sum(work_item.rows for work_item in pool.work_items)
-        tally.cost_total += sum(work_item.cost for work_item in pool.work_items)
+        tally.total += sum(work_item.rows for work_item in group.work_items)
+        tally.cost_total += sum(work_item.cost for work_item in group.work_items)
         self._bars.start()
         self._show(tally)
 
@@ -106,14 +107,14 @@ class Progress:
         self._show(tally)
 
     def refresh(self) -> None:
-        """Counts the time left down while units are in hand."""
+        """Counts the time left down while items are in hand."""
         for tally in list(self.tallies.values()):
             if 0 < tally.done < tally.total and not tally.failed:
                 self._show(tally)
 
-    def fail(self, stage: str, pool: str) -> None:
-        self.tallies[stage, pool].failed = True
-        self._show(self.tallies[stage, pool])
+    def fail(self, stage: str, group: str) -> None:
+        self.tallies[stage, group].failed = True
+        self._show(self.tallies[stage, group])
 
     def say(self, message: str) -> None:
         self.console.print(Text(message), soft_wrap=True)

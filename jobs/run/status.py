@@ -20,7 +20,7 @@ _KEYS = {"state", "id", "host", "machine", "pid", "process_started", "started", 
 
 
 def read_status(output: Folder) -> dict[str, Any] | None:
-    """None too where it is damaged, which must not keep a job from resuming."""
+    """Reads status.json. A damaged one counts as none, so that it cannot keep a job from resuming."""
     try:
         status = output.read_json(STATUS_FILE)
     except (FileNotFoundError, NotADirectoryError, ValueError):
@@ -29,7 +29,7 @@ def read_status(output: Folder) -> dict[str, Any] | None:
 
 
 def describe(output: Folder) -> dict[str, Any]:
-    """`state` is running, finished, failed, stopped, or lost: last seen running, and not heard from."""
+    """Gives a job's progress and `state`: running, finished, failed, stopped, or lost (gone silent)."""
     status = read_status(output)
     stored = None if status and not output.exists("run.json") else Output(output.location)
     found: dict[str, Any] = {"state": stored and stored.run.get("state"), "progress": [], "cells": {}}
@@ -73,12 +73,12 @@ def is_alive(status: dict[str, Any]) -> bool | None:
 
 
 def _start_time(process: psutil.Process) -> float:
-    """Since boot, so that setting the clock does not change it."""
+    """Gives a process's start in seconds since boot, which setting the clock does not change."""
     return round(process.create_time() - psutil.boot_time(), 2)
 
 
 def _machine() -> str:
-    """Containers may share a host name and yet not see each other's processes."""
+    """Names this machine. Containers may share a host name and yet not see each other's processes."""
     parts = [socket.gethostname()]
     with suppress(OSError):
         parts += [

@@ -33,25 +33,27 @@ class CellShards:
     calibrations: dict[str, tuple[PredictionShard, ...]]
 
     @property
-    def parts(self) -> Iterator[PredictionShard]:
+    def shards(self) -> Iterator[PredictionShard]:
         yield from self.predictions
-        for parts in self.calibrations.values():
-            yield from parts
+        for shards in self.calibrations.values():
+            yield from shards
 
     @cached_property
     def file(self) -> str:
-        shards = [part.shard for part in self.parts]
-        return f"predictions/{digest(original_values(self.cell), shards, *newer_values(self.cell))}.parquet"
+        names = [shard.name for shard in self.shards]
+        return f"predictions/{digest(original_values(self.cell), names, *newer_values(self.cell))}.parquet"
 
     def publish(self, store: Store) -> None:
-        table = pa.concat_tables(store.read(part.shard, PREDICTION_SCHEMA.names) for part in self.predictions)
+        table = pa.concat_tables(
+            store.read(shard.name, PREDICTION_SCHEMA.names) for shard in self.predictions
+        )
         for index, (key, value) in enumerate(self.cell.as_dict().items()):
             table = table.add_column(index, key, pa.repeat(value, len(table)))
-        for kind, parts in self.calibrations.items():
-            column = pa.concat_tables(store.read(part.shard) for part in parts)["logprobs"]
+        for kind, shards in self.calibrations.items():
+            column = pa.concat_tables(store.read(shard.name) for shard in shards)["logprobs"]
             table = table.append_column(CALIBRATION_COLUMNS[kind], column)
-        shards = " ".join(part.shard for part in self.predictions)
-        store.output.write(self.file, to_parquet(table.replace_schema_metadata({"shards": shards})))
+        names = " ".join(shard.name for shard in self.predictions)
+        store.output.write(self.file, to_parquet(table.replace_schema_metadata({"shards": names})))
 
 
 class ShardNames:
@@ -65,9 +67,9 @@ class ShardNames:
     def of(self, cell: Cell, selection: Selection) -> CellShards:
         kinds = [kind for kind in CALIBRATION_COLUMNS if kind in self._context.job.calibration]
         calibrations = {
-            kind: self._parts(cell, selection, self._probes_for(kind, cell.target)) for kind in kinds
+            kind: self._shards(cell, selection, self._probes_for(kind, cell.target)) for kind in kinds
         }
-        return CellShards(cell, selection.per_query, self._parts(cell, selection, ()), calibrations)
+        return CellShards(cell, selection.per_query, self._shards(cell, selection, ()), calibrations)
 
     def _probes_for(self, kind: str, target: str) -> Probes:
         if (kind, target) not in self._probes:
@@ -75,7 +77,7 @@ class ShardNames:
             self._probes[kind, target] = content_free_queries(kind, self._context.job.task, examples)
         return self._probes[kind, target]
 
-    def _parts(self, cell: Cell, selection: Selection, probes: Probes) -> tuple[PredictionShard, ...]:
+    def _shards(self, cell: Cell, selection: Selection, probes: Probes) -> tuple[PredictionShard, ...]:
         model, target = self.models[cell.model], self._context.targets[cell.target]
         task = task_for(self._context.job.task, model)
         shown = {name: value for name, value in key_values(task).items() if name not in ("name", "edit")}
@@ -89,14 +91,14 @@ class ShardNames:
             probes,
             *newer_values(cell),
         )
-        size, parts = _PER_QUERY_ROWS if selection.per_query else _SHARED_PREFIX_ROWS, []
+        size, shards = _PER_QUERY_ROWS if selection.per_query else _SHARED_PREFIX_ROWS, []
         for start in range(0, len(target.examples), size):
             stop = min(start + size, len(target.examples))
             name = shard_name("calibrations" if probes else "predictions", inputs, start, stop)
             rows = Rows(selection.shard, start, stop)
-            parts.append(
+            shards.append(
                 PredictionShard(
                     name, rows, stop - start, selection.demos, target.shard, cell.overflow, probes
                 )
             )
-        return tuple(parts)
+        return tuple(shards)

@@ -1,28 +1,20 @@
-"""The evaluate stage: one pool per model scores all of its missing shards."""
+"""The evaluate stage: each model scores its missing shards of predictions."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence, Set
 
-from ...core.cell import NEWER_AXES, Cell, SelectionKey
+from ...core.cell import Cell, SelectionKey
 from ...core.errors import UserError
-from ...core.model import Model
 from ...core.selector import Selection
-from ...core.storage.store import missing_files
-from ...core.work import Failure, WorkerGroup, WorkItem, WorkResult
-from ...engines import load_engine
-from ...engines.registry import server_of
-from ...evaluation.costs import CostEstimator
+from ...core.storage.store import Store, missing_files
+from ...core.work import Failure, WorkResult
 from ...evaluation.fitting import PromptTooLong, fitter_for, task_for
-from ...evaluation.packing import Weighed, pack
-from ...evaluation.scoring import ScoreShards, fit_rows
+from ...evaluation.scoring import fit_rows
 from ..config import grid
 from ..config.models import check_scores
 from ..run.context import Context
 from .cell_shards import CellShards, ShardNames
-
-# A unit is what a crash can lose: some seconds of work, unless the parts of one prefix are more.
-_UNIT_TOKENS_CPU, _UNIT_TOKENS_GPU = 12_000, 300_000
+from .evaluate_work import scoring_workers
 
 
 def check(context: Context) -> None:
@@ -35,75 +27,48 @@ def check(context: Context) -> None:
 
 
 def evaluate(context: Context, selections: Mapping[SelectionKey, Selection]) -> list[Failure]:
-    """Publishes each cell as it completes, so that an unfinished job can be read and reported."""
-    names, store = ShardNames(context), context.store
-    cells = [
-        names.of(cell, selections[cell.selection_key])
-        for cell in grid.cells(context.job)
-        if cell.selection_key in selections
-    ]
-    missing = store.missing(part.shard for shards in cells for part in shards.parts)
+    """Scores the shards that the store lacks, and publishes each cell. Returns the models that failed."""
+    names = ShardNames(context)
+    cells = _cell_shards(context, names, selections)
+    rows = {shard.name: shard.rows for own in cells for shard in own.shards}
+    missing = context.store.missing(rows)
     for target in context.targets.values():
-        store.put_examples(target.examples)
+        context.store.put_examples(target.examples)
     refuse_overflow(context, selections)
 
-    files = {shards.cell: shards.file for shards in cells}
+    files = {own.cell: own.file for own in cells}
     context.record.metadata["cells"] = [
         _entry(context, cell, files.get(cell)) for cell in grid.cells(context.job)
     ]
     context.output.keep_only("predictions", set(files.values()))
     context.save("running")
-    rows = {part.shard: part.rows for shards in cells for part in shards.parts}
-    context.record.add_reused("evaluate", sum(count for shard, count in rows.items() if shard not in missing))
+    context.record.add_reused("evaluate", sum(count for name, count in rows.items() if name not in missing))
 
-    unpublished = missing_files(context.output, files.values())
-    waiting = defaultdict[str, list[CellShards]](list)
-    for shards in cells:
-        lacking = [part.shard for part in shards.parts if part.shard in missing]
-        for shard in lacking:
-            waiting[shard].append(shards)
-        if not lacking and shards.file in unpublished:
-            shards.publish(store)
-
-    def publish_completed(result: WorkResult) -> None:
-        missing.difference_update(result.shards)
-        touched = {shards.file: shards for shard in result.shards for shards in waiting.pop(shard, ())}
-        for shards in touched.values():
-            if not any(part.shard in missing for part in shards.parts):
-                shards.publish(store)
-
+    publisher = _Publisher(context.store, cells, missing)
     unassigned = set(missing)
-    pools = [
-        _pool(context, model, list(_weigh(context, model, cells, unassigned)))
-        for model in names.models.values()
-    ]
-    return context.compute("evaluate", pools, publish_completed)
+    groups = [scoring_workers(context, model, cells, unassigned) for model in names.models.values()]
+    return context.compute("evaluate", groups, publisher.add)
 
 
 def refuse_overflow(context: Context, selections: Mapping[SelectionKey, Selection]) -> None:
-    """Under `overflow: error`, fit every prompt that is still to be scored, with tokenizers alone."""
-    cells = [
-        cell
-        for cell in grid.cells(context.job)
-        if cell.overflow == "error" and cell.selection_key in selections
-    ]
-    names, store = ShardNames(context), context.store
-    for cell in cells:
-        parts = [
-            part
-            for part in names.of(cell, selections[cell.selection_key]).predictions
-            if not store.has(part.shard)
+    """Under `overflow: error`, fits every prompt that is still to be scored, with tokenizers alone."""
+    if "error" not in context.job.overflow:
+        return
+    names = ShardNames(context)
+    store = context.store
+    for own in _cell_shards(context, names, selections):
+        cell = own.cell
+        shards = [
+            shard for shard in own.predictions if cell.overflow == "error" and not store.has(shard.name)
         ]
-        if not parts:
+        if not shards:
             continue
         store.put_examples(context.targets[cell.target].examples)
-        table, fitter = (
-            store.read(parts[0].selection.shard),
-            fitter_for(context.job.task, names.models[cell.model]),
-        )
+        table = store.read(shards[0].selection.shard)
+        fitter = fitter_for(context.job.task, names.models[cell.model])
         try:
-            for part in parts:
-                list(fit_rows(table[part.selection.start : part.selection.stop], part, fitter, store))
+            for shard in shards:
+                list(fit_rows(table[shard.selection.start : shard.selection.stop], shard, fitter, store))
         except PromptTooLong as error:
             raise UserError(
                 f"overflow is `error`, and in {cell} {error}.\n"
@@ -111,65 +76,41 @@ def refuse_overflow(context: Context, selections: Mapping[SelectionKey, Selectio
             ) from None
 
 
+class _Publisher:
+    """Publishes each cell as soon as its shards are stored, so that an unfinished job can be reported."""
+
+    def __init__(self, store: Store, cells: Sequence[CellShards], missing: Set[str]) -> None:
+        self._store = store
+        self._missing = set(missing)
+        self._waiting_for = defaultdict[str, list[CellShards]](list)
+        unpublished = missing_files(store.output, [own.file for own in cells])
+        for own in cells:
+            lacking = [shard.name for shard in own.shards if shard.name in missing]
+            for name in lacking:
+                self._waiting_for[name].append(own)
+            if not lacking and own.file in unpublished:
+                own.publish(store)
+
+    def add(self, result: WorkResult) -> None:
+        self._missing.difference_update(result.shards)
+        touched = {own.file: own for name in result.shards for own in self._waiting_for.pop(name, ())}
+        for own in touched.values():
+            if not any(shard.name in self._missing for shard in own.shards):
+                own.publish(self._store)
+
+
+def _cell_shards(
+    context: Context, names: ShardNames, selections: Mapping[SelectionKey, Selection]
+) -> list[CellShards]:
+    """Names the shards of each cell whose demonstrations could be selected."""
+    cells = (cell for cell in grid.cells(context.job) if cell.selection_key in selections)
+    return [names.of(cell, selections[cell.selection_key]) for cell in cells]
+
+
 def _entry(context: Context, cell: Cell, file: str | None) -> dict[str, object]:
-    """A cell whose bank, encoder or selector failed has no file."""
+    """Returns a cell's entry in run.json. It has no file if its bank, encoder or selector failed."""
     return cell.as_dict() | {
         "deterministic": grid.is_unseeded(cell.method, cell.shots),
         "n": len(context.targets[cell.target].examples),
         "file": file,
     }
-
-
-def _weigh(
-    context: Context, model: Model, cells: Sequence[CellShards], unassigned: set[str]
-) -> Iterator[Weighed]:
-    """The model's missing parts with a rough count of their tokens. Cells that share one yield it once."""
-    window = model.window if model.tokenizer else None
-    estimator = CostEstimator(
-        context.store, context.job.task, window, model.capabilities.prefix_cache or model.gpus > 0
-    )
-    for shards in (shards for shards in cells if shards.cell.model == model.spec.label):
-        for part in shards.parts:
-            if part.shard in unassigned:
-                unassigned.remove(part.shard)
-                key = _prefix_key(shards.cell, shards.per_query, part.selection.start)
-                # Shared demonstrations stay in the engine's cache from one target and shard to the next.
-                cost = estimator.estimate(part, shards.per_query, key if shards.per_query else key[:-2])
-                yield Weighed(part, key, cost.computed, cost.submitted)
-
-
-def _prefix_key(cell: Cell, per_query: bool, start: int) -> tuple[object, ...]:
-    """A query's own demonstrations nest across shot counts; shared ones serve every query and target."""
-    return (
-        cell.source,
-        cell.method,
-        cell.pool,
-        cell.seed,
-        *(getattr(cell, axis.name) for axis in NEWER_AXES),
-        0 if per_query else cell.shots,
-        cell.target,
-        start,
-    )
-
-
-def _pool(context: Context, model: Model, parts: Sequence[Weighed]) -> WorkerGroup:
-    is_served = model.capabilities.served
-    expected = model.spec.replicas or (int(context.runner.hardware.gpus / model.gpus) if model.gpus else 1)
-    max_tokens = _UNIT_TOKENS_GPU if model.gpus or is_served else _UNIT_TOKENS_CPU
-    # A server is sent every prompt whole.
-    tokens = {weighed.part.shard: weighed.submitted if is_served else weighed.tokens for weighed in parts}
-    work_items = []
-    for group in pack(parts, max_tokens, expected):
-        step, inputs = ScoreShards(context.job.task, model, group), tuple(part.selection for part in group)
-        rows, cost = sum(part.rows for part in group), sum(tokens[part.shard] for part in group)
-        work_items.append(WorkItem(step, inputs, rows, cost))
-    return engine_workers(model, work_items)
-
-
-def engine_workers(model: Model, work_items: Sequence[WorkItem]) -> WorkerGroup:
-    cpus = 0 if model.capabilities.served else None  # It only waits on its server.
-    load = partial(load_engine, model)
-    server = server_of(model.spec)
-    return WorkerGroup(
-        model.spec.label, load, work_items, model.gpus, model.replicas, cpus, server, overlaps=True
-    )

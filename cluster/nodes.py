@@ -36,7 +36,8 @@ def reachable_nodes() -> list[Node]:
 
 
 def cluster_hardware() -> Hardware:
-    nodes, workers = reachable_nodes(), _workers()
+    nodes = reachable_nodes()
+    workers = _workers()
     with_gpus = [node for node in workers if node["Resources"].get("GPU")]
     has_vllm = _ask(with_gpus or workers, _has_vllm)
     return Hardware(
@@ -68,7 +69,7 @@ def _node(resources: Mapping[str, float]) -> Node:
 
 
 def _workers() -> list[dict[str, Any]]:
-    """On a cluster scaled to nothing the head stands for them, since it usually has their image."""
+    """Lists the nodes that can work. With none, the head stands in, as it usually has their image."""
     live = [node for node in ray.nodes() if node["Alive"]]
     return [node for node in live if _node(node["Resources"]) != Node(0)] or live
 
@@ -78,7 +79,7 @@ def _has_vllm() -> bool:
 
 
 def _ask(nodes: Sequence[Mapping[str, Any]], question: Callable[..., T], *arguments: object) -> list[T]:
-    """Each node's answer, but for those that are lost meanwhile."""
+    """Runs `question` on each node, and returns the answers of those that are not lost meanwhile."""
     task = ray.remote(num_cpus=0)(question)
     pending = [
         task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(

@@ -1,0 +1,79 @@
+"""The Ray Data pipeline of one worker group: read each work item's parquet, then run it on a replica."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import ray.data
+from ray import cloudpickle
+from ray.data.block import BlockMetadata
+
+from ..core.work import Placement, WorkerGroup, WorkItem
+from .capacity import Allocation
+from .worker import ReplicaActor, WorkerContext, read_work_item
+
+_REPLICAS_PER_READER = 8
+_GROW_WHEN_FULL = 0.875
+"""Ray Data adds a replica when this share of the places for work in flight is taken."""
+
+
+def build_dataset(
+    group: WorkerGroup,
+    items: Mapping[int, WorkItem],
+    allocation: Allocation,
+    context: WorkerContext,
+    actor_class: type[ReplicaActor],
+) -> ray.data.Dataset:
+    """Returns a dataset with one block for each item: its index, and its result or error."""
+    replicas = min(allocation.replicas, len(items))
+    max_replicas = min(allocation.max_replicas, len(items))
+    # A second item hides the driver's delay. Where there are few, it would starve the other replicas.
+    has_few = 1 < replicas == max_replicas > len(items) / 4
+    in_flight = 1 if has_few else max(group.items_in_hand, 2)
+    at_once = min(group.items_in_hand, in_flight)
+    # Actors start while the model loads. A task may wait seconds for a new worker, idling many replicas.
+    readers = ray.data.ActorPoolStrategy if max_replicas > 2 else ray.data.TaskPoolStrategy
+    inputs = ray.data.read_datasource(
+        _WorkItemSource(context, items),
+        override_num_blocks=len(items),
+        num_cpus=0,  # Readers that needed a CPU would wait forever behind replicas that hold them all.
+        compute=readers(size=1 + max_replicas // _REPLICAS_PER_READER),
+    )
+    placement = Placement(context.store, allocation.gpus, allocation.max_replicas, allocation.threads)
+    results = inputs.map_batches(
+        actor_class,
+        fn_constructor_args=(context, group.name, cloudpickle.dumps(group.load), placement, group.overlaps),
+        batch_size=1,
+        batch_format="pyarrow",
+        compute=ray.data.ActorPoolStrategy(
+            min_size=replicas,
+            max_size=max_replicas,
+            max_tasks_in_flight_per_actor=in_flight,
+            max_concurrent_calls_per_actor=at_once,
+            # Without this, Ray Data would move even a single call off the thread that loaded the model.
+            enable_true_multi_threading=True,
+        ),
+        num_cpus=allocation.cpus,
+        num_gpus=allocation.gpus,
+    )
+    settings = results.context
+    settings.enable_progress_bars = False
+    settings.print_on_execution_start = False
+    settings.autoscaling_config.actor_pool_util_upscaling_threshold = _GROW_WHEN_FULL * in_flight / at_once
+    settings.execution_no_progress_timeout_s = -1  # A model may take longer than any limit to download.
+    return results
+
+
+class _WorkItemSource(ray.data.Datasource):
+    def __init__(self, context: WorkerContext, items: Mapping[int, WorkItem]) -> None:
+        super().__init__()
+        self._reads = [
+            partial(read_work_item, context, index, cloudpickle.dumps(item)) for index, item in items.items()
+        ]
+
+    def estimate_inmemory_data_size(self) -> None:
+        return None
+
+    def get_read_tasks(self, *_: Any, **__: Any) -> list[ray.data.ReadTask]:
+        metadata = BlockMetadata(num_rows=1, size_bytes=None, input_files=None, exec_stats=None)
+        return [ray.data.ReadTask(read, metadata) for read in self._reads]

@@ -1,0 +1,80 @@
+"""Turns a model's missing shards of predictions into a worker group."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from ...core.cell import Cell
+from ...core.model import Model
+from ...core.work import WorkerGroup, WorkItem
+from ...engines import load_engine
+from ...engines.registry import server_of
+from ...evaluation.costs import CostEstimator
+from ...evaluation.packing import SizedShard, pack
+from ...evaluation.scoring import ScoreShards
+from ..run.context import Context
+from .cell_shards import CellShards
+
+# A crash loses the items in hand, so each is some seconds of work, unless one prefix's shards are more.
+_ITEM_TOKENS_CPU = 12_000
+_ITEM_TOKENS_GPU = 300_000
+
+
+def scoring_workers(
+    context: Context, model: Model, cells: Sequence[CellShards], unassigned: set[str]
+) -> WorkerGroup:
+    """Takes this model's shards out of `unassigned`, and returns the group that scores them."""
+    is_served = model.capabilities.served
+    replicas = model.spec.replicas or (int(context.runner.hardware.gpus / model.gpus) if model.gpus else 1)
+    max_tokens = _ITEM_TOKENS_GPU if model.gpus or is_served else _ITEM_TOKENS_CPU
+    items = []
+    for packed in pack(_sized_shards(context, model, cells, unassigned), max_tokens, replicas):
+        shards = tuple(sized.shard for sized in packed)
+        item = WorkItem(
+            step=ScoreShards(context.job.task, model, shards),
+            inputs=tuple(shard.selection for shard in shards),
+            rows=sum(shard.rows for shard in shards),
+            # A server is sent every prompt whole.
+            tokens=sum(sized.submitted if is_served else sized.tokens for sized in packed),
+        )
+        items.append(item)
+    return engine_workers(model, items)
+
+
+def engine_workers(model: Model, work_items: Sequence[WorkItem]) -> WorkerGroup:
+    """Returns a group whose replicas each load this model's engine."""
+    return WorkerGroup(
+        name=model.spec.label,
+        load=partial(load_engine, model),
+        work_items=work_items,
+        gpus=model.gpus,
+        replicas=model.replicas,
+        cpus=0 if model.capabilities.served else None,  # It only waits on its server.
+        server=server_of(model.spec),
+        overlaps=True,
+    )
+
+
+def _sized_shards(
+    context: Context, model: Model, cells: Sequence[CellShards], unassigned: set[str]
+) -> Iterator[SizedShard]:
+    """Yields the model's missing shards with their rough tokens. One that cells share comes once."""
+    window = model.window if model.tokenizer else None
+    large_cache = model.capabilities.prefix_cache or model.gpus > 0
+    estimator = CostEstimator(context.store, context.job.task, window, large_cache)
+    for own in (own for own in cells if own.cell.model == model.spec.label):
+        for shard in own.shards:
+            if shard.name in unassigned:
+                unassigned.remove(shard.name)
+                key = _prefix_key(own.cell, own.per_query, shard.selection.start)
+                # Shared demonstrations stay in the engine's cache from one target and shard to the next.
+                cost = estimator.estimate(shard, own.per_query, key if own.per_query else key[:-2])
+                yield SizedShard(shard, key, cost.computed, cost.submitted)
+
+
+def _prefix_key(cell: Cell, per_query: bool, start: int) -> tuple[object, ...]:
+    """Returns a key by which shards that share a prefix sort together.
+
+    A query's own demonstrations nest across shot counts. Shared ones serve every query and target.
+    """
+    shots = 0 if per_query else cell.shots
+    return cell.source, cell.method, cell.pool, cell.seed, shots, cell.target, start
