@@ -13,7 +13,7 @@ Marks = dict[str, bool]
 """Whether each instruction was marked correct, by its id."""
 _YES = ("yes", "y", "1", "1.0", "true")
 _NO = ("no", "n", "0", "0.0", "false")
-_WORDS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
+_WORDS: dict[str, bool] = {word: word in _YES for word in _YES + _NO}
 
 
 def instruction_id(instruction: str) -> str:
