@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import contrast_icl
-from contrast_icl.reporting.statistics.aggregate import joined
+from contrast_icl.reporting.statistics.aggregate import join_targets
 from contrast_icl.reporting.statistics.intervals import mean_difference
 from contrast_icl.reporting.statistics.metrics import COLUMNS, score_cell
 
@@ -23,7 +23,7 @@ class Study:
         self._seeds = output.run["job"]["seeds"]
         data = output.run["data"]["targets"]
         self._targets = {name: data[name]["rows"] for name in targets or data}
-        self._correct = {
+        self._apply_holm = {
             (cell.method, cell.shots, cell.overflow, cell.target, cell.seed): score_cell(
                 output.cell_table(cell, COLUMNS), output.task.labels
             ).correct
@@ -31,25 +31,28 @@ class Study:
         }
 
     def accuracy(self, methods: Sequence[str], shots: Sequence[int], policy: str, calibration: str) -> Matrix:
-        """Seeds x all targets' queries. An unseeded cell stands for every seed."""
+        """Mean accuracy, as seeds x all targets' queries. An unseeded cell serves for every seed."""
 
         def row(method: str, count: int, seed: int) -> Matrix:
             keys = [(method, count, policy, target) for target in self._targets]
-            cells = [self._correct.get((*key, seed)) or self._correct[*key, self._seeds[0]] for key in keys]
+            cells = [
+                self._apply_holm.get((*key, seed)) or self._apply_holm[*key, self._seeds[0]] for key in keys
+            ]
             return np.concatenate([cell[calibration] for cell in cells]).astype(float)
 
         return np.mean([[row(*one, seed) for seed in self._seeds] for one in product(methods, shots)], axis=0)
 
     def show(self, name: str, differences: Matrix) -> None:
-        """Pooled as the report pools."""
+        """Prints the mean difference and its interval, with targets joined as in the report."""
         by_target = np.hsplit(differences, np.cumsum(list(self._targets.values()))[:-1])
-        found = mean_difference(joined(by_target, len(by_target)))
+        found = mean_difference(join_targets(by_target, len(by_target)))
         print(f"{name}: {100 * found.mean:+.1f} [{100 * found.low:+.1f}, {100 * found.high:+.1f}]")
 
 
 def main(folder: str, *targets: str) -> None:
     study = Study(folder, targets)
-    accuracy, show = study.accuracy, study.show
+    accuracy = study.accuracy
+    show = study.show
     for method in ("random+human", "random+cd"):
         raw, calibrated = (
             accuracy([method], SHOTS, "shorten", kind) - accuracy(["balanced"], SHOTS, "shorten", kind)

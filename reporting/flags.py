@@ -1,4 +1,4 @@
-"""Reasons not to take a number at face value, in plain words."""
+"""Warnings: reasons not to take a number at face value."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -7,7 +7,7 @@ from ..core.cell import Cell
 from ..core.formatting import percent
 
 Warnings = dict[str, str]
-"""A sentence under each flag. The flag is what fits beside a number."""
+"""Maps a flag, which is short enough to stand beside a number, to a sentence."""
 
 NEAR_CONSTANT = 0.9
 LENGTH_RATIO = 1.2
@@ -34,11 +34,7 @@ MEANINGS = {
 }
 
 
-def of_predictions(cell: Cell, metrics: Mapping[str, Any], label_shares: Mapping[str, float]) -> Warnings:
-    return dict(_of_predictions(cell, metrics, label_shares))
-
-
-def of_ties(metrics: Mapping[str, Any], model: Mapping[str, Any]) -> Warnings:
+def tie_warnings(metrics: Mapping[str, Any], model: Mapping[str, Any]) -> Warnings:
     """Warns of many ties. `model` is the model's entry in run.json, which points to their cause."""
     ties = metrics["ties"] - metrics["labels_cut_off"]  # Those always tie, and are flagged as `cut`.
     if ties < max(2, MANY_TIES * metrics["n"]):
@@ -54,14 +50,12 @@ def of_ties(metrics: Mapping[str, Any], model: Mapping[str, Any]) -> Warnings:
     return {"ties": f"labels tied in {ties} of {metrics['n']} predictions, {hint}"}
 
 
-def of_data(cell: Cell, run: Mapping[str, Any], baseline: str) -> Warnings:
-    return dict(_of_data(cell, run, baseline))
-
-
-def _of_predictions(
+def prediction_warnings(
     cell: Cell, metrics: Mapping[str, Any], label_shares: Mapping[str, float]
 ) -> Iterator[tuple[str, str]]:
-    n, overflowed = metrics["n"], percent(metrics["overflow_share"])
+    """Yields a flag and a sentence for each problem in a cell's predictions."""
+    n = metrics["n"]
+    overflowed = percent(metrics["overflow_share"])
     top = max(label_shares, key=lambda label: metrics[f"share_{label}"])
     share = metrics[f"share_{top}"]
     if share == 1 and label_shares[top] < 1:
@@ -84,7 +78,8 @@ def _of_predictions(
         yield "partial scores", f"log-probabilities missing in {count} of {n} predictions"
 
 
-def _of_data(cell: Cell, run: Mapping[str, Any], baseline: str) -> Iterator[tuple[str, str]]:
+def data_warnings(cell: Cell, run: Mapping[str, Any], baseline: str) -> Iterator[tuple[str, str]]:
+    """Yields a flag and a sentence for each problem that run.json records in a cell's data."""
     used = [("targets", cell.target), *([("sources", cell.source)] if cell.shots else [])]
     counts = {name: _skipped(run.get("data", {}).get(role, {}).get(name, {})) for role, name in used}
     if skipped := [f"{count} in {name}" for name, count in counts.items() if count]:

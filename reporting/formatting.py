@@ -1,4 +1,4 @@
-"""Numbers and settings as the terminal, the page and the tables all write them."""
+"""Formats numbers and settings for the terminal, the page and the tables."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,11 +13,12 @@ NONE = "\N{EN DASH}"
 
 
 def printable(text: str) -> str:
-    """On one line, and unable to steer a terminal or to reverse the text around it."""
+    """Replaces control characters, which could steer a terminal or reverse the text around them."""
     return _CONTROL.sub(" ", text)
 
 
 def points(share: float | None, digits: int = 1) -> str:
+    """A share as percentage points, without the % sign."""
     return NONE if share is None else f"{100 * share:.{digits}f}"
 
 
@@ -34,11 +35,12 @@ def interval(low: float | None, high: float | None, write: Callable[[float], str
 
 
 def spread(summary: Summary) -> str:
+    """The standard deviation over seeds, or `det.` for a deterministic method."""
     return "det." if summary.deterministic else "" if summary.sd is None else f"±{points(summary.sd)}"
 
 
 def describe(keys: Mapping[str, Any]) -> str:
-    """Such as `gpt2, imdb → sst2, 4 shots`, from whichever of a cell's keys are given."""
+    """Names a place in the grid, such as `gpt2, imdb → sst2, 4 shots`, from whichever axes are given."""
     parts = [keys.get("model"), " → ".join(keys[key] for key in ("source", "target") if key in keys)]
     parts.append(keys.get("method"))
     if "shots" in keys:
@@ -54,7 +56,7 @@ def describe_key(names: Iterable[str], values: Iterable[Any]) -> str:
 
 
 def missing_cells(cells: Sequence[Cell]) -> list[str]:
-    """A line for each method in each setting, with its seeds."""
+    """Lists cells briefly: a line for each method in each setting, with its seeds."""
     return [
         f"{describe_key(SUMMARY_KEYS, key)}, seed {', '.join(str(cell.seed) for cell in same)}"
         for key, same in grouped(cells, lambda cell: key_of(cell, SUMMARY_KEYS)).items()

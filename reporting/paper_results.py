@@ -1,5 +1,5 @@
 """Table 6 of "Inspiring Out-of-distribution Generalization of In-Context Learning via Contrastive
-Demonstrations" (anonymous ACL submission), and which of a job's cells it speaks of."""
+Demonstrations" (anonymous ACL submission), and which of a job's cells it applies to."""
 
 import re
 from collections.abc import Mapping
@@ -53,15 +53,16 @@ _HUB_NAMES = {
 _VARIANT = re.compile(r"-(hf|\d{4})$")
 
 
-class Published:
-    """Matches on what the job loaded, never on an alias."""
+class PaperResults:
+    """Finds the paper's accuracy for a job's cells, by the real names of models and data, not aliases."""
 
     def __init__(self, job: Mapping[str, Any]) -> None:
         models = map(ModelSpec.model_validate, job.get("models", ()))
         self._models = {
             spec.label: _VARIANT.sub("", spec.name.rstrip("/").rpartition("/")[2].lower()) for spec in models
         }
-        self._sources, self._targets = _names(job, "sources", "train"), _names(job, "targets", "test")
+        self._sources = _names(job, "sources", "train")
+        self._targets = _names(job, "targets", "test")
         self._methods = {
             f"random+{name}": "CD"
             for name, bank in job["counterfactuals"].items()
@@ -69,7 +70,7 @@ class Published:
         }
 
     def accuracy(self, summary: Summary) -> float | None:
-        """In percent."""
+        """The paper's accuracy in percent, or None if it did not run this setting."""
         column = (self._targets.get(summary.target), summary.shots)
         # The paper states no overflow policy, so any may be its own.
         is_as_paper = all(summary.axes[a.name] == a.default for a in CONDITIONS if a.name != "overflow")
@@ -81,5 +82,6 @@ class Published:
 
 
 def _names(job: Mapping[str, Any], role: str, split: str) -> dict[str, str]:
+    """Maps the titles of a job's data sets to the paper's names, for those that use the paper's split."""
     specs = map(DataSpec.model_validate, job.get(role, ()))
     return {spec.title: _HUB_NAMES.get(spec.name, spec.name) for spec in specs if spec.split in (None, split)}

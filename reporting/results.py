@@ -1,4 +1,4 @@
-"""results.csv and summary.csv. Light to import, since every run asks whether they are current."""
+"""Writes results.csv and summary.csv. Light to import, since every run asks whether they are current."""
 
 from contextlib import suppress
 
@@ -14,6 +14,7 @@ _METADATA_KEYS = ("job", "cells", "models", "data", "banks", "overlap", "pools",
 
 
 def write_results(output: Output) -> None:
+    """Writes the two CSV files, and stores the numbers for the report and the terminal."""
     from .statistics.tabulate import tabulate
 
     numbers = tabulate(output)
@@ -37,7 +38,7 @@ def write_results(output: Output) -> None:
 
 
 def load_numbers(output: Output) -> Numbers:
-    """As `write_results` kept them, or from the predictions where those have changed since."""
+    """Reads the stored numbers, or computes them again if the output has changed since."""
     if stored := _load_stored(output):
         return stored
     from .statistics.tabulate import tabulate
@@ -55,6 +56,7 @@ def is_current(output: Output) -> bool:
 
 
 def fingerprint(output: Output) -> str:
+    """A hash of everything that the results depend on."""
     files = [output.cells[cell]["file"] for cell in output.finished_cells]
     release = output.run.get("versions", {}).get("contrast-icl")
     metadata = [output.run.get(key) for key in _METADATA_KEYS]
@@ -62,6 +64,7 @@ def fingerprint(output: Output) -> str:
 
 
 def _load_stored(output: Output) -> Numbers | None:
+    """The stored numbers, or None if they are absent, damaged or out of date."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         stored = output.folder.read_json(_STORED)
         if stored["inputs"] == fingerprint(output):

@@ -1,4 +1,4 @@
-"""The results as a run prints them."""
+"""Prints the results in the terminal."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -19,6 +19,7 @@ _MISSING_LINES = 10
 
 
 def print_summary(output: Output, console: Console) -> None:
+    """Prints a table for each panel, then notes, warnings and missing cells."""
     numbers = load_numbers(output)
     if description := output.run["job"].get("description"):
         console.print(Text(printable(description), "italic"), soft_wrap=True)
@@ -60,7 +61,9 @@ def _table(panel: Sequence[Summary], batch: Mapping[tuple[Any, ...], float]) -> 
 
 
 def _notes(numbers: Numbers) -> list[tuple[str, str]]:
-    plain, notes = numbers.under("none"), []
+    """The lines under the tables, each with its style."""
+    plain = numbers.under("none")
+    notes = []
     if plain:
         notes += [("", ""), ("Percent, as means over seeds. Intervals cover examples and seeds.", "dim")]
     if any(summary.difference is not None for summary in plain):
@@ -70,7 +73,8 @@ def _notes(numbers: Numbers) -> list[tuple[str, str]]:
     flags = {flag for summary in plain for flag in summary.warnings}
     notes += [(f"{flag}: {meaning}", "yellow") for flag, meaning in MEANINGS.items() if flag in flags]
     if numbers.missing:
-        total, lines = len(numbers.missing) + len(numbers.rows), missing_cells(numbers.missing)
+        total = len(numbers.missing) + len(numbers.rows)
+        lines = missing_cells(numbers.missing)
         notes.append(
             (f"Missing: {len(numbers.missing)} of {total} cells. Run the job again to finish.", "red")
         )

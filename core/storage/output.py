@@ -45,7 +45,7 @@ class Output:
 
     @property
     def results(self) -> "pd.DataFrame":
-        """results.csv: a row per cell."""
+        """Reads results.csv, which has a row per cell."""
         import pandas as pd
 
         if not self.folder.exists("results.csv"):
@@ -72,7 +72,7 @@ class Output:
         return [name for name in self.run["job"]["counterfactuals"] if self._files(f"counterfactuals/{name}")]
 
     def counterfactuals(self, bank: str) -> "pd.DataFrame":
-        """A row per attempted example."""
+        """Reads a bank, with a row per attempted example."""
         if bank not in self.banks:
             raise UserError(
                 f"{self.folder.location} has no bank '{bank}'. It has: {', '.join(self.banks) or 'none'}."

@@ -1,4 +1,4 @@
-"""What a job would do and cost, from tokenizers and configs alone. Nothing is written."""
+"""Works out what a job would do and cost, from tokenizers and configs alone. Nothing is written."""
 
 import os
 import tempfile
@@ -28,13 +28,14 @@ from .cells import WORK, plan_cells
 from .duration import StatedRates, plan_time
 from .samples import SelectionSampler
 
-_AMPLE = Hardware(cpus=4096, gpus=4096, gpus_per_node=64, has_vllm=True)
+_AMPLE_HARDWARE = Hardware(cpus=4096, gpus=4096, gpus_per_node=64, has_vllm=True)
 _ROW_KEYS = axes_except("seed")
-_PER_QUERY_FITS, _SHORTEN_COST = 2000, 10
+_PER_QUERY_FITS = 2000
+_SHORTEN_COST = 10
 
 
 class _PlanContext(Context):
-    """Notes what the hardware lacks and goes on, since a job is often planned away from its cluster."""
+    """A context that notes missing hardware instead of failing, since jobs are often planned elsewhere."""
 
     def __init__(self, job: Job, output: Folder, runner: Runner) -> None:
         super().__init__(job, output, runner)
@@ -47,7 +48,7 @@ class _PlanContext(Context):
             model = super().model(spec, kind)
         except UserError as error:
             check_settings(spec)
-            model = resolve_model(spec, kind, _AMPLE)  # Raises again if no hardware would do.
+            model = resolve_model(spec, kind, _AMPLE_HARDWARE)  # Raises again if no hardware would do.
             self.lacking[str(error)] = None
         self.resolved[spec.label, kind] = model
         return model
@@ -59,7 +60,7 @@ def plan_job(
     address: str | None = None,
     rates: StatedRates | None = None,
 ) -> dict[str, Any]:
-    """The plan as JSON values. With `out`, what is stored there counts as done."""
+    """Plans a job, and returns JSON values. With `out`, what is stored there counts as done."""
     with tempfile.TemporaryDirectory() as nowhere:
         output = Folder.at(nowhere if out is None else out)
         run = read_run(output) if output.exists("run.json") else {}
@@ -78,9 +79,10 @@ def _plan(context: _PlanContext) -> dict[str, Any]:
         select.check_gpus(context)
     except UserError as error:
         context.lacking[str(error)] = None
-    selection_keys, banks = grid.selection_keys(context.job), generate.pending(context)
+    keys = grid.selection_keys(context.job)
+    banks = generate.pending(context)
     stored = grid.in_use(context.job, generate.stored_banks(context))
-    sampler = SelectionSampler(context, selection_keys, stored, _per_query_sample(context.job))
+    sampler = SelectionSampler(context, keys, stored, _per_query_sample(context.job))
     cells = plan_cells(context, sampler)
     totals = {"cells": len(cells), "cells_done": sum(cell["done"] for cell in cells)}
     totals["prompts"] = sum(cell["n"] for cell in cells)
@@ -89,8 +91,8 @@ def _plan(context: _PlanContext) -> dict[str, Any]:
         "format": 1,
         "totals": totals,
         "banks": banks,
-        "selections": _selections(context, selection_keys, sampler),
-        "overlap": sampler.real.overlap(selection_keys),
+        "selections": _selections(context, keys, sampler),
+        "overlap": sampler.real.overlap(keys),
         "methods": _by_method(cells),
         "cells": cells,
         "resources": _resources(context),
@@ -98,36 +100,34 @@ def _plan(context: _PlanContext) -> dict[str, Any]:
 
 
 def _per_query_sample(job: Job) -> int:
-    """Fewer queries as the grid grows, since each has its own demonstrations to tokenise."""
+    """How many queries to sample for per-query selectors. A larger grid gets fewer, to keep `plan` fast."""
     per_query = {method for method in job.methods if selector_class(parse_method(method)[0]).per_query}
     cells = [cell for cell in grid.cells(job) if cell.shots and cell.method in per_query]
     cost = sum(_SHORTEN_COST if cell.overflow == "shorten" else 1 for cell in cells)
     return min(max(_PER_QUERY_FITS // max(cost, 1), 8), 128)
 
 
-def _selections(
-    context: Context, selection_keys: Sequence[SelectionKey], sampler: SelectionSampler
-) -> dict[str, int]:
-    left = [selection_key for selection_key in selection_keys if not sampler.is_stored(selection_key)]
+def _selections(context: Context, keys: Sequence[SelectionKey], sampler: SelectionSampler) -> dict[str, int]:
+    left = [key for key in keys if not sampler.is_stored(key)]
     texts = select.texts_to_embed(context, left, sampler.pools)
     if texts:
         folder = embeddings_folder(context.model(context.job.encoder, "encoder"))
         texts = StoredEmbeddings(context.store, folder).lacking(texts)
     return {
-        "draws": len(selection_keys),
-        "draws_done": len(selection_keys) - len(left),
+        "draws": len(keys),
+        "draws_done": len(keys) - len(left),
         "texts_to_embed": len(texts),
     }
 
 
 def _by_method(cells: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Means over seeds, and sums of the work."""
+    """Merges each method's seeds into one row: the mean of the measures, and the sum of the work."""
     groups = defaultdict[tuple[Any, ...], list[dict[str, Any]]](list)
     for cell in cells:
         groups[tuple(cell[key] for key in _ROW_KEYS)].append(cell)
     rows = []
-    for keys, group in groups.items():
-        row = dict(zip(_ROW_KEYS, keys, strict=True))
+    for values, group in groups.items():
+        row = dict(zip(_ROW_KEYS, values, strict=True))
         row |= {"cells": len(group), "cells_done": sum(cell["done"] for cell in group)}
         for key in ("overflow_share", "shots_used", "prompt_tokens"):
             row[key] = None if group[0][key] is None else round(fmean(cell[key] for cell in group), 4)

@@ -1,4 +1,4 @@
-"""A plan for the terminal."""
+"""Prints a plan in the terminal."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -38,7 +38,8 @@ def _table(rows: Sequence[Entry]) -> Table:
     for heading in ("shots", "overflow", "shots used", "prompt tokens", "to compute", "done"):
         table.add_column(heading.replace(" ", "\n"), justify="right")
     for row in rows:
-        mark, share = "~" * row["estimated"], row["overflow_share"]
+        mark = "~" * row["estimated"]
+        share = row["overflow_share"]
         table.add_row(
             escape(row["method"]),
             str(row["shots"]),
@@ -52,7 +53,8 @@ def _table(rows: Sequence[Entry]) -> Table:
 
 
 def _work(plan: Entry) -> Iterator[str]:
-    totals, selections = plan["totals"], plan["selections"]
+    totals = plan["totals"]
+    selections = plan["selections"]
     for bank in plan["banks"]:
         yield (
             f"generate  {bank['bank']} from {bank['source']} by {bank['model']}: "

@@ -22,11 +22,14 @@ from ...evaluation.scoring import PredictionShard
 from ..run.context import Context
 
 # Queries per shard. They are part of its name: changing one makes every stored job compute again.
-_SHARED_PREFIX_ROWS, _PER_QUERY_ROWS = 256, 64
+_SHARED_PREFIX_ROWS = 256
+_PER_QUERY_ROWS = 64
 
 
 @dataclass(frozen=True)
 class CellShards:
+    """The shards that hold one cell's predictions and calibrations."""
+
     cell: Cell
     per_query: bool
     predictions: tuple[PredictionShard, ...]
@@ -40,10 +43,12 @@ class CellShards:
 
     @cached_property
     def file(self) -> str:
+        """The published file's name, which changes whenever its content would."""
         names = [shard.name for shard in self.shards]
         return f"predictions/{digest(original_values(self.cell), names, *newer_values(self.cell))}.parquet"
 
     def publish(self, store: Store) -> None:
+        """Joins the shards into the cell's file under predictions/."""
         table = pa.concat_tables(
             store.read(shard.name, PREDICTION_SCHEMA.names) for shard in self.predictions
         )
@@ -65,6 +70,7 @@ class ShardNames:
         self.models: dict[str, Model] = {spec.label: context.model(spec) for spec in context.job.models}
 
     def of(self, cell: Cell, selection: Selection) -> CellShards:
+        """The shards of one cell, given its selection."""
         kinds = [kind for kind in CALIBRATION_COLUMNS if kind in self._context.job.calibration]
         calibrations = {
             kind: self._shards(cell, selection, self._probes_for(kind, cell.target)) for kind in kinds
@@ -78,7 +84,9 @@ class ShardNames:
         return self._probes[kind, target]
 
     def _shards(self, cell: Cell, selection: Selection, probes: Probes) -> tuple[PredictionShard, ...]:
-        model, target = self.models[cell.model], self._context.targets[cell.target]
+        """Splits the target into shards, each named by all that determines its scores."""
+        model = self.models[cell.model]
+        target = self._context.targets[cell.target]
         task = task_for(self._context.job.task, model)
         shown = {name: value for name, value in key_values(task).items() if name not in ("name", "edit")}
         inputs = digest(
@@ -91,7 +99,8 @@ class ShardNames:
             probes,
             *newer_values(cell),
         )
-        size, shards = _PER_QUERY_ROWS if selection.per_query else _SHARED_PREFIX_ROWS, []
+        size = _PER_QUERY_ROWS if selection.per_query else _SHARED_PREFIX_ROWS
+        shards = []
         for start in range(0, len(target.examples), size):
             stop = min(start + size, len(target.examples))
             name = shard_name("calibrations" if probes else "predictions", inputs, start, stop)

@@ -1,4 +1,4 @@
-"""What the select stage shows: selections/, and its part of run.json."""
+"""Publishes the select stage's results: selections/, and its part of run.json."""
 
 import re
 from collections import defaultdict
@@ -18,17 +18,15 @@ from .select_pools import CandidatePools
 
 
 def publish_selections(store: Store, selections: Mapping[SelectionKey, Selection]) -> None:
-    """A file for each draw, named after all that it holds, so that one that is there is current."""
+    """Writes a file for each selection. It is named after its content, so one that exists is current."""
     output = store.output
-    wanted = {
-        _file(selection_key, selection): selection_key for selection_key, selection in selections.items()
-    }
+    wanted = {_file(key, selection): key for key, selection in selections.items()}
     output.keep_only("selections", wanted)
 
     def write(file: str) -> None:
         rows = store.read(selections[wanted[file]].shard)
-        keys = {key: pa.repeat(value, len(rows)) for key, value in asdict(wanted[file]).items()}
-        output.write(file, to_parquet(pa.table(keys | {name: rows[name] for name in rows.column_names})))
+        axes = {name: pa.repeat(value, len(rows)) for name, value in asdict(wanted[file]).items()}
+        output.write(file, to_parquet(pa.table(axes | {name: rows[name] for name in rows.column_names})))
 
     with ThreadPoolExecutor(2 if output.is_local else 16) as threads:
         list(threads.map(write, missing_files(output, wanted)))
@@ -36,16 +34,17 @@ def publish_selections(store: Store, selections: Mapping[SelectionKey, Selection
 
 def record_metadata(
     context: Context,
-    selection_keys: Sequence[SelectionKey],
+    keys: Sequence[SelectionKey],
     shards: Mapping[str, SelectionKey],
     pools: CandidatePools,
 ) -> None:
+    """Records the rows reused, the overlap of sources and targets, pool sizes and the kinds of search."""
     counts = context.record.stages["select"]
     counts.setdefault("texts_embedded", 0)
-    rows = sum(len(context.targets[selection_key.target].examples) for selection_key in shards.values())
-    # By difference, since an earlier call in this run may have computed some.
+    rows = sum(len(context.targets[key.target].examples) for key in shards.values())
+    # Reused rows are all but the computed ones, since this run may have called the stage before.
     context.record.add_reused("select", max(rows - counts["rows_computed"] + counts["texts_embedded"], 0))
-    metadata = {"overlap": pools.overlap(selection_keys), "pools": pools.sizes(selection_keys)}
+    metadata = {"overlap": pools.overlap(keys), "pools": pools.sizes(keys)}
     context.record.metadata |= metadata
     # An earlier run of this job has recorded it, and reading every shard again would download them.
     if counts["rows_computed"] or "search" not in context.record.metadata:
@@ -53,19 +52,19 @@ def record_metadata(
 
 
 def _searches(store: Store, shards: Mapping[str, SelectionKey]) -> dict[str, str]:
-    """Read from the shards, which may be from an earlier run on other hardware."""
+    """How each selector searched. It is read from the shards, which other hardware may have computed."""
     found: defaultdict[str, set[str]] = defaultdict(set)
-    for shard, selection_key in shards.items():
-        name = parse_method(selection_key.method)[0]
-        if selection_key.shots and selector_class(name).per_query:
+    for shard, key in shards.items():
+        name = parse_method(key.method)[0]
+        if key.shots and selector_class(name).per_query:
             metadata = store.read(shard, []).schema.metadata or {}
             if b"search" in metadata:
                 found[name].add(metadata[b"search"].decode())
     return {name: ", ".join(sorted(searches)) for name, searches in found.items()}
 
 
-def _file(selection_key: SelectionKey, selection: Selection) -> str:
-    values = list(original_values(selection_key).values())
+def _file(key: SelectionKey, selection: Selection) -> str:
+    values = list(original_values(key).values())
     # Parquet readers pass over a name that starts with a dot or an underscore.
     title = re.sub(r"[^A-Za-z0-9+]+", "-", " ".join(map(str, values)))[:120].strip("-")
-    return f"selections/{title}-{digest(values, selection.shard, *newer_values(selection_key))[:12]}.parquet"
+    return f"selections/{title}-{digest(values, selection.shard, *newer_values(key))[:12]}.parquet"

@@ -1,4 +1,4 @@
-"""Which figures a job's cells allow, and what is in each."""
+"""Chooses the figures for a job's cells, and the points in each."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from ...core.cell import CONDITIONS, Axis
 from ..formatting import describe_key
 from ..statistics.estimates import SUMMARY_KEYS, Summary, grouped
 
-_PANELS_A_FIGURE = 12
+_PANELS_PER_FIGURE = 12
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Chart:
 
 
 def charts(summaries: Sequence[Summary], calibrated: Sequence[Summary] = ()) -> list[Chart]:
+    """Every figure for which the job has something to compare."""
     shown = [summary for summary in summaries if summary.shots]  # Zero shots are the same for all.
     return [
         *_over_shots("shots", "Accuracy by number of shots (as the paper's Figure 4)", summaries),
@@ -66,9 +67,10 @@ def _over_shots(name: str, title: str, summaries: Sequence[Summary]) -> Iterator
 
 
 def _charts(name: str, title: str, panels: dict[str, list[Point]], by_shots: bool = False) -> Iterator[Chart]:
+    """Splits panels into figures that fit a page."""
     items = list(panels.items())
-    for page, start in enumerate(range(0, len(items), _PANELS_A_FIGURE), 1):
-        part = dict(items[start : start + _PANELS_A_FIGURE])
+    for page, start in enumerate(range(0, len(items), _PANELS_PER_FIGURE), 1):
+        part = dict(items[start : start + _PANELS_PER_FIGURE])
         yield Chart(
             *((name, title) if page == 1 else (f"{name}-{page}", f"{title}, part {page}")), part, by_shots
         )
@@ -80,6 +82,7 @@ def _panels(
     point: Callable[[Summary], Point],
     keep: Callable[[list[Point]], list[Point]],
 ) -> dict[str, list[Point]]:
+    """Groups summaries into panels by the axes not in `varying`. `keep` picks the points worth showing."""
     fixed = [key for key in SUMMARY_KEYS if key not in varying]
     return {
         describe_key(fixed, key): points

@@ -1,4 +1,4 @@
-"""Drawing a chart."""
+"""Draws a chart with matplotlib."""
 
 from collections.abc import Sequence
 
@@ -15,10 +15,11 @@ CAPTION = (
     "Bars are 95% intervals over examples and seeds. A hollow mark has cut prompts, or a constant or "
     "near-constant predictor among its seeds."
 )
-_DOUBTFUL = {"cut", "constant", "near-constant"}
+_HOLLOW_FLAGS = {"cut", "constant", "near-constant"}
 
 
 def render(chart: Chart) -> dict[str, bytes]:
+    """Draws a chart, and returns its files by suffix."""
     with house_style():
         return figure_files(draw(chart))
 
@@ -69,11 +70,12 @@ def _draw_points(
             [100 * getattr(point.summary, key) for point in points]
             for key in ("accuracy", "ci_low", "ci_high")
         )
-        colour, marker = look(number)["color"], look(number)["marker"]
+        colour = look(number)["color"]
+        marker = look(number)["marker"]
         (axes.vlines if by_shots else axes.hlines)(along, lows, highs, colors=colour, linewidth=1, alpha=0.75)
         if by_shots:
             axes.plot(along, means, color=colour, linewidth=1.1)
-        faces = ["white" if _DOUBTFUL & point.summary.warnings.keys() else colour for point in points]
+        faces = ["white" if _HOLLOW_FLAGS & point.summary.warnings.keys() else colour for point in points]
         axes.scatter(*ordered(along, means), 22, marker=marker, facecolors=faces, edgecolors=colour, zorder=3)
 
 
@@ -94,5 +96,5 @@ def _draw_axes(
 
 
 def shown_width(png: bytes) -> int:
-    """The CSS pixels at which a figure's lettering is as large as a page's small print."""
+    """The width in CSS pixels at which a figure's text is the size of the page's captions."""
     return int.from_bytes(png[16:20]) * 108 // DPI

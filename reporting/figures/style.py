@@ -1,4 +1,4 @@
-"""One look for every figure, and its files."""
+"""The style that all figures share, and saving them."""
 
 import io
 import textwrap
@@ -33,7 +33,7 @@ _STYLE = {
 
 @contextmanager
 def house_style() -> Iterator[None]:
-    """Build and save figures inside this. It leaves a notebook's own settings alone."""
+    """Applies the style to figures built and saved inside it, leaving a notebook's own settings alone."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # pyright: ignore
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         yield
@@ -45,12 +45,13 @@ def look(series: int) -> dict[str, str]:
 
 
 def wrapped(text: str, width: int) -> str:
+    """Wraps a label to at most four lines of printable text."""
     plain = "".join(character if character.isprintable() else " " for character in text)
     return "\n".join(textwrap.wrap(plain, width, max_lines=4, placeholder="…"))
 
 
 def figure_files(figure: Figure) -> dict[str, bytes]:
-    """By suffix. The same figure gives the same bytes."""
+    """Saves a figure as PNG and PDF, by suffix. The same figure gives the same bytes."""
     files = {}
     for suffix, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
         sink = io.BytesIO()

@@ -1,4 +1,4 @@
-"""What the numbers say, in sentences that claim no more than was tested."""
+"""The report's findings: sentences that claim no more than was tested."""
 
 from collections.abc import Iterator, Sequence
 from statistics import fmean
@@ -8,24 +8,20 @@ from ..formatting import describe, interval, points, signed
 from ..statistics.estimates import ALPHA, Numbers, Summary
 
 Finding = tuple[str, str]
-"""A headline, and what backs it."""
+"""A headline, and the detail that supports it."""
 
 
-def findings(numbers: Numbers) -> list[Finding]:
-    return list(_findings(numbers))
-
-
-def _findings(numbers: Numbers) -> Iterator[Finding]:
+def findings(numbers: Numbers) -> Iterator[Finding]:
     if numbers.missing:
         total = len(numbers.missing) + len(numbers.rows)
         yield "The job is unfinished.", f"{len(numbers.missing)} of {total} cells are missing."
     # Cut prompts measure the cutting, not the method, so they take no part in the other findings.
-    whole = [summary for summary in numbers.under("none") if "cut" not in summary.warnings]
-    if whole:
-        yield _comparisons(whole, numbers.baseline)
-        yield from _calibration(whole, numbers.under("batch"))
-        yield from _seeds(whole)
-    yield from _faults(numbers)
+    uncut = [summary for summary in numbers.under("none") if "cut" not in summary.warnings]
+    if uncut:
+        yield _comparisons(uncut, numbers.baseline)
+        yield from _calibration(uncut, numbers.under("batch"))
+        yield from _seeds(uncut)
+    yield from _warning_findings(numbers)
 
 
 def _comparisons(summaries: Sequence[Summary], baseline: str) -> Finding:
@@ -36,13 +32,13 @@ def _comparisons(summaries: Sequence[Summary], baseline: str) -> Finding:
             "No difference was tested.",
             "A test needs the baseline and another method, each deterministic or with two seeds or more. "
             f"The highest accuracy is {points(best.accuracy)}% {interval(best.ci_low, best.ci_high)}: "
-            f"{_at(best)}.",
+            f"{_describe_summary(best)}.",
         )
     clear = [summary for summary in tested if summary.is_significant]
     largest = max(clear or tested, key=lambda summary: abs(summary.difference or 0))
     example = (
         f"The largest difference is {signed(largest.difference)} points "
-        f"{interval(largest.difference_low, largest.difference_high, signed)}: {_at(largest)}."
+        f"{interval(largest.difference_low, largest.difference_high, signed)}: {_describe_summary(largest)}."
     )
     if not clear:
         return (
@@ -81,11 +77,11 @@ def _seeds(summaries: Sequence[Summary]) -> Iterator[Finding]:
     if widest.max > widest.min:
         yield (
             f"The seed alone moves accuracy by up to {points(widest.max - widest.min)} points.",
-            f"From {points(widest.min)}% to {points(widest.max)}%: {_at(widest)}.",
+            f"From {points(widest.min)}% to {points(widest.max)}%: {_describe_summary(widest)}.",
         )
 
 
-def _faults(numbers: Numbers) -> Iterator[Finding]:
+def _warning_findings(numbers: Numbers) -> Iterator[Finding]:
     for flags, what, meaning in (
         ({"constant", "near-constant"}, "gave nearly every example one label", "That shows bias, not skill."),
         ({"cut"}, "ran under a policy that cuts prompts", "They are left out of the findings above."),
@@ -101,5 +97,5 @@ def _faults(numbers: Numbers) -> Iterator[Finding]:
         )
 
 
-def _at(summary: Summary) -> str:
+def _describe_summary(summary: Summary) -> str:
     return describe(summary.axes)

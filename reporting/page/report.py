@@ -1,4 +1,4 @@
-"""report.html, and its tables and figures as files of their own under report/."""
+"""Writes report.html, and its tables and figures as separate files under report/."""
 
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
@@ -11,14 +11,14 @@ from ...core.storage.output import Output
 from ..figures.charts import Chart, charts
 from ..flags import MEANINGS
 from ..formatting import describe, missing_cells
-from ..paper_results import Published
+from ..paper_results import PaperResults
 from ..results import fingerprint, load_numbers
 from ..statistics.estimates import CALIBRATIONS, Numbers
 from ..tables import provenance
 from ..tables.accuracy import accuracy_tables, comparison_tables, diagnostic_tables
 from ..tables.banks import bank_tables
 from ..tables.markup import Table, to_latex, to_markdown
-from ..tables.overall import verdict_tables
+from ..tables.overall import overall_tables
 from .findings import findings
 from .samples import bank_sample, sample_prompts
 
@@ -40,10 +40,12 @@ def write_report(output: Output) -> None:
 
 
 def _tables(output: Output, numbers: Numbers) -> dict[str, list[Table]]:
-    published, tables = Published(output.run["job"]), {"methods": verdict_tables(numbers)}
+    """The report's tables, by the name of their file."""
+    paper = PaperResults(output.run["job"])
+    tables = {"methods": overall_tables(numbers)}
     for calibration in CALIBRATIONS:
         suffix = "" if calibration == "none" else f"-{calibration}"
-        tables[f"accuracy{suffix}"] = accuracy_tables(list(output.cells), numbers, calibration, published)
+        tables[f"accuracy{suffix}"] = accuracy_tables(list(output.cells), numbers, calibration, paper)
         tables[f"comparisons{suffix}"] = comparison_tables(numbers, calibration)
     return tables | {
         "diagnostics": diagnostic_tables(numbers, output.task.labels),
@@ -52,6 +54,7 @@ def _tables(output: Output, numbers: Numbers) -> dict[str, list[Table]]:
 
 
 def _figure(chart: Chart, files: dict[str, bytes]) -> dict[str, Any]:
+    """Draws a chart, adds its files to `files`, and returns what the page shows of it."""
     from ..figures.draw import CAPTION, render, shown_width
 
     rendered = render(chart)
@@ -82,7 +85,7 @@ def _page(
         task=output.task,
         description=output.run["job"].get("description"),
         scope=provenance.scope(output),
-        findings=findings(numbers),
+        findings=list(findings(numbers)),
         tables=tables,
         figures=figures,
         warnings={

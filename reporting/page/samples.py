@@ -1,4 +1,4 @@
-"""Pairs, rejections and prompts to read, since no measure shows what an edit or a prompt looks like."""
+"""Samples of pairs, rejections and prompts for the report, since no metric shows how they read."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,28 +12,33 @@ from ...core.storage.output import Output
 from ...core.text import without_break_tags
 from ..statistics.estimates import grouped
 
-Piece = tuple[Literal["same", "removed", "added", "skipped"], str]
-_PAIRS, _REJECTIONS_A_REASON, _REASONS, _PROMPTS = 5, 2, 12, 16
-_CONTEXT_WORDS, _MOST_WORDS = 14, 400
+DiffPiece = tuple[Literal["same", "removed", "added", "skipped"], str]
+_PAIRS = 5
+_REJECTIONS_PER_REASON = 2
+_REASONS = 12
+_PROMPTS = 16
+_CONTEXT_WORDS = 14
+_MOST_WORDS = 400
 
 
 @dataclass(frozen=True)
-class Edit:
+class EditSample:
     row: Mapping[str, Any]
-    pieces: list[Piece]
+    pieces: list[DiffPiece]
 
 
 @dataclass(frozen=True)
 class BankSample:
     name: str
-    accepted: list[Edit]
-    rejected: list[tuple[str, int, list[Edit]]]
+    accepted: list[EditSample]
+    rejected: list[tuple[str, int, list[EditSample]]]
     """The commonest reasons, each with its count."""
 
 
-def word_diff(original: str, edited: str) -> list[Piece]:
+def word_diff(original: str, edited: str) -> list[DiffPiece]:
+    """Compares two texts word by word, leaving out the middle of long runs."""
     before, after = without_break_tags(original).split(), without_break_tags(edited).split()
-    pieces: list[Piece] = []
+    pieces: list[DiffPiece] = []
     for tag, start, stop, edited_start, edited_stop in Levenshtein.opcodes(before, after).as_list():
         if tag == "equal":
             pieces += _abridged("same", before[start:stop], _CONTEXT_WORDS)
@@ -44,17 +49,19 @@ def word_diff(original: str, edited: str) -> list[Piece]:
 
 
 def bank_sample(output: Output, name: str) -> BankSample:
-    """A seeded draw, not the best ones."""
+    """Draws accepted and rejected edits at random, with a fixed seed."""
     rows = output.counterfactuals(name).sample(frac=1, random_state=0)
     is_accepted = rows["status"] == "accepted"
     reasons = rows["reason"].fillna("unknown")
 
-    def edits(chosen: Any, count: int) -> list[Edit]:
+    def edits(chosen: Any, count: int) -> list[EditSample]:
         records = rows[chosen].head(count).astype(object).fillna("").to_dict("records")  # pyright: ignore
-        return [Edit(row, word_diff(row["text"], row["counterfactual"] or row["text"])) for row in records]
+        return [
+            EditSample(row, word_diff(row["text"], row["counterfactual"] or row["text"])) for row in records
+        ]
 
     rejected = [
-        (str(reason), int(count), edits(~is_accepted & (reasons == reason), _REJECTIONS_A_REASON))
+        (str(reason), int(count), edits(~is_accepted & (reasons == reason), _REJECTIONS_PER_REASON))
         for reason, count in reasons[~is_accepted].value_counts().head(_REASONS).items()  # pyright: ignore
     ]
     return BankSample(name, edits(is_accepted, _PAIRS), rejected)
@@ -71,7 +78,7 @@ def sample_prompts(output: Output) -> list[dict[str, Any]]:
         return []
 
 
-def _abridged(kind: Literal["same", "removed", "added"], words: list[str], keep: int) -> list[Piece]:
+def _abridged(kind: Literal["same", "removed", "added"], words: list[str], keep: int) -> list[DiffPiece]:
     if len(words) <= 3 * keep:
         return [(kind, " ".join(words))] if words else []
     skipped = f"[{len(words) - 2 * keep} words]"

@@ -1,4 +1,4 @@
-"""One difference per method over all of its settings, which is far more exact than any one setting's."""
+"""Each method's mean difference from the baseline over all settings, which is more precise than any one."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,41 +16,53 @@ Differences = NDArray[np.float64]
 
 
 @dataclass
-class _Pool:
+class _Totals:
+    """One method's differences so far, under one condition and calibration."""
+
     sums: dict[str, Differences] = field(default_factory=dict)
-    """By target."""
+    """The sum over settings, for each target."""
     seeds: list[Sequence[int]] = field(default_factory=list)
-    """Of each setting."""
-    is_whole: bool = True
-    """An interval over some of the settings would pass for one over all."""
+    """The seeds of each setting."""
+    is_complete: bool = True
+    """False once a setting is untested or has other seeds. An interval over the rest would mislead."""
 
 
-class Pooling:
-    """Settings on one target meet the same examples and seeds, so they are summed before any variance."""
+class Aggregator:
+    """Collects the differences of each setting, and estimates each method's mean.
+
+    Settings on one target share examples and seeds, so they are summed before any variance is taken.
+    """
 
     def __init__(self) -> None:
-        self._pools = defaultdict[tuple[Any, ...], _Pool](_Pool)
+        self._totals = defaultdict[tuple[Any, ...], _Totals](_Totals)
 
     def add(self, summary: Summary, seeds: Sequence[int], differences: Differences | None) -> None:
-        """`differences` is None for a setting that has too few seeds to be tested."""
-        pool = self._pools[summary.key(OVERALL_KEYS), summary.calibration]
-        pool.seeds.append(seeds)
-        pool.is_whole &= differences is not None and seeds == pool.seeds[0]
-        if pool.is_whole and differences is not None:
-            pool.sums[summary.target] = pool.sums.get(summary.target, 0) + differences
+        """Adds one setting. `differences` is None if it has too few seeds to be tested."""
+        totals = self._totals[summary.key(OVERALL_KEYS), summary.calibration]
+        totals.seeds.append(seeds)
+        totals.is_complete &= differences is not None and seeds == totals.seeds[0]
+        if totals.is_complete and differences is not None:
+            totals.sums[summary.target] = totals.sums.get(summary.target, 0) + differences
 
     def estimates(self) -> list[Overall]:
+        """The mean difference and its interval, for each method whose settings all have the same seeds."""
         found = []
-        for (key, calibration), pool in self._pools.items():
-            if pool.is_whole:
-                gap = mean_difference(joined(list(pool.sums.values()), len(pool.seeds)))
+        for (key, calibration), totals in self._totals.items():
+            if totals.is_complete:
+                gap = mean_difference(join_targets(list(totals.sums.values()), len(totals.seeds)))
                 axes = dict(zip(OVERALL_KEYS, key, strict=True))
                 found.append(Overall(axes, calibration, gap.mean, gap.low, gap.high))
         return found
 
 
-def joined(sums: Sequence[Differences], settings: int) -> Differences:
-    """Every setting weighs the same. The targets are chosen, not drawn, so their gaps are no variance."""
-    examples = sum(part.shape[1] for part in sums)
-    mean = sum(part.mean() for part in sums) / settings
-    return np.hstack([(part - part.mean()) * examples / (settings * part.shape[1]) for part in sums]) + mean
+def join_targets(sums: Sequence[Differences], settings: int) -> Differences:
+    """Joins the targets' sums into one matrix in which every setting has the same weight.
+
+    Each target is centred first: targets are not a random sample, so their gaps are not variance.
+    """
+    examples = sum(matrix.shape[1] for matrix in sums)
+    mean = sum(matrix.mean() for matrix in sums) / settings
+    return (
+        np.hstack([(matrix - matrix.mean()) * examples / (settings * matrix.shape[1]) for matrix in sums])
+        + mean
+    )

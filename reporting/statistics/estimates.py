@@ -27,6 +27,7 @@ class _OnAxes:
 
     @classmethod
     def columns(cls, axes: Iterable[str]) -> list[str]:
+        """The names of a file's columns, given its axes."""
         return [*axes, *(field.name for field in fields(cls)[1:])]
 
     @classmethod
@@ -107,19 +108,22 @@ class Overall(_OnAxes):
 
 @dataclass(frozen=True)
 class Numbers:
+    """All statistics of one output."""
+
     baseline: str
     rows: list[dict[str, Any]]
-    """Of results.csv, with `warnings` as a mapping."""
+    """The rows of results.csv, with `warnings` as a mapping."""
     summaries: list[Summary]
     overall: list[Overall]
     missing: list[Cell]
 
     def under(self, calibration: str) -> list[Summary]:
+        """The summaries under one calibration, or under `none`."""
         return [summary for summary in self.summaries if summary.calibration == calibration]
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
-    """In order of first appearance, which is the job's order."""
+    """Groups items by key, in order of first appearance, which is the job's order."""
     groups: dict[K, list[T]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)

@@ -1,4 +1,4 @@
-"""Intervals and tests for a mean over two samples at once: of seeds, and of examples."""
+"""Intervals and tests for a mean that varies with both the seed and the examples."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-_UPPER = 0.975
+_UPPER_QUANTILE = 0.975
 
 
 @dataclass(frozen=True)
@@ -19,32 +19,38 @@ class Estimate:
 
 
 def accuracy_interval(correct: NDArray[np.bool_]) -> Estimate:
-    """For a seeds x examples matrix. Wilson's interval for one row, and never narrower for more."""
-    mean, (seeds, examples) = float(correct.mean()), correct.shape
+    """Accuracy and its 95% interval, from a seeds x examples matrix.
+
+    One seed gives Wilson's interval, and more seeds never give a narrower one.
+    """
+    mean = float(correct.mean())
+    seeds, examples = correct.shape
     low, high = wilson(mean, examples)
     if seeds > 1:
-        reach = _reach(variance_parts(correct.astype(float)), _UPPER)
-        low, high = min(low, mean - reach), max(high, mean + reach)
+        margin = _margin(variance_parts(correct.astype(float)), _UPPER_QUANTILE)
+        low, high = min(low, mean - margin), max(high, mean + margin)
     return Estimate(mean, max(low, 0.0), min(high, 1.0))
 
 
 def mean_difference(differences: NDArray[np.float64]) -> Estimate:
-    """For a seeds x examples matrix of paired differences in accuracy. One row gives the paired t-test."""
-    mean, examples = float(differences.mean()), differences.shape[1]
+    """Tests a seeds x examples matrix of paired differences. One row gives the paired t-test."""
+    mean = float(differences.mean())
+    examples = differences.shape[1]
     parts = variance_parts(differences)
     if not parts:
-        # Every example says the same, so there is no variance to estimate: a sign test and Wilson's bound.
-        reach = wilson(0, examples)[1] * (2 if mean else 1)
+        # Every difference is the same, so there is no variance to estimate: a sign test and Wilson's bound.
+        margin = wilson(0, examples)[1] * (2 if mean else 1)
         p = min(1.0, 2 * 0.5**examples) if mean else 1.0
     else:
-        reach, p = _reach(parts, _UPPER), _p_value(parts, abs(mean))
-    return Estimate(mean, max(mean - reach, -1.0), min(mean + reach, 1.0), p)
+        margin = _margin(parts, _UPPER_QUANTILE)
+        p = _p_value(parts, abs(mean))
+    return Estimate(mean, max(mean - margin, -1.0), min(mean + margin, 1.0), p)
 
 
 def variance_parts(values: NDArray[np.float64]) -> list[tuple[float, int]]:
     """The variance of the grand mean under crossed random effects, as (variance, degrees of freedom) parts.
 
-    One is the spread of the seeds' means. The other is what all seeds share, having met the same examples.
+    One is the spread of the seeds' means. The other comes from the examples, which all seeds share.
     """
     seeds, examples = values.shape
     by_seed, by_example = values.mean(1), values.mean(0)
@@ -59,14 +65,16 @@ def variance_parts(values: NDArray[np.float64]) -> list[tuple[float, int]]:
 
 
 def wilson(share: float, count: int) -> tuple[float, float]:
-    z = float(special.ndtri(_UPPER))
+    """Wilson's 95% interval. scipy's needs a whole number of successes, which a mean over seeds is not."""
+    z = float(special.ndtri(_UPPER_QUANTILE))
     centre = share + z * z / (2 * count)
-    reach = z * (share * (1 - share) / count + z * z / (4 * count * count)) ** 0.5
-    low, high = ((centre + sign * reach) / (1 + z * z / count) for sign in (-1, 1))
+    margin = z * (share * (1 - share) / count + z * z / (4 * count * count)) ** 0.5
+    low, high = ((centre + sign * margin) / (1 + z * z / count) for sign in (-1, 1))
     return min(max(low, 0.0), share), max(min(high, 1.0), share)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
+    """Adjusts p-values by Holm's step-down method, keeping their order."""
     order = np.argsort(p_values, kind="stable")
     scaled = np.asarray(p_values, float)[order] * np.arange(len(order), 0, -1)
     adjusted = np.empty(len(order))
@@ -74,20 +82,23 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted.tolist()
 
 
-def _reach(parts: Sequence[tuple[float, int]], quantile: float) -> float:
-    """Each part under its own t quantile. One pooled by Satterthwaite's rule undercovers with few seeds."""
+def _margin(parts: Sequence[tuple[float, int]], quantile: float) -> float:
+    """Half the interval's width, with each variance under its own t quantile.
+
+    A single quantile by Satterthwaite's rule covers too little with few seeds.
+    """
     return float(
         sum(variance * special.stdtrit(freedom, quantile) ** 2 for variance, freedom in parts) ** 0.5
     )
 
 
 def _p_value(parts: Sequence[tuple[float, int]], distance: float) -> float:
-    """The level at which the interval just reaches zero, so that the two never disagree."""
+    """Finds the level at which the interval just reaches zero, so that p and the interval always agree."""
     t = distance / sum(variance for variance, _ in parts) ** 0.5
     # It lies between the t-tests with the most and the fewest degrees of freedom.
     tails = [max(float(special.stdtr(freedom, -t)), 1e-100) for _, freedom in parts]
     low, high = min(tails), max(tails)
     while high > low * (1 + 1e-6):
         middle = (low * high) ** 0.5
-        low, high = (middle, high) if _reach(parts, middle) > distance else (low, middle)
+        low, high = (middle, high) if _margin(parts, middle) > distance else (low, middle)
     return min(2 * high, 1.0)

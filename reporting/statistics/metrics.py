@@ -1,4 +1,4 @@
-"""What one cell's predictions come to."""
+"""The metrics of one cell's predictions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,22 +20,24 @@ COLUMNS = (
 
 
 @dataclass(frozen=True)
-class Scored:
+class CellMetrics:
     metrics: dict[str, float | int | None]
     correct: dict[str, NDArray[np.bool_]]
     """Per calibration (`none` too), whether each example was predicted rightly."""
     label_shares: dict[str, float]
-    """Of the true labels."""
+    """Each label's share of the true labels."""
 
 
-def score_cell(table: pa.Table, labels: Sequence[str]) -> Scored:
-    truth, predicted = _indices(table["label"], labels), _indices(table["prediction"], labels)
+def score_cell(table: pa.Table, labels: Sequence[str]) -> CellMetrics:
+    """Computes a cell's columns of results.csv, and which examples it got right."""
+    truth = _indices(table["label"], labels)
+    predicted = _indices(table["prediction"], labels)
     logprobs = _matrix(table["logprobs"], len(labels))
     scored_by = table["scored_by"]
     by_answer = _count(pc.is_in(scored_by, pa.array(["answer"])))  # pyright: ignore
     cut_off = _count(pc.is_in(scored_by, pa.array(["cut-off"])))  # pyright: ignore
     reported = ~np.isnan(logprobs)
-    # A label that was cut off ties with the others, which is a score. A bare answer is not.
+    # Labels that were cut off count as scored, with a tie. An answer without log-probabilities does not.
     has_scores = bool(reported.any() or cut_off)
 
     offsets = {"batch": np.nansum(logprobs, 0) / np.maximum(reported.sum(0), 1)}
@@ -65,12 +67,15 @@ def score_cell(table: pa.Table, labels: Sequence[str]) -> Scored:
         "logprobs_missing": int((~reported.all(1)).sum()) - cut_off - by_answer,
         "unanswered": int((predicted == NO_LABEL).sum()),
     }
-    return Scored(metrics, correct, {label: float(np.mean(truth == i)) for i, label in enumerate(labels)})
+    return CellMetrics(
+        metrics, correct, {label: float(np.mean(truth == i)) for i, label in enumerate(labels)}
+    )
 
 
 def calibrate(logprobs: Floats, offsets: Floats, predicted: Indices) -> Indices:
-    """The best label after subtracting the offsets. A row that cannot be calibrated keeps its prediction."""
-    reported, shifted = ~np.isnan(logprobs), logprobs - offsets
+    """Predicts again after subtracting the offsets. A row that cannot be calibrated keeps its prediction."""
+    reported = ~np.isnan(logprobs)
+    shifted = logprobs - offsets
     usable = reported.any(1) & ~(np.isnan(shifted) & reported).any(1)
     return np.where(usable, np.where(np.isnan(shifted), -np.inf, shifted).argmax(1), predicted)
 
@@ -84,7 +89,7 @@ def macro_f1(truth: Indices, predicted: Indices) -> float:
 
 
 def auroc(truth: Indices, logprobs: Floats) -> float | None:
-    """One label against the rest, averaged over the labels that occur. None where only one does."""
+    """AUROC of each true label against the rest, averaged. None if there is only one true label."""
     present = np.unique(truth)
     if len(present) < 2:
         return None
@@ -102,12 +107,13 @@ def auroc(truth: Indices, logprobs: Floats) -> float | None:
 
 
 def _indices(column: pa.ChunkedArray, labels: Sequence[str]) -> Indices:
+    """Each label's place among `labels`, or NO_LABEL."""
     found = pc.index_in(column, pa.array(labels))  # pyright: ignore
     return found.fill_null(NO_LABEL).to_numpy().astype(np.intp)
 
 
 def _matrix(column: pa.ChunkedArray, width: int) -> Floats:
-    """NaN for a null item, and throughout a null row."""
+    """Turns a column of lists into a matrix, with NaN for whatever is null."""
     lists = column.combine_chunks()
     matrix = np.full((len(lists), width), np.nan)
     values = lists.flatten().to_numpy(zero_copy_only=False)

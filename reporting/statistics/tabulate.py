@@ -1,4 +1,4 @@
-"""From published predictions to numbers, holding one cell's table at a time."""
+"""Computes an output's statistics from its predictions, holding one cell's table at a time."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,49 +12,51 @@ from ...core.cell import Cell, key_of
 from ...core.errors import UserError
 from ...core.storage.output import Output
 from .. import flags
-from .aggregate import Pooling
+from .aggregate import Aggregator
 from .estimates import CALIBRATIONS, SETTING_KEYS, SUMMARY_KEYS, Numbers, Summary, grouped
 from .intervals import accuracy_interval, holm, mean_difference
-from .metrics import COLUMNS, Scored, score_cell
+from .metrics import COLUMNS, CellMetrics, score_cell
 
-Seeds = Mapping[int, Scored]
+Seeds = Mapping[int, CellMetrics]
 
 
 def tabulate(output: Output) -> Numbers:
+    """Computes the rows of results.csv and summary.csv, and each method's overall difference."""
     job = output.run["job"]
     baseline = job.get("baseline") or job["methods"][0]
-    asked = Counter(key_of(cell, SUMMARY_KEYS) for cell in output.cells)
+    seeds_asked = Counter(key_of(cell, SUMMARY_KEYS) for cell in output.cells)
     rows: dict[Cell, dict[str, Any]] = {}
     summaries: list[Summary] = []
-    pooling = Pooling()
+    aggregator = Aggregator()
     for setting in grouped(output.finished_cells, lambda cell: key_of(cell, SETTING_KEYS)).values():
         scored = {cell: _score(output, cell) for cell in setting}
         rows |= {cell: _row(output, cell, scored[cell], baseline) for cell in setting}
         methods = grouped(setting, lambda cell: cell.method)
         seeds = {name: {cell.seed: scored[cell] for cell in cells} for name, cells in methods.items()}
-        plain = {
+        uncalibrated = {
             name: _summarise(
-                [rows[cell] for cell in cells], seeds[name], asked[key_of(cells[0], SUMMARY_KEYS)]
+                [rows[cell] for cell in cells], seeds[name], seeds_asked[key_of(cells[0], SUMMARY_KEYS)]
             )
             for name, cells in methods.items()
         }
         for cell in setting:
-            if missing_seeds := plain[cell.method].warnings.get("missing"):
+            if missing_seeds := uncalibrated[cell.method].warnings.get("missing"):
                 rows[cell]["warnings"]["missing"] = missing_seeds
         for calibration in CALIBRATIONS:
-            summaries += _under(calibration, plain, seeds, baseline, pooling)
+            summaries += _calibrated_summaries(calibration, uncalibrated, seeds, baseline, aggregator)
     for family in grouped(summaries, lambda summary: summary.calibration).values():
-        _correct(family, "p_holm_job")
-    order = {key: place for place, key in enumerate(asked)}
+        _apply_holm(family, "p_holm_job")
+    order = {key: place for place, key in enumerate(seeds_asked)}
     summaries.sort(key=lambda summary: (CALIBRATIONS.index(summary.calibration), order[summary.key()]))
     missing = [cell for cell in output.cells if cell not in rows]
     return Numbers(
-        baseline, [rows[cell] for cell in output.finished_cells], summaries, pooling.estimates(), missing
+        baseline, [rows[cell] for cell in output.finished_cells], summaries, aggregator.estimates(), missing
     )
 
 
-def _score(output: Output, cell: Cell) -> Scored:
-    table, entry = output.cell_table(cell, COLUMNS), output.cells[cell]
+def _score(output: Output, cell: Cell) -> CellMetrics:
+    table = output.cell_table(cell, COLUMNS)
+    entry = output.cells[cell]
     if len(table) != entry["n"] or "label" not in table.column_names:
         raise UserError(
             f"{output.folder.path(entry['file'])} does not hold the {entry['n']} predictions that run.json "
@@ -63,22 +65,23 @@ def _score(output: Output, cell: Cell) -> Scored:
     return score_cell(table, output.task.labels)
 
 
-def _row(output: Output, cell: Cell, scored: Scored, baseline: str) -> dict[str, Any]:
+def _row(output: Output, cell: Cell, scored: CellMetrics, baseline: str) -> dict[str, Any]:
     return {
         **cell.as_dict(),
         **scored.metrics,
         "deterministic": bool(output.cells[cell]["deterministic"]) or not cell.shots,
-        "warnings": flags.of_predictions(cell, scored.metrics, scored.label_shares)
-        | flags.of_ties(scored.metrics, output.run.get("models", {}).get(cell.model, {}))
-        | flags.of_data(cell, output.run, baseline),
+        "warnings": dict(flags.prediction_warnings(cell, scored.metrics, scored.label_shares))
+        | flags.tie_warnings(scored.metrics, output.run.get("models", {}).get(cell.model, {}))
+        | dict(flags.data_warnings(cell, output.run, baseline)),
     }
 
 
-def _summarise(rows: Sequence[Mapping[str, Any]], seeds: Seeds, asked: int) -> Summary:
+def _summarise(rows: Sequence[Mapping[str, Any]], seeds: Seeds, seeds_asked: int) -> Summary:
+    """Summarises one method's cells in one setting, before calibration."""
     first = rows[0]
     found = _merged_warnings(rows)
-    if len(rows) < asked:
-        found["missing"] = f"missing cells: {len(rows)} of {asked} seeds have finished"
+    if len(rows) < seeds_asked:
+        found["missing"] = f"missing cells: {len(rows)} of {seeds_asked} seeds have finished"
     if len(rows) == 1 and not first["deterministic"]:
         found["one seed"] = "one seed: the interval covers examples only"
     return Summary(
@@ -94,6 +97,7 @@ def _summarise(rows: Sequence[Mapping[str, Any]], seeds: Seeds, asked: int) -> S
 
 
 def _merged_warnings(rows: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+    """Merges the seeds' warnings, naming the seeds where not all have one."""
     merged = {}
     for flag in flags.MEANINGS:
         seeds = grouped((row for row in rows if flag in row["warnings"]), lambda row: row["warnings"][flag])  # noqa: B023
@@ -108,7 +112,8 @@ def _merged_warnings(rows: Sequence[Mapping[str, Any]]) -> dict[str, str]:
 
 def _accuracy(seeds: Seeds, calibration: str) -> dict[str, Any]:
     correct = np.array([scored.correct[calibration] for scored in seeds.values()])
-    estimate, by_seed = accuracy_interval(correct), correct.mean(1)
+    estimate = accuracy_interval(correct)
+    by_seed = correct.mean(1)
     return {
         "calibration": calibration,
         "accuracy": estimate.mean,
@@ -120,17 +125,17 @@ def _accuracy(seeds: Seeds, calibration: str) -> dict[str, Any]:
     }
 
 
-def _under(
+def _calibrated_summaries(
     calibration: str,
-    plain: Mapping[str, Summary],
+    uncalibrated: Mapping[str, Summary],
     seeds: Mapping[str, Seeds],
     baseline: str,
-    pooling: Pooling,
+    aggregator: Aggregator,
 ) -> list[Summary]:
-    """One setting's methods under one calibration, each compared with the baseline."""
+    """Summarises one setting's methods under one calibration, and compares each with the baseline."""
     summaries = {
         name: replace(summary, **_accuracy(seeds[name], calibration))
-        for name, summary in plain.items()
+        for name, summary in uncalibrated.items()
         if all(calibration in scored.correct for scored in seeds[name].values())
     }
     for name, summary in summaries.items():
@@ -139,18 +144,20 @@ def _under(
                 flag: text for flag, text in summary.warnings.items() if "constant" not in flag
             }
         if name != baseline and baseline in summaries and summary.shots:
-            _compare(summary, summaries[baseline], seeds, pooling)
-    _correct(list(summaries.values()), "p_holm")
+            _compare(summary, summaries[baseline], seeds, aggregator)
+    _apply_holm(list(summaries.values()), "p_holm")
     return list(summaries.values())
 
 
-def _compare(summary: Summary, baseline: Summary, seeds: Mapping[str, Seeds], pooling: Pooling) -> None:
-    summary.baseline, summary.difference = baseline.method, summary.accuracy - baseline.accuracy
+def _compare(summary: Summary, baseline: Summary, seeds: Mapping[str, Seeds], aggregator: Aggregator) -> None:
+    """Fills in the summary's difference from the baseline, paired by seed and example."""
+    summary.baseline = baseline.method
+    summary.difference = summary.accuracy - baseline.accuracy
     seeded = [set(seeds[side.method]) for side in (summary, baseline) if not side.deterministic]
     shared = sorted(set.intersection(*seeded)) if seeded else []
     if seeded and len(shared) < 2:
-        pooling.add(summary, shared, None)
-        return  # A test on examples alone would take one lucky draw for a better method.
+        aggregator.add(summary, shared, None)
+        return  # A test on examples alone would mistake one lucky seed for a better method.
 
     def matrix(side: Summary) -> Iterator[Any]:
         own = seeds[side.method]
@@ -158,13 +165,15 @@ def _compare(summary: Summary, baseline: Summary, seeds: Mapping[str, Seeds], po
 
     # A deterministic side has one row, which stands for every seed.
     differences = np.array(list(matrix(summary)), float) - np.array(list(matrix(baseline)))
-    pooling.add(summary, shared, differences)
+    aggregator.add(summary, shared, differences)
     estimate = mean_difference(differences)
-    summary.difference, summary.p = estimate.mean, estimate.p
+    summary.difference = estimate.mean
+    summary.p = estimate.p
     summary.difference_low, summary.difference_high = estimate.low, estimate.high
 
 
-def _correct(family: Sequence[Summary], column: str) -> None:
+def _apply_holm(family: Sequence[Summary], column: str) -> None:
+    """Stores the family's Holm-corrected p-values in the named column."""
     tested = [(summary, summary.p) for summary in family if summary.p is not None]
     for (summary, _), adjusted in zip(tested, holm([p for _, p in tested]), strict=True):
         setattr(summary, column, adjusted)

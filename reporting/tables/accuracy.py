@@ -7,7 +7,7 @@ from typing import Any
 from ...core.cell import Cell, key_of
 from ...core.formatting import counted, percent
 from ..formatting import NONE, describe_key, interval, p_value, points, signed, spread
-from ..paper_results import Published
+from ..paper_results import PaperResults
 from ..statistics.estimates import (
     ALPHA,
     CONDITION_KEYS,
@@ -34,14 +34,14 @@ _PAPER_NOTE = (
 
 
 def accuracy_tables(
-    cells: Sequence[Cell], numbers: Numbers, calibration: str, published: Published
+    cells: Sequence[Cell], numbers: Numbers, calibration: str, paper: PaperResults
 ) -> list[Table]:
     """A table for each condition (overflow policy, pool and so on), laid out as the paper's Table 6."""
     found = {summary.key(): summary for summary in numbers.under(calibration)}
     finished = {summary.key() for summary in numbers.under("none")}
-    papers = {key: published.accuracy(one) for key, one in found.items() if calibration == "none"}
+    paper_accuracies = {key: paper.accuracy(one) for key, one in found.items() if calibration == "none"}
     return [
-        _accuracy_table(condition, calibration, found, finished, papers, numbers.baseline)
+        _accuracy_table(condition, calibration, found, finished, paper_accuracies, numbers.baseline)
         for condition in grouped(cells, lambda cell: key_of(cell, CONDITION_KEYS)).values()
         if any(key_of(cell, SUMMARY_KEYS) in found for cell in condition)
     ]
@@ -52,7 +52,7 @@ def _accuracy_table(
     calibration: str,
     found: Mapping[tuple[Any, ...], Summary],
     finished: set[tuple[Any, ...]],
-    papers: Mapping[tuple[Any, ...], float | None],
+    paper_accuracies: Mapping[tuple[Any, ...], float | None],
     baseline: str,
 ) -> Table:
     routes = grouped(cells, lambda cell: (cell.source, cell.target))
@@ -63,7 +63,7 @@ def _accuracy_table(
     def entry(key: tuple[Any, ...] | None) -> Entry:
         if key is None or key not in found:
             return Entry(NONE if key is None or key in finished else "missing")
-        return _accuracy_entry(found[key], papers.get(key))
+        return _accuracy_entry(found[key], paper_accuracies.get(key))
 
     blocks = [
         [
@@ -82,7 +82,7 @@ def _accuracy_table(
         caption="Percent: mean ± standard deviation over seeds. det.: deterministic, scored once. Bold: "
         f"differs from {baseline} (Holm-corrected p < {ALPHA}). Where prompts overflow, their share and the "
         f"mean shots used stand below.{_CALIBRATION_NOTES[calibration]}"
-        + (_PAPER_NOTE if any(papers.get(key) for key in keys.values()) else ""),
+        + (_PAPER_NOTE if any(paper_accuracies.get(key) for key in keys.values()) else ""),
         columns=["Model", "Method", *(counted(count, "shot") for *_, count in columns)],
         blocks=blocks,
         names=2,
@@ -99,6 +99,7 @@ def _accuracy_entry(summary: Summary, paper: float | None) -> Entry:
 
 
 def comparison_tables(numbers: Numbers, calibration: str) -> list[Table]:
+    """A table for each panel, with every method's interval and its test against the baseline."""
     return _by_panel(
         numbers.under(calibration),
         "Comparisons" if calibration == "none" else f"Comparisons after {calibration} calibration",
@@ -116,7 +117,7 @@ def comparison_tables(numbers: Numbers, calibration: str) -> list[Table]:
                 "Difference": Entry(signed(summary.difference), strong=summary.is_significant),
                 "Its interval": Entry(interval(summary.difference_low, summary.difference_high, signed)),
                 "p": Entry(p_value(summary.p_holm)),
-                **_fit(summary),
+                **_fit_columns(summary),
             }
             for summary in numbers.under(calibration)
         },
@@ -124,6 +125,7 @@ def comparison_tables(numbers: Numbers, calibration: str) -> list[Table]:
 
 
 def diagnostic_tables(numbers: Numbers, labels: Sequence[str]) -> list[Table]:
+    """A table for each panel, with the metrics other than accuracy."""
     seeds = grouped(numbers.rows, lambda row: tuple(row[key] for key in SUMMARY_KEYS))
 
     def mean(summary: Summary, column: str) -> float | None:
@@ -142,14 +144,15 @@ def diagnostic_tables(numbers: Numbers, labels: Sequence[str]) -> list[Table]:
                 "Accuracy": Entry(points(summary.accuracy), warnings=summary.warnings),
                 **{name: Entry(points(mean(summary, column))) for name, column in shares.items()},
                 "Ties": Entry(f"{round(mean(summary, 'ties') or 0, 1):g}"),
-                **_fit(summary),
+                **_fit_columns(summary),
             }
             for summary in numbers.under("none")
         },
     )
 
 
-def _fit(summary: Summary) -> dict[str, Entry]:
+def _fit_columns(summary: Summary) -> dict[str, Entry]:
+    """The columns that say how well the prompts fitted the window."""
     return {
         "Overflow": Entry(percent(summary.overflow_share)),
         "Shots used": Entry(f"{summary.shots_used:.1f}"),
@@ -159,6 +162,7 @@ def _fit(summary: Summary) -> dict[str, Entry]:
 def _by_panel(
     summaries: Sequence[Summary], name: str, caption: str, entries: Mapping[tuple[Any, ...], dict[str, Entry]]
 ) -> list[Table]:
+    """Makes a table for each panel, from every summary's entries by column."""
     tables = []
     for key, panel in grouped(summaries, lambda summary: summary.key(PANEL_KEYS)).items():
         blocks = [

@@ -20,11 +20,13 @@ _LATEX = {
     "\N{EN DASH}": r"\textendash{}", "ß": r"\ss{}", "ø": r"\o{}", "æ": r"\ae{}", '"': r"\texttt{\char34}",
 }  # fmt: skip
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0304\u0308\u030a\u030c\u0327", "`'^~=\"rvc", strict=True))
-_FLOATS_A_PAGE = 12
+_FLOATS_PER_PAGE = 12
 
 
 @dataclass(frozen=True)
 class Entry:
+    """The content of one table cell."""
+
     text: str
     notes: tuple[str, ...] = ()
     """Smaller lines under the text."""
@@ -46,6 +48,7 @@ class Table:
 
     @property
     def flags(self) -> list[str]:
+        """The warning flags that occur in it, for its legend."""
         used = {flag for block in self.blocks for row in block for entry in row for flag in entry.warnings}
         return [flag for flag in MEANINGS if flag in used]
 
@@ -58,7 +61,7 @@ def to_latex(tables: Sequence[Table]) -> str:
     parts = ["% Needs \\usepackage{booktabs,graphicx}\n"]
     for number, table in enumerate(tables, 1):
         # LaTeX gives up when too many floats wait for a place.
-        parts.append(_latex_table(table) + ("" if number % _FLOATS_A_PAGE else "\\clearpage\n"))
+        parts.append(_latex_table(table) + ("" if number % _FLOATS_PER_PAGE else "\\clearpage\n"))
     return "\n".join(parts)
 
 
@@ -69,7 +72,7 @@ def markdown_text(text: str) -> str:
 
 
 def latex_text(text: str) -> str:
-    """In ASCII, so that it compiles under any engine and font. A letter with no command shows its code."""
+    """Escapes text to ASCII, which compiles under any engine. A letter with no command shows its code."""
     return re.sub("-(?=-)", "-{}", "".join(map(_latex_character, printable(text))))
 
 

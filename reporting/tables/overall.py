@@ -1,4 +1,4 @@
-"""The table of how each method fares against the baseline over all its settings."""
+"""The table of each method's difference from the baseline over all its settings."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -10,19 +10,20 @@ from .markup import Entry, Table
 _COLUMNS = ("Difference", "95% interval", "Higher", "Lower", "Unclear")
 
 
-def verdict_tables(numbers: Numbers) -> list[Table]:
+def overall_tables(numbers: Numbers) -> list[Table]:
     batch = {summary.key(): summary for summary in numbers.under("batch")}
     overall = {(*one.key(OVERALL_KEYS), one.calibration): one for one in numbers.overall}
     compared = [summary for summary in numbers.under("none") if summary.difference is not None]
     blocks = []
     for condition, same in grouped(compared, lambda summary: summary.key(CONDITION_KEYS)).items():
-        name, rows = describe_key(CONDITION_KEYS, condition), []
+        name = describe_key(CONDITION_KEYS, condition)
+        rows = []
         for method, settings in grouped(same, lambda summary: summary.method).items():
             calibrated = [batch[one.key()] for one in settings if one.key() in batch]
             cut = {"cut": name} if "cut" in settings[0].warnings else {}
             row = [Entry("" if rows else name), Entry(method, warnings=cut)]
-            row += _verdict(settings, overall.get((*condition, method, "none")))
-            rows.append(row + _verdict(calibrated, overall.get((*condition, method, "batch"))))
+            row += _overall_entries(settings, overall.get((*condition, method, "none")))
+            rows.append(row + _overall_entries(calibrated, overall.get((*condition, method, "batch"))))
         blocks.append(rows)
     table = Table(
         f"Each method against {numbers.baseline}",
@@ -37,7 +38,8 @@ def verdict_tables(numbers: Numbers) -> list[Table]:
     return [table] if blocks else []
 
 
-def _verdict(settings: Sequence[Summary], overall: Overall | None) -> list[Entry]:
+def _overall_entries(settings: Sequence[Summary], overall: Overall | None) -> list[Entry]:
+    """The mean difference, its interval, and how many settings are higher, lower and unclear."""
     differences = [(one.difference, one.is_significant) for one in settings if one.difference is not None]
     if not differences:
         return [Entry(NONE)] * len(_COLUMNS)

@@ -1,4 +1,4 @@
-"""What was run, from run.json."""
+"""Tables of what was run, from run.json."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -15,6 +15,7 @@ _URL_LOGIN = re.compile(r"(?<=://)[^/@\s]+@")
 
 
 def scope(output: Output) -> str:
+    """One line that counts the models, methods, seeds, cells and predictions."""
     finished = output.finished_cells
     counts = [
         counted(len({getattr(cell, key) for cell in output.cells}), key)
@@ -43,8 +44,8 @@ def tables(run: Mapping[str, Any]) -> list[Table]:
 
 
 def job_text(run: Mapping[str, Any]) -> str:
-    """Without empty keys, and without a login in any address, since a report gets passed around."""
-    return _URL_LOGIN.sub("", yaml.safe_dump(_filled(run["job"]), sort_keys=False, allow_unicode=True))
+    """The job as YAML, without empty keys. Logins are removed from addresses, since reports are shared."""
+    return _URL_LOGIN.sub("", yaml.safe_dump(_without_empty(run["job"]), sort_keys=False, allow_unicode=True))
 
 
 def _throughput(measured: Sequence[Mapping[str, Any]]) -> Table:
@@ -73,10 +74,12 @@ def _rate(rate: float | None) -> str:
     return NONE if rate is None else f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
 
 
-def _filled(value: Any) -> Any:
+def _without_empty(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: kept for key, item in value.items() if (kept := _filled(item)) not in (None, {}, [])}
-    return [_filled(item) for item in value] if isinstance(value, list) else value
+        return {
+            key: kept for key, item in value.items() if (kept := _without_empty(item)) not in (None, {}, [])
+        }
+    return [_without_empty(item) for item in value] if isinstance(value, list) else value
 
 
 def _table(title: str, rows: Mapping[str, Mapping[str, Any]], keys: Sequence[str], caption: str) -> Table:

@@ -23,7 +23,7 @@ from contrast_icl.reporting.figures.style import look
 from contrast_icl.reporting.page.findings import findings
 from contrast_icl.reporting.page.report import write_report
 from contrast_icl.reporting.page.samples import sample_prompts, word_diff
-from contrast_icl.reporting.paper_results import Published
+from contrast_icl.reporting.paper_results import PaperResults
 from contrast_icl.reporting.results import load_numbers
 from contrast_icl.reporting.tables.markup import Entry, Table, to_markdown
 
@@ -214,7 +214,8 @@ def test_published_figures_stand_only_where_model_and_data_match(tmp_path, overr
     cells = grid(**{"models": ["openai-community/gpt2-xl"], "methods": ["random+cd"], "seeds": [0]} | cell)
     (summary,) = load_numbers(write_output(tmp_path, cells, 10)).under("none")
     assert (
-        Published(load_job("paper-table6", overrides).model_dump(mode="json")).accuracy(summary) == expected
+        PaperResults(load_job("paper-table6", overrides).model_dump(mode="json")).accuracy(summary)
+        == expected
     )
 
 

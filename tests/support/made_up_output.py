@@ -37,7 +37,7 @@ def predictions(truth, logprobs, shots=4, labels=TASK.labels, **columns):
 
 
 def simulated(cell, n):
-    """Paired methods separate the labels better; every draw has a label bias of its own."""
+    """Paired methods separate the labels better; every selection has a label bias of its own."""
     truth = np.arange(n) % 2
     rng = np.random.default_rng(derived_seed(cell.as_dict() if cell.shots else cell.target))
     skill = 2.5 if "+" in cell.method and cell.shots else 0.6
@@ -66,7 +66,8 @@ def is_deterministic(cell):
 def write_output(
     path, cells, n=200, table=simulated, unfinished=(), job=None, prompt="Sentiment:", **metadata
 ):
-    folder, entries = Folder.at(path), []
+    folder = Folder.at(path)
+    entries = []
     for cell in cells:
         file = f"predictions/{digest(cell.as_dict())}.parquet"
         entries.append(cell.as_dict() | {"deterministic": is_deterministic(cell), "n": n, "file": file})
