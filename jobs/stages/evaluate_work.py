@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from ...core.cell import Cell
+from ...core.cell import NEWER_AXES, Cell
 from ...core.model import Model
 from ...core.work import WorkerGroup, WorkItem
 from ...engines import load_engine
@@ -77,4 +77,5 @@ def _prefix_key(cell: Cell, per_query: bool, start: int) -> tuple[object, ...]:
     A query's own demonstrations nest across shot counts. Shared ones serve every query and target.
     """
     shots = 0 if per_query else cell.shots
-    return cell.source, cell.method, cell.pool, cell.seed, shots, cell.target, start
+    newer = (getattr(cell, axis.name) for axis in NEWER_AXES)
+    return cell.source, cell.method, cell.pool, cell.seed, *newer, shots, cell.target, start
