@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 import openai
+from tenacity import AsyncRetrying, RetryCallState, retry_if_result, wait_exponential
 
 from ...core.engine import GenerateRequest
 from ...core.errors import JobFailed, UserError, did_you_mean
@@ -16,7 +17,7 @@ from ...core.model import ModelSpec
 from ...core.work import Usage
 from .access import ApiKey, base_url
 from .completion import Completion, read_completion
-from .faults import Fault, read_fault
+from .faults import Fault, Kind, read_fault
 from .rate_limiter import RateLimiter
 from .request_format import RequestFormat
 
@@ -26,6 +27,7 @@ FIRST_WAIT = 0.5
 LONGEST_WAIT = 30.0
 RATE_LIMIT_PATIENCE = 600.0
 """Seconds without any reply after which a rate limit is taken to be a daily one."""
+_jitter = random.SystemRandom()
 
 
 class ApiClient:
@@ -47,31 +49,16 @@ class ApiClient:
         )
         self._contacted = False
         self._last_reply = 0.0
-        self._jitter = random.Random()
 
     async def ask(self, request: GenerateRequest, scoring: bool, tries: int = TRIES) -> Completion | Fault:
         """Returns the reply, or this request's fault. Raises if no other request could succeed either."""
-        started = time.monotonic()
-        failures = 0
-        refusals = 0
-        while True:
-            outcome = await self._send_in_accepted_form(request, scoring)
-            if isinstance(outcome, Completion):
-                return outcome
-            if outcome.kind == "rate":
-                refusals += 1
-                wait = outcome.retry_after or self._backoff(refusals)
-                if time.monotonic() + wait > max(started, self._last_reply) + RATE_LIMIT_PATIENCE:
-                    raise await self.error_for(outcome)
-                self._limiter.pause(wait)
-            elif outcome.kind in ("transient", "timeout", "unreachable"):
-                failures += 1
-                if failures >= (tries if self._contacted else min(tries, TRIES_BEFORE_FIRST_CONTACT)):
-                    return await self._final_outcome(outcome)
-                await asyncio.sleep(min(outcome.retry_after or self._backoff(failures), RATE_LIMIT_PATIENCE))
-            else:
-                return await self._final_outcome(outcome)
-            self._usage["retries"] += 1
+        retrying = self._retrying(
+            ("transient", "timeout", "unreachable"),
+            wait=lambda state: min(_wait(state), RATE_LIMIT_PATIENCE),
+            stop=lambda state: state.attempt_number >= self._tries_allowed(tries),
+        )
+        outcome = await retrying(self._send_past_rate_limits, request, scoring, time.monotonic())
+        return outcome if isinstance(outcome, Completion) else await self._final_outcome(outcome)
 
     async def close(self) -> None:
         await self._sdk.close()
@@ -111,6 +98,30 @@ class ApiClient:
                 lead = hint.get(fault.kind, "When it has recovered,")
                 return JobFailed(f"{spec.label}: {place} keeps failing ({fault.message}). {lead} {resume}")
         return UserError(f"{spec.label}: {text}")
+
+    def _retrying(self, kinds: tuple[Kind, ...], **policy: Any) -> AsyncRetrying:
+        """Returns a retrier for faults of these kinds. When it stops, it returns the last fault."""
+        return AsyncRetrying(
+            retry=retry_if_result(lambda outcome: isinstance(outcome, Fault) and outcome.kind in kinds),
+            before_sleep=lambda _: self._usage.update(retries=1),
+            retry_error_callback=_last_fault,
+            **policy,
+        )
+
+    def _tries_allowed(self, tries: int) -> int:
+        return tries if self._contacted else min(tries, TRIES_BEFORE_FIRST_CONTACT)
+
+    async def _send_past_rate_limits(
+        self, request: GenerateRequest, scoring: bool, started: float
+    ) -> Completion | Fault:
+        """Sends the request, and waits out any number of rate limits while the server answers others."""
+
+        def is_daily_limit(state: RetryCallState) -> bool:
+            deadline = max(started, self._last_reply) + RATE_LIMIT_PATIENCE
+            return time.monotonic() + state.upcoming_sleep > deadline
+
+        retrying = self._retrying(("rate",), wait=_wait, stop=is_daily_limit, sleep=self._limiter.pause)
+        return await retrying(self._send_in_accepted_form, request, scoring)
 
     async def _send_in_accepted_form(self, request: GenerateRequest, scoring: bool) -> Completion | Fault:
         """Sends the request, and again each time the server's answer changes the request format."""
@@ -187,9 +198,6 @@ class ApiClient:
                 return fault
         raise await self.error_for(fault)
 
-    def _backoff(self, failures: int) -> float:
-        return min(LONGEST_WAIT, FIRST_WAIT * 2 ** min(failures - 1, 20)) * self._jitter.uniform(0.75, 1)
-
     async def _models_offered(self) -> str:
         with suppress(openai.APIError, TimeoutError, ValueError, LookupError, TypeError):
             async with asyncio.timeout(2):
@@ -198,3 +206,14 @@ class ApiClient:
             few = f" It has: {', '.join(names)}." if 0 < len(names) <= 5 else ""
             return few or did_you_mean(self._spec.name, names)
         return ""
+
+
+def _last_fault(state: RetryCallState) -> Fault:
+    assert state.outcome
+    return state.outcome.result()
+
+
+def _wait(state: RetryCallState) -> float:
+    """Returns the seconds that the server asked for, or else an exponential backoff."""
+    backoff = wait_exponential(FIRST_WAIT, LONGEST_WAIT)(state) * _jitter.uniform(0.75, 1)
+    return _last_fault(state).retry_after or backoff

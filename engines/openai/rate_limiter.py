@@ -32,8 +32,8 @@ class RateLimiter:
                 await asyncio.sleep(wait)
             _last_start[self._server] = time.monotonic()
 
-    def pause(self, seconds: float) -> None:
-        """Holds back every request, not only the one that was told to wait."""
+    async def pause(self, seconds: float) -> None:
+        """Makes every request's `acquire` wait, not only that of the one which was refused."""
         self._paused_until = max(self._paused_until, time.monotonic() + seconds)
 
     def _next_start(self) -> float:
