@@ -1,4 +1,4 @@
-"""Failing servers, keys that must not leak, and the journal."""
+"""Failing servers, keys that must not leak, and the reply cache."""
 
 import logging
 import pickle
@@ -204,7 +204,7 @@ def test_a_reply_is_stored_before_its_worker_asks_again(tmp_path):
     assert len(unsaved) == 30 and max(unsaved) <= 3
 
 
-def test_the_journal_ignores_address_key_and_limits_and_skips_damaged_entries(tmp_path, monkeypatch):
+def test_the_reply_cache_ignores_address_key_and_limits_and_skips_damaged_entries(tmp_path, monkeypatch):
     steps = [("Positive", {"Positive": -0.1, "Negative": -2.7})]
     scored = [ScoreRequest("text 0", LABELS)]
 
@@ -227,7 +227,7 @@ def test_the_journal_ignores_address_key_and_limits_and_skips_damaged_entries(tm
     assert (server.count, engine.usage["replies_reused"], engine.usage["tokens_submitted"]) == (4, 5, 8)
 
 
-def test_the_journal_tells_apart_all_that_changes_a_reply(tmp_path):
+def test_the_reply_cache_tells_apart_all_that_changes_a_reply(tmp_path):
     (request,) = numbered(1)
     changes = {
         "max_tokens": 9,
