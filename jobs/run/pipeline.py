@@ -166,23 +166,16 @@ def _run_stages(context: Context, until: Until) -> None:
 
 def _served_by(banks: generate.Banks, job: Job) -> list[SelectionKey]:
     return [
-        selection_key
-        for selection_key in grid.selection_keys(job)
-        if all(
-            (bank, selection_key.source) in banks
-            for bank in grid.banks_of(selection_key.method, selection_key.pool)
-        )
+        key
+        for key in grid.selection_keys(job)
+        if all((bank, key.source) in banks for bank in grid.banks_of(key.method, key.pool))
     ]
 
 
 def _refuse_overflow_early(context: Context) -> None:
     """Checks the selections that need no generator and no encoder. The rest are checked once they exist."""
     banks = grid.in_use(context.job, generate.stored_banks(context))
-    selection_keys = [
-        selection_key
-        for selection_key in _served_by(banks, context.job)
-        if not select.needs_embeddings(selection_key)
-    ]
+    selection_keys = [key for key in _served_by(banks, context.job) if not select.needs_embeddings(key)]
     if len(selection_keys) < len(grid.selection_keys(context.job)) or generate.pending(context):
         selections, _ = select.select_what_can_be(context, selection_keys, banks, publish=False)
         evaluate.refuse_overflow(context, selections)

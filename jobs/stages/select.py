@@ -142,7 +142,7 @@ def texts_to_embed(context: Context, keys: Sequence[SelectionKey], pools: Candid
     return [text for some in examples.values() for text in shown_texts(context.job.task, originals_of(some))]
 
 
-def _needs_embeddings(key: SelectionKey) -> bool:
+def needs_embeddings(key: SelectionKey) -> bool:
     return key.shots > 0 and selector_class(parse_method(key.method)[0]).needs_embeddings
 
 
@@ -160,7 +160,7 @@ def _compute(context: Context, shards: Mapping[SelectionKey, str], pools: Candid
     texts = texts_to_embed(context, list(shards), pools)
     embeddings, failures = embed(context, texts) if texts else (None, [])
     if failures:
-        shards = {key: shard for key, shard in shards.items() if not _needs_embeddings(key)}
+        shards = {key: shard for key, shard in shards.items() if not needs_embeddings(key)}
     on_driver: list[WorkItem] = []
     by_selector_and_pool = defaultdict[tuple[str, str], dict[SelectionKey, str]](dict)
     for key, shard in shards.items():
