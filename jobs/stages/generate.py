@@ -13,15 +13,15 @@ from ...core.records import Pair
 from ...core.storage.store import to_parquet
 from ...core.work import Failure
 from ...generation.bank import ResolvedBank
-from ...generation.estimates import estimate
-from ...generation.generation_step import GenerationStep, chunk_table
+from ...generation.bank_state import estimate
 from ...generation.judging import Judge
 from ...generation.outcomes import accepted_pairs, bank_table
 from ...generation.quality.summary import describe
+from ...generation.retry_loop import GenerationStep, chunk_table
 from ..run.context import Context, raise_first
-from .generate_pools import Member, Round
+from .generate_banks import Work, gauges_of, human_outcomes, recipe_of, stored_work
 from .generate_quality import summarise
-from .generate_recipes import Work, gauges_of, human_outcomes, recipe_of, stored_work
+from .generate_workers import Member, Round
 
 Banks = dict[tuple[str, str], list[Pair]]
 """Accepted pairs, by bank and source."""

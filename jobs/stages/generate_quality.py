@@ -12,8 +12,8 @@ from ...generation.outcomes import Outcome
 from ...generation.quality.metrics import Flips, QualityMetric, sampled_places
 from ...generation.quality.summary import figures, quality, trained_on, with_same_originals
 from ..run.context import Context
-from .generate_pools import Member, Round
-from .generate_recipes import gauges_of, human_outcomes
+from .generate_banks import gauges_of, human_outcomes
+from .generate_workers import Member, Round
 
 BySource = dict[str, list[Outcome]]
 Sample = tuple[QualityMetric, list[Outcome], list[int]]
