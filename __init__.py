@@ -23,6 +23,13 @@ if TYPE_CHECKING:
     from .core.storage.output import Output as Output
     from .core.task import Task as Task
     from .evaluation.fitting import Fitted as Fitted
+    from .generation.attempts import Attempt as Attempt
+    from .generation.attempts import EditRequest as EditRequest
+    from .generation.methods.base import GenerationMethod as GenerationMethod
+    from .generation.methods.base import MethodModels as MethodModels
+    from .generation.methods.base import MethodOptions as MethodOptions
+    from .generation.methods.base import MethodSettings as MethodSettings
+    from .generation.methods.base import TokenEstimate as TokenEstimate
     from .jobs.api import load as load
     from .jobs.api import run as run
     from .jobs.config.jobfile import load_job as load_job
@@ -41,6 +48,14 @@ _NAMES = {
     "core.selector": ("Candidates", "Queries", "QuerySelector", "SelectorOptions", "TaskSelector"),
     "core.task": ("Task",),
     "evaluation.fitting": ("Fitted",),
+    "generation.attempts": ("Attempt", "EditRequest"),
+    "generation.methods.base": (
+        "GenerationMethod",
+        "MethodModels",
+        "MethodOptions",
+        "MethodSettings",
+        "TokenEstimate",
+    ),
     "jobs.api": ("load", "run"),
     "jobs.in_memory": ("build_prompt", "generate_pairs", "read_examples", "read_pairs"),
     "jobs.config.jobfile": ("load_job",),

@@ -17,7 +17,8 @@ from contrast_icl.core.text import without_break_tags
 from contrast_icl.generation.attempts import words
 
 FILTER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-REVIEWS, MOST_WORDS = 60, 150
+REVIEWS = 60
+MOST_WORDS = 150
 
 
 def chosen_pairs(split: str) -> list[contrast_icl.Pair]:
@@ -28,7 +29,8 @@ def chosen_pairs(split: str) -> list[contrast_icl.Pair]:
 
 
 def main(folder: Path, model: str, split: str, methods: list[str], tries: int) -> None:
-    pairs, path = chosen_pairs(split), folder / "reviews.json"
+    pairs = chosen_pairs(split)
+    path = folder / "reviews.json"
     rows = [
         {"text": pair.original.text, "label": pair.original.label, "counterfactual": pair.counterfactual.text}
         for pair in pairs

@@ -15,13 +15,13 @@ from typing import Any
 from counterfactuals import FILTER
 
 import contrast_icl
-from contrast_icl.generation.prompts import TEMPLATES
+from contrast_icl.generation.methods.rationale import RationaleMethod
 from contrast_icl.workers.hardware import local_hardware
 
 NGRAM = {"method": "ngram", "num_speculative_tokens": 4, "prompt_lookup_min": 2, "prompt_lookup_max": 6}
 TEXT_FIRST = {
-    name: "Text: {text}\n\n" + TEMPLATES[name].replace("{text}", "the text above")
-    for name in ("rationale", "counterfactual")
+    name: "Text: {text}\n\n" + template.replace("{text}", "the text above")
+    for name, template in RationaleMethod.templates.items()
 }
 VARIANTS: dict[str, dict[str, Any]] = {
     "prompt": {"method": "prompt"},
@@ -54,7 +54,8 @@ def measure(variant: str, model: str, engine: str, device: str, reviews: int) ->
         source.write_text(json.dumps([{"text": one.text, "label": one.label} for one in short]))
         job = {"sources": str(source), "counterfactuals": {"cd": bank | VARIANTS[variant]}}
         run = contrast_icl.run(job, Path(folder, "out"), until="generate", local=True, quiet=True).run
-    found, seconds = run["banks"]["cd"], sum(replica["seconds"] for replica in run["replicas"])
+    found = run["banks"]["cd"]
+    seconds = sum(replica["seconds"] for replica in run["replicas"])
     print(
         f"{variant} on {engine}: {reviews} reviews in {seconds:.1f} s; {found['accepted']} accepted, "
         f"{found['accepted'] / seconds:.3f} a second; {found['tokens_generated']:,} tokens decoded, "

@@ -1,4 +1,4 @@
-"""What is asked of a method, what it gives back, and how far that is from the original."""
+"""The edits that a method is asked for, its attempts at them, and their distance from the original."""
 
 import re
 from collections import defaultdict
@@ -25,33 +25,46 @@ class Assignment:
 
     @cached_property
     def key(self) -> str:
-        """By content, so that another sample or a reordered file reuses what is stored."""
+        """Hashes the content, so that another sample or a reordered file reuses what is stored."""
         return digest(self.example.fields, self.example.label, self.target)
 
-    def try_key(self, number: int) -> str:
+    def attempt_key(self, number: int) -> str:
         return f"{self.key}-{number}"
 
     def fields_with(self, text: str, task: Task) -> tuple[str, ...]:
+        """Returns the example's fields, with `text` as the edited one."""
         return tuple(text if i == task.edit_index else old for i, old in enumerate(self.example.fields))
+
+
+@dataclass(frozen=True)
+class EditRequest(Assignment):
+    """Asks a method for one attempt at giving `example` the label `target`."""
+
+    number: int
+    """Of the attempt: 0 for the first, and more for a retry."""
 
 
 @dataclass(frozen=True, slots=True)
 class Attempt:
-    """One attempt at an edit. No threshold and no judge has a part in it."""
+    """What a method wrote for one edit. It does not depend on the judge or the bank's limits."""
 
     text: str | None = None
     """The edited field."""
     fault: str | None = None
+    """A reason to reject it, such as `refusal`."""
     rationale: str | None = None
     label: str | None = None
     """What the model predicted for its own edit."""
     reply: str = ""
+    """The model's raw reply, which a rejected row shows."""
     tokens: int = 0
+    """How many the model generated."""
     distance: float | None = None
+    """Filled in by the checks."""
 
 
 def assign(chosen: Sequence[Example], whole: Sequence[Example], task: Task, seed: int) -> list[Assignment]:
-    """A label's examples get each other label in turn. Turns go over `whole`, so `sample` changes none."""
+    """Gives a label's examples each other label in turn. Turns go over `whole`, so `sample` changes none."""
     others = {label: [other for other in task.labels if other != label] for label in task.labels}
     turns: dict[str, int] = defaultdict(int)
     if len(task.labels) > 2:
@@ -60,6 +73,11 @@ def assign(chosen: Sequence[Example], whole: Sequence[Example], task: Task, seed
             turns[example.id] = taken[example.label] % len(others[example.label])
             taken[example.label] += 1
     return [Assignment(example, others[example.label][turns[example.id]]) for example in chosen]
+
+
+def storable(text: str) -> str:
+    """Replaces lone surrogates, which Parquet cannot hold."""
+    return text.encode(errors="replace").decode()
 
 
 def words(text: str) -> list[str]:
@@ -72,15 +90,15 @@ def distance(original: str, edited: str) -> float:
     return Levenshtein.distance(before, words(edited)) / max(1, len(before))
 
 
-def _essence(text: str) -> str:
+def _normalised(text: str) -> str:
     return _INCIDENTAL.sub("", without_break_tags(text)).casefold()
 
 
 def is_unchanged(original: str, edited: str) -> bool:
-    """True too where only case, spacing, tags or punctuation differ."""
-    return _essence(original) == _essence(edited)
+    """Whether the texts are the same but for case, spacing, tags and punctuation."""
+    return _normalised(original) == _normalised(edited)
 
 
 def only_adds(original: str, edited: str) -> bool:
-    """The whole original stands in the edit, as when a verdict is appended to it."""
-    return _essence(original) in _essence(edited)
+    """Whether the edit contains the whole original, as when a verdict is appended to it."""
+    return _normalised(original) in _normalised(edited)

@@ -1,32 +1,88 @@
-"""The rough cost of a bank's open rows, from their lengths alone."""
+"""The driver's view of a generated bank: its rows, what is stored for them, and what they still need."""
 
 from collections.abc import Sequence
 
-from ..core.text import sentence_spans
+from ..core.storage.store import Store
 from ..tokenization.tokenizer import CHARACTERS_PER_TOKEN
-from .attempts import Assignment
-from .bank import ResolvedBank, RowStatus
+from .attempts import Assignment, Attempt
+from .bank import ResolvedBank
+from .checks import RowStatus, row_status
+from .judging import Verdict
+from .loaded_models import ModelToLoad
+from .outcomes import Outcome, generated_outcome
+from .prompts import PROMPT_TOKENS
+from .result_cache import verdict_cache
 
-_WORDING = 100
-"""Tokens of a request apart from the text."""
+OpenRow = tuple[Assignment, RowStatus]
 
 
-def estimate(recipe: ResolvedBank, unsettled: Sequence[tuple[Assignment, RowStatus]]) -> dict[str, int]:
-    """Requests, and tokens read and written, for the next try of each row and its verdict."""
-    requests = read = written = 0.0
-    for row, standing in unsettled:
-        text = row.example.text
-        length = len(text) / CHARACTERS_PER_TOKEN
-        if recipe.judge:
-            requests, read = requests + 1, read + length + _WORDING
-        if standing.need == "verdict":
-            continue
-        if recipe.spec.method == "spans":  # Each sentence is scored twice, and about half are edited.
-            calls = 2.5 * len(sentence_spans(text))
-            cost = (calls, 2 * (length + calls * _WORDING), length / 3)
-        elif recipe.spec.method == "rationale":  # The text stands once in step 1 and twice in step 2.
-            cost = (2, 3.2 * length + 2 * _WORDING, 1.2 * length)
-        else:
-            cost = (1, length + _WORDING, length)
-        requests, read, written = requests + cost[0], read + cost[1], written + cost[2]
-    return {"requests": round(requests), "tokens": round(read + written), "tokens_generated": round(written)}
+class BankState:
+    def __init__(self, bank: ResolvedBank, by_source: dict[str, list[Assignment]]) -> None:
+        self.bank = bank
+        self.by_source = by_source
+        self.rows = [row for rows in by_source.values() for row in rows]
+        self.attempts: dict[str, Attempt] = {}
+        self.verdicts: dict[str, Verdict] = {}
+        self._dispatched: set[tuple[str, RowStatus]] = set()
+
+    def read(self, store: Store) -> None:
+        """Reads the attempts and verdicts that are stored for its rows."""
+        bank = self.bank
+        rows = {row.attempt_key(number): row for row in self.rows for number in range(bank.spec.tries)}
+        self.attempts = bank.cache.read(store, rows.keys())
+        if bank.judge:
+            keys = {bank.verdict_key(rows[key], one) for key, one in self.attempts.items() if not one.fault}
+            self.verdicts = verdict_cache(bank.judge).read(store, keys)
+
+    def open_rows(self, source: str | None = None) -> list[OpenRow]:
+        """Lists the rows that are neither accepted nor rejected yet."""
+        rows = self.rows if source is None else self.by_source[source]
+        statuses = ((row, row_status(self.bank, row, self.attempts, self.verdicts)) for row in rows)
+        return [(row, status) for row, status in statuses if status.need]
+
+    def take_work(self) -> tuple[list[Assignment], list[ModelToLoad]]:
+        """Returns the next rows for the retry loop, and the models to load for them.
+
+        Rows that wait for the judge come first, since they need no writer. A row that comes back with the
+        status that it left with is not returned again: the loop has given up on it.
+        """
+        waiting = [
+            (row, status) for row, status in self.open_rows() if (row.key, status) not in self._dispatched
+        ]
+        unjudged = [(row, status) for row, status in waiting if status.need == "verdict"]
+        rows = {(row.key, status): row for row, status in unjudged or waiting}
+        self._dispatched.update(rows)
+        judge = self.bank.judge
+        models = [judge.to_load] if judge and unjudged else self._models_for_writing()
+        return list(rows.values()), models
+
+    def outcomes(self) -> dict[str, list[Outcome]]:
+        return {
+            source: [generated_outcome(self.bank, row, self.attempts, self.verdicts) for row in rows]
+            for source, rows in self.by_source.items()
+        }
+
+    def _models_for_writing(self) -> list[ModelToLoad]:
+        """The judge joins the writer, unless both are language models with weights to load."""
+        judge = self.bank.judge
+        writer = self.bank.settings.model
+        if judge and (
+            judge.kind != "language" or judge.model.capabilities.served or writer.capabilities.served
+        ):
+            return [*self.bank.writing_models, judge.to_load]
+        return self.bank.writing_models
+
+
+def estimate(bank: ResolvedBank, open_rows: Sequence[OpenRow]) -> dict[str, int]:
+    """Estimates the requests and tokens of each row's next attempt and its verdict, from lengths alone."""
+    method = bank.method(bank.settings)
+    costs = [method.estimate(row.example.text) for row, status in open_rows if status.need == "attempt"]
+    if bank.judge:
+        costs += [
+            (1, len(row.example.text) / CHARACTERS_PER_TOKEN + PROMPT_TOKENS, 0) for row, _ in open_rows
+        ]
+    return {
+        "requests": round(sum(requests for requests, _, _ in costs)),
+        "tokens": round(sum(read + written for _, read, written in costs)),
+        "tokens_generated": round(sum(written for _, _, written in costs)),
+    }

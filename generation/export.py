@@ -1,4 +1,4 @@
-"""A bank's accepted pairs as a data set with a card, as CSV, or as JSON Lines."""
+"""Exports a bank's accepted pairs as a data set with a card, as CSV, or as JSON Lines."""
 
 import json
 from collections.abc import Mapping
@@ -12,7 +12,6 @@ from ..core.storage.output import Output
 from ..core.storage.spreadsheet import to_csv
 from ..core.storage.store import from_parquet, to_parquet
 from ..data import credit
-from .spec import BankSpec
 
 Format = Literal["dataset", "csv", "jsonl"]
 _DATA_FILE = "data/train.parquet"
@@ -38,11 +37,11 @@ _ROLES = {
 
 
 def choose_bank(output: Output, name: str | None) -> str:
-    """By default the only bank, or the only generated one."""
+    """Picks the named bank, or else the only bank or the only generated one."""
     banks = [bank for bank in output.banks if bank in output.run.get("banks", {})]
     if not banks:
         raise UserError(f"{output.folder.location} has no finished bank. Run `contrast-icl generate` first.")
-    generated = [bank for bank in banks if output.run["banks"][bank]["method"] != "human"]
+    generated = [bank for bank in banks if output.run["banks"][bank]["model"]]
     if name is None and len(generated or banks) == 1:
         return (generated or banks)[0]
     if name is None or name not in banks:
@@ -53,7 +52,7 @@ def choose_bank(output: Output, name: str | None) -> str:
 
 
 def export_table(output: Output, bank: str, with_rejected: bool) -> pa.Table:
-    """A task of several fields gets a column for each, and one for its edit."""
+    """Reads the bank's rows. A task of several fields gets a column for each, and one for its edit."""
     folder = output.folder
     files = [file for file in folder.files(f"counterfactuals/{bank}") if file.endswith(".parquet")]
     try:
@@ -67,17 +66,18 @@ def export_table(output: Output, bank: str, with_rejected: bool) -> pa.Table:
         raise UserError(f"The bank {bank} has no accepted pair. --rejected writes the rejected rows too.")
     if "fields" not in table.column_names:
         return table
-    table, lists = table.drop_columns(["text", "counterfactual", "fields", "counterfactual_fields"]), table
+    lists = table
+    table = table.drop_columns(["text", "counterfactual", "fields", "counterfactual_fields"])
     for prefix in ("counterfactual_", ""):
         rows = lists[f"{prefix}fields"].to_pylist()
-        for place, field in reversed([*enumerate(output.task.fields)]):
+        for index, field in reversed([*enumerate(output.task.fields)]):
             name = prefix + field + "_" * (prefix + field in table.column_names)
-            table = table.add_column(2, name, pa.array([row and row[place] for row in rows], pa.string()))
+            table = table.add_column(2, name, pa.array([row and row[index] for row in rows], pa.string()))
     return table
 
 
 def export_files(output: Output, bank: str, table: pa.Table, form: Format) -> dict[str, bytes]:
-    """Contents by path under the destination. A single file has the path ""."""
+    """Returns each file's contents, by its path under the destination. A single file has the path ""."""
     if form == "csv":
         return {"": to_csv(table.column_names, table.to_pylist())}
     if form == "jsonl":
@@ -86,27 +86,34 @@ def export_files(output: Output, bank: str, table: pa.Table, form: Format) -> di
 
 
 def card(run: Mapping[str, Any], bank: str, table: pa.Table) -> str:
-    summary, spec = run["banks"][bank], BankSpec.model_validate(run["job"]["counterfactuals"][bank])
+    """Writes the data set's card from run.json alone, so that a user's method need not be importable."""
+    summary = run["banks"][bank]
+    spec = run["job"]["counterfactuals"][bank]
+    version = run["versions"].get("contrast-icl", "")
     header = {
         "pretty_name": f"Counterfactual pairs: {bank}",
         "task_categories": ["text-classification"],
-        "tags": ["counterfactuals", "contrast-icl", *([] if spec.data else ["model-generated", "synthetic"])],
-        **({} if spec.data else {"annotations_creators": ["machine-generated"]}),
+        "tags": [
+            "counterfactuals",
+            "contrast-icl",
+            *([] if spec["data"] else ["model-generated", "synthetic"]),
+        ],
+        **({} if spec["data"] else {"annotations_creators": ["machine-generated"]}),
         "configs": [{"config_name": "default", "data_files": [{"split": "train", "path": _DATA_FILE}]}],
     }
     origin = (
         "The counterfactuals were read from the data set credited below; no model wrote them here."
-        if spec.data
+        if spec["data"]
         else "**The counterfactuals are model-generated.** Their labels are the ones that were asked for, "
         "and no person checked them."
     )
-    sources = [spec.data.name] if spec.data else [source["name"] for source in run["job"]["sources"]]
+    sources = [spec["data"]["name"]] if spec["data"] else [source["name"] for source in run["job"]["sources"]]
     models = [(role, summary[key]) for key, role in _ROLES.items() if summary[key]]
     sections = [
         f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
         f"# {header['pretty_name']}",
         f"{len(table):,} rows for {run['job']['task']['name']}, each an example and an edit of it with "
-        f"another label. Method: `{spec.method}`, in contrast-icl {run['versions'].get('contrast-icl', '')}.",
+        f"another label. Method: `{spec['method']}`, in contrast-icl {version}.",
         origin,
         "## Source\n\n" + "\n".join(f"- {_credited(name)}" for name in sources),
         "The source's terms also apply to these texts. Check them before you publish.",
@@ -117,7 +124,7 @@ def card(run: Mapping[str, Any], bank: str, table: pa.Table) -> str:
             [(t, summary[k]) for k, t in _MEASURES.items() if summary[k] is not None],
         ),
         _table("Rejections", ("Reason", "Rows"), [*summary["reasons"].items()]),
-        "" if spec.data else f"## Settings\n\n```yaml\n{_settings(spec)}```",
+        "" if spec["data"] else f"## Settings\n\n```yaml\n{_settings(spec)}```",
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
 
@@ -135,10 +142,21 @@ def _revision(run: Mapping[str, Any], label: str) -> str:
     return run["models"].get(label, {}).get("revision") or "not reported by its server"
 
 
-def _settings(spec: BankSpec) -> str:
-    """Without the models' entries, which may hold a private server's address."""
+def _settings(spec: Mapping[str, Any]) -> str:
+    """Lists the bank's settings, without the models' entries, which may hold a private server's address."""
     private = {"model", "judge", "guide", "measure", "data", "source"}
-    return yaml.safe_dump(spec.model_dump(mode="json", exclude=private, exclude_none=True), sort_keys=False)
+    shown = {key: value for key, value in spec.items() if key not in private}
+    shown["options"] = {
+        key: _public(value) if isinstance(value, str) else value
+        for key, value in spec.get("options", {}).items()
+    } or None
+    return yaml.safe_dump(_without_none(shown), sort_keys=False)
+
+
+def _without_none(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return {key: _without_none(item) for key, item in value.items() if item is not None}
 
 
 def _table(title: str, columns: tuple[str, ...], rows: list[Any]) -> str:

@@ -1,4 +1,4 @@
-"""A model's label for a text: from a language model, a classifier, or an NLI classifier used zero-shot."""
+"""Labels texts with a language model, a classifier, or an NLI classifier used zero-shot."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,6 +10,7 @@ from ..core.errors import UserError
 from ..core.model import Model
 from ..core.task import Task
 from ..tokenization.tokenizer import load_tokenizer
+from .loaded_models import ModelToLoad
 from .prompts import built_in_examples, is_sentiment
 
 Fields = tuple[str, ...]
@@ -32,7 +33,12 @@ class Judge:
     """Per output of a classifier: the task's label, or for zero-shot use, `entailment`."""
 
     @property
+    def to_load(self) -> ModelToLoad:
+        return ModelToLoad(self.model, is_classifier=self.kind != "language")
+
+    @property
     def identity(self) -> list[Any]:
+        """All that determines its verdict on a text."""
         asked = self._blocks(self.task.fields) if self.kind == "language" else self._hypotheses
         return [
             self.model.identity,
@@ -44,7 +50,7 @@ class Judge:
         ]
 
     def verdicts(self, loaded: Any, rows: Sequence[Fields]) -> list[Verdict]:
-        """`loaded` is this judge's engine or classifier."""
+        """Labels each row. `loaded` is this judge's engine or classifier."""
         if not rows:
             return []
         if self.kind == "language":
@@ -68,7 +74,8 @@ class Judge:
         return Verdict(max(totals, key=totals.__getitem__), [totals[label] for label in self.task.labels])
 
     def _normalised(self, weights: Sequence[float]) -> Verdict:
-        best, total = max(weights), sum(weights)
+        best = max(weights)
+        total = sum(weights)
         label = self.task.labels[weights.index(best)] if weights.count(best) == 1 else None
         return Verdict(label, [weight / total if total else 0.0 for weight in weights])
 
@@ -89,7 +96,7 @@ class Judge:
         return self._normalised([0.0 if logprob is None else math.exp(logprob) for logprob in score.logprobs])
 
     def _blocks(self, fields: Fields) -> list[str]:
-        """The task's own prompt, which suits base, instruction and reasoning models alike."""
+        """Writes the task's own prompt, which suits base, instruction and reasoning models alike."""
         task = self.task
         instruction = task.instruction or f"The task is {task.name}. The labels are {', '.join(task.labels)}."
         examples = built_in_examples(task)[:4]
@@ -98,9 +105,11 @@ class Judge:
         return task.model_copy(update={"instruction": instruction}).blocks(demos, fields)
 
     def _requests(self, fields: Fields) -> list[ScoreRequest]:
-        """One per window of the longest field. None where even a word of it does not fit."""
-        blocks, answers = self._blocks(fields), self.task.continuations
-        tokenizer, window = load_tokenizer(self.model), self.model.window
+        """Builds a request for each window of the longest field, or none if not even a word of it fits."""
+        blocks = self._blocks(fields)
+        answers = self.task.continuations
+        tokenizer = load_tokenizer(self.model)
+        window = self.model.window
         if not tokenizer or not window or tokenizer.scoring_ids(blocks, answers).length <= window:
             return [ScoreRequest("".join(blocks), answers)]
         at = max(range(len(fields)), key=lambda i: len(fields[i]))

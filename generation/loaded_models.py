@@ -1,6 +1,7 @@
-"""Several loaded models as the one thing that a pool holds."""
+"""The models that one worker of the generate stage has loaded."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from ..core.hashing import digest
@@ -8,12 +9,20 @@ from ..core.model import Model
 from ..core.work import Usage
 
 
+@dataclass(frozen=True)
+class ModelToLoad:
+    model: Model
+    is_classifier: bool = False
+
+
 def model_key(model: Model) -> str:
-    """Equal for two entries that one loaded copy can serve."""
+    """Returns a key that is equal for two models that one loaded copy can serve."""
     return digest(model.identity, model.gpus, model.spec.base_url, model.spec.api_key_env)
 
 
 class LoadedModels:
+    """Looks up an engine or classifier by its model, and sums up their usage."""
+
     def __init__(self, loaded: Mapping[str, Any]) -> None:
         self._loaded = loaded
 
@@ -30,9 +39,9 @@ class LoadedModels:
     @property
     def run_metadata(self) -> dict[str, Any]:
         return {
-            key: fact
+            key: value
             for one in self._loaded.values()
-            for key, fact in getattr(one, "run_metadata", {}).items()
+            for key, value in getattr(one, "run_metadata", {}).items()
         }
 
     def close(self) -> None:

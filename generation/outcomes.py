@@ -9,6 +9,7 @@ import pyarrow as pa
 from ..core.records import Example, Pair
 from .attempts import Assignment, Attempt, distance, is_unchanged, words
 from .bank import ResolvedBank
+from .checks import row_status
 from .judging import Verdict
 
 SERVER_ERROR = "server_error"
@@ -43,7 +44,7 @@ class Outcome:
     last: Attempt
     tries: int = 0
     tokens: int = 0
-    """Of all its tries."""
+    """Of all its attempts."""
     judge_label: str | None = None
     judge_probability: float | None = None
     flipped: bool | None = None
@@ -53,28 +54,30 @@ class Outcome:
 
 
 def generated_outcome(
-    recipe: ResolvedBank, row: Assignment, tries: Mapping[str, Attempt], verdicts: Mapping[str, Verdict]
+    bank: ResolvedBank, row: Assignment, attempts: Mapping[str, Attempt], verdicts: Mapping[str, Verdict]
 ) -> Outcome:
-    standing = recipe.standing(row, tries, verdicts)
-    made = [tries[row.try_key(number)] for number in range(standing.number + (standing.need != "try"))]
-    last = made[-1] if made and not standing.need else Attempt()
-    verdict = None if last.text is None else verdicts.get(recipe.verdict_key(row, last))
+    """Sums up a row's attempts. A row that is still open after a run was never answered by its server."""
+    status = row_status(bank, row, attempts, verdicts)
+    made = [attempts[row.attempt_key(number)] for number in range(status.number + (status.need != "attempt"))]
+    last = made[-1] if made and not status.need else Attempt()
+    verdict = None if last.text is None else verdicts.get(bank.verdict_key(row, last))
     return Outcome(
         original=row.example,
         words=len(words(row.example.text)),
         target=row.target,
-        edited=None if last.text is None else row.fields_with(last.text, recipe.task),
-        reason=SERVER_ERROR if standing.need else standing.reason,
+        edited=None if last.text is None else row.fields_with(last.text, bank.task),
+        reason=SERVER_ERROR if status.need else status.reason,
         last=last,
         tries=len(made),
         tokens=sum(attempt.tokens for attempt in made),
         judge_label=verdict and verdict.label,
-        judge_probability=verdict and verdict.probabilities[recipe.task.labels.index(row.target)],
+        judge_probability=verdict and verdict.probabilities[bank.task.labels.index(row.target)],
     )
 
 
 def human_outcome(pair: Pair) -> Outcome:
-    original, edit = pair.original, pair.counterfactual
+    original = pair.original
+    edit = pair.counterfactual
     faults = {
         "empty": not all(field.strip() for field in edit.fields),
         "unchanged": is_unchanged(original.text, edit.text),
@@ -92,13 +95,14 @@ def accepted_pairs(outcomes: Sequence[Outcome]) -> list[Pair]:
 
 
 def bank_table(source: str, outcomes: Sequence[Outcome], fields: int) -> pa.Table:
-    """A task of several fields also gets them as lists."""
+    """Builds a bank's published table. A task of several fields also gets them as lists."""
     schema = pa.schema([*BANK_SCHEMA, *(_FIELD_COLUMNS if fields > 1 else [])])
     return pa.Table.from_pylist([_row(source, outcome) for outcome in outcomes], schema)
 
 
 def _row(source: str, outcome: Outcome) -> dict[str, Any]:
-    original, last = outcome.original, outcome.last
+    original = outcome.original
+    last = outcome.last
     return {
         "source": source,
         "id": original.id,

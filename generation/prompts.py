@@ -1,32 +1,14 @@
-"""What a model is told: the built-in templates, the replies' formats and the worked examples."""
+"""The parts of prompts that methods share: filling templates, reply formats and worked examples."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from ..core.task import BUILT_IN_TASKS, Task
 from .attempts import Assignment
-from .spec import MARKER, BankSpec
 
-TEMPLATES = {
-    # These two are Table 1 of "Inspiring Out-of-distribution Generalization of In-Context Learning via
-    # Contrastive Demonstrations", word for word.
-    "rationale": (
-        "In the task of {task}, the label of the following text is {label}, text: {text}. Explain why this "
-        "text is {label} label by identifying the rationale, which refers to the words that caused the label."
-    ),
-    "counterfactual": (
-        "Generate the counterfactual of {text} with its rationale {rationale}, you can edit the rationale "
-        "part of {text} to flip the original label {label}. And predict the label for the generated text."
-    ),
-    "prompt": (
-        "In the task of {task}, the label of the following text is {label}, text: {text}. Generate the "
-        "counterfactual of this text: change as few words as possible to flip the original label {label}. "
-        "And predict the label for the generated text."
-    ),
-    "spans": (
-        "In the task of {task}, each {label} text is rewritten so that it is {target}. "
-        "The words in brackets are changed."
-    ),
-}
+MARKER = re.compile(r"\{(\w+)\}")
+PROMPT_TOKENS = 100
+"""A rough count of a request's tokens apart from the text."""
 
 # Model-written.
 _SENTIMENT_EXAMPLES = (
@@ -76,29 +58,40 @@ def is_sentiment(task: Task) -> bool:
 
 
 def built_in_examples(task: Task) -> Sequence[Mapping[str, str]]:
-    """Each is one short text under two labels."""
+    """Returns examples for a sentiment task, each one short text under both labels."""
     if not is_sentiment(task):
         return ()
     labels = sorted(task.labels, key=str.casefold)
     return [dict(zip(labels, texts, strict=True)) for texts in _SENTIMENT_EXAMPLES]
 
 
-def worked_examples(spec: BankSpec, task: Task) -> Sequence[Mapping[str, str]]:
-    """For `spans`. Each has the edited field under its labels, and any other fields under their names."""
-    if spec.examples is not None:
-        return spec.examples
+def worked_examples(given: Sequence[Mapping[str, str]] | None, task: Task) -> Sequence[Mapping[str, str]]:
+    """Returns the bank's own examples, or else the built-in ones for the task.
+
+    Each has the edited field under its labels, and any other fields under their names.
+    """
+    if given is not None:
+        return given
     nli = BUILT_IN_TASKS["nli"]
     if (task.fields, task.labels, task.edit_index) == (nli["fields"], nli["labels"], 1):
         return [dict(zip(("premise", *task.labels), texts, strict=True)) for texts in _NLI_EXAMPLES]
     return built_in_examples(task)
 
 
-def template(spec: BankSpec, name: str) -> str:
-    return getattr(spec.templates, name) or TEMPLATES[name]
+def check_template(name: str, template: str, default: str) -> None:
+    """Refuses a template whose markers do not fit the `default` that it replaces."""
+    own = MARKER.findall(default)
+    known = dict.fromkeys(["task", *own, "label", "target", "labels"])
+    found = MARKER.findall(template)
+    if "text" in own and "text" not in found:
+        raise ValueError(f"the template `{name}` must hold {{text}}.")
+    if unknown := [marker for marker in found if marker not in known]:
+        listed = ", ".join(f"{{{marker}}}" for marker in known)
+        raise ValueError(f"the template `{name}` has no marker {{{unknown[0]}}}. It takes {listed}.")
 
 
-def fill(template: str, task: Task, assignment: Assignment, rationale: str = "") -> str:
-    """One pass over the template alone, so that braces in a text stay text."""
+def fill(template: str, task: Task, assignment: Assignment, own: Mapping[str, str]) -> str:
+    """Replaces the template's markers in one pass, so that braces in a text stay text."""
     texts = [task.shown(text) for text in assignment.example.fields]
     named = [f"{name.capitalize()}: {text}" for name, text in zip(task.fields, texts, strict=True)]
     values = {
@@ -107,16 +100,13 @@ def fill(template: str, task: Task, assignment: Assignment, rationale: str = "")
         "label": assignment.example.label,
         "target": assignment.target,
         "labels": ", ".join(task.labels),
-        "rationale": rationale,
+        **own,
     }
     return MARKER.sub(lambda marker: values[marker[1]], template)
 
 
-RATIONALE_FORMAT = "Reply with those words only, on one line."
-
-
 def edit_format(task: Task, target: str, as_json: bool) -> str:
-    """What follows a request for an edit."""
+    """Writes the lines that tell a model how to format its edit."""
     what = "text" if len(task.fields) == 1 else task.fields[task.edit_index]
     labels = " or ".join(task.labels)
     lines = [f"The new label must be {target}."] if len(task.labels) > 2 else []

@@ -1,11 +1,11 @@
-"""Reading what models really write around an edit. A pattern that the original itself holds is text."""
+"""Extracts an edit from all that models write around it. A pattern that the original has too is kept."""
 
 import json
 import re
 from collections.abc import Sequence
 
 from ..core.engine import Reply
-from .attempts import distance
+from .attempts import distance, storable
 
 _THOUGHT = re.compile(r"\A.*</(?:think|thinking|reasoning)>", re.DOTALL | re.IGNORECASE)
 _OPEN_THOUGHT = re.compile(r"<(?:think|thinking|reasoning)>", re.IGNORECASE)
@@ -28,37 +28,37 @@ _QUOTES = ('""', "''", "\u201c\u201d", "\u2018\u2019", "\u00ab\u00bb", "``", "<>
 _EDIT_KEYS = ("counterfactual", "counterfactual_text", "edited_text", "text")
 
 
-class Unusable(Exception):
+class UnusableReply(Exception):
     """A reply that holds no answer. The argument is the reason for rejection."""
 
 
 def answer(reply: Reply, original: str) -> str:
-    """The reply without its reasoning."""
+    """Returns the reply without its reasoning, or raises UnusableReply."""
     if reply.finish in ("too_long", "refusal"):
-        raise Unusable(reply.finish)
-    text = reply.text.encode(errors="replace").decode()  # Parquet cannot hold a lone surrogate.
+        raise UnusableReply(reply.finish)
+    text = storable(reply.text)
     if not _THOUGHT.match(original):
         text = _THOUGHT.sub("", text)
     if len(_OPEN_THOUGHT.findall(text)) > len(_OPEN_THOUGHT.findall(original)):
-        raise Unusable("unclosed_reasoning")
+        raise UnusableReply("unclosed_reasoning")
     if reply.finish == "length":
-        raise Unusable("cut_off")
+        raise UnusableReply("cut_off")
     if _REFUSAL.search(text[:200]) and not _REFUSAL.search(original) and distance(original, text) > 0.5:
-        raise Unusable("refusal")
+        raise UnusableReply("refusal")
     if not text.strip():
-        raise Unusable("empty")
+        raise UnusableReply("empty")
     return text.strip()
 
 
 def parse_edit(
     text: str, original: str, labels: Sequence[str], field: str = "text"
 ) -> tuple[str, str | None]:
-    """The edited text, and the label that the model gave it, if any."""
+    """Finds the edited text, and the label that the model gave it, if any."""
     if "```" not in original:
         text = _FENCE.sub("\n", text).strip()
     edit, label = _from_json(text, original, labels) or _from_prose(text, original, labels, field)
     if not edit.strip() or (edit.casefold() in map(str.casefold, labels) and len(original.split()) > 1):
-        raise Unusable("empty")
+        raise UnusableReply("empty")
     return edit.strip(), label
 
 
@@ -76,9 +76,9 @@ def _from_json(text: str, original: str, labels: Sequence[str]) -> tuple[str, st
         said = " ".join(
             str(value) for key, value in values.items() if re.fullmatch(rf"(?!orig).*({_LABEL})", key)
         )
-        return edit.encode(errors="replace").decode(), _label_in(said, labels)
+        return storable(edit), _label_in(said, labels)
     if start == 0 or '"counterfactual"' in text:
-        raise Unusable("malformed")
+        raise UnusableReply("malformed")
     return None
 
 
@@ -89,20 +89,23 @@ def _from_prose(text: str, original: str, labels: Sequence[str], field: str) -> 
     said = [_label_in(body, labels) for kind, body in sections if kind == "label"]
     bodies = [body for wanted in ("edit", "lead") for kind, body in sections if kind == wanted and body]
     if not bodies:
-        raise Unusable("empty")
+        raise UnusableReply("empty")
     edit, trailing = _without_trailing_label(bodies[0], original, labels)
     edit, inner = _without_trailing_label(_without_commentary(edit, original), original, labels)
     return _unquoted(edit, original), next(filter(None, [*said, trailing, inner]), None)
 
 
 def _sections(text: str, original: str, labels: Sequence[str], field: str) -> list[tuple[str, str]]:
-    """The text cut at headers such as `Counterfactual:`, each part with its kind."""
-    sections, kind, start = [], "lead", 0
+    """Cuts the text at headers such as `Counterfactual:`, and returns each part's kind and text."""
+    sections = []
+    kind = "lead"
+    start = 0
     for header in _HEADER.finditer(text):
         title = (header[1] or header[2]).strip().casefold()
         if f"{title}:" in original.casefold():
             continue
-        is_short, follows = len(title.split()) <= 4, text[header.end() :].strip().partition("\n")[0]
+        is_short = len(title.split()) <= 4
+        follows = text[header.end() :].strip().partition("\n")[0]
         if is_short and re.search(rf"\b({_ASIDE})\b", title):
             found = "aside"
         elif re.search(rf"\b({_LABEL})\b", title) and _label_in(" ".join(follows.split()[:4]), labels):
@@ -112,7 +115,8 @@ def _sections(text: str, original: str, labels: Sequence[str], field: str) -> li
         else:
             continue
         sections.append((kind, text[start : header.start()].strip()))
-        kind, start = found, header.end()
+        kind = found
+        start = header.end()
     return [*sections, (kind, text[start:].strip())]
 
 
@@ -141,15 +145,15 @@ def _without_commentary(text: str, original: str) -> str:
     for _ in range(20):
         if sum(map(bool, map(str.strip, lines))) <= max(1, sum(map(bool, original.split("\n")))):
             break
-        shorter = min(lines[:-1], lines[1:], key=lambda kept: _standing(kept, original))
-        if _standing(shorter, original) > _standing(lines, original):
+        shorter = min(lines[:-1], lines[1:], key=lambda kept: _rank(kept, original))
+        if _rank(shorter, original) > _rank(lines, original):
             break
         lines = shorter
     return "".join(lines).strip()
 
 
-def _standing(lines: Sequence[str], original: str) -> tuple[bool, float]:
-    """A text that ends in a colon introduces the edit, however like the original's length it is."""
+def _rank(lines: Sequence[str], original: str) -> tuple[bool, float]:
+    """Ranks lines as the edit, lowest first. Those that end in a colon only introduce it."""
     text = "".join(lines).strip()
     return text.endswith(":"), distance(original, _unquoted(text, original))
 
@@ -170,7 +174,7 @@ def _extra(text: str, original: str, opening: str, closing: str) -> bool:
 
 
 def _label_in(text: str, labels: Sequence[str]) -> str | None:
-    """The label that the first line names: the first, but in `from X to Y` the second. None for a choice."""
+    """Finds the label that the first line names: Y in `from X to Y`, and none in `X or Y`."""
     names = "|".join(map(re.escape, sorted(labels, key=len, reverse=True)))
     line = text.strip().partition("\n")[0]
     if re.search(rf"({names})\s*(or|/)\s*({names})", line, re.IGNORECASE):

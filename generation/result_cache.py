@@ -1,4 +1,4 @@
-"""Stored answers, by the content of what was asked. Any later job that asks the same finds them."""
+"""Stores attempts, verdicts and perplexities by content, so that any later job can reuse them."""
 
 from collections.abc import Callable, Mapping, Set
 from dataclasses import asdict, dataclass
@@ -16,7 +16,7 @@ from .judging import Judge, Verdict
 T = TypeVar("T")
 
 _KEY = ("key", pa.string())
-_TRIES = pa.schema(
+_ATTEMPTS = pa.schema(
     [
         _KEY,
         *((name, pa.string()) for name in ("text", "fault", "rationale", "label", "reply")),
@@ -25,7 +25,7 @@ _TRIES = pa.schema(
     ]
 )
 _VERDICTS = pa.schema([_KEY, ("label", pa.string()), ("probabilities", pa.list_(pa.float64()))])
-_FLUENCIES = pa.schema([_KEY, ("perplexity", pa.float64())])
+_PERPLEXITIES = pa.schema([_KEY, ("perplexity", pa.float64())])
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,8 +36,10 @@ class Fluency:
 
 @dataclass(frozen=True)
 class ResultCache(Generic[T]):
+    """A folder of shards in the store, each with the results of one work item by key."""
+
     prefix: str
-    """Named by all that determines an answer, apart from the row."""
+    """The folder's name: a hash of all that determines a result, apart from the row."""
     schema: pa.Schema
     entry: Callable[..., T]
 
@@ -54,18 +56,19 @@ class ResultCache(Generic[T]):
         return entries
 
     def shard(self, entries: Mapping[str, Any]) -> dict[str, pa.Table]:
+        """Returns new entries as a named shard for a step to write, or nothing if there are none."""
         rows = [{"key": key, **asdict(entry)} for key, entry in entries.items()]
         name = f"{self.prefix}/{digest(sorted(entries))}"
         return {name: pa.Table.from_pylist(rows, self.schema)} if rows else {}
 
 
-def try_ledger(*determinants: object) -> ResultCache[Attempt]:
-    return ResultCache(shard_name("tries", *determinants), _TRIES, Attempt)
+def attempt_cache(*determinants: object) -> ResultCache[Attempt]:
+    return ResultCache(shard_name("tries", *determinants), _ATTEMPTS, Attempt)
 
 
-def verdict_ledger(judge: Judge) -> ResultCache[Verdict]:
+def verdict_cache(judge: Judge) -> ResultCache[Verdict]:
     return ResultCache(shard_name("verdicts", judge.identity), _VERDICTS, Verdict)
 
 
-def fluency_ledger(*determinants: object) -> ResultCache[Fluency]:
-    return ResultCache(shard_name("perplexities", *determinants), _FLUENCIES, Fluency)
+def perplexity_cache(*determinants: object) -> ResultCache[Fluency]:
+    return ResultCache(shard_name("perplexities", *determinants), _PERPLEXITIES, Fluency)

@@ -1,21 +1,34 @@
 """A bank's keys in a job file."""
 
-import re
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
+from ..core.errors import did_you_mean
 from ..core.model import ModelSpec
 from ..core.settings import Count, Settings
 from ..data.spec import DataSpec
+from .decoding import Decoding
+from .methods.registry import HUMAN, METHODS, method_class, method_options
+from .prompts import check_template
 
-MARKER = re.compile(r"\{(\w+)\}")
-_SHARED_MARKERS = ("task", "text", "label", "target", "labels")
 _HUMAN_KEYS = ("method", "data", "source", "sample", "measure")
 
 
 class Templates(Settings):
-    """Each replaces a built-in request. Markers: {task}, {text}, {label}, {target}, {labels}."""
+    """Each replaces a template of the method. Markers: {task}, {text}, {label}, {target}, {labels}."""
+
+    model_config = ConfigDict(extra="allow")  # Any method may declare further names.
 
     rationale: str | None = None
     """Step 1 of `rationale`."""
@@ -25,38 +38,9 @@ class Templates(Settings):
     spans: str | None = None
     """The instruction before the worked examples. It takes no {text}."""
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        for name, template in self.model_dump(exclude_none=True).items():
-            known = [*_SHARED_MARKERS, *(["rationale"] if name == "counterfactual" else [])]
-            found = MARKER.findall(template)
-            if name == "spans":
-                known.remove("text")
-            elif "text" not in found:
-                raise ValueError(f"the template `{name}` must hold {{text}}.")
-            if unknown := [marker for marker in found if marker not in known]:
-                listed = ", ".join(f"{{{marker}}}" for marker in known)
-                raise ValueError(f"the template `{name}` has no marker {{{unknown[0]}}}. It takes {listed}.")
-        return self
-
-
-class Decoding(Settings):
-    temperature: float = Field(default=0.0, ge=0)
-    """Of the first try."""
-    retry_temperature: PositiveFloat = 0.7
-    top_p: float = Field(default=0.95, gt=0, le=1)
-    max_tokens: PositiveInt | None = None
-    """Of each reply. By default it follows the text's length; a reasoning model needs more."""
-    structured: bool = True
-    """Ask for JSON under a schema, where the engine can enforce one."""
-
-    _omitted_from_keys = {
-        "temperature": 0.0,
-        "retry_temperature": 0.7,
-        "top_p": 0.95,
-        "max_tokens": None,
-        "structured": True,
-    }
+    @property
+    def given(self) -> dict[str, str]:
+        return {name: str(text) for name, text in self if text is not None}
 
 
 class Measure(Settings):
@@ -74,7 +58,12 @@ def _lower_none(value: Any) -> Any:
 
 
 class BankSpec(Settings):
-    method: Literal["rationale", "prompt", "spans", "human"] = "rationale"
+    method: str = Field(
+        default="rationale", json_schema_extra={"anyOf": [{"enum": [*METHODS, HUMAN]}, {"pattern": ":"}]}
+    )
+    """A built-in method, or module:Class for your own."""
+    options: dict[str, Any] = {}
+    """The method's own settings."""
     model: ModelSpec | None = None
     """Writes the edits."""
     sample: PositiveInt | None = None
@@ -103,11 +92,32 @@ class BankSpec(Settings):
     """For `spans`: worked examples, each one short text under two or more labels, with any other fields."""
     measure: Measure = Measure()
 
+    @field_validator("method")
+    @classmethod
+    def _check_method(cls, name: str) -> str:
+        if name != HUMAN:
+            method_class(name)
+        return name
+
+    @field_validator("templates")
+    @classmethod
+    def _check_templates(cls, templates: Templates, info: ValidationInfo) -> Templates:
+        """Also allows the templates of other built-in methods, so that a job can switch `method` alone."""
+        if "method" not in info.data:  # It was refused.
+            return templates
+        methods = [method_class(name) for name in (*METHODS, info.data["method"]) if name != HUMAN]
+        defaults = {name: text for method in methods for name, text in method.templates.items()}
+        for name, template in templates.given.items():
+            if name not in defaults:
+                raise ValueError(f"there is no template `{name}`.{did_you_mean(name, defaults)}")
+            check_template(name, template, defaults[name])
+        return templates
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         fields = type(self).model_fields
         given = [name for name, field in fields.items() if getattr(self, name) != field.default]
-        if self.method == "human":
+        if self.is_human:
             if self.data is None:
                 raise ValueError("a human bank needs `data`: cad-imdb, or a file of pairs.")
             if extra := [key for key in given if key not in _HUMAN_KEYS and getattr(self, key) != "none"]:
@@ -119,9 +129,29 @@ class BankSpec(Settings):
             )
         if self.model is None:
             raise ValueError(f"a `{self.method}` bank needs `model`, the language model that writes it.")
-        if self.method != "spans" and (extra := [key for key in ("guide", "examples") if key in given]):
-            raise ValueError(f"`{extra[0]}` is for `method: spans`.")
+        for key in ("guide", "examples"):
+            if key in given and not getattr(method_class(self.method), f"needs_{key}"):
+                users = [
+                    f"`method: {name}`" for name in METHODS if getattr(method_class(name), f"needs_{key}")
+                ]
+                raise ValueError(f"`{key}` is for {' or '.join(users)}.")
+        method_options(self.method, self.options)
         return self
+
+    @property
+    def is_human(self) -> bool:
+        """Whether its pairs are read from `data`. Every other bank is written by its method."""
+        return self.method == HUMAN
+
+    def sources_among(self, sources: Sequence[str]) -> Sequence[str]:
+        """Picks its sources: a generated bank is made for each, and human pairs belong to one."""
+        return [self.source or sources[0]] if self.is_human else sources
+
+    @property
+    def guide_model(self) -> ModelSpec | None:
+        if self.is_human or not method_class(self.method).needs_guide:
+            return None
+        return self.guide or self.model
 
     @property
     def judge_model(self) -> ModelSpec | None:

@@ -12,6 +12,7 @@ from .config.spec import Job
 def dependencies_of(job: Job) -> RuntimeDependencies:
     models = list(model_specs(job))
     names = [*(model.engine for model in models), *(method.partition("+")[0] for method in job.methods)]
+    names += [bank.method for bank in job.counterfactuals.values()]
     return RuntimeDependencies(
         classes=tuple(sorted({name for name in names if ":" in name})),
         variables=tuple(sorted({model.api_key_env for model in models})),

@@ -1,4 +1,4 @@
-"""Cutting a text into phrases, the units that `spans` rewrites."""
+"""Cuts a text into phrases, the units that `spans` rewrites."""
 
 import re
 from collections.abc import Iterator, Set
@@ -17,7 +17,7 @@ _MOST_WORDS = 32
 """For a text with no punctuation."""
 
 
-class Marked(NamedTuple):
+class MarkedPhrase(NamedTuple):
     """A phrase, in which `words` are to be replaced."""
 
     before: str
@@ -25,29 +25,29 @@ class Marked(NamedTuple):
     after: str
 
     @classmethod
-    def of(cls, phrase: str, first: int, stop: int) -> "Marked":
-        """Words `first` up to `stop`, without the punctuation that ends them."""
-        places = [word.span() for word in _WORD.finditer(phrase)][max(first, 0) : stop]
-        start, end = places[0][0], places[-1][1]
+    def of(cls, phrase: str, first: int, stop: int) -> "MarkedPhrase":
+        """Marks words `first` up to `stop`, without the punctuation that ends them."""
+        word_spans = [word.span() for word in _WORD.finditer(phrase)][max(first, 0) : stop]
+        start, end = word_spans[0][0], word_spans[-1][1]
         end = start + (len(phrase[start:end].rstrip(".!?,;:")) or end - start)
         return cls(phrase[:start], phrase[start:end], phrase[end:])
 
-    def completed(self) -> "Marked":
-        """A negation or an article cannot be replaced apart from the word that follows it."""
+    def completed(self) -> "MarkedPhrase":
+        """Extends a mark that ends in a negation or an article over the word that follows."""
         following = re.match(r" [^\s.!?,;:]+", self.after)
         if not following or not _INCOMPLETE.search(self.words):
             return self
-        return Marked(self.before, self.words + following[0], self.after[following.end() :]).completed()
+        return MarkedPhrase(self.before, self.words + following[0], self.after[following.end() :]).completed()
 
-    def replaced(self, words: str) -> "Marked":
-        """An article before the words is made to agree with them."""
+    def replaced(self, words: str) -> "MarkedPhrase":
+        """Replaces the marked words, and makes an article before them agree."""
         article = "an" if re.match(r"(?!one|eu|us[eu]|uni)[aeiou]|hon[eo]|hour", words.lower()) else "a"
         before = re.sub(r"(?<!\S)([Aa])n? \Z", lambda old: f"{old[1]}{article[1:]} ", self.before)
-        return Marked(before, words, self.after)
+        return MarkedPhrase(before, words, self.after)
 
 
 def phrase_spans(text: str, sentence: Span) -> list[Span]:
-    """Start and end of each of its clauses. The punctuation between two belongs to neither."""
+    """Finds the span of each clause of the sentence. The punctuation between two belongs to neither."""
     return [part for clause in _clauses(text, *sentence) for part in _bounded(text, *clause)]
 
 
@@ -58,8 +58,9 @@ def spliced(text: str, rewrites: dict[Span, str]) -> str:
 
 
 def cuts(text: str, left_out: Set[Span]) -> list[Span]:
-    """What goes with these sentences, which are not all. Of two gaps that meet, a paragraph break stays."""
-    sentences, found = sentence_spans(text), []
+    """Finds the spans to delete to leave out these sentences. One must remain, and paragraph breaks do."""
+    sentences = sentence_spans(text)
+    found = []
     for goes, group in groupby(range(len(sentences)), lambda number: sentences[number] in left_out):
         if goes:
             numbers = list(group)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ...core.text import Span
-from ..attempts import Assignment, Attempt
-from .phrases import Marked, cuts, spliced
+from ..attempts import Attempt, EditRequest
+from .phrases import MarkedPhrase, cuts, spliced
 
 MARKS = ((0.5, 0), (0.25, 1), (0.25, 1))
 """Per ask for a phrase: the share of the greatest weight that marks a word, and words added on each side."""
@@ -15,8 +15,7 @@ _LONGEST_MARK = 5
 
 @dataclass(eq=False)
 class Draft:
-    row: Assignment
-    number: int
+    edit: EditRequest
     text: str
     phrases: list["Phrase"] = field(default_factory=list)
     faults: list[tuple[str, str]] = field(default_factory=list)
@@ -39,12 +38,12 @@ class Draft:
         return max((phrase.strength for phrase in self.phrases), default=0)
 
     def due(self, share: float, asks: int) -> list["Phrase"]:
-        """The label is known to hold, so the strongest phrase counts even where the guide sees none."""
+        """Lists the phrases to ask for next. The strongest counts even if the guide finds it neutral."""
         least = min(self.strongest, share * self.strongest)
         return [p for p in self.phrases if p.strength >= least and not p.rewrite and p.asks < asks]
 
     def sentence(self, span: Span) -> str:
-        """As edited."""
+        """Returns the sentence at `span`, with its rewrites."""
         start, end = span
         own = {
             (p.span[0] - start, p.span[1] - start): p.rewrite for p in self.rewritten if p.sentence == span
@@ -77,9 +76,11 @@ class Phrase:
         return self.draft.text[self.span[0] : self.span[1]]
 
     @property
-    def marked(self) -> Marked:
-        (share, margin), greatest = MARKS[self.asks], max(self.weights)
+    def marked(self) -> MarkedPhrase:
+        """Marks the run of words that carries the label most."""
+        share, margin = MARKS[self.asks]
+        greatest = max(self.weights)
         heavy = [at for at, weight in enumerate(self.weights) if weight >= min(greatest, share * greatest)]
         runs = [[at for at in heavy if first <= at < first + _LONGEST_MARK] for first in heavy]
         run = max(runs, key=lambda run: sum(self.weights[at] for at in run))
-        return Marked.of(self.text, run[0] - margin, run[-1] + 1 + margin).completed()
+        return MarkedPhrase.of(self.text, run[0] - margin, run[-1] + 1 + margin).completed()

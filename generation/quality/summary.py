@@ -1,4 +1,4 @@
-"""How good a bank is, as plain JSON values."""
+"""Sums up a bank's quality as plain JSON values, for run.json and the terminal."""
 
 import re
 from bisect import bisect_left
@@ -55,22 +55,23 @@ def quality(by_source: Mapping[str, Sequence[Outcome]], labels: Sequence[str]) -
 def with_same_originals(
     generated: Sequence[Outcome], human: Sequence[Outcome]
 ) -> tuple[list[Outcome], list[Outcome]]:
-    """Two parallel lists. Originals are matched by text, since two files number their rows differently."""
+    """Pairs up the rows that have the same original, by text, since two files have different ids."""
     unmatched = {duplicate_key(outcome.original.text): outcome for outcome in human}
     matches = [(own, unmatched.pop(duplicate_key(own.original.text), None)) for own in generated]
     return [own for own, other in matches if other], [other for _, other in matches if other]
 
 
 def trained_on(model_names: Iterable[str], targets: Iterable[str]) -> list[str]:
-    """The targets that these models have seen, as far as their names tell."""
+    """Lists the targets that these models have seen, as far as their names tell."""
     spelled = " ".join(model_names).casefold()
-    joined, parts = re.sub(r"[-_]", "", spelled), re.split(r"[\W_]+", spelled)
+    joined = re.sub(r"[-_]", "", spelled)
+    parts = re.split(r"[\W_]+", spelled)
     seen = {name for hint, names in _SHARED_TEXTS.items() if hint in joined for name in (hint, *names)}
     return [target for target in targets if target in seen or target.casefold() in parts]
 
 
-def describe(name: str, summary: Mapping[str, Any]) -> str:
-    """A few lines for the terminal."""
+def describe(name: str, summary: Mapping[str, Any], hint: str | None) -> str:
+    """Writes a few lines for the terminal. `hint` is for a bank with no accepted edit."""
     lines = [f"Bank {name} ({summary['method']}): {_brief(summary)}"]
     if reasons := summary["reasons"]:
         lines.append("  rejected: " + ", ".join(f"{reason} {count:,}" for reason, count in reasons.items()))
@@ -81,8 +82,8 @@ def describe(name: str, summary: Mapping[str, Any]) -> str:
         lines.append(f"  A model that chose these edits was trained on texts of {', '.join(targets)}.")
     if "server_error" in reasons:
         lines.append("  The next run asks again for the rows that the server failed on.")
-    if not summary["accepted"] and summary["method"] in ("rationale", "prompt"):
-        lines.append("  Small models mostly fail this method. Try `method: spans` or a larger model.")
+    if hint and not summary["accepted"]:
+        lines.append(f"  {hint}")
     return "\n".join(lines)
 
 

@@ -77,4 +77,4 @@ def _combinations(job: Job, names: Iterable[str]) -> Iterator[dict[str, Any]]:
 def _covers_source(job: Job, bank: str, source: str) -> bool:
     """Whether a bank has pairs for a source. A generated one is made for each; human pairs belong to one."""
     spec = job.counterfactuals[bank]
-    return spec.method != "human" or source == (spec.source or job.sources[0].title)
+    return source in spec.sources_among([data.title for data in job.sources])

@@ -1,7 +1,6 @@
-"""The first stage: examples to banks of counterfactual pairs."""
+"""The first stage: it turns examples into banks of counterfactual pairs."""
 
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatch
 from functools import partial
@@ -12,25 +11,24 @@ from ...core.errors import JobFailed
 from ...core.records import Pair
 from ...core.storage.store import to_parquet
 from ...core.work import Failure
-from ...generation.bank import ResolvedBank
-from ...generation.bank_state import estimate
-from ...generation.judging import Judge
-from ...generation.outcomes import accepted_pairs, bank_table
+from ...generation.bank_state import BankState, estimate
+from ...generation.outcomes import Outcome, accepted_pairs, bank_table
 from ...generation.quality.summary import describe
-from ...generation.retry_loop import GenerationStep, chunk_table
+from ...generation.retry_loop import RetryLoop, chunk_table
 from ..run.context import Context, raise_first
-from .generate_banks import Work, gauges_of, human_outcomes, recipe_of, stored_work
+from .generate_banks import human_outcomes, quality_metrics, read_states, resolve_bank
 from .generate_quality import summarise
-from .generate_workers import Member, Round
+from .generate_workers import Dispatch
 
 Banks = dict[tuple[str, str], list[Pair]]
 """Accepted pairs, by bank and source."""
 
 
 def check(context: Context) -> None:
-    for name in context.job.counterfactuals:
-        (human_outcomes if _is_human(context, name) else recipe_of)(context, name)
-        gauges_of(context, name)
+    """Refuses a bank that could not be made, before any model loads."""
+    for name, spec in context.job.counterfactuals.items():
+        (human_outcomes if spec.is_human else resolve_bank)(context, name)
+        quality_metrics(context, name)
 
 
 def generate(context: Context, names: Sequence[str], published: bool = True) -> Banks:
@@ -43,141 +41,109 @@ def generate(context: Context, names: Sequence[str], published: bool = True) -> 
 def generate_what_can_be(
     context: Context, names: Sequence[str], published: bool = True
 ) -> tuple[Banks, list[Failure]]:
-    """As `generate`, but a bank whose model fails is left out, and the others go on."""
-    works = {
-        name: stored_work(context, name)
-        for name in context.job.counterfactuals
-        if not _is_human(context, name)
-    }
-    whole = [name for name in context.job.counterfactuals if name not in works or not works[name].unsettled()]
+    """Does what `generate` does, but leaves out a bank whose model fails and goes on with the others."""
+    specs = context.job.counterfactuals
+    states = read_states(context)
+    complete = [name for name in specs if name not in states or not states[name].open_rows()]
     if published:
-        _unpublish(context, keep=whole)
-    failed = _advance(context, {name: work for name, work in works.items() if name in names})
+        _unpublish(context, keep=complete)
+    failed = _run_workers(context, {name: state for name, state in states.items() if name in names})
     names = [name for name in names if name not in failed]
-    # A bank that this command does not need stays published if it is complete, with the measures stored.
+    # A complete bank stays published, with its stored measures, even if this command does not need it.
     banks = {
-        name: works[name].outcomes() if name in works else human_outcomes(context, name)
-        for name in context.job.counterfactuals
-        if name in (*names, *whole)
+        name: states[name].outcomes() if name in states else human_outcomes(context, name)
+        for name in specs
+        if name in (*names, *complete)
     }
-    context.record.metadata["banks"], unmeasured = summarise(context, banks, names if published else ())
+    summaries, unmeasured = summarise(context, banks, names if published else ())
+    context.record.metadata["banks"] = summaries
     for name, by_source in banks.items():
-        for source, outcomes in by_source.items() if published else ():
-            table = bank_table(source, outcomes, len(context.job.task.fields))
-            context.output.write(_file(name, source), to_parquet(table))
+        if published:
+            _publish(context, name, by_source)
         if name in names:
-            context.progress.say(describe(name, context.record.metadata["banks"][name]))
+            hint = states[name].bank.method.hint if name in states else None
+            context.progress.say(describe(name, summaries[name], hint))
     pairs = {(name, source): accepted_pairs(rows) for name in names for source, rows in banks[name].items()}
     return pairs, [*dict.fromkeys(failed.values()), *unmeasured]
 
 
 def stored_banks(context: Context) -> Banks:
-    """Human banks, and generated ones that are complete. Loads no model and writes nothing."""
+    """Reads the human banks, and the generated ones that are complete. Loads no model and writes nothing."""
+    states = read_states(context)
     banks: Banks = {}
     for name in context.job.counterfactuals:
-        if _is_human(context, name):
-            by_source = human_outcomes(context, name)
-        else:
-            work = stored_work(context, name)
-            by_source = {
-                source: rows for source, rows in work.outcomes().items() if not work.unsettled(source)
-            }
-        banks |= {(name, source): accepted_pairs(outcomes) for source, outcomes in by_source.items()}
+        state = states.get(name)
+        for source, outcomes in (state.outcomes() if state else human_outcomes(context, name)).items():
+            if not (state and state.open_rows(source)):
+                banks[name, source] = accepted_pairs(outcomes)
     return banks
 
 
 def pending(context: Context) -> list[dict[str, Any]]:
-    """Per generated bank and source. `requests` and `tokens` are rough, and for one try of each open row."""
+    """Counts the rows of each generated bank and source, and estimates one attempt at each open row."""
     entries = []
-    for name in (name for name in context.job.counterfactuals if not _is_human(context, name)):
-        work = stored_work(context, name)
-        for source, rows in work.by_source.items():
-            unsettled = work.unsettled(source)
-            entry = {"bank": name, "source": source, "model": work.recipe.model.spec.label, "rows": len(rows)}
+    for name, state in read_states(context).items():
+        model = state.bank.settings.model.spec.label
+        for source, rows in state.by_source.items():
+            open_rows = state.open_rows(source)
+            counts = {"rows": len(rows), "rows_done": len(rows) - len(open_rows)}
             entries.append(
-                entry | {"rows_done": len(rows) - len(unsettled)} | estimate(work.recipe, unsettled)
+                {"bank": name, "source": source, "model": model, **counts, **estimate(state.bank, open_rows)}
             )
     return entries
 
 
-def _advance(context: Context, works: dict[str, Work]) -> dict[str, Failure]:
-    """Rounds until every row is settled. One is enough unless the judge needs a pool of its own.
+def _run_workers(context: Context, states: Mapping[str, BankState]) -> dict[str, Failure]:
+    """Sends the open rows to the retry loop, and returns the banks that a model's failure left unfinished.
 
-    Returns the banks that a model's failure left unfinished.
+    Rows go out again when they need another group of workers, as for a judge with weights of its own.
     """
-    for work in works.values():
-        rows = sum(map(len, work.by_source.values()))
-        context.record.add_reused("generate", rows - len(work.unsettled()))
-    asked, failed = Counter[tuple[Any, ...]](), dict[str, Failure]()
+    for state in states.values():
+        context.record.add_reused("generate", len(state.rows) - len(state.open_rows()))
+    failed: dict[str, Failure] = {}
     while True:
-        this_round, ledgers, pools = Round(context), set(), {}
-        for name, work in works.items():
-            # Banks that differ only in their checks share their tries, so they take turns to write them.
-            is_free = name not in failed and work.recipe.tries.prefix not in ledgers
-            if is_free and (pool := _enlist(this_round, name, work, asked)):
-                ledgers.add(work.recipe.tries.prefix)
-                pools[name] = pool
-        if not pools:
+        dispatch = Dispatch(context)
+        groups: dict[str, str] = {}
+        for name, state in states.items():
+            # Banks that differ only in their checks share their attempts, so they take turns to write them.
+            if name in failed or any(state.bank.cache == states[other].bank.cache for other in groups):
+                continue
+            rows, models = state.take_work()
+            if rows:
+                table = partial(chunk_table, state.bank, attempts=state.attempts, verdicts=state.verdicts)
+                dispatch.add(RetryLoop(state.bank), models, rows, table)
+                groups[name] = dispatch.group_name(models)
+        if not groups:
             break
-        failures = {failure.group: failure for failure in this_round.run()}
-        for work in works.values():
-            work.read(context.store)
-        failed |= {name: failures[pool] for name, pool in pools.items() if pool in failures}
-    for name, work in works.items():
-        if name not in failed and work.unsettled() and not work.tries:
+        failures = {failure.group: failure for failure in dispatch.run()}
+        failed |= {name: failures[group] for name, group in groups.items() if group in failures}
+        for state in states.values():
+            state.read(context.store)
+    for name, state in states.items():
+        if name not in failed and state.open_rows() and not state.attempts:
             error = JobFailed(f"it failed on every request for the bank {name}.")
-            failed[name] = Failure(work.recipe.model.spec.label, error)
+            failed[name] = Failure(state.bank.settings.model.spec.label, error)
     return failed
-
-
-def _enlist(this_round: Round, name: str, work: Work, asked: Counter[tuple[Any, ...]]) -> str | None:
-    """Returns the pool that was given its rows, if any are open.
-
-    Verdicts come first, since they need no generator. What a server fails twice waits for the next run.
-    """
-    recipe, unsettled = work.recipe, work.unsettled()
-    for need in ("verdict", "try"):
-        rows = {
-            (name, row.key, s): row for row, s in unsettled if s.need == need and asked[name, row.key, s] < 2
-        }
-        if rows:
-            asked.update(rows.keys())
-            members = [_member(recipe.judge)] if recipe.judge and need == "verdict" else _writers(recipe)
-            table = partial(chunk_table, recipe, tries=work.tries, verdicts=work.verdicts)
-            this_round.add(GenerationStep(recipe), members, [*rows.values()], table)
-            return this_round.pool_name(members[0])
-    return None
-
-
-def _writers(recipe: ResolvedBank) -> list[Member]:
-    """The generator, its guide, and its judge unless that is a second language model with weights to load."""
-    judge, is_served = recipe.judge, recipe.model.capabilities.served
-    joins = judge and (judge.kind != "language" or judge.model.capabilities.served or is_served)
-    return [Member(recipe.model), *(_member(one) for one in (recipe.guide, judge if joins else None) if one)]
-
-
-def _member(judge: Judge) -> Member:
-    return Member(judge.model, judge.kind != "language")
-
-
-def _is_human(context: Context, name: str) -> bool:
-    return context.job.counterfactuals[name].method == "human"
 
 
 def _file(name: str, source: str) -> str:
     return f"counterfactuals/{name}/from-{source}.parquet"
 
 
+def _publish(context: Context, name: str, by_source: Mapping[str, Sequence[Outcome]]) -> None:
+    for source, outcomes in by_source.items():
+        table = bank_table(source, outcomes, len(context.job.task.fields))
+        context.output.write(_file(name, source), to_parquet(table))
+
+
 def _unpublish(context: Context, keep: Collection[str]) -> None:
     """Removes published files that are not this job's. The store keeps what they were made from."""
-    job, output = context.job, context.output
-    sources = [source.title for source in job.sources]
+    output = context.output
+    sources = [source.title for source in context.job.sources]
     current = {
         _file(name, source)
         for name in keep
-        for source in (
-            [job.counterfactuals[name].source or sources[0]] if _is_human(context, name) else sources
-        )
+        for source in context.job.counterfactuals[name].sources_among(sources)
     }
     for file in output.files("counterfactuals", recursive=True):
         if fnmatch(file, _file("*", "*")) and file not in current:

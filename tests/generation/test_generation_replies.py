@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from contrast_icl import Reply
-from contrast_icl.generation.replies import Unusable, answer, parse_edit
+from contrast_icl.generation.replies import UnusableReply, answer, parse_edit
 
 LABELS = ("Negative", "Positive")
 WORDS = ["the", "plot", "was", "slow,", "caf\u00e9", "{x}", "it's", "10/10", "and", "we", "left.", "(twice)"]
@@ -55,7 +55,7 @@ PIECES = [
 
 @given(st.lists(st.sampled_from(PIECES) | st.text(max_size=4), max_size=20).map(" ".join))
 def test_any_reply_is_an_edit_or_a_named_rejection(text):
-    with suppress(Unusable):
+    with suppress(UnusableReply):
         edit, label = read(text, "A bad film.")
         assert edit == edit.strip() != "" and label in (None, *LABELS) and "<think>" not in edit
 

@@ -8,9 +8,9 @@ from scripted_editor import REQUESTS, Bench, content, swapped
 from contrast_icl import Reply, Score
 from contrast_icl.core.text import sentence_spans
 from contrast_icl.generation.attempts import words
-from contrast_icl.generation.methods.phrases import Marked, cuts, phrase_spans, spliced
+from contrast_icl.generation.methods.phrases import MarkedPhrase, cuts, phrase_spans, spliced
 from contrast_icl.generation.methods.span_prompts import replacement
-from contrast_icl.generation.replies import Unusable
+from contrast_icl.generation.replies import UnusableReply
 
 EVEN = Score((-1.0, -1.0, -1.0))
 PIECES = ["word", "but", "and", "Dr.", "end.", "so,", "...", "(", "<br /><br />", "\n", "--", "\u0085", "[x]"]
@@ -88,7 +88,8 @@ def test_a_task_of_several_fields_shows_the_others_and_uses_its_own_examples(tmp
 )
 def test_a_reply_is_fitted_into_its_phrase(written, expected):
     assert (
-        "".join(replacement(Reply(written, "stop"), Marked("It is a ", "dull", " film, really."))) == expected
+        "".join(replacement(Reply(written, "stop"), MarkedPhrase("It is a ", "dull", " film, really.")))
+        == expected
     )
 
 
@@ -97,9 +98,9 @@ def test_a_reply_is_fitted_into_its_phrase(written, expected):
     [("Dull", "unchanged"), ("]", "empty"), ("dull. In truth I loved it all", "too_distant")],
 )
 def test_a_reply_that_is_no_replacement_is_discarded(written, reason):
-    with pytest.raises(Unusable, match=reason):
-        replacement(Reply(written, "stop"), Marked("It is a ", "dull", " film."))
+    with pytest.raises(UnusableReply, match=reason):
+        replacement(Reply(written, "stop"), MarkedPhrase("It is a ", "dull", " film."))
 
 
 def test_a_negation_is_marked_with_the_word_that_follows():
-    assert Marked.of("There is not a spark here.", 2, 3).completed().words == "not a spark"
+    assert MarkedPhrase.of("There is not a spark here.", 2, 3).completed().words == "not a spark"

@@ -52,7 +52,8 @@ def _keys():
     for title, part in contrast_icl.Job.model_json_schema()["$defs"].items():
         for key, field in part["properties"].items():
             yield f"key {title}.{key}"
-            yield from (f"key {title}.{key}: {choice}" for choice in field.get("enum", ()))
+            for form in (field, *field.get("anyOf", ())):
+                yield from (f"key {title}.{key}: {choice}" for choice in form.get("enum", ()))
 
 
 if __name__ == "__main__":

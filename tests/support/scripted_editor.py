@@ -35,7 +35,8 @@ def content(request):
 
 class Editor:
     def __init__(self, model, placement):
-        self.options, self.usage = model.spec.options, Counter()
+        self.options = model.spec.options
+        self.usage = Counter()
         self.structured_output = self.options.get("structured", False)
         LOADS.append(model.spec.name)
 
@@ -105,7 +106,8 @@ class Bench:
     """Runs the stage into one output, and forgets what earlier runs asked."""
 
     def __init__(self, folder):
-        self.folder, self.out = folder, folder / "out"
+        self.folder = folder
+        self.out = folder / "out"
 
     def context(self, rows, banks, columns=("text", "label"), **job):
         for record in (LOADS, REQUESTS, SCORED):

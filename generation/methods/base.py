@@ -1,0 +1,148 @@
+"""The base class of a generation method, and what a method is given."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple
+
+from ...core.engine import Engine, GenerateRequest, Message, Reply
+from ...core.hashing import derived_seed
+from ...core.model import Model
+from ...core.settings import Settings
+from ...core.task import Task
+from ...tokenization.tokenizer import CHARACTERS_PER_TOKEN, load_tokenizer
+from ..attempts import Attempt, EditRequest
+from ..decoding import Decoding
+from ..judging import Fields, Verdict
+from ..prompts import PROMPT_TOKENS, edit_format, edit_schema, fill
+from ..replies import UnusableReply, answer, parse_edit
+
+Prompt = str | tuple[Message, ...]
+
+
+class MethodOptions(Settings):
+    """A method's own settings, which a bank gives under `options`."""
+
+
+class TokenEstimate(NamedTuple):
+    """The rough cost of one attempt, for `plan`."""
+
+    requests: float
+    read: float
+    written: float
+
+
+@dataclass(frozen=True)
+class MethodSettings:
+    """The part of a job that a method may depend on. A change to it makes new attempts."""
+
+    task: Task
+    model: Model
+    decoding: Decoding
+    seed: int
+    templates: Mapping[str, str]
+    """The method's templates, with those of the job in place of the defaults."""
+    options: MethodOptions
+    examples: Sequence[Mapping[str, str]]
+    """Worked examples, if the method `needs_examples`."""
+
+
+@dataclass(frozen=True)
+class MethodModels:
+    """The loaded models that a method calls."""
+
+    writer: Engine
+    guide: Callable[[Sequence[Fields]], list[Verdict]] | None = None
+    """Gives each text's label probabilities, if the method `needs_guide`."""
+
+
+class GenerationMethod(ABC):
+    """Writes counterfactuals. Checking, judging, retrying and storing them is done for it."""
+
+    Options: ClassVar[type[MethodOptions]] = MethodOptions
+    version: ClassVar[int] = 1
+    """Raise it when the same settings would give other edits, so that no stored attempt is reused."""
+    templates: ClassVar[Mapping[str, str]] = {}
+    """Its prompts, by name. A bank can replace them under `templates`."""
+    needs_guide: ClassVar[bool] = False
+    needs_examples: ClassVar[bool] = False
+    final_faults: ClassVar[tuple[str, ...]] = ("too_long",)
+    """Faults that new sampling would not fix, so that the row is not tried again."""
+    hint: ClassVar[str | None] = None
+    """Advice to print when a bank has no accepted edit."""
+
+    def __init__(self, settings: MethodSettings) -> None:
+        """Also runs before any model loads, so it can refuse a task with a UserError."""
+        self.settings = settings
+        self.task = settings.task
+        self.options: Any = settings.options
+
+    @abstractmethod
+    def write(self, edits: Sequence[EditRequest], models: MethodModels) -> Sequence[Attempt | None]:
+        """Returns one attempt for each edit, in order. None means that a server failed to answer."""
+
+    def estimate(self, text: str) -> TokenEstimate:
+        """Estimates the cost of one attempt. The default is one request that rewrites the whole text."""
+        length = len(text) / CHARACTERS_PER_TOKEN
+        return TokenEstimate(requests=1, read=length + PROMPT_TOKENS, written=length)
+
+    def fill(self, template: str, edit: EditRequest, **values: str) -> str:
+        """Fills the named template. `values` are for markers of the method's own."""
+        return fill(self.settings.templates[template], self.task, edit, values)
+
+    def chat(self, question: str) -> Prompt:
+        """Wraps a question as a chat message, or as plain text for a model with no chat template."""
+        model = self.settings.model
+        tokenizer = load_tokenizer(model)
+        if tokenizer and not tokenizer.has_chat_template and not model.capabilities.served:
+            return f"{question}\n\n"
+        return ({"role": "user", "content": question},)
+
+    def request(
+        self, edit: EditRequest, prompt: Prompt, *seed: object, like: str | None = None, spare: int = 64
+    ) -> GenerateRequest:
+        """Builds a request under the bank's `decoding`. A retry samples, with a seed of its own.
+
+        The reply has room for a text as long as `like` (by default the example), and `spare` more tokens.
+        `seed` tells apart several requests for one edit.
+        """
+        decoding = self.settings.decoding
+        tokenizer = load_tokenizer(self.settings.model)
+        text = edit.example.text if like is None else like
+        length = len(tokenizer.encode(text)) if tokenizer else len(text.encode()) // 3
+        temperature = decoding.retry_temperature if edit.number else decoding.temperature
+        return GenerateRequest(
+            prompt,
+            max_tokens=decoding.max_tokens or length * 4 // 3 + spare,
+            temperature=temperature,
+            top_p=decoding.top_p if temperature else 1.0,
+            seed=derived_seed(self.settings.seed, edit.number, edit.key, *seed),
+        )
+
+    def rewrite(
+        self, edits: Sequence[EditRequest], questions: Sequence[str], writer: Engine
+    ) -> list[Attempt | None]:
+        """Asks each question, with a reply format added, and reads the whole edited text from the reply."""
+        as_json = writer.structured_output and self.settings.decoding.structured
+        schema = edit_schema(self.task) if as_json else None
+        requests = []
+        for edit, question in zip(edits, questions, strict=True):
+            prompt = self.chat(f"{question}\n\n{edit_format(self.task, edit.target, as_json)}")
+            requests.append(replace(self.request(edit, prompt), json_schema=schema))
+        replies = writer.generate(requests) if requests else []
+        return [self.parse(edit, reply) for edit, reply in zip(edits, replies, strict=True)]
+
+    def parse(self, edit: EditRequest, reply: Reply) -> Attempt | None:
+        """Reads the edited text, and any label that the model gave it, from a reply."""
+        if reply.finish == "error":
+            return None
+        task = self.task
+        original = task.shown(edit.example.fields[task.edit_index])
+        try:
+            text, label = parse_edit(
+                answer(reply, original), original, task.labels, task.fields[task.edit_index]
+            )
+        except UnusableReply as fault:
+            return Attempt(fault=str(fault), reply=reply.text, tokens=reply.tokens)
+        fault = None if label in (None, edit.target) else "label_not_flipped"
+        return Attempt(text, fault, label=label, reply=reply.text, tokens=reply.tokens)

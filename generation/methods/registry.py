@@ -1,0 +1,68 @@
+"""Generation methods by name. A new built-in method is a file in this folder and a line in `METHODS`."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from ...core.errors import UserError, did_you_mean
+from ...core.plugins import import_named
+from .base import GenerationMethod, MethodOptions
+
+METHODS = {
+    "rationale": "rationale:RationaleMethod",
+    "prompt": "prompt:PromptMethod",
+    "spans": "spans:SpansMethod",
+}
+HUMAN = "human"
+"""The one `method` that has no class: its pairs are read from data, and not written."""
+
+
+def method_class(name: str) -> type[GenerationMethod]:
+    """Finds a built-in method or a user's `module:Class`, and refuses a class that could not run."""
+    if name in METHODS:
+        return import_named(f"{__package__}.{METHODS[name]}")
+    if ":" not in name:
+        names = [*METHODS, HUMAN]
+        raise UserError(
+            f"'{name}' is not a generation method. Use one of {', '.join(names)}, or module:Class for your "
+            f"own.{did_you_mean(name.lower(), names)}"
+        )
+    method = import_named(name)
+    if not (isinstance(method, type) and issubclass(method, GenerationMethod)):
+        raise UserError(
+            f"'{name}' is not a generation method. Make it a subclass of GenerationMethod, from contrast_icl."
+        )
+    if inspect.isabstract(method):
+        raise UserError(
+            f"The method '{name}' lacks {', '.join(sorted(method.__abstractmethods__))}(). Add it."
+        )
+    for function in ("__init__", "write", "estimate"):
+        parameters = list(inspect.signature(getattr(GenerationMethod, function)).parameters)
+        try:
+            inspect.signature(getattr(method, function)).bind(*parameters)
+        except TypeError:
+            raise UserError(f"The method '{name}' must define {function}({', '.join(parameters)}).") from None
+    if not (isinstance(method.Options, type) and issubclass(method.Options, MethodOptions)):
+        raise UserError(f"Make the `Options` of '{name}' a subclass of MethodOptions, from contrast_icl.")
+    templates = method.templates
+    if not (isinstance(templates, Mapping) and all(isinstance(text, str) for text in templates.values())):
+        raise UserError(f"Make the `templates` of '{name}' a dict from a name to its text.")
+    return method
+
+
+def method_options(name: str, given: Mapping[str, Any]) -> MethodOptions:
+    options = method_class(name).Options
+    try:
+        return options.model_validate(given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(["options", *map(str, first["loc"])])
+        if first["type"] != "extra_forbidden":
+            raise UserError(f"`{key}` of the method {name}: {first['msg']}.") from None
+        known = options.model_fields
+        raise UserError(
+            f"The method {name} has no `{key}`. It takes: {', '.join(known) or 'none'}."
+            + did_you_mean(str(first["loc"][-1]), known)
+        ) from None
