@@ -1,17 +1,16 @@
 """Prepares the environment and the arguments with which vLLM starts."""
 
-import fcntl
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import psutil
 import torch
+from filelock import FileLock
 
 from ...core.errors import UserError
 from ...core.hashing import digest
@@ -103,16 +102,7 @@ def memory_share(gpus: float) -> float:
     return round(max(_MEMORY_SHARE * gpus - _CUDA_CONTEXT, gpus / 2), 4)
 
 
-@contextmanager
-def gpu_lock(gpus: float) -> Iterator[None]:
+def gpu_lock(gpus: float) -> AbstractContextManager[object]:
     """Lets replicas on one GPU start and stop in turn, since vLLM sizes its cache by the free memory."""
-    if not 0 < gpus < 1:
-        yield
-        return
     name = f"contrast-icl-{os.getuid()}-{digest(os.environ.get('CUDA_VISIBLE_DEVICES'))}.lock"
-    with open(Path(tempfile.gettempdir(), name), "a") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        try:
-            yield
-        finally:
-            fcntl.flock(file, fcntl.LOCK_UN)  # Closing would not do, if vLLM has forked.
+    return FileLock(Path(tempfile.gettempdir(), name)) if 0 < gpus < 1 else nullcontext()
