@@ -11,7 +11,7 @@ from contrast_icl import load_job, run
 from contrast_icl.jobs.config.jobfile import ready_made_jobs
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(language):
@@ -48,7 +48,7 @@ def test_python_snippets_compile(block):
 def test_links_lead_somewhere_and_the_readme_lists_every_page(page):
     links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [link for link in links if not (page.parent / link).exists()] == []
-    assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text()
+    assert page == PAGES[0] or f"({page.relative_to(ROOT)})" in PAGES[0].read_text()
 
 
 def test_the_example_selector_runs_with_its_option(tmp_path, monkeypatch):
@@ -62,3 +62,9 @@ def test_the_example_selector_runs_with_its_option(tmp_path, monkeypatch):
     keys = job(sources=str(tmp_path / "pool.csv"), methods=name, selectors={name: {"at_least": 5}}, shots=2)
     selections = run(keys, tmp_path / "out", until="select", local=True, quiet=True).selections
     assert list(selections.demo_ids[0]) == ["pool-2", "pool-1"]
+
+
+def test_the_files_that_the_architecture_names_exist():
+    named = re.findall(r"`(\w+/[\w/.]*)`", (ROOT / "docs/architecture.md").read_text().split("## Folders")[0])
+    assert len(named) > 20
+    assert [path for path in named if not (ROOT / path).exists()] == ["store/", "predictions/"]
