@@ -135,7 +135,7 @@ def name_selections(
 
 def texts_to_embed(context: Context, keys: Sequence[SelectionKey], pools: CandidatePools) -> list[str]:
     examples = {}
-    for key in filter(_needs_embeddings, keys):
+    for key in filter(needs_embeddings, keys):
         examples[pools.of(key).shard] = pools.of(key).items
         if selector_class(parse_method(key.method)[0]).per_query:
             examples[key.target] = context.targets[key.target].examples

@@ -31,7 +31,7 @@ def test_tensor_parallelism_must_divide_the_heads(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kind", "mend"),
+    ("kind", "hint"),
     [("GatedRepoError", "Accept its terms"), ("RepositoryNotFoundError", "Check the spelling")],
 )
 def test_a_gated_or_misspelt_model_names_its_mend(monkeypatch, kind, hint):
