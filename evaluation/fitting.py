@@ -12,6 +12,7 @@ from ..core.errors import UserError
 from ..core.model import Model
 from ..core.records import COUNTERFACTUAL_SUFFIX, Example
 from ..core.task import Task
+from ..tokenization.label_endings import begins_another, scored_continuations
 from ..tokenization.tokenizer import Tokenizer, load_tokenizer
 from .shortening import longest_prefix, shorten_pair, shorten_text
 
@@ -72,11 +73,14 @@ class _Ranked:
 
 
 class Fitter:
-    def __init__(self, task: Task, tokenizer: Tokenizer | None, window: int | None) -> None:
+    def __init__(
+        self, task: Task, tokenizer: Tokenizer | None, window: int | None, served: bool = False
+    ) -> None:
         self.task = task
         self.tokenizer = tokenizer
         self.window = window
-        self.continuations = task.labels if task.chat else task.continuations
+        # A server is not asked for a given text's probability. Its engine tells labels apart by the reply.
+        self.continuations = _bare_labels(task) if served else scored_continuations(task, tokenizer)
         self._count = lru_cache(maxsize=65_536)(self._count_tokens)
         self._ranked = lru_cache(maxsize=8)(partial(_Ranked, length=self._demonstration_length))
         self._leading_blocks = lru_cache(maxsize=32)(self._blocks_before_query)
@@ -281,7 +285,29 @@ def task_for(task: Task, model: Model) -> Task:
 
 
 def fitter_for(task: Task, model: Model) -> Fitter:
-    return _fitter(task_for(task, model), load_tokenizer(model), model.window)
+    return _fitter(task_for(task, model), load_tokenizer(model), model.window, model.capabilities.served)
+
+
+def corrections(task: Task, model: Model) -> tuple[dict[str, object], ...]:
+    """Returns what a label's ending or a closed reasoning block adds to the key of a model's scores.
+
+    For most jobs that is nothing, so their stored scores keep their names.
+    """
+    task = task_for(task, model)
+    found: dict[str, object] = {}
+    if begins_another(task.labels):  # Else no tokenizer need be loaded.
+        continuations = fitter_for(task, model).continuations
+        if model.capabilities.served or continuations != _bare_labels(task):
+            found["continuations"] = continuations
+    if task.chat and (tokenizer := load_tokenizer(model)):
+        messages = [{"role": "user", "content": "a"}]
+        if tokenizer.scoring_text(messages) != tokenizer.chat_text(messages):
+            found["chat"] = tokenizer.scoring_text(messages)
+    return (found,) if found else ()
+
+
+def _bare_labels(task: Task) -> tuple[str, ...]:
+    return task.labels if task.chat else task.continuations
 
 
 _fitter: Callable[..., Fitter] = lru_cache(maxsize=8)(Fitter)

@@ -3,7 +3,7 @@
 import json
 import re
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -11,7 +11,7 @@ from ..core.engine import Message, TokenIds
 from ..core.errors import UserError
 from ..core.model import Model
 from .block_encoder import BlockEncoder, Ids, split_at_labels
-from .chat_template import render_chat
+from .chat_template import render_chat, render_for_scoring
 
 CHARACTERS_PER_TOKEN = 4
 """The average in English, for estimates that need no tokenizer."""
@@ -61,13 +61,25 @@ class Tokenizer:
         if isinstance(prompt, str):
             return self.bos + self.encode(prompt)
         if any(self._special.search(message["content"]) for message in prompt):
-            return self._chat_ids_in_parts(prompt)
+            return self._chat_ids_in_parts(prompt, self.chat_text)
         return self.encode(self.chat_text(prompt), specials=True)
 
     def chat_text(self, messages: Sequence[Message]) -> str:
         if not self.has_chat_template:
             raise UserError(f"{self.pretrained.name_or_path} has no chat template. Use an instruction model.")
         return render_chat(self.pretrained, messages, self._chat_template_kwargs)
+
+    def scoring_text(self, messages: Sequence[Message]) -> str:
+        """Returns the messages in the chat template, with any reasoning closed, ready for a label."""
+        if not self.has_chat_template:
+            return self.chat_text(messages)  # Refuses it.
+        return render_for_scoring(self.pretrained, messages, self._chat_template_kwargs)
+
+    def end_of_turn(self) -> str:
+        """Returns what the chat template puts after the model's answer."""
+        answer = _PLACEHOLDER.format(0)
+        turns = [{"role": "user", "content": "a"}, {"role": "assistant", "content": answer}]
+        return self.chat_text(turns).partition(answer)[2] or self.pretrained.eos_token or ""
 
     def scoring_ids(self, blocks: Sequence[str], continuations: Sequence[str]) -> TokenIds:
         """Returns the ids of the joined blocks and of each continuation, as if tokenised whole."""
@@ -77,9 +89,9 @@ class Tokenizer:
         """As `scoring_ids`, with the blocks as a user's message. Also gives the text in its template."""
         content = "".join(blocks)
         messages = [{"role": "user", "content": content}]
-        text = self.chat_text(messages)
+        text = self.scoring_text(messages)
         if self._special.search(content):
-            ids = self._chat_ids_in_parts(messages)
+            ids = self._chat_ids_in_parts(messages, self.scoring_text)
             whole = self.encode(text, specials=True)
             split = split_at_labels(
                 whole, [self.encode(text + label, specials=True) for label in continuations]
@@ -97,11 +109,11 @@ class Tokenizer:
         """Estimates how many tokens a block adds to a prompt that ends in the word `after`."""
         return (self._chat_blocks if chat else self._text_blocks).length(block, after)
 
-    def _chat_ids_in_parts(self, messages: Sequence[Message]) -> Ids:
+    def _chat_ids_in_parts(self, messages: Sequence[Message], render: Callable[..., str]) -> Ids:
         """Tokenises the template and the messages apart, so that only the template has special tokens."""
         blanks = [{**message, "content": _PLACEHOLDER.format(i)} for i, message in enumerate(messages)]
         ids = ()
-        rest = self.chat_text(blanks)
+        rest = render(blanks)
         for blank, message in zip(blanks, messages, strict=True):
             markup, _, rest = rest.partition(blank["content"])
             ids += self.encode(markup, specials=True) + self.encode(message["content"])

@@ -36,7 +36,7 @@ def resolve_model(spec: ModelSpec, kind: ModelKind, hardware: Hardware) -> Model
         revision, config = read_config(spec.name, spec.revision)
     else:
         revision = spec.revision
-        config = read_config(tokenizer)[1] if tokenizer else {}
+        config = _read_tokenizer_config(tokenizer)[1] if tokenizer else {}
     engine_key: dict[str, Any] = {}
     # A user's engine is versioned by the hash of its module, which holds its `version` too.
     if ":" in engine and has_weights:
@@ -50,7 +50,7 @@ def resolve_model(spec: ModelSpec, kind: ModelKind, hardware: Hardware) -> Model
         _check_architecture(spec, kind, config)
     tokenizer_revision = revision if has_weights else None
     if spec.tokenizer:
-        tokenizer_revision = read_config(spec.tokenizer)[0]
+        tokenizer_revision = _read_tokenizer_config(spec.tokenizer)[0]
     return Model(
         spec=spec,
         engine=engine,
@@ -73,26 +73,36 @@ def check_scores(model: Model) -> Model:
     return model
 
 
-def read_config(name: str, revision: str | None = None) -> tuple[str, dict[str, Any]]:
+def read_config(
+    name: str, revision: str | None = None, file_name: str = "config.json"
+) -> tuple[str, dict[str, Any]]:
     """Returns a model's revision and the contents of its config.json."""
     folder = Path(name)
     if not folder.is_dir():
-        path = _download_config(name, revision)
+        path = _download_config(name, revision, file_name)
         return path.parent.name, json.loads(path.read_bytes())
-    if not (folder / "config.json").is_file():
-        raise UserError(f"The model folder {name} has no config.json. Name a folder made by save_pretrained.")
+    if not (folder / file_name).is_file():
+        raise UserError(f"The folder {name} has no {file_name}. Name a folder made by save_pretrained.")
     # Hashing many gigabytes of weights at every start would cost more than it saves.
     files = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(folder.iterdir())]
-    return digest(files), json.loads((folder / "config.json").read_bytes())
+    return digest(files), json.loads((folder / file_name).read_bytes())
+
+
+def _read_tokenizer_config(name: str) -> tuple[str, dict[str, Any]]:
+    """As `read_config`. A tokenizer may also be saved by itself, with no model's config beside it."""
+    try:
+        return read_config(name)
+    except UserError:
+        return read_config(name, file_name="tokenizer_config.json")[0], {}
 
 
 @cache
-def _download_config(name: str, revision: str | None) -> Path:
+def _download_config(name: str, revision: str | None, file_name: str) -> Path:
     from huggingface_hub import errors, hf_hub_download
 
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
-        return Path(hf_hub_download(name, "config.json", revision=revision))
+        return Path(hf_hub_download(name, file_name, revision=revision))
     except errors.GatedRepoError:
         raise UserError(
             f"The model {name} is gated. Accept its terms at https://huggingface.co/{name} and set HF_TOKEN."

@@ -16,7 +16,7 @@ from ...core.storage.store import Store, to_parquet
 from ...core.work import Rows
 from ...engines.registry import scoring_identity
 from ...evaluation.calibration import Probes, content_free_queries
-from ...evaluation.fitting import task_for
+from ...evaluation.fitting import corrections, task_for
 from ...evaluation.schema import CALIBRATION_COLUMNS, PREDICTION_SCHEMA
 from ...evaluation.scoring import PredictionShard
 from ..run.context import Context
@@ -68,6 +68,7 @@ class ShardNames:
         self._context = context
         self._probes: dict[tuple[str, str], Probes] = {}
         self.models: dict[str, Model] = {spec.label: context.model(spec) for spec in context.job.models}
+        self._corrections = {label: corrections(context.job.task, m) for label, m in self.models.items()}
 
     def of(self, cell: Cell, selection: Selection) -> CellShards:
         """The shards of one cell, given its selection."""
@@ -98,6 +99,7 @@ class ShardNames:
             cell.overflow,
             probes,
             *newer_values(cell),
+            *self._corrections[cell.model],
         )
         size = _PER_QUERY_ROWS if selection.per_query else _SHARED_PREFIX_ROWS
         shards = []

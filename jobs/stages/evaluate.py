@@ -8,7 +8,7 @@ from ...core.errors import UserError
 from ...core.selector import Selection
 from ...core.storage.store import Store, missing_files
 from ...core.work import Failure, WorkResult
-from ...evaluation.fitting import PromptTooLong, fitter_for, task_for
+from ...evaluation.fitting import PromptTooLong, corrections, fitter_for, task_for
 from ...evaluation.scoring import fit_rows
 from ..config import grid
 from ..config.models import check_scores
@@ -24,6 +24,7 @@ def check(context: Context) -> None:
             fitter = fitter_for(context.job.task, model)
             if not fitter.tokenizer or not fitter.tokenizer.has_chat_template:
                 raise UserError(f"{spec.label} has no chat template. Set `chat: false` on that model.")
+        corrections(context.job.task, model)  # Refuses labels that cannot be told apart.
 
 
 def evaluate(context: Context, selections: Mapping[SelectionKey, Selection]) -> list[Failure]:

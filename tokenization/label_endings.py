@@ -1,0 +1,59 @@
+"""Scores a label together with the text that ends it, where one label begins another.
+
+`card arrival` can never be likelier than `card`, since its probability is that of `card` times more.
+Scored with what follows a label in a prompt, they are two different answers again.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import pairwise
+
+from ..core.errors import UserError
+from ..core.task import Task
+from .tokenizer import Tokenizer
+
+_WORD_OR_SIGN = re.compile(r"(?s) ?[A-Za-z]+|.")
+"""Stands in for the tokens of a model that names no tokenizer."""
+
+
+def begins_another(labels: Sequence[Sequence[object]]) -> bool:
+    """Whether one of these texts, or tuples of tokens, is the beginning of another."""
+    return any(longer[: len(label)] == label for label, longer in pairwise(sorted(labels)))  # pyright: ignore
+
+
+def _scored_continuations(task: Task, tokenizer: Tokenizer | None) -> tuple[str, ...]:
+    """Returns the text to score for each label. It has an ending only if some label needs one."""
+    labels = task.labels if task.chat else task.continuations
+    if not begins_another(labels):
+        return labels
+    query = task.query(("a",) * len(task.fields))
+    # `after` is what comes next whatever the texts are, and `context` what may come after that.
+    after = task.separator + task.template.partition("{")[0]
+    context = (task.separator + query)[len(after) :]
+    if tokenizer and task.chat:
+        query = tokenizer.scoring_text([{"role": "user", "content": query}])
+        after = tokenizer.end_of_turn()
+        context = ""
+
+    def tokens(ending: str) -> list[tuple[object, ...]]:
+        texts = [query + label + ending for label in labels]
+        if tokenizer:
+            return [tokenizer.encode(text, specials=task.chat) for text in texts]
+        return [tuple(_WORD_OR_SIGN.findall(text)) for text in texts]
+
+    # The shortest ending that has the tokens which it has inside a prompt. For GPT-2 that is one line
+    # break: a blank line at the very end is another token than the two that stand between demonstrations.
+    inside = tokens(after + context)
+    for length in range(len(after) + 1):
+        ended = tokens(after[:length])
+        as_inside = all(whole[: len(own)] == own for own, whole in zip(ended, inside, strict=True))
+        if (as_inside or not length) and not begins_another(ended):
+            return tuple(label + after[:length] for label in labels)
+    raise UserError(
+        "One label begins another, and nothing in the prompt shows where a label ends. "
+        "Put a line break in the task's `separator`, or reword the labels."
+    )
+
+
+scored_continuations: Callable[..., tuple[str, ...]] = lru_cache(maxsize=8)(_scored_continuations)
