@@ -18,7 +18,7 @@ import pyarrow as pa
 from ray import cloudpickle
 from threadpoolctl import threadpool_limits
 
-from ..core.errors import JobFailed, UserError
+from ..core.errors import JobFailed, UserError, raised_where
 from ..core.storage.store import Store
 from ..core.work import Placement, WorkItem
 from ..workers.replica import Replica
@@ -47,7 +47,7 @@ class RemoteError:
     @classmethod
     def of(cls, error: BaseException) -> "RemoteError":
         is_plain = isinstance(error, UserError | JobFailed)
-        message = str(error) if is_plain else f"{type(error).__name__}: {error}"
+        message = str(error) if is_plain else f"{type(error).__name__}: {error}{raised_where(error)}"
         return cls(message, isinstance(error, UserError), "".join(traceback.format_exception(error)))
 
     @property

@@ -1,7 +1,10 @@
 """The two failures that reach a user as a message rather than a traceback."""
 
+import sys
+import traceback
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
+from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -33,3 +36,12 @@ def all_or_refuse(steps: Iterable[Callable[[], T]]) -> list[T]:
     if errors:
         raise UserError("\n".join(dict.fromkeys(map(str, errors)))) from errors[0].__cause__
     return results
+
+
+def raised_where(error: BaseException) -> str:
+    """Returns words that name the last line of a user's own code that the error passed, if there is one."""
+    not_the_users = (str(Path(__file__).parents[1]), sys.prefix, sys.base_prefix)
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if frame.filename.endswith(".py") and not frame.filename.startswith(not_the_users):
+            return f" (in {frame.name}, {Path(frame.filename).name} line {frame.lineno})"
+    return ""

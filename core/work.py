@@ -120,6 +120,8 @@ class Failure:
 
     group: str
     error: BaseException
+    where: str = ""
+    """To append to the message, if the error is in a user's own code: see `raised_where`."""
 
 
 Notify = Callable[[WorkResult | Failure], None]

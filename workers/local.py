@@ -8,6 +8,7 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import closing
 from functools import cached_property
 
+from ..core.errors import raised_where
 from ..core.storage.store import Store
 from ..core.work import Failure, Hardware, Notify, Placement, WorkerGroup, WorkItem
 from .hardware import local_hardware
@@ -31,7 +32,8 @@ class LocalRunner:
                 self._run_group(group, notify)
             except Exception as error:
                 logger.exception("%s failed", group.name)
-                notify(Failure(group.name, error.with_traceback(None)))  # The traceback would hold the model.
+                where = raised_where(error)
+                notify(Failure(group.name, error.with_traceback(None), where))  # A traceback holds the model.
             gc.collect()
 
     def close(self) -> None:

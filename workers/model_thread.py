@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 _STOP = -1
 _SWITCH_SECONDS = 5e-5
-"""torch lets go of the interpreter at every operation. By default it would wait 5 ms to get it back."""
+"""torch releases the GIL at every operation. By default it would wait 5 ms to get it back."""
 _step = threading.local()
 
 

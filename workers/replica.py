@@ -24,7 +24,7 @@ class Replica:
         started = time.time()
         self._group_name = group_name
         self._store = placement.store
-        self._held = load(placement)
+        self._loaded = load(placement)
         self._identity = {
             "host": socket.gethostname(),
             "pid": os.getpid(),
@@ -44,16 +44,16 @@ class Replica:
             started = time.time()
             self._counted_until = self._counted_until or started
             shards = work_item.step(
-                work_item.read(self._store) if batch is None else batch, self._held, self._store
+                work_item.read(self._store) if batch is None else batch, self._loaded, self._store
             )
         for name, table in shards.items():
             self._store.write(name, table)
         return self._result(work_item, tuple(shards), started)
 
     def close(self) -> None:
-        if close := getattr(self._held, "close", None):
+        if close := getattr(self._loaded, "close", None):
             close()
-        self._held = None
+        self._loaded = None
 
     def _result(self, work_item: WorkItem, shards: tuple[str, ...], started: float) -> WorkResult:
         """Reports what the replica has done since its previous result, as items overlap."""
@@ -69,7 +69,7 @@ class Replica:
                 usage=usage - self._counted_usage,
                 started=since,
                 seconds=now - since,
-                replica={**self._identity, **getattr(self._held, "run_metadata", {})},
+                replica={**self._identity, **getattr(self._loaded, "run_metadata", {})},
                 cost=work_item.cost,
                 busy_seconds=busy - self._counted_busy_seconds if self._overlaps else now - started,
             )
@@ -79,4 +79,4 @@ class Replica:
         return result
 
     def _usage(self) -> Usage:
-        return Counter(getattr(self._held, "usage", ()))
+        return Counter(getattr(self._loaded, "usage", ()))

@@ -35,13 +35,13 @@ def is_complete_file(folder: Folder, name: str) -> bool:
 
 
 def missing_files(folder: Folder, names: Iterable[str]) -> set[str]:
-    """The files that are not `is_sealed_file`. An object store is asked for one listing of each folder."""
+    """Returns the files that are not complete. An object store is asked for one listing of each folder."""
     wanted = set(names)
     if not folder.is_local:
         return wanted.difference(*map(folder.files, set(map(posixpath.dirname, wanted))))
     with ThreadPoolExecutor(2) as threads:
-        sealed = threads.map(partial(is_complete_file, folder), wanted)
-        return {name for name, found in zip(wanted, sealed, strict=True) if not found}
+        complete = threads.map(partial(is_complete_file, folder), wanted)
+        return {name for name, found in zip(wanted, complete, strict=True) if not found}
 
 
 def from_parquet(content: bytes, columns: Sequence[str] | None = None) -> pa.Table:

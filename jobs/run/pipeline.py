@@ -8,12 +8,15 @@ from typing import Literal, get_args
 
 from ...core.cell import SelectionKey
 from ...core.errors import JobFailed, UserError
+from ...core.hashing import digest
+from ...core.records import hash_examples
 from ...core.storage.folder import Folder
 from ...core.storage.output import Output, read_run
 from ...core.storage.store import Store
 from ...core.work import Failure, Runner
 from ...engines.registry import check_access
 from ...reporting import results
+from ...selectors.choosing.chooser import demos_of
 from ...workers.local import LocalRunner
 from ..config import grid
 from ..config.spec import Job, is_same_job
@@ -24,15 +27,8 @@ from .context import Context
 from .logs import log_folder, logging_to
 
 Until = Literal["generate", "select", "evaluate", "report"]
-_PUBLISHED = (
-    "predictions",
-    "selections",
-    "counterfactuals",
-    "results.csv",
-    "summary.csv",
-    "report.html",
-    "report",
-)
+_RESULTS = ("results.csv", "summary.csv", "report.html", "report")
+_PUBLISHED = ("predictions", "selections", "counterfactuals", *_RESULTS)
 _CELLS_NAMED = 12
 
 
@@ -105,7 +101,7 @@ def _writing(context: Context, capture: bool) -> Iterator[None]:
     """Hold the output, and leave run.json saying how the job ended."""
     try:
         with lock.hold(context) as is_held, logging_to(log_folder(context.output), context.progress, capture):
-            _carry_over_or_withdraw(context)
+            _keep_or_remove_old_outputs(context)
             context.save("running")
             try:
                 yield
@@ -121,20 +117,38 @@ def _writing(context: Context, capture: bool) -> Iterator[None]:
         raise JobFailed(f"{error}\nWhat was finished is stored: mend that, and run the job again.") from error
 
 
-def _carry_over_or_withdraw(context: Context) -> None:
+def _keep_or_remove_old_outputs(context: Context) -> None:
     """Keeps what the same job published earlier, and removes another job's. The store keeps all of it."""
     output = context.output
-    current = context.record.as_json("running")
-    previous = read_run(output) if output.exists("run.json") else {}
-    context.record.keep_throughput(previous)
-    if is_same_job(previous.get("job"), context.job) and previous.get("data") == current["data"]:
-        context.record.inherit(previous)
+    if not output.exists("run.json"):
+        _unpublish(output, "predictions", "selections")
         return
-    for name in ("predictions", "selections"):
-        output.keep_only(name)
-    for file in ("results.csv", "summary.csv", "report.html", *output.files("report", recursive=True)):
-        if previous:
-            output.remove(file)
+    previous = read_run(output)
+    context.record.keep_throughput(previous)
+    if (
+        is_same_job(previous.get("job"), context.job)
+        and previous.get("data") == context.record.metadata["data"]
+    ):
+        context.record.inherit(previous)
+    else:
+        _unpublish(output, "predictions", "selections", *_RESULTS)
+
+
+def _unpublish_if_changed(context: Context, hashes: dict[str, str], *folders: str) -> None:
+    """Removes what was made from other banks or selections. New code can change them for the same job."""
+    earlier = context.record.metadata.setdefault("hashes", {})
+    if any(earlier.get(name, value) != value for name, value in hashes.items()):
+        _unpublish(context.output, *folders, *_RESULTS)
+    earlier |= hashes
+
+
+def _unpublish(output: Folder, *names: str) -> None:
+    for name in names:
+        if name in ("predictions", "selections"):
+            output.keep_only(name)
+        else:
+            for file in output.files(name, recursive=True) if name == "report" else [name]:
+                output.remove(file)
 
 
 def _run_stages(context: Context, until: Until) -> None:
@@ -144,14 +158,16 @@ def _run_stages(context: Context, until: Until) -> None:
         _refuse_overflow_early(context)
     with context.record.timing("generate"):
         banks, failures = generate.generate_what_can_be(context, names)
+    used = grid.in_use(job, banks)
+    hashes = {" from ".join(key): hash_examples(demos_of(pairs)) for key, pairs in used.items()}
+    _unpublish_if_changed(context, hashes, "predictions", "selections")
     if until != "generate" and job.targets:
         context.save("running")
         with context.record.timing("select"):
-            selection_keys = _served_by(banks, job)
-            selections, unselected = select.select_what_can_be(
-                context, selection_keys, grid.in_use(job, banks)
-            )
+            selections, unselected = select.select_what_can_be(context, _keys_with_banks(banks, job), used)
             failures += unselected
+        shards = sorted({selection.shard for selection in selections.values()})
+        _unpublish_if_changed(context, {"selections": digest(shards)}, "predictions")
         if until != "select":
             with context.record.timing("evaluate"):
                 failures += evaluate.evaluate(context, selections)
@@ -164,7 +180,7 @@ def _run_stages(context: Context, until: Until) -> None:
         raise _explained(failures, output)
 
 
-def _served_by(banks: generate.Banks, job: Job) -> list[SelectionKey]:
+def _keys_with_banks(banks: generate.Banks, job: Job) -> list[SelectionKey]:
     return [
         key
         for key in grid.selection_keys(job)
@@ -175,7 +191,7 @@ def _served_by(banks: generate.Banks, job: Job) -> list[SelectionKey]:
 def _refuse_overflow_early(context: Context) -> None:
     """Checks the selections that need no generator and no encoder. The rest are checked once they exist."""
     banks = grid.in_use(context.job, generate.stored_banks(context))
-    selection_keys = [key for key in _served_by(banks, context.job) if not select.needs_embeddings(key)]
+    selection_keys = [key for key in _keys_with_banks(banks, context.job) if not select.needs_embeddings(key)]
     if len(selection_keys) < len(grid.selection_keys(context.job)) or generate.pending(context):
         selections, _ = select.select_what_can_be(context, selection_keys, banks, publish=False)
         evaluate.refuse_overflow(context, selections)
@@ -191,7 +207,7 @@ def _write_report(output: Output) -> None:
 def _explained(failures: Sequence[Failure], output: Output) -> Exception:
     finished = set(output.finished_cells)
     missing = [cell for cell in output.cells if cell not in finished]
-    lines = [f"{failure.group} failed: {failure.error}" for failure in failures]
+    lines = [f"{failure.group} failed: {failure.error}{failure.where}" for failure in failures]
     lines += [f"{len(missing)} of {len(output.cells)} cells are missing:"] * bool(missing)
     lines += [f"  {cell}" for cell in missing[:_CELLS_NAMED]]
     lines += [f"  and {len(missing) - _CELLS_NAMED} more, which the report lists"] * (

@@ -263,3 +263,27 @@ def test_two_servers_of_one_name_are_not_taken_for_one(tmp_path):
     ]
     with pytest.raises(UserError, match=r"base and tuned .* `revision`"):
         run(tmp_path, models=served)
+
+
+def test_predictions_are_withdrawn_when_new_code_changes_their_selections(tmp_path, monkeypatch):
+    run(tmp_path)
+    monkeypatch.setattr("contrast_icl.selectors.random_order.Random.version", 2)
+    assert run(tmp_path, "select").predictions.empty and not (tmp_path / "results.csv").exists()
+    assert len(run(tmp_path).predictions) == 40
+
+
+def test_predictions_are_withdrawn_when_new_code_changes_their_bank(tmp_path, monkeypatch):
+    def run_with(word, until):
+        source = "from contrast_icl import Attempt, GenerationMethod\n\nclass Append(GenerationMethod):\n"
+        source += f"    def write(self, edits, models):\n        return [{word} for edit in edits]\n"
+        (tmp_path / "appending.py").write_text(source)
+        sys.modules.pop("appending", None)
+        bank = {"method": "appending:Append", "model": SCRIPTED, "judge": "none", "sample": 4}
+        return run(tmp_path / "out", until, counterfactuals={"cd": bank}, methods="random+cd", shots=2)
+
+    monkeypatch.syspath_prepend(tmp_path)
+    assert len(run_with("Attempt(edit.example.text + ' Not.')", "evaluate").predictions) == 20
+    assert len(run_with("Attempt(edit.example.text + ' Not.')", "generate").predictions) == 20
+    assert run_with("Attempt(edit.example.text + ' Hardly.')", "generate").predictions.empty
+    with pytest.raises(JobFailed, match=r"no attribute 'text' \(in \S+, appending.py line 5\)"):
+        run_with("edit.text", "generate")
