@@ -45,7 +45,7 @@ class ModelledGpu(LocalEngine):
         self.usage["tokens_computed"] += tokens
         previous_pass = self._device_done
         for _ in range(self._layers):
-            time.sleep(0)  # Lets go of the interpreter, as a torch operation does.
+            time.sleep(0)  # Releases the GIL, as a torch operation does.
             start = max(self._device_done, time.perf_counter())
             self._device_done = start + tokens * self._seconds_a_token / self._layers
         _wait_until(previous_pass)
