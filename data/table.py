@@ -1,13 +1,48 @@
 """The table that every reader returns: columns of text, and a record of how they were read."""
 
-from collections.abc import Mapping, Sequence
+from collections import UserList
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, cast
 
 from .messages import listed, quote
 
 MAX_FILE_BYTES = 2 << 30
+MAX_ROWS = 50_000_000
 MAX_TEXT_CHARACTERS = 1_000_000
+
+
+class LazyColumn(UserList[str]):
+    """A list of cells that is read on first use. Until then, a slice reads only its own rows."""
+
+    def __init__(self, read: Callable[[Sequence[int]], list[str]], length: int) -> None:
+        """`read` returns the cells of some rows, which it is given in ascending order."""
+        self._read = read
+        self._length = length
+
+    @cached_property
+    def data(self) -> list[str]:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return self._read(range(self._length))
+
+    def __len__(self) -> int:
+        return len(self.data) if "data" in vars(self) else self._length
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.data)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._cells(range(len(self))[index]) if isinstance(index, slice) else self.data[index]
+
+    def select(self, rows: Sequence[int]) -> "LazyColumn":
+        return LazyColumn(lambda some: self._cells([rows[i] for i in some]), len(rows))
+
+    def _cells(self, rows: Sequence[int]) -> list[str]:
+        if "data" in vars(self):
+            return [self.data[row] for row in rows]
+        ascending = sorted(set(rows))
+        cells = dict(zip(ascending, self._read(ascending), strict=True))
+        return [cells[row] for row in rows]
 
 
 @dataclass
@@ -15,7 +50,10 @@ class TextTable:
     names: list[str]
     """One for each column; empty where the file gives none."""
     columns: list[list[str]]
-    """Every cell as text, so that `NA` and `007` stay what they are. A missing cell is empty."""
+    """Every cell as text, so that `NA` and `007` stay what they are. A missing cell is empty.
+
+    A column may be a `LazyColumn`: to look at every column, take a slice of each.
+    """
     places: Sequence[int | str]
     """Each row's line number, row number or file name, for messages."""
     unit: str
@@ -45,8 +83,14 @@ class TextTable:
         return listed(map(self.heading, range(len(self.names)) if columns is None else columns), 20)
 
     def select_rows(self, rows: Sequence[int]) -> "TextTable":
-        columns = [[cells[row] for row in rows] for cells in self.columns]
+        columns = [_select(cells, rows) for cells in self.columns]
         return replace(self, columns=columns, places=[self.places[row] for row in rows])
+
+
+def _select(cells: Sequence[str], rows: Sequence[int]) -> list[str]:
+    if isinstance(cells, LazyColumn):
+        return cast(list[str], cells.select(rows))
+    return [cells[row] for row in rows]
 
 
 def cell_text(value: object) -> str:

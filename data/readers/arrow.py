@@ -1,32 +1,117 @@
-"""Reads Parquet and Arrow files without pandas or `datasets`, which take seconds to import."""
+"""Reads Parquet and Arrow files without pandas or `datasets`, which take seconds to import.
+
+A column is read when it is first used, so that embeddings or images beside the texts cost nothing.
+"""
 
 import json
-from collections.abc import Sequence
+import mmap
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain
 from pathlib import Path
+from typing import cast
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...core.errors import UserError
-from ..table import TextTable, cell_text
+from ..table import MAX_ROWS, LazyColumn, TextTable, cell_text
+from .text_files import chunks_within_limit, refuse_if_too_large, refusing_without_memory
+
+ColumnKey = tuple[str, int]
+"""A column's name, and how many earlier columns have that name."""
+_BATCH_BYTES = 16 << 20
+
+
+class ParquetPart:
+    """One Parquet file of a data set."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with path.open("rb") as file:
+            parquet = pq.ParquetFile(file)
+            self.metadata = parquet.metadata
+            self.schema = parquet.schema_arrow
+        self.types = _column_types(self.schema)
+        self.rows = sum(self.metadata.row_group(i).num_rows for i in range(self.metadata.num_row_groups))
+        self._paths = [self.metadata.schema.column(i).path for i in range(self.metadata.num_columns)]
+
+    def batches(self, name: str) -> Iterator[pa.RecordBatch]:
+        leaves = [i for i, path in enumerate(self._paths) if path == name]
+        with self.path.open("rb") as file:
+            parquet = pq.ParquetFile(file, metadata=self.metadata, buffer_size=1 << 20, pre_buffer=False)
+            for index in range(self.metadata.num_row_groups):
+                group = self.metadata.row_group(index)
+                stored = sum(group.column(leaf).total_uncompressed_size for leaf in leaves)
+                refuse_if_too_large(self.path, stored)
+                size = _batch_size(stored, group.num_rows)
+                yield from parquet.iter_batches(size, [index], [name], use_threads=False)
+
+
+class ArrowPart:
+    """One Arrow file or stream of a data set. It stays readable after the file is removed."""
+
+    def __init__(self, path: Path) -> None:
+        with path.open("rb") as file:
+            self._content = pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        self._opener = pa.ipc.open_file if _magic(path) == b"ARROW1" else pa.ipc.open_stream
+        self.schema = self._open([]).schema
+        self.types = _column_types(self.schema)
+        kinds = self.schema.types
+        # Only the batches know how many rows there are, so count those of a cheap column.
+        cheap = sorted(
+            range(len(kinds)), key=lambda i: (kinds[i].num_fields, not pa.types.is_primitive(kinds[i]))
+        )
+        self.rows = sum(map(len, self._batches(cheap[:1])))
+
+    def batches(self, name: str) -> Iterator[pa.RecordBatch]:
+        return self._batches(
+            [i for i, own in enumerate(self.schema.names) if f"{name}.".startswith(f"{own}.")]
+        )
+
+    def _batches(self, fields: list[int]) -> Iterator[pa.RecordBatch]:
+        reader = self._open(fields)
+        if isinstance(reader, pa.ipc.RecordBatchFileReader):
+            return map(reader.get_batch, range(reader.num_record_batches))
+        return iter(reader)
+
+    def _open(self, fields: list[int]) -> pa.ipc.RecordBatchFileReader | pa.ipc.RecordBatchStreamReader:
+        options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
+        return self._opener(self._content, options=options)
+
+
+Part = ParquetPart | ArrowPart
 
 
 def read_arrow(paths: Sequence[Path]) -> TextTable:
-    """Reads a data set's files into one table."""
-    try:
-        whole = pa.concat_tables(map(_read_part, paths), promote_options="permissive")
-        while any(pa.types.is_struct(field.type) for field in whole.schema):
-            whole = whole.flatten()
-        columns = [_cells(column) for column in whole.columns]
-    except (pa.ArrowException, OSError, ValueError) as error:
-        origin = paths[0] if len(paths) == 1 else paths[0].parent
-        raise UserError(f"{origin} is damaged or cut short ({error}). Save or copy it again.") from None
-    table = TextTable(whole.column_names, columns, range(whole.num_rows), "row")
-    table.metadata["format"] = "parquet" if _magic(paths[0]).startswith(b"PAR1") else "arrow"
-    for name, classes in _class_names(whole.schema).items():
+    """Reads a data set's files as one table."""
+    origin = paths[0] if len(paths) == 1 else paths[0].parent
+    with _refusing_faults(origin):
+        parts = [ParquetPart(path) if _is_parquet(path) else ArrowPart(path) for path in paths]
+    rows = sum(part.rows for part in parts)
+    if rows > MAX_ROWS:
+        raise UserError(f"{origin} has {rows:,} rows; the limit is {MAX_ROWS:,}. Save a sample of them.")
+    keys = list(dict.fromkeys(key for part in parts for key in part.types))
+    columns = [LazyColumn(partial(_read_column, origin, parts, key), rows) for key in keys]
+    table = TextTable([name for name, _ in keys], cast(list[list[str]], columns), range(rows), "row")
+    table.metadata["format"] = "parquet" if _is_parquet(paths[0]) else "arrow"
+    for name, classes in _class_names(parts[0].schema).items():
         if name in table.names:
             table.classes[table.names.index(name)] = {str(i): word for i, word in enumerate(classes)}
     return table
+
+
+@contextmanager
+def _refusing_faults(origin: Path) -> Iterator[None]:
+    try:
+        with refusing_without_memory(origin):
+            yield
+    except UserError:
+        raise
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise UserError(f"{origin} is damaged or cut short ({error}). Save or copy it again.") from None
 
 
 def _magic(path: Path) -> bytes:
@@ -34,24 +119,97 @@ def _magic(path: Path) -> bytes:
         return file.read(6)
 
 
-def _read_part(path: Path) -> pa.Table:
-    magic = _magic(path)
-    with path.open("rb") as file:
-        if magic.startswith(b"PAR1") or path.suffix.lower() == ".parquet":
-            return pq.ParquetFile(file).read(use_threads=False)
-        return (pa.ipc.open_file if magic == b"ARROW1" else pa.ipc.open_stream)(file).read_all()
+def _is_parquet(path: Path) -> bool:
+    return _magic(path).startswith(b"PAR1") or path.suffix.lower() == ".parquet"
 
 
-def _cells(column: pa.ChunkedArray) -> list[str]:
-    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-    if pa.types.is_nested(kind) or pa.types.is_temporal(kind):
-        return [""] * len(column)  # embeddings, token lists and times are neither a text nor a label
-    if pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
+def _batch_size(stored: int, rows: int) -> int:
+    """Chooses how many rows to unpack at once. Each may repeat one value that fills all `stored` bytes."""
+    safe = _BATCH_BYTES // max(stored, 1)
+    fast_enough = min(32, rows // 1000)
+    return min(max(safe, fast_enough, 1), 8192)
+
+
+def _flat_columns(table: pa.Table) -> dict[ColumnKey, pa.ChunkedArray]:
+    """Returns the columns, with the field `text` of a struct `data` as `data.text`."""
+    while any(map(pa.types.is_struct, table.schema.types)):
+        table = table.flatten()
+    names = table.column_names
+    return {(name, names[:i].count(name)): table.column(i) for i, name in enumerate(names)}
+
+
+def _column_types(schema: pa.Schema) -> dict[ColumnKey, pa.DataType]:
+    return {key: column.type for key, column in _flat_columns(pa.Table.from_batches([], schema)).items()}
+
+
+def _read_column(origin: Path, parts: Sequence[Part], key: ColumnKey, rows: Sequence[int]) -> list[str]:
+    """Reads a column's cells in these rows, which ascend."""
+    with _refusing_faults(origin):
         try:
-            return [(value or b"").decode() for value in column.to_pylist()]
+            chunks = chunks_within_limit(origin, lambda: _chunks(parts, key, rows), _characters)
+            cells = list(chain.from_iterable(chunks))
+        except _NotText:
+            return [""] * len(rows)
+        if len(cells) != len(rows):
+            raise ValueError("it has fewer rows than it says")
+        return cells
+
+
+def _characters(cells: list[str]) -> int:
+    return sum(map(len, cells))
+
+
+def _chunks(parts: Sequence[Part], key: ColumnKey, rows: Sequence[int]) -> Iterator[list[str]]:
+    start = 0
+    for length, array in _arrays(parts, key):
+        wanted = rows[bisect_left(rows, start) : bisect_left(rows, start + length)]
+        if array is None:
+            yield [""] * len(wanted)
+        elif wanted and wanted[-1] - wanted[0] < len(wanted):
+            yield _cells(array.slice(wanted[0] - start, len(wanted)))
+        elif wanted:
+            yield _cells(pa.concat_arrays([array.slice(row - start, 1) for row in wanted]))
+        start += length
+        if not rows or start > rows[-1]:
+            return
+
+
+def _arrays(parts: Sequence[Part], key: ColumnKey) -> Iterator[tuple[int, pa.Array | None]]:
+    """Yields a column piece by piece, each with its length. A part that has no text there gives None."""
+    for part in parts:
+        if key not in part.types or not _may_be_text(part.types[key]):
+            yield part.rows, None
+            continue
+        for batch in part.batches(key[0]):
+            for array in _flat_columns(pa.Table.from_batches([batch]))[key].chunks:
+                yield len(array), array
+
+
+def _may_be_text(kind: pa.DataType) -> bool:
+    """Whether a column can be a text or a label. Embeddings, token lists and times cannot."""
+    if pa.types.is_dictionary(kind):
+        return _may_be_text(kind.value_type)
+    if isinstance(kind, pa.BaseExtensionType):
+        return _may_be_text(kind.storage_type)
+    return not (pa.types.is_nested(kind) or pa.types.is_temporal(kind))
+
+
+class _NotText(Exception):
+    """A column of bytes, such as images, is not UTF-8."""
+
+
+def _cells(array: pa.Array) -> list[str]:
+    if pa.types.is_dictionary(array.type):
+        # Rows that repeat a value share one string.
+        indices = array.indices.to_pylist()
+        values = {i: _cells(array.dictionary.slice(i, 1))[0] for i in set(indices) - {None}}
+        return [values.get(index, "") for index in indices]
+    if pa.types.is_binary(array.type) or pa.types.is_large_binary(array.type):
+        try:
+            return [(value or b"").decode() for value in array.to_pylist()]
         except UnicodeDecodeError:
-            return [""] * len(column)
-    return [cell_text(value) for value in column.to_pylist()]
+            raise _NotText from None
+    return [cell_text(value) for value in array.to_pylist()]
 
 
 def _class_names(schema: pa.Schema) -> dict[str, list[str]]:

@@ -6,21 +6,32 @@ import io
 import lzma
 import re
 import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 from ...core.errors import UserError
 from ..encoding import DecodedText, decode
 from ..spec import DataSpec
 from ..table import MAX_FILE_BYTES
+from .exported import export_delimiter, unescape_export
+
+Chunk = TypeVar("Chunk")
 
 # fsspec and pyarrow choose by the file's name alone, and a download often loses or keeps `.gz` wrongly.
 _COMPRESSIONS = {rb"\x1f\x8b": gzip, rb"BZh[1-9]1AY": bz2, rb"\xfd7zXZ": lzma}
-_CHUNK = 1 << 24
+_CHUNK = 1 << 20
+_KEPT_UNMEASURED = 128 << 20
 _CODE_FENCE = re.compile(rb"\s*```\w*\r?\n")
 
 
 def read_text(path: Path, spec: DataSpec) -> DecodedText:
-    text = decode(_unpack(path), str(path), spec.encoding, "set `encoding`")
+    with refusing_without_memory(path):
+        data = _unpack(path)
+        # A zero byte in an exported text is no sign of another encoding.
+        known = "utf-8" if b"\0" in data[:4096] and export_delimiter(data) else None
+        text = unescape_export(decode(data, str(path), spec.encoding or known, "set `encoding`"))
     if (fence := _CODE_FENCE.match(text.data)) and text.data.rstrip().endswith(b"```"):
         text.data = b"\n" * fence[0].count(b"\n") + text.data[fence.end() :].rstrip().removesuffix(b"```")
     return text
@@ -30,23 +41,59 @@ def refuse_if_too_large(path: Path, size: int) -> None:
     if size > MAX_FILE_BYTES:
         raise UserError(
             f"{path} holds more than {MAX_FILE_BYTES >> 30} GiB of text, the limit for one file. "
-            "Save a sample of its rows, or save it as parquet."
+            "Save a sample of its rows, or only the columns that you need."
         )
+
+
+@contextmanager
+def refusing_without_memory(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise UserError(
+            f"{path} unpacks to more than fits in memory. Save a sample of its rows, or allow more memory."
+        ) from None
+
+
+def chunks_within_limit(
+    path: Path, unpack: Callable[[], Iterator[Chunk]], size_of: Callable[[Chunk], int]
+) -> Iterator[Chunk]:
+    """Returns the chunks of a file, or refuses it for its size.
+
+    A large file is measured to its end and then unpacked again, so that refusing one takes little memory.
+    """
+    chunks = []
+    size = 0
+    for chunk in unpack():
+        size += size_of(chunk)
+        refuse_if_too_large(path, size)
+        if size <= _KEPT_UNMEASURED:
+            chunks.append(chunk)
+        else:
+            chunks.clear()
+    if size <= _KEPT_UNMEASURED:
+        return iter(chunks)
+    bytes(size)  # Touches no memory, and fails at once under a cap that the chunks would exceed.
+    return unpack()
 
 
 def _unpack(path: Path) -> bytes:
     """Returns the file's bytes, decompressed if its first bytes say that it is compressed."""
     refuse_if_too_large(path, path.stat().st_size)
-    data = path.read_bytes()
-    compression = next((module for magic, module in _COMPRESSIONS.items() if re.match(magic, data)), None)
+    with path.open("rb") as file:
+        head = file.read(16)
+    compression = next((module for magic, module in _COMPRESSIONS.items() if re.match(magic, head)), None)
     if compression is None:
-        return data
+        return path.read_bytes()
+
+    def chunks() -> Iterator[bytes]:
+        with compression.open(path) as stream:
+            while chunk := stream.read(_CHUNK):
+                yield chunk
+
     unpacked = io.BytesIO()
     try:
-        with compression.open(io.BytesIO(data)) as stream:
-            while chunk := stream.read(_CHUNK):
-                refuse_if_too_large(path, unpacked.tell() + len(chunk))
-                unpacked.write(chunk)
+        unpacked.writelines(chunks_within_limit(path, chunks, len))
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise UserError(f"{path} is damaged or cut short ({error}). Copy it again.") from None
     return unpacked.getvalue()

@@ -29,11 +29,14 @@ def read_hub(hub: HubDataset, spec: DataSpec, default_split: str | None, hint: s
 
 def read_repository(folder: Path, spec: DataSpec, default_split: str | None) -> TextTable:
     """Reads a clone of a hub data set, whose card lists the files of each configuration and split."""
+    # In its own cache, `datasets` takes two folders with the same name and layout for the same data.
     with tempfile.TemporaryDirectory() as scratch:
-        table = _read(
-            Path(scratch), HubDataset(str(folder.resolve())), spec, default_split, "Check its README.md."
-        )
+        fetched = _fetch(HubDataset(str(folder.resolve())), spec, "Check its README.md.", scratch)
+        splits = [str(name) for name in fetched]
+        split = choose_split(splits, spec, default_split)
+        table = read_arrow([Path(file["filename"]) for file in fetched[split].cache_files])
     table.metadata |= {"format": "datasets repository", "config": spec.config}
+    table.metadata |= {"split": split, "splits": splits}
     return table
 
 
@@ -52,13 +55,13 @@ def _read(folder: Path, hub: HubDataset, spec: DataSpec, default_split: str | No
         part = (fetched or _fetch(hub, spec, hint))[splits[split]]
         rows = part.data.table.replace_schema_metadata(part.features.arrow_schema.metadata)
         with atomic_write(file) as path:
-            pq.write_table(rows, path, compression="zstd")
+            pq.write_table(rows, path, compression="zstd", row_group_size=10_000)
     table = read_arrow([file])
     table.metadata |= {"split": split, "splits": list(splits)}
     return table
 
 
-def _fetch(hub: HubDataset, spec: DataSpec, hint: str) -> Any:
+def _fetch(hub: HubDataset, spec: DataSpec, hint: str, cache: str | None = None) -> Any:
     import datasets
 
     config = spec.config or hub.config
@@ -66,7 +69,9 @@ def _fetch(hub: HubDataset, spec: DataSpec, hint: str) -> Any:
         if hub.id == REPOSITORY:
             return load_phrasebank(config, spec.revision)
         try:
-            return datasets.load_dataset(hub.id, config, revision=spec.revision)
+            return datasets.load_dataset(
+                hub.id, config, revision=spec.revision, cache_dir=cache, keep_in_memory=False
+            )
         except RuntimeError as error:
             if "scripts are no longer supported" not in str(error) or spec.revision:
                 raise

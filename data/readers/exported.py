@@ -1,0 +1,46 @@
+"""Recognises the files that `export` writes, and undoes what it did to make a CSV safe in a spreadsheet."""
+
+import csv
+import io
+import re
+from collections.abc import Collection, Iterator
+
+from ...core.storage.spreadsheet import csv_rows, unescape
+from ..encoding import DecodedText
+
+_OWN_COLUMNS = {"counterfactual_label", "tokens_generated"}
+_FIRST_LINE = re.compile(rb"[^\r\n]{0,10000}")
+
+
+class ExactText(DecodedText):
+    """A CSV file whose rows end in LF, so that a CR can only be part of a text."""
+
+    def lines(self) -> Iterator[str]:
+        return io.TextIOWrapper(io.BytesIO(self.data), encoding="utf-8", newline="")
+
+
+def is_export(names: Collection[str]) -> bool:
+    """Whether these are the columns of an exported bank."""
+    return set(names) >= _OWN_COLUMNS
+
+
+def export_delimiter(data: bytes) -> str | None:
+    """Returns the delimiter of an exported CSV, which a spreadsheet may have changed, or else None."""
+    header = b"".join(_FIRST_LINE.findall(data[:10000])[:1]).decode("latin-1").replace('"', "")
+    return next((delimiter for delimiter in ",;\t" if is_export(header.split(delimiter))), None)
+
+
+def unescape_export(text: DecodedText) -> DecodedText:
+    """Gives an exported CSV its texts as they were. Any other file is returned as it is."""
+    delimiter = export_delimiter(text.data)
+    if delimiter is None:
+        return text
+    lines = io.TextIOWrapper(io.BytesIO(text.data), encoding="utf-8", newline="")
+    content = io.BytesIO()
+    sink = io.TextIOWrapper(content, encoding="utf-8", newline="", write_through=True)
+    writer = csv.writer(sink, delimiter=delimiter, lineterminator="\n", quoting=csv.QUOTE_ALL)
+    try:
+        writer.writerows(map(unescape, row) for row in csv_rows(lines, delimiter))
+    except csv.Error:
+        return text  # The CSV reader says where it is broken.
+    return ExactText(content.getvalue(), text.encoding, text.notes)
