@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ..core.errors import UserError
 from ..core.hashing import digest
-from ..core.storage.spreadsheet import to_csv
+from ..core.storage.spreadsheet import csv_rows, to_csv
 from ..data.encoding import decode
 
 Marks = dict[str, bool]
@@ -43,7 +43,7 @@ def read_marks(content: bytes, name: str) -> Marks:
     )
     delimiter = max(",;\t", key="".join(lines[above : above + 1]).count)
     try:
-        header, *rows = list(csv.reader(lines[above:], delimiter=delimiter, strict=True)) or [[]]
+        header, *rows = list(csv_rows(lines[above:], delimiter)) or [[]]
     except csv.Error as error:
         raise UserError(f"Cannot read {name}: {error}. Save the sheet as CSV.") from None
     columns = [column.strip().casefold() for column in header]

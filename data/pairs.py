@@ -15,6 +15,7 @@ from .columns import choose_columns, columns_named, find_column
 from .labels import map_labels
 from .load import SkippedRows, make_examples, make_metadata
 from .messages import job_entry, quote
+from .readers.exported import is_export
 from .sampling import sample_examples
 from .sources.resolve import read_table
 from .spec import DataSpec
@@ -36,6 +37,10 @@ def read_pairs(spec: DataSpec, task: Task, default_split: str | None = "train") 
     hints = ColumnHints(spec, [task])
     table = read_table(hints, default_split)
     skipped: SkippedRows = defaultdict(list)
+    if is_export(table.names):
+        hints = ColumnHints(_with_export_columns(spec, table, task), [task])
+        if rejected := _rejected_rows(table):
+            skipped["rejected"] = rejected
     edited = {} if spec.pair_id else _edited_columns(table, task, hints)
     if edited:
         pairs, texts, label = _side_by_side(table, edited, task, hints, skipped)
@@ -50,6 +55,28 @@ def holds_pairs(names: Sequence[str], task: Task) -> bool:
     """Whether a file's column names suggest that it holds pairs."""
     usual = _PAIR_IDS | _edited_names("", *map(name_key, task.fields))
     return any(name_key(name) in usual for name in names)
+
+
+def _with_export_columns(spec: DataSpec, table: TextTable, task: Task) -> DataSpec:
+    """Names the columns of an exported bank that the job leaves open, so that none is guessed."""
+    if len(task.fields) == 1:
+        columns = {"text": ("text",), "counterfactual": ("counterfactual",)}
+    else:
+        # Some exports have a field `source` as `source_`, beside the bank's own `source`.
+        texts = tuple(field + "_" * (f"{field}_" in table.names) for field in task.fields)
+        columns = {"text": texts, "counterfactual": tuple(f"counterfactual_{field}" for field in task.fields)}
+    found = {key: names for key, names in columns.items() if set(names) <= set(table.names)}
+    return spec.model_copy(update={key: names for key, names in found.items() if not getattr(spec, key)})
+
+
+def _rejected_rows(table: TextTable) -> list[int]:
+    """Finds the rows that `export --rejected` adds. They failed a check or the judge."""
+    for name in ("bank_status", "status"):
+        if name in table.names:
+            return [
+                row for row, cell in enumerate(table.columns[table.names.index(name)]) if cell == "rejected"
+            ]
+    return []
 
 
 def _edited_names(*stems: str) -> set[str]:
@@ -81,7 +108,7 @@ def _edited_columns(table: TextTable, task: Task, hints: ColumnHints) -> dict[in
 
 
 def _is_flag(table: TextTable, column: int, hints: ColumnHints) -> bool:
-    return all(map(hints.is_label, set(table.columns[column])))
+    return all(map(hints.is_label, set(table.columns[column]) - {""}))
 
 
 def _side_by_side(
@@ -107,7 +134,9 @@ def _side_by_side(
             f"With {len(task.labels)} labels, {spec.name} needs a column for the edited text's label. "
             f"Name it in the job:{job_entry(spec, counterfactual_label='COLUMN')}"
         )
+    rejected = set(skipped.get("rejected", ()))
     originals = make_examples(table, texts, table.columns[label], own, spec, skipped)
+    originals = {row: example for row, example in originals.items() if row not in rejected}
     unusable: SkippedRows = defaultdict(list)
     edits = make_examples(
         table, [edited.get(i, c) for i, c in enumerate(texts)], labels, words, spec, unusable
@@ -155,7 +184,8 @@ def _pair_id_column(table: TextTable, task: Task, hints: ColumnHints) -> int:
     found = [
         column
         for column, cells in enumerate(table.columns)
-        if cells[::2] == cells[1::2]
+        if cells[:1] == cells[1:2]
+        and cells[::2] == cells[1::2]
         and len(set(cells)) * 2 == len(cells)
         and all(0 < len(c) <= 64 for c in cells)
     ]
@@ -193,5 +223,6 @@ def _marker_column(table: TextTable, groups: Sequence[Sequence[int]]) -> list[in
     return [
         column
         for column, cells in enumerate(table.columns)
-        if all(sum(label_key(cells[row]) in _ORIGINAL for row in rows) == 1 for rows in groups)
+        if any(label_key(cell) in _ORIGINAL for row in groups[0] for cell in cells[row : row + 1])
+        and all(sum(label_key(cells[row]) in _ORIGINAL for row in rows) == 1 for rows in groups)
     ][:1]

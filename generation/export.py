@@ -12,9 +12,11 @@ from ..core.storage.output import Output
 from ..core.storage.spreadsheet import to_csv
 from ..core.storage.store import from_parquet, to_parquet
 from ..data import credit
+from ..data.column_hints import name_key
 
 Format = Literal["dataset", "csv", "jsonl"]
 _DATA_FILE = "data/train.parquet"
+_OF_PAIRS = ("text", "counterfactual", "fields", "counterfactual_fields")
 _OF_REJECTIONS = ("status", "reason", "reply")
 _MEASURES = {
     "attempted": "Examples attempted",
@@ -64,10 +66,13 @@ def export_table(output: Output, bank: str, with_rejected: bool) -> pa.Table:
         table = table.drop_columns([*_OF_REJECTIONS])
     if not len(table):
         raise UserError(f"The bank {bank} has no accepted pair. --rejected writes the rejected rows too.")
+    # A column that has the name of a field, such as `source` or `reply`, would be read back as that field.
+    taken = set(map(name_key, output.task.fields)) - set(map(name_key, _OF_PAIRS))
+    table = table.rename_columns([f"bank_{n}" if name_key(n) in taken else n for n in table.column_names])
     if "fields" not in table.column_names:
         return table
     lists = table
-    table = table.drop_columns(["text", "counterfactual", "fields", "counterfactual_fields"])
+    table = table.drop_columns([*_OF_PAIRS])
     for prefix in ("counterfactual_", ""):
         rows = lists[f"{prefix}fields"].to_pylist()
         for index, field in reversed([*enumerate(output.task.fields)]):

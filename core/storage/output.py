@@ -13,6 +13,7 @@ from ..errors import JobFailed, UserError
 from ..task import Task
 from .folder import Folder
 from .prompt_texts import read_texts
+from .spreadsheet import unescape
 from .store import Store, from_parquet
 
 if TYPE_CHECKING:
@@ -52,8 +53,13 @@ class Output:
             raise UserError(
                 f"{self.folder.location} has no results yet. Run its job, or `contrast-icl report`."
             )
-        texts = {axis.name: str for axis in AXES if axis.type is str} | {"warnings": str}
-        results = pd.read_csv(BytesIO(self.folder.read("results.csv")), converters=texts)  # pyright: ignore
+        content = self.folder.read("results.csv")
+        results = pd.read_csv(BytesIO(content)).rename(columns=unescape)
+        # Read apart, so that a model named `NA` or `1.10` keeps its name.
+        texts = pd.read_csv(BytesIO(content), dtype=str, keep_default_na=False)
+        for name in (*(axis.name for axis in AXES if axis.type is str), "warnings"):
+            if name in texts:
+                results[name] = texts[name].map(unescape)
         for axis in NEWER_AXES:
             if axis.name not in results:
                 results.insert(CELL_KEYS.index(axis.name), axis.name, axis.default)
