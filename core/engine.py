@@ -38,7 +38,8 @@ class Score:
 
     logprobs: tuple[float | None, ...]
     """Per continuation, the sum of its tokens' whole-vocabulary log-probabilities. None: not reported."""
-    scored_by: Literal["logprobs", "top-logprobs", "answer"] = "logprobs"
+    scored_by: Literal["logprobs", "top-logprobs", "answer", "failed"] = "logprobs"
+    """`failed`: a server's reply stayed empty or cut, and the next run asks for it again."""
     answer: int | None = None
     """The continuation that the model wrote, where it gives no log-probabilities."""
 

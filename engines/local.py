@@ -12,6 +12,7 @@ from ..core.engine import GenerateRequest, Reply, Score, ScoreRequest, TokenIds
 from ..core.errors import UserError
 from ..core.model import Model
 from ..core.work import Usage
+from ..tokenization.chat_template import open_reasoning
 from ..tokenization.tokenizer import Ids, load_tokenizer
 from ..workers.model_thread import on_model_thread
 
@@ -33,6 +34,8 @@ class TokenizedRequest:
 
     request: GenerateRequest
     ids: Ids
+    closing_tag: str | None = None
+    """Ends a reasoning block that the prompt leaves open. Stop strings apply only after it."""
 
 
 class _LabelTree:
@@ -114,7 +117,7 @@ class LocalEngine(ABC):
             if request.max_tokens < 1:
                 replies[index] = Reply("", "length")
             elif not self.window or len(ids) + request.max_tokens <= self.window:
-                fitting[index] = TokenizedRequest(request, ids)
+                fitting[index] = TokenizedRequest(request, ids, self._closing_tag(request))
         written = on_model_thread(self._generate, list(fitting.values())) if fitting else []
         for (index, tokenized), reply in zip(fitting.items(), written, strict=True):
             replies[index] = reply
@@ -129,6 +132,12 @@ class LocalEngine(ABC):
     @abstractmethod
     def _generate(self, prompts: Sequence[TokenizedRequest]) -> list[Reply]:
         """Answers requests that fit the window, and counts their prompts' `tokens_computed`."""
+
+    def _closing_tag(self, request: GenerateRequest) -> str | None:
+        if not request.stop:
+            return None
+        prompt = request.prompt
+        return open_reasoning(prompt if isinstance(prompt, str) else self.tokenizer.chat_text(prompt))
 
     def _scoring_ids(self, request: ScoreRequest) -> TokenIds:
         ids = request.ids or self.tokenizer.scoring_ids([request.prompt], request.continuations)

@@ -16,7 +16,7 @@ PREDICTION_SCHEMA = pa.schema(
         ("overflowed", pa.bool_()),  # The prompt as selected exceeded the window.
         ("query_shortened", pa.bool_()),  # The query alone exceeded it.
         ("tie", pa.bool_()),
-        ("scored_by", pa.string()),  # logprobs, top-logprobs, answer, or cut-off.
+        ("scored_by", pa.string()),  # logprobs, top-logprobs, answer, failed, or cut-off.
     ]
 )
 

@@ -22,6 +22,7 @@ from .fitting import Fitted, Fitter, fitter_for
 from .schema import LOGPROBS, PREDICTION_SCHEMA
 
 _SHARD_SCHEMA = pa.unify_schemas([PREDICTION_SCHEMA, PATCH_SCHEMA])
+_FAILED_ROWS = b"failed_rows"
 
 
 @dataclass(frozen=True)
@@ -64,15 +65,18 @@ class ScoreShards:
         scores = iter(self._score(prompts, engine))
         tables = {}
         for shard, rows in planned:
+            by_row = [[next(scores) for _ in row.prompts] for row in rows]
             if shard.probes:
-                means = [log_mean_probabilities([next(scores) for _ in row.prompts]) for row in rows]
-                tables[shard.name] = pa.table({"logprobs": pa.array(means, LOGPROBS)})
+                means = [log_mean_probabilities(own) for own in by_row]
+                table = pa.table({"logprobs": pa.array(means, LOGPROBS)})
             else:
                 predictions = [
-                    self._row(row, next(scores)) | _patch(row, fitter.task, shard.overflow) for row in rows
+                    self._row(row, score) | _patch(row, fitter.task, shard.overflow)
+                    for row, (score,) in zip(rows, by_row, strict=True)
                 ]
                 metadata = shard_metadata(shard.demos, shard.queries, fitter.continuations)
-                tables[shard.name] = pa.Table.from_pylist(predictions, _SHARD_SCHEMA.with_metadata(metadata))
+                table = pa.Table.from_pylist(predictions, _SHARD_SCHEMA.with_metadata(metadata))
+            tables[shard.name] = _with_failed_rows(table, by_row) if self.model.capabilities.served else table
         return tables
 
     def _score(self, prompts: Sequence[Fitted], engine: Engine) -> list[Score]:
@@ -104,6 +108,23 @@ class ScoreShards:
             "tie": len(best) > 1,
             "scored_by": "cut-off" if fitted.labels_cut_off else score.scored_by,
         }
+
+
+def _with_failed_rows(table: pa.Table, by_row: Sequence[Sequence[Score]]) -> pa.Table:
+    count = sum(any(score.scored_by == "failed" for score in scores) for scores in by_row)
+    return table.replace_schema_metadata({**(table.schema.metadata or {}), _FAILED_ROWS: str(count)})
+
+
+def failed_rows(shard: pa.Table) -> int:
+    """Counts the rows of a served model's shard whose reply was empty or cut.
+
+    Earlier releases kept no count, so there it is every row without a label. The reply cache tells which.
+    """
+    if count := (shard.schema.metadata or {}).get(_FAILED_ROWS):
+        return int(count)
+    if "prediction" in shard.column_names:
+        return shard["prediction"].null_count
+    return sum(set(logprobs) == {None} for logprobs in shard["logprobs"].to_pylist())
 
 
 def _patch(row: FittedRow, task: Task, overflow: Overflow) -> dict[str, Any]:

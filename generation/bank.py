@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ..core.hashing import digest
 from ..core.settings import key_values
 from ..core.task import Task
+from ..tokenization.tokenizer import load_tokenizer
 from .attempts import Assignment, Attempt
 from .judging import Judge
 from .loaded_models import ModelToLoad
@@ -49,7 +50,18 @@ class ResolvedBank:
             key.append(options)
         if self.code_hash:  # A user's method may read any part of the task.
             key.append([self.code_hash, task])
-        return attempt_cache(*key)
+        if self._leaves_out_chat_template:
+            key.append({"chat": False})
+        return attempt_cache(*key, served=settings.model.capabilities.served)
+
+    @property
+    def _leaves_out_chat_template(self) -> bool:
+        """Whether `chat: false` changes any of its prompts."""
+        model = self.settings.model
+        if model.spec.chat is not False or model.is_served_chat or not self.method(self.settings).uses_chat:
+            return False
+        tokenizer = load_tokenizer(model)
+        return tokenizer.has_chat_template if tokenizer else not model.capabilities.served
 
     def verdict_key(self, row: Assignment, attempt: Attempt) -> str:
         return digest(row.fields_with(attempt.text or "", self.task))

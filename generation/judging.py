@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from ..core.engine import Score, ScoreRequest
@@ -22,6 +22,8 @@ class Verdict:
     """None where the judge chose none of the task's labels."""
     probabilities: Sequence[float]
     """In the task's label order."""
+    failed: bool = False
+    """A server gave no reply. Such a verdict is not stored."""
 
 
 @dataclass(frozen=True)
@@ -84,10 +86,10 @@ class Judge:
         scores = iter(engine.score([request for requests in windows for request in requests]))
         verdicts = []
         for requests in windows:
-            found = [self._from_score(next(scores)).probabilities for _ in requests]
-            verdicts.append(
-                self._normalised([sum(p[i] for p in found) for i in range(len(self.task.labels))])
-            )
+            own = [next(scores) for _ in requests]
+            found = [self._from_score(score).probabilities for score in own]
+            verdict = self._normalised([sum(p[i] for p in found) for i in range(len(self.task.labels))])
+            verdicts.append(replace(verdict, failed=any(score.scored_by == "failed" for score in own)))
         return verdicts
 
     def _from_score(self, score: Score) -> Verdict:

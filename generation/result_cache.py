@@ -15,6 +15,7 @@ from .judging import Judge, Verdict
 
 T = TypeVar("T")
 
+_REPLIES_CHECKED = b"replies_checked"
 _KEY = ("key", pa.string())
 _ATTEMPTS = pa.schema(
     [
@@ -42,33 +43,50 @@ class ResultCache(Generic[T]):
     """The folder's name: a hash of all that determines a result, apart from the row."""
     schema: pa.Schema
     entry: Callable[..., T]
+    is_suspect: Callable[[T], bool] | None = None
+    """Whether an entry may come of a broken reply. If an earlier release stored it, it counts as missing."""
 
     def read(self, store: Store, wanted: Set[str]) -> dict[str, T]:
         entries: dict[str, T] = {}
         for name in store.names(self.prefix):
             try:
-                rows = store.read(name).to_pylist()
+                table = store.read(name)
             except JobFailed:  # A damaged shard's rows count as missing, and are computed again.
                 continue
-            for row in rows:
+            is_suspect = None if _REPLIES_CHECKED in (table.schema.metadata or {}) else self.is_suspect
+            for row in table.to_pylist():
                 if (key := row.pop("key")) in wanted:
-                    entries.setdefault(key, self.entry(**row))
+                    entry = self.entry(**row)
+                    if not (is_suspect and is_suspect(entry)):
+                        entries.setdefault(key, entry)
         return entries
 
     def shard(self, entries: Mapping[str, Any]) -> dict[str, pa.Table]:
         """Returns new entries as a named shard for a step to write, or nothing if there are none."""
         rows = [{"key": key, **asdict(entry)} for key, entry in entries.items()]
         name = f"{self.prefix}/{digest(sorted(entries))}"
-        return {name: pa.Table.from_pylist(rows, self.schema)} if rows else {}
+        schema = self.schema.with_metadata({_REPLIES_CHECKED: b"1"}) if self.is_suspect else self.schema
+        return {name: pa.Table.from_pylist(rows, schema)} if rows else {}
 
 
-def attempt_cache(*determinants: object) -> ResultCache[Attempt]:
-    return ResultCache(shard_name("tries", *determinants), _ATTEMPTS, Attempt)
+def attempt_cache(*determinants: object, served: bool = False) -> ResultCache[Attempt]:
+    return ResultCache(
+        shard_name("tries", *determinants), _ATTEMPTS, Attempt, _has_no_edit if served else None
+    )
 
 
 def verdict_cache(judge: Judge) -> ResultCache[Verdict]:
-    return ResultCache(shard_name("verdicts", judge.identity), _VERDICTS, Verdict)
+    is_suspect = _has_no_label if judge.model.capabilities.served else None
+    return ResultCache(shard_name("verdicts", judge.identity), _VERDICTS, Verdict, is_suspect)
 
 
 def perplexity_cache(*determinants: object) -> ResultCache[Fluency]:
     return ResultCache(shard_name("perplexities", *determinants), _PERPLEXITIES, Fluency)
+
+
+def _has_no_edit(attempt: Attempt) -> bool:
+    return attempt.fault in ("empty", "cut_off", "unclosed_reasoning", "malformed")
+
+
+def _has_no_label(verdict: Verdict) -> bool:
+    return not any(verdict.probabilities)

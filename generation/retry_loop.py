@@ -21,7 +21,7 @@ from .methods.base import MethodModels
 from .result_cache import verdict_cache
 
 _ASKS_PER_ATTEMPT = 4
-"""How often to ask for an attempt that a server fails to give. After that, it waits for the next run."""
+"""How often to ask for an attempt or verdict that a server fails to give. Then it waits for the next run."""
 
 
 @dataclass(frozen=True)
@@ -46,10 +46,15 @@ class RetryLoop:
                     to_write[key] = EditRequest(row.example, row.target, status.number)
                 elif status.need == "verdict":
                     attempt = attempts[key]
-                    to_judge[bank.verdict_key(row, attempt)] = row.fields_with(attempt.text or "", bank.task)
+                    verdict_key = bank.verdict_key(row, attempt)
+                    if asks[verdict_key] < _ASKS_PER_ATTEMPT:
+                        to_judge[verdict_key] = row.fields_with(attempt.text or "", bank.task)
             if to_judge and bank.judge and bank.judge.model in models:
+                asks.update(to_judge.keys())
                 judged = bank.judge.verdicts(models[bank.judge.model], list(to_judge.values()))
-                verdicts.update(zip(to_judge, judged, strict=True))
+                verdicts.update(
+                    (key, one) for key, one in zip(to_judge, judged, strict=True) if not one.failed
+                )
             elif to_write and can_write:
                 asks.update(to_write.keys())
                 attempts.update(self._write(list(to_write.values()), models))

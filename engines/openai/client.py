@@ -9,20 +9,25 @@ from dataclasses import replace
 from typing import Any
 
 import openai
-from tenacity import AsyncRetrying, RetryCallState, retry_if_result, wait_exponential
+from tenacity import AsyncRetrying, RetryCallState, retry_if_result, stop_after_attempt, wait_exponential
 
 from ...core.engine import GenerateRequest
 from ...core.errors import JobFailed, UserError, did_you_mean
 from ...core.model import ModelSpec
 from ...core.work import Usage
+from ..stops import answer_start, has_answer
 from .access import ApiKey, base_url
+from .broken_replies import is_broken
 from .completion import Completion, read_completion
 from .faults import Fault, Kind, read_fault
 from .rate_limiter import RateLimiter
-from .request_format import RequestFormat
+from .request_format import REASONING_TOKENS, RequestFormat
 
 TRIES = 8
 TRIES_BEFORE_FIRST_CONTACT = 4
+TRIES_FOR_BROKEN_REPLY = 3
+"""Fewer, since each is paid for and the model itself may be what says nothing."""
+PROBE = GenerateRequest("Say yes.", max_tokens=16)
 FIRST_WAIT = 0.5
 LONGEST_WAIT = 30.0
 RATE_LIMIT_PATIENCE = 600.0
@@ -49,6 +54,18 @@ class ApiClient:
         )
         self._contacted = False
         self._last_reply = 0.0
+        self._gives_finish_reasons: bool | None = None
+
+    async def ask_until_whole(self, request: GenerateRequest, scoring: bool) -> Completion | Fault:
+        """As `ask`, and asks again for an empty or cut reply. One that stays so ends with `error`."""
+        retrying = AsyncRetrying(
+            retry=retry_if_result(lambda found: isinstance(found, Completion) and found.finish == "error"),
+            wait=wait_exponential(FIRST_WAIT),
+            stop=stop_after_attempt(TRIES_FOR_BROKEN_REPLY),
+            before_sleep=lambda _: self._usage.update(retries=1),
+            retry_error_callback=lambda _: Completion("", "error"),
+        )
+        return await retrying(self._ask_and_check, request, scoring)
 
     async def ask(self, request: GenerateRequest, scoring: bool, tries: int = TRIES) -> Completion | Fault:
         """Returns the reply, or this request's fault. Raises if no other request could succeed either."""
@@ -58,7 +75,7 @@ class ApiClient:
             stop=lambda state: state.attempt_number >= self._tries_allowed(tries),
         )
         outcome = await retrying(self._send_past_rate_limits, request, scoring, time.monotonic())
-        return outcome if isinstance(outcome, Completion) else await self._final_outcome(outcome)
+        return outcome if isinstance(outcome, Completion) else await self._final_outcome(outcome, request)
 
     async def close(self) -> None:
         await self._sdk.close()
@@ -99,6 +116,21 @@ class ApiClient:
                 return JobFailed(f"{spec.label}: {place} keeps failing ({fault.message}). {lead} {resume}")
         return UserError(f"{spec.label}: {text}")
 
+    async def _ask_and_check(self, request: GenerateRequest, scoring: bool) -> Completion | Fault:
+        outcome = await self.ask(request, scoring)
+        if isinstance(outcome, Fault) or not is_broken(outcome, request, self._spec):
+            return outcome
+        # A missing finish reason shows a cut only on a server that otherwise gives one.
+        ended = replace(outcome, has_finish_reason=True)
+        if not is_broken(ended, request, self._spec):
+            if self._gives_finish_reasons is None:
+                probe = await self.ask(PROBE, scoring=False, tries=2)
+                if isinstance(probe, Completion) and not self._gives_finish_reasons:
+                    self._gives_finish_reasons = probe.has_finish_reason
+            if self._gives_finish_reasons is False:
+                return ended
+        return Completion("", "error")
+
     def _retrying(self, kinds: tuple[Kind, ...], **policy: Any) -> AsyncRetrying:
         """Returns a retrier for faults of these kinds. When it stops, it returns the last fault."""
         return AsyncRetrying(
@@ -135,11 +167,15 @@ class ApiClient:
                 if outcome.tokens > 2 * limit and not (outcome.reasoned and outcome.finish == "length"):
                     self.request_format.use_old_limit()  # The server passed over the name in silence.
                     return outcome
-                # In generation, visible reasoning counts as the reply, as it does on a local engine.
-                thinking = outcome.reasoned or (scoring and outcome.text.lstrip().startswith("<think"))
-                if outcome.finish != "length" or not thinking:
+                # A server applies stop strings to reasoning too, and may not show that there was any.
+                stopped_early = "stop" in body and outcome.finish == "stop" and not has_answer(outcome.text)
+                if stopped_early:
+                    request = replace(request, stop=())
+                thinking = outcome.reasoned or answer_start(outcome.text) != 0
+                if thinking and (stopped_early or outcome.finish == "length"):
+                    self.request_format.allow_reasoning()
+                elif not stopped_early:
                     return outcome
-                self.request_format.allow_reasoning()
             elif outcome.kind == "out_of_tokens":
                 self.request_format.allow_reasoning()
             elif outcome.kind == "too_long":
@@ -176,6 +212,8 @@ class ApiClient:
 
     def _received(self, completion: Completion) -> Completion:
         self._last_reply = time.monotonic()
+        if completion.has_finish_reason:
+            self._gives_finish_reasons = True
         self._usage.update(
             tokens_submitted=completion.prompt_tokens,
             tokens_computed=max(0, completion.prompt_tokens - completion.cached_tokens),
@@ -185,7 +223,7 @@ class ApiClient:
         text = self._key.redact_reply(completion.text)
         return completion if text == completion.text else replace(completion, text=text, steps=())
 
-    async def _final_outcome(self, fault: Fault) -> Completion | Fault:
+    async def _final_outcome(self, fault: Fault, request: GenerateRequest) -> Completion | Fault:
         """Turns a fault that will not be retried into a reply, returns it, or raises if it is fatal."""
         match fault.kind:
             case "too_long":
@@ -193,7 +231,7 @@ class ApiClient:
             case "filtered":
                 return Completion("", "refusal")
             case "out_of_tokens":
-                return Completion("", "length", reasoned=True)
+                return Completion("", "length", request.max_tokens + REASONING_TOKENS, reasoned=True)
             case "transient" | "timeout" | "rejected":
                 return fault
         raise await self.error_for(fault)

@@ -28,6 +28,7 @@ class Completion:
     """Part of `tokens` went into reasoning that `text` does not show."""
     steps: tuple[TokenStep, ...] = ()
     from_ollama: bool = False
+    has_finish_reason: bool = True
 
 
 def read_completion(body: str) -> Completion | None:
@@ -45,7 +46,7 @@ def _completion(body: Any) -> Completion | None:
     if not choice.keys() & {"message", "text"} and ending not in ("length", "content_filter"):
         return None
     message = choice.get("message") or {"content": choice.get("text")}
-    if ending in ("error", "abort") or (ending is None and not message.get("content")):
+    if ending in ("error", "abort"):
         return None
     refused = ending == "content_filter" or message.get("refusal")
     text = _text(message.get("content") or "")
@@ -69,6 +70,7 @@ def _completion(body: Any) -> Completion | None:
         ),
         steps=steps,
         from_ollama=body.get("system_fingerprint") == "fp_ollama",
+        has_finish_reason=bool(ending),
     )
 
 

@@ -7,10 +7,17 @@ from ...core.engine import GenerateRequest, Message, Reply, Score, ScoreRequest
 from ...core.errors import UserError
 from ...core.model import Model
 from ...core.work import Placement, Usage
+from ...tokenization.chat_template import open_reasoning
 from ...tokenization.tokenizer import load_tokenizer
 from ..registry import check_access
+from ..stops import cut_at_stop
+from .broken_replies import LabelRequest
 from .completion import Completion
-from .labels import read_score
+from .labels import has_label, read_score
+from .request_format import users_limit
+
+_PREAMBLE_TOKENS = 256
+"""Further room for a chat reply that ran out of tokens before it named a label."""
 
 
 class OpenAIEngine:
@@ -34,15 +41,17 @@ class OpenAIEngine:
         return run_metadata
 
     def score(self, requests: Sequence[ScoreRequest]) -> list[Score]:
-        asked = [GenerateRequest(request.prompt, self._answer_tokens(request)) for request in requests]
+        asked = [_label_request(request, self._answer_tokens(request)) for request in requests]
         completions = self._session.complete(asked, scoring=True)
+        if self._chat:
+            completions = self._with_room_for_preambles(asked, completions)
         # A prompt that fills the window has room for a label, though not for a sentence around it.
         tight = [i for i, completion in enumerate(completions) if completion.finish == "too_long"]
         limits = {i: self._label_tokens(requests[i]) for i in tight}
         while tight:
             if exhausted := [i for i in tight if not limits[i]]:
                 raise self._too_long(requests[exhausted[0]])
-            asked = [GenerateRequest(requests[i].prompt, limits[i].pop()) for i in tight]
+            asked = [_label_request(requests[i], limits[i].pop()) for i in tight]
             for i, completion in zip(tight, self._session.complete(asked, scoring=True), strict=True):
                 completions[i] = completion
             tight = [i for i in tight if completions[i].finish == "too_long"]
@@ -52,11 +61,47 @@ class OpenAIEngine:
     def generate(self, requests: Sequence[GenerateRequest]) -> list[Reply]:
         if not self._chat:
             requests = [replace(request, prompt=self._as_text(request.prompt)) for request in requests]
-        completions = self._session.complete(requests, scoring=False)
-        return [_reply(found, request.stop) for found, request in zip(completions, requests, strict=True)]
+        tags = [self._closing_tag(request) for request in requests]
+        if any(tags):  # A reply that starts inside reasoning does not show that.
+            self._session.client.request_format.allow_reasoning()
+        asked = [replace(one, stop=()) if tag else one for one, tag in zip(requests, tags, strict=True)]
+        completions = self._session.complete(asked, scoring=False)
+        return list(map(self._reply, completions, requests, tags))
 
     def close(self) -> None:
         self._session.close()
+
+    def _with_room_for_preambles(
+        self, asked: Sequence[LabelRequest], completions: Sequence[Completion]
+    ) -> list[Completion]:
+        """Asks once more, with more room, for each reply that ran out of tokens before it named a label."""
+        longer = {
+            i: replace(request, max_tokens=request.max_tokens + _PREAMBLE_TOKENS)
+            for i, (request, found) in enumerate(zip(asked, completions, strict=True))
+            if found.finish == "length"
+            and found.tokens < request.max_tokens + _PREAMBLE_TOKENS
+            and not users_limit(self.model.spec)
+            and not has_label(read_score(found, request.labels, chat=True))
+        }
+        replies = zip(longer, self._session.complete(list(longer.values()), scoring=True), strict=True)
+        again = {i: found for i, found in replies if found.finish != "too_long"}
+        return [again.get(i, found) for i, found in enumerate(completions)]
+
+    def _reply(self, completion: Completion, request: GenerateRequest, closing_tag: str | None) -> Reply:
+        """Converts a completion, and cuts it at a stop string, which the server may not have applied."""
+        # A server that takes the reasoning out, with or without saying so, leaves the blank line after it.
+        text = completion.text.lstrip() if self._chat and request.stop else completion.text
+        reply = Reply(text, completion.finish, completion.tokens)
+        return cut_at_stop(reply, request.stop, None if completion.reasoned else closing_tag)
+
+    def _closing_tag(self, request: GenerateRequest) -> str | None:
+        """Returns the end of a reasoning block that the prompt opens. In chat, only a tokenizer can tell."""
+        if not request.stop:
+            return None
+        prompt = request.prompt
+        if self._chat and isinstance(prompt, str):
+            prompt = ({"role": "user", "content": prompt},)
+        return open_reasoning(self._as_text(prompt))
 
     def _answer_tokens(self, request: ScoreRequest) -> int:
         """Returns a reply length with room for any label, and in chat for a short sentence around it."""
@@ -101,9 +146,5 @@ class OpenAIEngine:
         )
 
 
-def _reply(completion: Completion, stops: Sequence[str]) -> Reply:
-    """Converts a completion, and cuts it at a stop string for servers that reject or ignore those."""
-    ends = [completion.text.index(stop) for stop in stops if stop and stop in completion.text]
-    if ends and completion.finish != "refusal":
-        return Reply(completion.text[: min(ends)], "stop", completion.tokens)
-    return Reply(completion.text, completion.finish, completion.tokens)
+def _label_request(request: ScoreRequest, max_tokens: int) -> LabelRequest:
+    return LabelRequest(request.prompt, max_tokens, labels=request.continuations)

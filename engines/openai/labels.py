@@ -20,6 +20,8 @@ class _LabelEstimate(NamedTuple):
 
 
 def read_score(completion: Completion, continuations: Sequence[str], chat: bool) -> Score:
+    if completion.finish == "error":
+        return Score((None,) * len(continuations), "failed")
     text = _REASONING.sub("", completion.text) if "think" in completion.text else completion.text
     # The first tokens of a model that reasons are those of its reasoning.
     if not completion.reasoned and text == completion.text:
@@ -36,6 +38,10 @@ def read_score(completion: Completion, continuations: Sequence[str], chat: bool)
         text = text.strip().partition("\n")[0]
     answer = None if completion.finish == "refusal" else parse_answer(text, continuations)
     return Score((None,) * len(continuations), "answer", answer)
+
+
+def has_label(score: Score) -> bool:
+    return score.answer is not None or any(logprob is not None for logprob in score.logprobs)
 
 
 def _estimate(steps: Sequence[TokenStep], label: str, exact: bool) -> _LabelEstimate:

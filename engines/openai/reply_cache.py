@@ -36,8 +36,6 @@ class ReplyCache:
                 return None
         except (FileNotFoundError, ValueError, LookupError, TypeError):
             return None
-        if reply["finish"] == "length" and not (reply["text"] or reply["steps"] or reply["reasoned"]):
-            return None  # Stored by an earlier release, which gave hidden reasoning no room.
         steps = tuple(TokenStep(token, value, tuple(map(tuple, top))) for token, value, top in reply["steps"])
         return Completion(**reply | {"steps": steps})
 

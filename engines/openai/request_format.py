@@ -42,7 +42,7 @@ class RequestFormat:
         self._dropped: set[str] = set()
 
     def body(self, request: GenerateRequest, scoring: bool, window_is_full: bool = False) -> dict[str, Any]:
-        """Builds one body. With `window_is_full`, a reasoning model in chat gets no limit but the window."""
+        """Builds one body. With `window_is_full`, reasoning gets no extra tokens, and in chat no limit."""
         options = self._spec.options
         prompt = request.prompt
         body: dict[str, Any] = {"model": self._spec.name}
@@ -55,7 +55,7 @@ class RequestFormat:
         if self._chat and self._spec.chat_template_kwargs:
             body["chat_template_kwargs"] = self._spec.chat_template_kwargs
         if not options.keys() & _LIMITS and not (window_is_full and self._reasoning_tokens and self._chat):
-            body[self._limit] = request.max_tokens + self._reasoning_tokens
+            body[self._limit] = request.max_tokens + (0 if window_is_full else self._reasoning_tokens)
         body |= {"temperature": request.temperature, "top_p": request.top_p, "seed": request.seed}
         if request.stop and not self._reasoning_tokens:  # It would end the reasoning too.
             body["stop"] = list(request.stop[:4])  # The most that OpenAI takes. The engine applies them all.
@@ -101,6 +101,11 @@ class RequestFormat:
     def _note(self, change: str) -> None:
         self.changes.append(change)
         logger.warning("%s: %s, to suit the server.", self._spec.label, change)
+
+
+def users_limit(spec: ModelSpec) -> int | None:
+    """Returns the limit on a reply's tokens that the model's `options` set, if any."""
+    return next((spec.options[name] for name in _LIMITS if type(spec.options.get(name)) is int), None)
 
 
 def _is_closed(schema: Any) -> bool:

@@ -11,7 +11,8 @@ from ...core.engine import GenerateRequest
 from ...core.errors import UserError
 from ...core.model import Model
 from ...core.work import Placement, Usage
-from .client import ApiClient
+from .broken_replies import is_broken
+from .client import PROBE, ApiClient
 from .completion import Completion
 from .faults import Fault
 from .prompt_check import PromptCheck
@@ -21,13 +22,12 @@ from .reply_cache import ReplyCache
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
-_PROBE = GenerateRequest("Say yes.", max_tokens=16)
-
 
 class Session:
     """Runs requests on an event loop in its own thread, so that it also works in a notebook."""
 
     def __init__(self, model: Model, placement: Placement, usage: Usage) -> None:
+        self._spec = model.spec
         self._label = model.spec.label
         self._usage = usage
         self._limiter = RateLimiter(model.spec, placement.replicas)
@@ -48,7 +48,10 @@ class Session:
         names = [self._cache.name(request, scoring) for request in requests]
         wanted = dict(zip(names, requests, strict=True))
         stored = zip(wanted, self._disk.map(self._cache.read, wanted), strict=True)
-        done = {name: completion for name, completion in stored if completion}
+        # Earlier releases stored broken replies too.
+        done = {
+            name: reply for name, reply in stored if reply and not is_broken(reply, wanted[name], self._spec)
+        }
         missing = [(name, request) for name, request in wanted.items() if name not in done]
         self._usage["replies_reused"] += len(requests) - len(missing)
         try:
@@ -87,13 +90,16 @@ class Session:
 
         async def work(queue: Iterator[tuple[str, GenerateRequest]]) -> None:
             for name, request in queue:
-                outcome = await self.client.ask(request, scoring)
+                outcome = await self.client.ask_until_whole(request, scoring)
                 if isinstance(outcome, Completion):
                     outcome = await self.prompts.checked(request, outcome)
                 if isinstance(outcome, Fault):
                     await self._give_up(outcome, scoring)
                     faults.append(outcome)
                     outcome = Completion("", "error")
+                elif outcome.finish == "error":
+                    self._usage["replies_failed"] += 1
+                    logger.warning("%s: a reply stayed empty or cut. The next run asks again.", self._label)
                 elif outcome.finish != "too_long":  # Not stored, since the window may be raised.
                     self._answered += 1
                     # A worker asks again only once its reply is stored, which bounds what a kill can lose.
@@ -128,7 +134,7 @@ class Session:
             )
         if scoring or self._given_up > 3 + self._answered // 100:
             raise await self.client.error_for(fault)
-        if isinstance(await self.client.ask(_PROBE, scoring=False, tries=2), Fault):
+        if isinstance(await self.client.ask(PROBE, scoring=False, tries=2), Fault):
             raise await self.client.error_for(fault)
         self._usage["requests_given_up"] += 1
         logger.warning("%s: gave up on one request (%s).", self._label, fault.message)

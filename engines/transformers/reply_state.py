@@ -9,6 +9,7 @@ import torch
 from ...core.engine import Reply
 from ...tokenization.tokenizer import Tokenizer
 from ..local import TokenizedRequest
+from ..stops import cut_at_stop
 
 _CONTEXT = 4
 """Prompt tokens decoded with a reply, since SentencePiece drops the space that a text begins with."""
@@ -22,6 +23,7 @@ class ReplyState:
         """The prompt and the reply so far."""
         self.tokens: list[int] = []
         self.reply: Reply | None = None
+        self._closing_tag = tokenized.closing_tag
         self._tokenizer = tokenizer
         self._end_tokens = end_tokens
         self._random = random.Random(self.request.seed)
@@ -73,8 +75,7 @@ class ReplyState:
         before = self._tokenizer.decode(context)
         both = self._tokenizer.decode([*context, *tokens])
         text = both[len(before) :] if both.startswith(before) else self._tokenizer.decode(tokens)
-        stops = [text.index(stop) for stop in self.request.stop if stop and stop in text]
-        return Reply(text[: min(stops, default=None)], "stop" if stops else otherwise, len(self.tokens))
+        return cut_at_stop(Reply(text, otherwise, len(self.tokens)), self.request.stop, self._closing_tag)
 
 
 def _nucleus(weights: torch.Tensor, top_p: float) -> torch.Tensor:

@@ -4,6 +4,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from ...core.work import Placement
 from ...tokenization.tokenizer import Ids
 from ..device import MEMORY_HINT, AdaptiveBatchSize, is_out_of_memory, release_memory
 from ..local import LocalEngine, Lookup, LookupResults, TokenizedRequest
+from ..stops import answer_start, cut_at_stop, has_answer
 from .setup import check_supported, choose_dtype, gpu_lock, llm_arguments, prepare_environment
 
 logger = logging.getLogger(__name__)
@@ -82,6 +84,27 @@ class VllmEngine(LocalEngine):
         return results
 
     def _generate(self, prompts: Sequence[TokenizedRequest]) -> list[Reply]:
+        """vLLM would stop inside reasoning too, so a reply that reasons is written without stop strings."""
+        asked = [_without_stops(prompt) if prompt.closing_tag else prompt for prompt in prompts]
+        replies = self._write(asked)
+        stopped_early = [
+            index
+            for index, (prompt, reply) in enumerate(zip(asked, replies, strict=True))
+            if prompt.request.stop
+            and reply.finish == "stop"
+            and answer_start(reply.text) != 0
+            and not has_answer(reply.text)
+        ]
+        if stopped_early:
+            again = self._write([_without_stops(prompts[index]) for index in stopped_early])
+            for index, reply in zip(stopped_early, again, strict=True):
+                replies[index] = reply
+        return [
+            cut_at_stop(reply, prompt.request.stop, prompt.closing_tag)
+            for prompt, reply in zip(prompts, replies, strict=True)
+        ]
+
+    def _write(self, prompts: Sequence[TokenizedRequest]) -> list[Reply]:
         order = sorted(range(len(prompts)), key=lambda index: prompts[index].ids)  # Shared prefixes adjoin.
         outputs = self._run([prompts[i].ids for i in order], [_sampling(prompts[i].request) for i in order])
         replies = {
@@ -148,6 +171,10 @@ def _hint(error: Exception) -> str:
     if "memory" in str(error):
         return MEMORY_HINT
     return "Check its `options`, or try `engine: transformers`."
+
+
+def _without_stops(prompt: TokenizedRequest) -> TokenizedRequest:
+    return replace(prompt, request=replace(prompt.request, stop=()))
 
 
 def _sampling(request: GenerateRequest) -> Any:

@@ -77,6 +77,11 @@ class GenerationMethod(ABC):
         self.task = settings.task
         self.options: Any = settings.options
 
+    @property
+    def uses_chat(self) -> bool:
+        """Whether it may call `chat`, so that its attempts depend on the model's `chat`."""
+        return True
+
     @abstractmethod
     def write(self, edits: Sequence[EditRequest], models: MethodModels) -> Sequence[Attempt | None]:
         """Returns one attempt for each edit, in order. None means that a server failed to answer."""
@@ -91,8 +96,10 @@ class GenerationMethod(ABC):
         return fill(self.settings.templates[template], self.task, edit, values)
 
     def chat(self, question: str) -> Prompt:
-        """Wraps a question as a chat message, or as plain text for a model with no chat template."""
+        """Wraps a question as a chat message, or as plain text under `chat: false` or with no template."""
         model = self.settings.model
+        if model.spec.chat is False and not model.is_served_chat:
+            return f"{question}\n\n"
         tokenizer = load_tokenizer(model)
         if tokenizer and not tokenizer.has_chat_template and not model.capabilities.served:
             return f"{question}\n\n"

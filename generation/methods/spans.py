@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import combinations
 
 from ...core.text import sentence_spans
 from ...tokenization.tokenizer import CHARACTERS_PER_TOKEN
@@ -47,6 +48,12 @@ class SpansMethod(GenerationMethod):
     needs_guide = True
     needs_examples = True
     final_faults = ("too_long", "no_spans")
+
+    @property
+    def uses_chat(self) -> bool:
+        """Only a pair of labels that no worked example shows is asked for in words."""
+        pairs = combinations(self.task.labels, 2)
+        return not all(any(a in one and b in one for one in self.settings.examples) for a, b in pairs)
 
     def write(self, edits: Sequence[EditRequest], models: MethodModels) -> list[Attempt | None]:
         strengths = partial(self._strengths, models)
@@ -89,6 +96,8 @@ class SpansMethod(GenerationMethod):
         found = []
         verdicts = models.guide([draft.edit.fields_with(text, self.task) for draft, text in parts])
         for (draft, _), verdict in zip(parts, verdicts, strict=True):
+            if verdict.failed:
+                draft.faults.append(("error", ""))
             chances = dict(zip(self.task.labels, verdict.probabilities, strict=True))
             found.append(
                 math.log((chances[draft.edit.example.label] + 1e-9) / (chances[draft.edit.target] + 1e-9))

@@ -45,7 +45,8 @@ class FlipRate:
     def __call__(self, chunk: pa.Table, models: LoadedModels, store: Store) -> dict[str, pa.Table]:
         rows = [tuple(fields) for fields in chunk["fields"].to_pylist()]
         verdicts = self.judge.verdicts(models[self.judge.model], rows)
-        return self.cache.shard(dict(zip(map(digest, rows), verdicts, strict=True)))
+        found = zip(map(digest, rows), verdicts, strict=True)
+        return self.cache.shard({key: verdict for key, verdict in found if not verdict.failed})
 
 
 @dataclass(frozen=True)

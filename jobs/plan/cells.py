@@ -13,6 +13,7 @@ from ...evaluation.scoring import PredictionShard
 from ..config import grid
 from ..run.context import Context
 from ..stages.cell_shards import ShardNames
+from ..stages.evaluate_retries import ServedShards
 from .samples import QuerySample, SelectionSampler
 from .tokens import EngineBatch, PromptGroup, PromptMeasurer
 
@@ -29,6 +30,8 @@ def plan_cells(context: Context, sampler: SelectionSampler) -> list[dict[str, An
         cell: names.of(cell, _selection(cell, sampler, sample_of(cell.selection_key))) for cell in cells
     }
     missing = context.store.missing(shard.name for some in shards_of.values() for shard in some.shards)
+    failed = ServedShards(context.store, shards_of.values(), names.models).failed(missing)
+    missing.update(failed)
     unclaimed = set(missing)
     entries = []
     batches = defaultdict[Cell, EngineBatch](EngineBatch)
@@ -42,6 +45,7 @@ def plan_cells(context: Context, sampler: SelectionSampler) -> list[dict[str, An
         unclaimed.difference_update(shard.name for shard in shards)
         # As the evaluate stage packs them: all policies together, and a per-query method's shot counts too.
         batch = batches[replace(cell, overflow="drop", shots=0 if sample.per_query else cell.shots)]
+        shards = [replace(shard, rows=failed.get(shard.name, shard.rows)) for shard in shards]
         work = _work(shards, sample, groups, measurer, batch)
         if model.capabilities.served:
             work["tokens_to_compute"] = work["tokens_submitted"]

@@ -14,6 +14,7 @@ from ..config import grid
 from ..config.models import check_scores
 from ..run.context import Context
 from .cell_shards import CellShards, ShardNames
+from .evaluate_retries import ServedShards
 from .evaluate_work import scoring_workers
 
 
@@ -33,6 +34,11 @@ def evaluate(context: Context, selections: Mapping[SelectionKey, Selection]) -> 
     cells = _cell_shards(context, names, selections)
     rows = {shard.name: shard.rows for own in cells for shard in own.shards}
     missing = context.store.missing(rows)
+    served = ServedShards(context.store, cells, names.models)
+    to_ask_again = served.failed(missing).keys()
+    _withdraw(context, [own for own in cells if any(shard.name in to_ask_again for shard in own.shards)])
+    served.save()
+    missing.update(to_ask_again)
     for target in context.targets.values():
         context.store.put_examples(target.examples)
     refuse_overflow(context, selections)
@@ -48,7 +54,21 @@ def evaluate(context: Context, selections: Mapping[SelectionKey, Selection]) -> 
     publisher = _Publisher(context.store, cells, missing)
     unassigned = set(missing)
     groups = [scoring_workers(context, model, cells, unassigned) for model in names.models.values()]
-    return context.compute("evaluate", groups, publisher.add)
+    failures = context.compute("evaluate", groups, publisher.add)
+    if count := sum(served.failed(publisher.missing).values()):
+        context.progress.say(
+            f"The server's reply stayed empty or cut for {count:,} rows, which count as wrong. "
+            "Run the job again to ask for just those."
+        )
+    served.save()
+    return failures
+
+
+def _withdraw(context: Context, cells: Sequence[CellShards]) -> None:
+    """Removes these cells' files and the results made from them, which would change under the same names."""
+    if cells:
+        for file in ("store/results.json", "results.csv", "summary.csv", *(own.file for own in cells)):
+            context.output.remove(file)
 
 
 def refuse_overflow(context: Context, selections: Mapping[SelectionKey, Selection]) -> None:
@@ -82,7 +102,7 @@ class _Publisher:
 
     def __init__(self, store: Store, cells: Sequence[CellShards], missing: Set[str]) -> None:
         self._store = store
-        self._missing = set(missing)
+        self.missing = set(missing)
         self._waiting_for = defaultdict[str, list[CellShards]](list)
         unpublished = missing_files(store.output, [own.file for own in cells])
         for own in cells:
@@ -93,10 +113,10 @@ class _Publisher:
                 own.publish(store)
 
     def add(self, result: WorkResult) -> None:
-        self._missing.difference_update(result.shards)
+        self.missing.difference_update(result.shards)
         touched = {own.file: own for name in result.shards for own in self._waiting_for.pop(name, ())}
         for own in touched.values():
-            if not any(shard.name in self._missing for shard in own.shards):
+            if not any(shard.name in self.missing for shard in own.shards):
                 own.publish(self._store)
 
 

@@ -93,6 +93,16 @@ def test_greedy_text_stop_strings_and_an_oversize_request(engine):
     assert stopped.tokens < 6
 
 
+@pytest.mark.heavy
+@pytest.mark.parametrize("opened", ["", "<think>"], ids=["by the model", "by the prompt"])
+def test_stop_strings_apply_only_after_reasoning(engine, opened):
+    thought = "<think>one, two</think>three, four\n"
+    ask = GenerateRequest(thought * 5 + opened, 16)
+    whole, stopped = engine.generate([ask, replace(ask, stop=(",",))])
+    assert (opened + whole.text).startswith(thought)
+    assert (opened + stopped.text, stopped.finish) == ("<think>one, two</think>three", "stop")
+
+
 def test_sampling_is_seeded_per_request(engine):
     asks = [GenerateRequest("The film was", 4, temperature=1.0, top_p=0.95, seed=2**63 + s) for s in range(3)]
     together = engine.generate(asks)

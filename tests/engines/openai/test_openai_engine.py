@@ -91,7 +91,7 @@ def test_scoring_sends_the_text_as_it_is_and_leaves_an_unlisted_label_missing(tm
 def test_each_way_a_reply_can_end(tmp_path):
     def script(call):
         return {
-            "cut": call.reply("half a", "length"),
+            "cut": call.reply("half a", "length", usage={"completion_tokens": 9}),
             "stops": call.reply("one|two#three", "length"),
             "declined": call.reply(None, refusal="I cannot."),
             "filtered": call.reply("", "content_filter"),
@@ -101,7 +101,7 @@ def test_each_way_a_reply_can_end(tmp_path):
         }[call.prompt]
 
     expected = {
-        "cut": Reply("half a", "length", 2),
+        "cut": Reply("half a", "length", 9),
         "stops": Reply("one", "stop", 1),
         "declined": Reply("", "refusal"),
         "filtered": Reply("", "refusal"),

@@ -125,9 +125,9 @@ def test_hidden_reasoning_is_given_room(tmp_path, choice, usage):
 def test_an_empty_reply_that_the_release_stored_is_asked_for_again(tmp_path):
     with ScriptedServer() as server, engine_at(server.url, tmp_path) as engine:
         cache = engine._session._cache
-        for request, text in zip(numbered(2), ("", "half a"), strict=True):
-            cache.write(cache.name(request, False), Completion(text, "length"))
-        assert [reply.text for reply in engine.generate(numbered(2))] == ["text 0", "half a"]
+        for request, (text, tokens) in zip(numbered(3), [("", 0), ("half a", 20), ("ha", 1)], strict=True):
+            cache.write(cache.name(request, False), Completion(text, "length", tokens))
+        assert [reply.text for reply in engine.generate(numbered(3))] == ["text 0", "half a", "text 2"]
 
 
 def test_tgi_is_asked_for_its_five_top_tokens(tmp_path):
