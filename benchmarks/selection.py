@@ -20,9 +20,9 @@ import numpy as np
 import contrast_icl
 from contrast_icl.core.selector import Candidates, Queries
 from contrast_icl.core.task import Task
+from contrast_icl.core.text import words
 from contrast_icl.data import load_dataset
 from contrast_icl.data.spec import DataSpec
-from contrast_icl.selectors.bm25 import words
 from contrast_icl.selectors.choosing.chooser import shown_texts
 from contrast_icl.selectors.registry import selector_class, selector_options
 

@@ -47,8 +47,10 @@ class SelectorOptions(Settings):
 
     reverse: bool = False
     """Put the best demonstration last, next to the query."""
+    skip_repeats: bool = False
+    """Pick only from the first copy of each text, so that no prompt shows a text twice."""
 
-    _omitted_from_keys = {"reverse": False}
+    _omitted_from_keys = {"reverse": False, "skip_repeats": False}
 
     def check_count(self, k: int) -> None:
         """Raise a UserError if these options rule out choosing `k`."""

@@ -1,17 +1,37 @@
-"""Removes line-break tags, splits sentences and recognises duplicate texts."""
+"""Removes line-break tags, splits words and sentences, and recognises duplicate texts."""
 
 import re
+import unicodedata
 from functools import lru_cache
+from itertools import pairwise
+
+import regex
 
 Span = tuple[int, int]
 """Where a part of a text starts and ends."""
 
 _BREAK_TAGS = re.compile(r"(?:<br\s*/?>)+", re.IGNORECASE)
 _TREEBANK_BRACKET = re.compile(r"-[lr][rsc]b-")
-_NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
 _ASCII_NOT_ALPHANUMERIC = bytes(code for code in range(128) if not chr(code).isalnum())
 _SENTENCE_GAP = re.compile(r"(?:(?<=[.!?])|(?<=[.!?][\"')\]]))\s+|\s*(?:<br\s*/?>|\n)(?:<br\s*/?>|\s)*")
 _ABBREVIATION = re.compile(r"(?:\b(?:Mr|Mrs|Ms|Dr|St|Jr|Sr|vs|e\.g|i\.e)|(?<![\w'])[A-HJ-Z])\.$")
+
+# Character classes. Signs below U+2190, such as the copyright sign, count as punctuation.
+_EMOJI = r"[\p{Emoji}--[\x00-\u218f]]"
+_SYMBOL = r"[\p{So}--[\x00-\u218f\ufffc\ufffd]]"
+_UNSPACED = r"[[\p{L}\p{Nl}]&&[\p{scx=Han}\p{scx=Hira}\p{scx=Kana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]]"
+_SPACED = rf"[[\p{{L}}\p{{N}}_]--{_UNSPACED}]"
+
+_PLAIN_WORD = re.compile(r"\w+")
+_NOT_PLAIN = regex.compile(rf"(?V1)[\p{{M}}{_EMOJI}{_UNSPACED}]")
+_WORD = regex.compile(
+    rf"(?V1)((?:{_UNSPACED}\p{{M}}*)+)|({_SPACED}[{_SPACED}\p{{M}}]*|\p{{Regional_Indicator}}{{2}}|{_EMOJI})"
+)
+_UNSPACED_CHARACTER = regex.compile(rf"(?V1){_UNSPACED}\p{{M}}*")
+_HAN = regex.compile(r"\p{Han}")
+_INVISIBLE_MARK = regex.compile(r"\p{Variation_Selector}|(?<=i)\u0307")  # Lower-casing Turkish adds the dot.
+_NOT_IN_KEY = regex.compile(rf"(?V1)[^\p{{L}}\p{{N}}\p{{M}}{_EMOJI}{_SYMBOL}]+")
+_ASCII = bytes(range(128))
 
 
 def without_break_tags(text: str) -> str:
@@ -25,11 +45,51 @@ def _replace_break_tags(text: str) -> str:
 
 
 def duplicate_key(text: str) -> str:
-    """Normalises a text, dropping case, punctuation, spacing, break tags and treebank brackets."""
-    text = _TREEBANK_BRACKET.sub("", without_break_tags(text).lower())
-    if text.isascii():  # Several times as fast, which shows on all of IMDB.
-        return text.encode().translate(None, _ASCII_NOT_ALPHANUMERIC).decode()
-    return _NOT_ALPHANUMERIC.sub("", text)
+    """Normalises a text, dropping case, punctuation, spacing, break tags and treebank brackets.
+
+    Combining marks and emoji stay. A text of punctuation alone loses only its spacing.
+    """
+    key = _TREEBANK_BRACKET.sub("", without_break_tags(text).lower())
+    if not key.isascii():
+        key = _normalised(key)
+    # Several times as fast as a pattern, which shows on all of IMDB.
+    key = _without_bytes(key, _ASCII_NOT_ALPHANUMERIC)
+    if not key.isascii():
+        key = _NOT_IN_KEY.sub("", key)
+    return key or "".join(text.split())
+
+
+def words(text: str) -> list[str]:
+    """Splits a text into lower-cased words, each with its combining marks. An emoji is a word.
+
+    A script without spaces gives each two adjacent characters, and each Chinese character alone too.
+    """
+    if is_plain(text):
+        return _PLAIN_WORD.findall(text.lower())
+    found = []
+    for unspaced, word in _WORD.findall(_normalised(text.lower())):
+        characters = _UNSPACED_CHARACTER.findall(unspaced) if unspaced else [word]
+        found += characters if len(characters) == 1 else filter(_HAN.match, characters)
+        found += map("".join, pairwise(characters))
+    return found
+
+
+def word_count(text: str) -> int:
+    """Counts what white space separates. In a script without spaces, each character counts."""
+    return len((text if is_plain(text) else _UNSPACED_CHARACTER.sub(" x ", text)).split())
+
+
+def is_plain(text: str) -> bool:
+    """Whether a text has no combining mark, emoji or script without spaces."""
+    return text.isascii() or not _NOT_PLAIN.search(_without_bytes(text, _ASCII))
+
+
+def _normalised(text: str) -> str:
+    return unicodedata.normalize("NFC", _INVISIBLE_MARK.sub("", text))
+
+
+def _without_bytes(text: str, unwanted: bytes) -> str:
+    return text.encode(errors="ignore").translate(None, unwanted).decode()
 
 
 def sentence_spans(text: str) -> list[Span]:

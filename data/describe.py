@@ -77,7 +77,7 @@ def _load_with_any_task(spec: DataSpec) -> tuple[Dataset, Task | None]:
 def _duplicates(examples: Sequence[Example]) -> dict[str, int]:
     labels = defaultdict(list)
     for example in examples:
-        labels[tuple(duplicate_key(text) or text for text in example.fields)].append(example.label)
+        labels[tuple(map(duplicate_key, example.fields))].append(example.label)
     return {
         "duplicates": len(examples) - len(labels),
         "conflicting_duplicates": sum(len(set(seen)) > 1 for seen in labels.values()),

@@ -12,6 +12,7 @@ Warnings = dict[str, str]
 NEAR_CONSTANT = 0.9
 LENGTH_RATIO = 1.2
 MANY_TIES = 0.02
+MANY_CONTAINED = 0.01
 MEANINGS = {
     "constant": "The model gave one label to every example, so accuracy is that label's share.",
     "near-constant": f"The model gave one label to {NEAR_CONSTANT:.0%} of the examples or more.",
@@ -23,14 +24,17 @@ MEANINGS = {
     "query shortened": "Some queries alone exceeded the window and were trimmed.",
     "unanswered": "The model gave no label for some examples. They count as wrong.",
     "partial scores": "The server left out log-probabilities, so AUROC and calibration are approximate.",
-    "overlap": "Target examples also occur in the source. No query is shown itself, but the two are not "
-    "separate distributions.",
+    "overlap": "Target examples also occur in the source. The matches that were found are withheld from "
+    "their queries, but the two are not separate distributions.",
     "pool length": "The method draws from texts of another length than the baseline does, which alone can "
     "move accuracy. `pool: BANK` gives all methods the same texts.",
     "judge": "The bank's judge was trained on the target, which lets the target into the selection.",
     "skipped rows": "Rows of the source or the target could not be used.",
     "missing": "Some seeds have not finished.",
     "one seed": "With one seed the interval ignores the choice of demonstrations, and no test is made.",
+    "no match": "Some queries share no word with any candidate, so BM25 gave them the pool's first rows.",
+    "repeats": "Some prompts show one text more than once, since the pool has copies of it. The selector's "
+    "option `skip_repeats: true` prevents that.",
 }
 
 
@@ -87,10 +91,12 @@ def data_warnings(cell: Cell, run: Mapping[str, Any], baseline: str) -> Iterator
     if not cell.shots:
         return
     for entry in run.get("overlap", ()):
-        if _matches(entry, source=cell.source, target=cell.target, pool=cell.pool) and _leaks(entry):
+        if _matches(entry, source=cell.source, target=cell.target, pool=cell.pool) and _overlaps(entry):
             found = f"{_leaks(entry)} of {entry['rows']} {cell.target} examples"
-            form = "a duplicate or a counterfactual twin" if entry.get("twins") else "a duplicate"
-            yield "overlap", f"source and target overlap: {found} have {form} in {cell.source}"
+            yield "overlap", f"source and target overlap: {found} have {leak_kinds(entry)} in {cell.source}"
+    for entry in run.get("weak_picks", ()):
+        if all(getattr(cell, axis) == value for axis, value in entry["selection"].items()):
+            yield from pick_warnings(entry)
     lengths = {
         entry["method"]: entry["mean_words"]
         for entry in run.get("pools", ())
@@ -104,12 +110,39 @@ def data_warnings(cell: Cell, run: Mapping[str, Any], baseline: str) -> Iterator
             yield "judge", f"the judge of bank {bank} was trained on {cell.target}"
 
 
+def pick_warnings(entry: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yields a flag and a sentence for each problem in an entry of run.json's `weak_picks`."""
+    if count := entry["unmatched"]:
+        found = f"{count} of {entry['rows']} queries"
+        yield "no match", f"{found} share no word with any candidate, and get the pool's first rows"
+    if count := entry["repeated"]:
+        selector = entry["selection"]["method"].partition("+")[0]
+        option = f'`selectors: {{"{selector}": {{skip_repeats: true}}}}`'
+        yield "repeats", f"{count} of {entry['rows']} queries are given a text more than once: set {option}"
+
+
+def leak_kinds(entry: Mapping[str, Any]) -> str:
+    """Names what an entry of run.json's `overlap` counts."""
+    names = {
+        "count": "a duplicate",
+        "twins": "a counterfactual twin",
+        "contained": "a text that contains them or is part of them",
+    }
+    return " or ".join(name for kind, name in names.items() if entry.get(kind))
+
+
 def _matches(entry: Mapping[str, Any], **wanted: str) -> bool:
     return all(entry[key] == value for key, value in wanted.items())
 
 
+def _overlaps(entry: Mapping[str, Any]) -> bool:
+    """Whether two data sets share texts. Unrelated ones share a few stock phrases, which do not count."""
+    contained = entry.get("contained", 0)
+    return _leaks(entry) > contained or contained >= MANY_CONTAINED * entry["rows"] > 0
+
+
 def _leaks(entry: Mapping[str, Any]) -> int:
-    return entry["count"] + entry.get("twins", 0)
+    return entry["count"] + entry.get("twins", 0) + entry.get("contained", 0)
 
 
 def _skipped(metadata: Mapping[str, Any]) -> int:

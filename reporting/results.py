@@ -10,7 +10,7 @@ from ..core.storage.spreadsheet import to_csv
 from .statistics.estimates import SUMMARY_KEYS, Numbers, Overall, Summary
 
 _STORED = "store/results.json"
-_METADATA_KEYS = ("job", "cells", "models", "data", "banks", "overlap", "pools", "throughput")
+_METADATA_KEYS = ("job", "cells", "models", "data", "banks", "overlap", "pools", "weak_picks", "throughput")
 
 
 def write_results(output: Output) -> None:

@@ -1,6 +1,6 @@
 """`bm25`: Okapi BM25 with rank-bm25's statistics and scores, as a sparse product."""
 
-import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
@@ -8,14 +8,10 @@ from typing import Any
 import numpy as np
 
 from ..core.selector import Candidates, Queries, QuerySelector, SelectorOptions
+from ..core.text import words
 
-_WORD = re.compile(r"\w+")
 _BLOCK_VALUES = 1 << 19  # The product is taken in blocks of queries whose scores stay in the CPU's cache.
 _GROUPS = 512
-
-
-def words(text: str) -> list[str]:
-    return _WORD.findall(text.lower())
 
 
 class BM25(QuerySelector):
@@ -51,12 +47,30 @@ class BM25(QuerySelector):
             yield from safe_sparse_dot(counts, self._weights, dense_output=True)
 
 
+def count_unmatched(pool: Sequence[str], queries: Sequence[str], banned: Sequence[frozenset[int]]) -> int:
+    """Counts the queries that share no word with any candidate that they may see."""
+    unmatched = set(range(len(queries)))
+    waiting = defaultdict[str, list[int]](list)
+    for row, text in enumerate(queries):
+        for word in set(words(text)):
+            waiting[word].append(row)
+    for position, text in enumerate(pool):
+        if not unmatched:
+            break
+        for word in waiting.keys() & words(text):
+            rows = waiting.pop(word)
+            unmatched.difference_update(row for row in rows if position not in banned[row])
+            if left := unmatched.intersection(rows):
+                waiting[word] = list(left)
+    return len(unmatched)
+
+
 def _index(texts: Sequence[str]) -> tuple[dict[str, int], Any]:
     """Returns each term's row, and a sparse matrix of what a term adds to each text's score."""
     from rank_bm25 import BM25Okapi
     from scipy.sparse import csc_array, csr_array
 
-    if not any(map(_WORD.search, texts)):  # rank-bm25 would divide by zero.
+    if not any(map(words, texts)):  # rank-bm25 would divide by zero.
         return {}, csr_array((1, len(texts)))
     okapi = BM25Okapi(map(words, texts), k1=1.5, b=0.75, epsilon=0.25)
     terms = {term: row for row, term in enumerate(okapi.idf)}

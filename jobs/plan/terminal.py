@@ -10,6 +10,7 @@ from rich.table import Table
 
 from ...core.cell import CONDITIONS
 from ...core.formatting import counted, percent
+from ...reporting.flags import leak_kinds
 from .duration import GENERATION_FLAG, SCORING_FLAG
 
 Entry = Mapping[str, Any]
@@ -117,10 +118,10 @@ def _duration(seconds: float) -> str:
 
 def _warnings(plan: Entry) -> Iterator[str]:
     for entry in plan["overlap"]:
-        if leaking := entry["count"] + entry["twins"]:
+        if leaking := entry["count"] + entry["twins"] + entry["contained"]:
             yield (
-                f"{leaking:,} of {entry['rows']:,} {entry['target']} queries have a duplicate or twin in "
-                f"{entry['source']} (pool {entry['pool']}). None is shown its own."
+                f"{leaking:,} of {entry['rows']:,} {entry['target']} queries have {leak_kinds(entry)} in "
+                f"{entry['source']} (pool {entry['pool']}). Each is withheld from its query."
             )
     if refused := sum(cell["overflow"] == "error" and bool(cell["overflow_share"]) for cell in plan["cells"]):
         yield f"{refused:,} cell(s) overflow under `overflow: error`, so `run` would refuse this job."

@@ -12,6 +12,7 @@ from ...core.selector import Selection
 from ...core.storage.keys import shard_name
 from ...core.storage.store import examples_shard
 from ...core.work import Failure, Rows, WorkerGroup, WorkItem
+from ...selectors.bm25 import BM25
 from ...selectors.choosing.chooser import demos_of, originals_of, shown_texts
 from ...selectors.choosing.steps import SelectionRequest, SelectResources, SelectStep, ZeroShotStep
 from ...selectors.registry import (
@@ -26,7 +27,8 @@ from ..config import grid
 from ..run.context import Context, raise_first
 from .embed import embed
 from .select_files import publish_selections, record_metadata
-from .select_pools import Banks, CandidatePools, check_room
+from .select_pools import UNICODE_WORDS, Banks, CandidatePools, all_plain, check_room
+from .select_warnings import record_weak_picks
 
 # Up to these sizes, a selector of low cost is done in about the time that a worker takes to start.
 _DRIVER_CANDIDATES = 30_000
@@ -101,6 +103,7 @@ def select_what_can_be(
         selections = {key: selection for key, selection in selections.items() if selection.shard in key_of}
     if publish:
         record_metadata(context, keys, key_of, pools)
+        record_weak_picks(context, selections, pools)
         publish_selections(context.store, selections)
     return selections, failures
 
@@ -116,6 +119,10 @@ def name_selections(
         encoder = context.model(job.encoder, "encoder") if selector_class(name).needs_embeddings else None
         return selector_identity(name, job.selectors.get(name), encoder)
 
+    @cache
+    def is_plain(target: str) -> bool:
+        return all_plain(context.targets[target].examples)
+
     selections = {}
     for key in keys:
         target = context.targets[key.target].hash
@@ -128,6 +135,10 @@ def name_selections(
             inputs = (target, pool.shard, pools.leaks(pool, key.target).hash, job.task.keep_break_tags)
             seed = None if selector.deterministic else key.seed
             settings = (identity(name), partner and partner == UNRELATED, key.shots, seed)
+            splits_queries = issubclass(selector, BM25)
+            splits_pool = splits_queries or partner == UNRELATED
+            if (splits_pool and not pool.is_plain) or (splits_queries and not is_plain(key.target)):
+                settings = (*settings, UNICODE_WORDS)
             shard = shard_name("selections", *inputs, *settings, *newer_values(key))
             selections[key] = Selection(shard, pool.shard, selector.per_query)
     return selections

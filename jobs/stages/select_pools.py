@@ -1,5 +1,6 @@
 """The pool that each selection picks from, and the candidates that each query may not see."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,9 +15,10 @@ from ...core.hashing import digest
 from ...core.records import Example, Pair
 from ...core.storage.keys import shard_name
 from ...core.storage.store import examples_shard
+from ...core.text import is_plain, word_count
 from ...data.pairs import holds_pairs, read_pairs
 from ...selectors.choosing.chooser import demos_of, originals_of, shown_texts
-from ...selectors.choosing.leakage import Leakage, example_key
+from ...selectors.choosing.leakage import Leak, Leakage, example_key
 from ...selectors.choosing.steps import LEAK_SCHEMA
 from ...selectors.registry import picks_for
 from ..config.grid import bank_of, banks_of
@@ -24,12 +26,19 @@ from ..run.context import Context
 
 Banks = Mapping[tuple[str, str], Sequence[Pair]]
 
+UNICODE_WORDS = {"words": 2}
+"""Added to the name of a result that splits words, unless all its texts are plain."""
+
 
 @dataclass(frozen=True)
 class CandidatePool:
     items: Sequence[Example | Pair]
     shard: str
     """The name of `demos_of(items)` in the store."""
+
+    @cached_property
+    def is_plain(self) -> bool:
+        return all_plain(originals_of(self.items))
 
 
 @dataclass(frozen=True)
@@ -43,6 +52,10 @@ class LeakTable:
     def hash(self) -> str:
         """Hashes only the bans, so that a new bank renames no selection that it does not change."""
         return digest(self.table["row"].to_pylist(), self.table["banned"].to_pylist())
+
+
+def all_plain(examples: Sequence[Example]) -> bool:
+    return all(is_plain(text) for example in examples for text in example.fields)
 
 
 def check_room(context: Context, key: SelectionKey) -> None:
@@ -64,6 +77,12 @@ def _needed(key: SelectionKey) -> int:
 def _too_small(key: SelectionKey, cause: str) -> UserError:
     needs = f"needs {_needed(key)} candidates from {key.source}"
     return UserError(f"{key.method} with {key.shots} shots {needs}, and {cause}")
+
+
+def _kind(leak: Leak) -> str:
+    if leak.duplicates:
+        return "duplicate"
+    return "twin" if leak.twins else "contained"
 
 
 class CandidatePools:
@@ -115,22 +134,21 @@ class CandidatePools:
         queries = self._context.targets[target]
         name = shard_name("leaks", pool.shard, queries.hash, self._twins_hash)
         if name not in self._leaks:
-            self._leaks[name] = LeakTable(
-                name, self._cached(name, lambda: self._find(pool, queries.examples))
-            )
+            self._leaks[name] = LeakTable(name, self.cached(name, lambda: self._find(pool, queries.examples)))
         return self._leaks[name]
 
     def overlap(self, keys: Sequence[SelectionKey]) -> list[dict[str, Any]]:
-        """Counts, for run.json, the queries with a duplicate in the pool (`count`) or else a twin there."""
+        """Counts the queries with a duplicate (`count`), else a twin, else a contained text."""
         metadata = []
         for source, target, pool in dict.fromkeys((key.source, key.target, key.pool) for key in keys):
             if pool != WHOLE_POOL and (pool, source) not in self._banks:
                 continue
             leaks = self.leaks(self._pool(source, None, pool), target).table
-            count = sum(leaks["duplicate"].to_pylist())
+            kinds = Counter(leaks["kind"].to_pylist())
             rows = len(self._context.targets[target].examples)
             entry = {"source": source, "target": target, "pool": pool}
-            metadata.append(entry | {"count": count, "twins": len(leaks) - count, "rows": rows})
+            counts = {"count": kinds["duplicate"], "twins": kinds["twin"], "contained": kinds["contained"]}
+            metadata.append(entry | counts | {"rows": rows})
         return metadata
 
     def sizes(self, keys: Sequence[SelectionKey]) -> list[dict[str, Any]]:
@@ -183,8 +201,8 @@ class CandidatePools:
             twins = [pair for pairs in (*self._banks.values(), self._target_pairs) for pair in pairs]
             self._leakages[pool.shard] = Leakage(pool.items, twins)
         rows = [
-            {"row": row, "banned": sorted(leak.banned), "duplicate": bool(leak.duplicates)}
-            for row, leak in enumerate(map(self._leakages[pool.shard].find, queries))
+            {"row": row, "banned": sorted(leak.banned), "kind": _kind(leak)}
+            for row, leak in enumerate(self._leakages[pool.shard].find_all(queries))
             if leak.banned
         ]
         return pa.Table.from_pylist(rows, LEAK_SCHEMA)
@@ -193,13 +211,14 @@ class CandidatePools:
         task = self._context.job.task
 
         def count() -> pa.Table:
-            words = sum(len(text.split()) for text in shown_texts(task, originals_of(pool.items)))
+            words = sum(map(word_count, shown_texts(task, originals_of(pool.items))))
             return pa.table({"words": [words]})
 
-        table = self._cached(shard_name("words", pool.shard, task.keep_break_tags), count)
+        splitting = () if pool.is_plain else (UNICODE_WORDS,)
+        table = self.cached(shard_name("words", pool.shard, task.keep_break_tags, *splitting), count)
         return round(table["words"][0].as_py() / max(1, len(pool.items)), 1)
 
-    def _cached(self, name: str, compute: Callable[[], pa.Table]) -> pa.Table:
+    def cached(self, name: str, compute: Callable[[], pa.Table]) -> pa.Table:
         store = self._context.store
         if store.has(name):
             return store.read(name)

@@ -34,7 +34,8 @@ def choose_demonstrations(
     """Chooses demonstrations for each query, exactly as a job would from this pool.
 
     `SELECTOR+NAME` takes a pool of pairs, whatever the name; other methods use the originals of such a pool.
-    No query sees its duplicate, or its twin among the pool's pairs.
+    No query sees its duplicate, a long text that it contains or is part of, or its twin
+    among the pool's pairs.
     """
     name, partner = parse_method(method)
     if shots < 0:
@@ -50,7 +51,7 @@ def choose_demonstrations(
     examples = [Example("", (query,), "") if isinstance(query, str) else query for query in queries]
     leakage = Leakage(candidates, pairs)
     chooser = Chooser(candidates, name, task or Task.model_validate("sentiment"), options, embed)
-    asked = chooser.queries(examples, [leakage.find(example).banned for example in examples])
+    asked = chooser.queries(examples, [leak.banned for leak in leakage.find_all(examples)])
     chosen = chooser.choose(asked, method, shots, seed)
     ranks = tuple(chosen.ranks.tolist())
     return [Choice(tuple(chooser.demos[at] for at in row), ranks) for row in chosen.positions.tolist()]

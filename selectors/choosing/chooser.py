@@ -12,6 +12,7 @@ from ...core.records import Example, Pair
 from ...core.selector import Candidates, Queries
 from ...core.task import Task
 from ..registry import UNRELATED, parse_method, picks_for, selector_class, selector_options
+from .leakage import first_copies
 from .unrelated import Unrelated
 
 Embed = Callable[[list[str]], Any]
@@ -53,15 +54,20 @@ class Chooser:
     ) -> None:
         self._name = name
         self._task = task
-        self._size = len(pool)
         self._options = selector_options(name, options)
         selector_type = selector_class(name)
         if selector_type.needs_embeddings and embed is None:
             raise UserError(f"{name} needs embeddings. Pass `embed`, a function from texts to vectors.")
         self._embed = embed if selector_type.needs_embeddings else None
         self.demos = demos_of(pool)
-        texts = shown_texts(task, self.demos[: len(pool)])
-        labels = [example.label for example in self.demos[: len(pool)]]
+        self._pool_size = len(pool)
+        originals = self.demos[: len(pool)]
+        # The selector sees only these rows, and numbers them from 0.
+        rows = first_copies(originals) if self._options.skip_repeats else range(len(pool))
+        self._rows = np.array(rows, np.int64)
+        self._size = len(rows)
+        texts = shown_texts(task, [originals[row] for row in rows])
+        labels = [originals[row].label for row in rows]
         self._candidates = Candidates(texts, labels, self._vectors(texts), may_use_gpu)
         self.selector: Any = selector_type(self._candidates, self._options)
         self._last: tuple[Queries, int, np.ndarray] | None = None
@@ -69,6 +75,9 @@ class Chooser:
     def queries(self, examples: Sequence[Example], banned: Sequence[frozenset[int]]) -> Queries:
         texts = shown_texts(self._task, examples)
         vectors = self._vectors(texts) if self.selector.per_query else np.empty((len(texts), 0), np.float32)
+        if self._size < self._pool_size:
+            position = {row: at for at, row in enumerate(self._rows.tolist())}
+            banned = [frozenset(position[row] for row in rows if row in position) for rows in banned]
         return Queries(texts, vectors, banned)
 
     def choose(self, queries: Queries, method: str, shots: int, seed: int) -> ChosenPositions:
@@ -80,11 +89,12 @@ class Chooser:
         partner = parse_method(method)[1]
         self._options.check_count(k)
         self._check_room(queries, method, shots, shots if partner == UNRELATED else k)
-        groups = [self._picks(queries, k, seed)]
+        picks = self._picks(queries, k, seed)
+        groups = [self._rows[picks]]
         if partner == UNRELATED:
-            groups.append(self._partners(groups[0], queries))
+            groups.append(self._rows[self._partners(picks, queries)])
         elif partner:
-            groups.append(groups[0] + self._size)
+            groups.append(groups[0] + self._pool_size)
         order = np.arange(k, dtype=np.int32)[:: -1 if self._options.reverse else 1]
         positions = np.stack(groups, axis=2)[:, order].reshape(len(queries), shots)
         return ChosenPositions(positions, order.repeat(len(groups)))
@@ -103,8 +113,10 @@ class Chooser:
         if self._size - len(queries.banned[row]) >= needed:
             return
         cause = f"the pool has {self._size}"
+        if self._size < self._pool_size:
+            cause += " different texts"
         if self._size >= needed:
-            cause += f", of which {len(queries.banned[row])} duplicate or mirror the query "
+            cause += f", of which {len(queries.banned[row])} duplicate, overlap or mirror the query "
             cause += repr(queries.texts[row][:60])
         raise UserError(
             f"{method} with {shots} shots needs {needed} candidates, and {cause}. "

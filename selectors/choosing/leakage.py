@@ -1,4 +1,4 @@
-"""Finds the candidates that would give a query's answer away: its duplicates and counterfactual twins."""
+"""Finds the candidates that would give a query's answer away: duplicates, twins, and contained texts."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -6,13 +6,22 @@ from dataclasses import dataclass
 
 from ...core.records import Example, Pair
 from ...core.text import duplicate_key
+from .containment import find_contained
 
 Key = tuple[str, ...]
 
 
 def example_key(example: Example) -> Key:
-    """Returns a key that duplicates share. Texts of only emoji or punctuation must match as written."""
-    return tuple(duplicate_key(text) or "".join(text.split()) for text in example.fields)
+    """Returns a key that duplicates share."""
+    return tuple(map(duplicate_key, example.fields))
+
+
+def first_copies(examples: Sequence[Example]) -> list[int]:
+    """Returns the positions of the examples that duplicate no earlier one."""
+    first: dict[Key, int] = {}
+    for position, example in enumerate(examples):
+        first.setdefault(example_key(example), position)
+    return list(first.values())
 
 
 @dataclass(frozen=True)
@@ -21,10 +30,12 @@ class Leak:
 
     duplicates: frozenset[int]
     twins: frozenset[int]
+    contained: frozenset[int]
+    """Texts that are part of the query, or that the query is part of."""
 
     @property
     def banned(self) -> frozenset[int]:
-        return self.duplicates | self.twins
+        return self.duplicates | self.twins | self.contained
 
 
 class Leakage:
@@ -40,10 +51,27 @@ class Leakage:
             self._link(pair)
 
     def find(self, query: Example) -> Leak:
-        key = example_key(query)
-        duplicates = frozenset(self._positions.get(key, ()))
-        twins = {row for twin in self._twins.get(key, ()) for row in self._positions.get(twin, ())}
-        return Leak(duplicates, frozenset(twins) - duplicates)
+        return self.find_all([query])[0]
+
+    def find_all(self, queries: Sequence[Example]) -> list[Leak]:
+        """Finds each query's leaks. A call reads the whole pool, so ask for all queries at once."""
+        keys = list(map(example_key, queries))
+        asked = list(dict.fromkeys(keys))
+        pool = list(self._positions)
+        contained = defaultdict[Key, list[Key]](list)
+        for part, whole in find_contained(pool, asked):
+            contained[whole].append(part)
+        for part, whole in find_contained(asked, pool):
+            contained[part].append(whole)
+        leaks = {}
+        for key in asked:
+            duplicates = self._rows([key])
+            twins = self._rows(self._twins.get(key, ())) - duplicates
+            leaks[key] = Leak(duplicates, twins, self._rows(contained[key]) - duplicates - twins)
+        return [leaks[key] for key in keys]
+
+    def _rows(self, keys: Iterable[Key]) -> frozenset[int]:
+        return frozenset(row for key in keys for row in self._positions.get(key, ()))
 
     def _link(self, pair: Pair) -> tuple[Key, Key]:
         original = example_key(pair.original)

@@ -19,8 +19,8 @@ from .chooser import Chooser
 SELECTION_SCHEMA = pa.schema(
     [("example_id", pa.string()), ("demo_ids", pa.list_(pa.string())), ("ranks", pa.list_(pa.int32()))]
 )
-LEAK_SCHEMA = pa.schema([("row", pa.int32()), ("banned", pa.list_(pa.int32())), ("duplicate", pa.bool_())])
-"""A row for each query that has a duplicate or a twin in the pool."""
+LEAK_SCHEMA = pa.schema([("row", pa.int32()), ("banned", pa.list_(pa.int32())), ("kind", pa.string())])
+"""A row for each query with bans. `kind` is the first that it has of duplicate, twin and contained."""
 
 
 @dataclass(frozen=True)

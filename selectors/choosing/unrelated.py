@@ -7,7 +7,7 @@ import numpy as np
 
 from ...core.errors import UserError
 from ...core.selector import Candidates
-from ..bm25 import words
+from ...core.text import word_count, words
 from ..random_order import shuffled
 
 _NEAR_COPY = 0.5
@@ -20,7 +20,7 @@ class Unrelated:
     def __init__(self, candidates: Candidates) -> None:
         self._texts = candidates.texts
         self._labels = np.unique(candidates.labels, return_inverse=True)[1]
-        self._lengths = np.array([len(text.split()) for text in self._texts])
+        self._lengths = np.array([word_count(text) for text in self._texts])
         self._places = np.fromiter(shuffled(len(candidates), seed=-1), np.int64)
         self._shortlists: dict[int, list[int]] = {}
 

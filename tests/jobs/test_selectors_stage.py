@@ -72,7 +72,7 @@ def test_a_rerun_computes_and_writes_nothing_and_records_the_same_metadata(bench
     assert bench.files() == files and again == first
     assert again["search"]["kate"] in ("faiss-cpu", "matrix-product")
     overlap = {"source": "films", "target": "queries", "pool": "all", "count": 1, "twins": 1, "rows": 3}
-    assert again["overlap"] == [overlap]
+    assert again["overlap"] == [overlap | {"contained": 0}]
     assert [(pool["method"], pool["size"], pool["mean_words"]) for pool in again["pools"]] == [
         ("random", 32, 4.5),
         ("kate+cd", 12, 4.5),

@@ -162,7 +162,7 @@ def test_which_methods_ignore_the_seed():
         ([], "random", 2, {}, "empty pool"),
         (POOL, "random+bank", 2, {}, "needs a pool of pairs"),
         (POOL, "random", 25, {}, "needs 25 candidates, and the pool has 24. Lower `shots`"),
-        (POOL, "bm25", 24, {}, "of which 1 duplicate or mirror the query 'w0x0"),
+        (POOL, "bm25", 24, {}, "of which 1 duplicate, overlap or mirror the query 'w0x0"),
         (POOL[::2], "random+unrelated", 2, {}, "too few of another label"),
         (POOL, "kate", 2, {}, "Pass `embed`"),
         (POOL, "kate", 2, {"embed": lambda texts: [[1.0]]}, "one row of finite numbers"),
