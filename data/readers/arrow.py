@@ -18,11 +18,12 @@ import pyarrow.parquet as pq
 
 from ...core.errors import UserError
 from ..table import MAX_ROWS, LazyColumn, TextTable, cell_text
-from .text_files import chunks_within_limit, refuse_if_too_large, refusing_without_memory
+from .text_files import chunks_within_limit, refuse_if_no_room, refuse_if_too_large, refusing_without_memory
 
 ColumnKey = tuple[str, int]
 """A column's name, and how many earlier columns have that name."""
 _BATCH_BYTES = 16 << 20
+_ROW_BYTES = 300  # The least that an example takes, however short its text.
 
 
 class ParquetPart:
@@ -93,6 +94,7 @@ def read_arrow(paths: Sequence[Path]) -> TextTable:
     rows = sum(part.rows for part in parts)
     if rows > MAX_ROWS:
         raise UserError(f"{origin} has {rows:,} rows; the limit is {MAX_ROWS:,}. Save a sample of them.")
+    refuse_if_no_room(origin, rows * _ROW_BYTES)
     keys = list(dict.fromkeys(key for part in parts for key in part.types))
     columns = [LazyColumn(partial(_read_column, origin, parts, key), rows) for key in keys]
     table = TextTable([name for name, _ in keys], cast(list[list[str]], columns), range(rows), "row")

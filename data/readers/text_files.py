@@ -55,6 +55,12 @@ def refusing_without_memory(path: Path) -> Iterator[None]:
         ) from None
 
 
+def refuse_if_no_room(path: Path, size: int) -> None:
+    """Refuses a file at once if the process may not have `size` more bytes. Asking touches none of them."""
+    with refusing_without_memory(path):
+        bytes(size)
+
+
 def chunks_within_limit(
     path: Path, unpack: Callable[[], Iterator[Chunk]], size_of: Callable[[Chunk], int]
 ) -> Iterator[Chunk]:
@@ -73,7 +79,7 @@ def chunks_within_limit(
             chunks.clear()
     if size <= _KEPT_UNMEASURED:
         return iter(chunks)
-    bytes(size)  # Touches no memory, and fails at once under a cap that the chunks would exceed.
+    refuse_if_no_room(path, size)
     return unpack()
 
 

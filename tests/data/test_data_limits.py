@@ -52,6 +52,10 @@ def huge_texts(path):
     write_parquet(path, text=repeated("good " * 2_000_000, 700), label=[0, 1] * 350)
 
 
+def many_rows(path):
+    write_parquet(path, text=repeated("good", 8_000_000), label=repeated("pos", 8_000_000))
+
+
 def arrow_dictionary(path):
     write_arrow(path, pa.table({"text": repeated("good " * 20_000, 70_000), "label": [0, 1] * 35_000}))
 
@@ -67,6 +71,7 @@ def gzip_of(megabytes):
         (long_texts, "more than 2 GiB of text"),
         (huge_texts, "more than 2 GiB of text"),
         (arrow_dictionary, "more than 2 GiB of text"),
+        (many_rows, "more than fits in memory"),
         (gzip_of(2100), "more than 2 GiB of text"),
         (gzip_of(2040), "more than fits in memory"),
     ],
