@@ -86,7 +86,7 @@ def _time(time: Entry) -> Iterator[str]:
     if time["seconds"] is None:
         yield (
             f"Time: unknown. Give a replica's rate with {SCORING_FLAG} RATE or {SCORING_FLAG} MODEL=RATE, or "
-            "name with --out an output in which the model has run."
+            "name with --out an output in which the model has run and its engine counted tokens."
         )
     else:
         yield f"Time: ~{_duration(time['seconds'])} in all, without loading models or selecting."
