@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
-from scipy.stats import mannwhitneyu
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
@@ -99,10 +98,11 @@ def auroc(truth: Indices, logprobs: Floats) -> float | None:
     for label in present:
         # Log-odds rank as the probability does, without rounding to 1 for a confident model.
         odds = floored[:, label] - np.logaddexp.reduce(np.delete(floored, label, 1), 1)
-        own, others = odds[truth == label], odds[truth != label]
-        # The area is Mann and Whitney's U over the number of pairs. scikit-learn's takes three times as long.
-        wins = mannwhitneyu(own, others, method="asymptotic")[0]
-        areas.append(wins / (len(own) * len(others)))
+        own = odds[truth == label]
+        others = np.sort(odds[truth != label])
+        # Mann and Whitney's U, doubled. With scipy's, a large report takes a third longer.
+        wins = np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")
+        areas.append(wins.sum() / (2 * len(own) * len(others)))
     return float(np.mean(areas))
 
 
