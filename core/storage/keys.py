@@ -20,7 +20,7 @@ VERSIONS = {
     "saliency": 1,
     "instructions": 1,
     "instruction-verdicts": 1,
-    "results": 1,  # The statistics.
+    "results": 2,  # The statistics.
     # These hold a step's input as it is.
     "texts": 1,
     "analysis-inputs": 1,

@@ -33,18 +33,28 @@ def accuracy_interval(correct: NDArray[np.bool_]) -> Estimate:
 
 
 def mean_difference(differences: NDArray[np.float64]) -> Estimate:
-    """Tests a seeds x examples matrix of paired differences. One row gives the paired t-test."""
+    """Tests a seeds x examples matrix of paired differences.
+
+    One row gives the paired t-test. More rows never give a narrower interval than that test of their mean.
+    """
     mean = float(differences.mean())
+    # Seeds that err on opposite examples can have equal means, and cancel the examples' variance as well.
+    tests = [_margin_and_p(values, mean) for values in (differences, differences.mean(0, keepdims=True))]
+    margin = max(margin for margin, _ in tests)
+    return Estimate(mean, max(mean - margin, -1.0), min(mean + margin, 1.0), max(p for _, p in tests))
+
+
+def _margin_and_p(differences: NDArray[np.float64], mean: float) -> tuple[float, float]:
+    """Half the interval's width, and the p-value."""
+    if parts := variance_parts(differences):
+        return _margin(parts, _UPPER_QUANTILE), _p_value(parts, abs(mean))
+    # There is no variance to estimate, so this bounds the share of examples that could differ.
     examples = differences.shape[1]
-    parts = variance_parts(differences)
-    if not parts:
-        # Every difference is the same, so there is no variance to estimate: a sign test and Wilson's bound.
-        margin = wilson(0, examples)[1] * (2 if mean else 1)
-        p = min(1.0, 2 * 0.5**examples) if mean else 1.0
-    else:
-        margin = _margin(parts, _UPPER_QUANTILE)
-        p = _p_value(parts, abs(mean))
-    return Estimate(mean, max(mean - margin, -1.0), min(mean + margin, 1.0), p)
+    if abs(mean) < 1e-12:
+        return wilson(0, examples)[1], 1.0
+    # Clopper and Pearson's bound is the one that agrees with the sign test.
+    share = 1 - (1 - _UPPER_QUANTILE) ** (1 / examples)
+    return 2 * abs(mean) * share, min(1.0, 2 * 0.5**examples)
 
 
 def variance_parts(values: NDArray[np.float64]) -> list[tuple[float, int]]:

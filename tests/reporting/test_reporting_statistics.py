@@ -92,6 +92,36 @@ def test_seeds_that_share_nothing_give_the_t_test_over_seeds():
     )
 
 
+def test_seeds_that_each_predict_one_label_give_the_paired_t_test():
+    truth = np.arange(40) % 2
+    baseline = np.array([truth == label for label in (0, 0, 1)])
+    method = np.arange(40)[None] < 26
+    found = paired_difference(method, baseline)
+    reference = stats.ttest_rel(method[0] * 1.0, baseline.mean(0))
+    assert (found.low, found.high, found.p) == pytest.approx(
+        (*reference.confidence_interval(), reference.pvalue)
+    )
+    assert found.mean == pytest.approx(0.15) and found.p > 0.05
+
+
+@given(st.lists(st.sampled_from([0, 0.1, 0.5, 0.9, 1]), min_size=2, max_size=5), st.integers(0, 99))
+def test_seeds_never_narrow_the_interval_over_examples_alone(shares, seed):
+    rng = np.random.default_rng(seed)
+    baseline = (rng.random((len(shares), 40)) < np.array(shares)[:, None]) == np.arange(40) % 2
+    method = rng.random((1, 40)) < 0.65
+    found = paired_difference(method, baseline)
+    reference = stats.ttest_rel(method[0] * 1.0, baseline.mean(0))
+    low, high = reference.confidence_interval()
+    assert found.low <= low + 1e-9 and found.high >= high - 1e-9 and found.p >= reference.pvalue - 1e-9
+
+
+@pytest.mark.parametrize("examples", range(1, 9))
+def test_a_method_that_wins_every_example_gets_the_sign_test_and_its_interval(examples):
+    found = mean_difference(np.ones((1, examples)))
+    reference = stats.binomtest(examples, examples)
+    assert (found.low, found.p) == pytest.approx((2 * reference.proportion_ci().low - 1, reference.pvalue))
+
+
 def test_variance_parts_recover_known_components():
     rng = np.random.default_rng(0)
     values = rng.normal(0, 2, (400, 1)) + rng.normal(0, 3, 900) + rng.normal(0, 10, (400, 900))
@@ -119,20 +149,21 @@ def test_intervals_have_width_and_agree_with_their_p_value(seeds, examples, rate
     assert (gap.p < 0.05) == (not gap.low <= 0 <= gap.high)
 
 
-def simulate(examples, bias, trials):
-    """Five seeds, each with a label bias of its own, on shared examples. All methods are equally good."""
+def simulate(examples, bias, trials, seeds=5):
+    """Seeds, each with a label bias of its own, on shared examples. All methods are equally good."""
     rng, truth = np.random.default_rng(examples), special.ndtr(1 / np.sqrt(1.25 + bias**2))
+    quantile = stats.t.ppf(0.975, seeds - 1)
     covered = naive = alarms = alarms_deterministic = 0
     for _ in range(trials):
         signs = rng.choice([-1, 1], examples)
         evidence = signs + rng.normal(size=examples)
         first, second = (
-            evidence + rng.normal(0, 0.5, (2, 5, examples)) + rng.normal(0, bias, (2, 5, 1))
+            evidence + rng.normal(0, 0.5, (2, seeds, examples)) + rng.normal(0, bias, (2, seeds, 1))
         ) * signs > 0
         retriever = (evidence + rng.normal(0, np.hypot(0.5, bias), (1, examples))) * signs > 0
         found = accuracy_interval(first)
         covered += found.low <= truth <= found.high
-        naive += abs(found.mean - truth) <= 2.776 * first.mean(1).std(ddof=1) / np.sqrt(5)
+        naive += abs(found.mean - truth) <= quantile * first.mean(1).std(ddof=1) / np.sqrt(seeds)
         alarms += paired_difference(first, second).p < 0.05
         alarms_deterministic += paired_difference(first, retriever).p < 0.05
     return [int(count) / trials for count in (covered, naive, alarms, alarms_deterministic)]
@@ -144,7 +175,9 @@ def test_with_five_seeds_intervals_cover_and_false_positives_stay_near_5_percent
     print(f"{examples=} {bias=} {covered=} {over_seeds_alone=} {alarms=}")
     assert 0.94 <= covered <= 0.995
     assert over_seeds_alone < covered - 0.03
-    assert all(0.02 <= rate <= 0.065 for rate in alarms)
+    # Where seeds hardly differ, the wider of two intervals errs less often than either alone.
+    least = 0.015 if bias == 0.1 else 0.02
+    assert all(least <= rate <= 0.065 for rate in alarms)
 
 
 def test_seeds_that_swing_from_chance_to_the_best_cost_some_coverage():
@@ -152,6 +185,34 @@ def test_seeds_that_swing_from_chance_to_the_best_cost_some_coverage():
     covered, _, alarms, alarms_deterministic = simulate(1000, 1.5, 1000)
     print(f"{covered=} {alarms=} {alarms_deterministic=}")
     assert covered >= 0.88 and alarms <= 0.065 and alarms_deterministic <= 0.11
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("examples", "bias", "least"), [(100, 0.1, 0.94), (100, 1.5, 0.94), (1000, 1.5, 0.89)]
+)
+def test_coverage_with_three_seeds(examples, bias, least):
+    covered, _, *alarms = simulate(examples, bias, 1000, seeds=3)
+    print(f"{examples=} {bias=} {covered=} {alarms=}")
+    assert covered >= least and max(alarms) <= 1 - least
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(("examples", "seeds"), [(40, 3), (40, 5), (1000, 3)])
+def test_coverage_with_constant_predictors(examples, seeds):
+    """Each seed gives one label to all of a balanced sample. The deterministic method is at chance too."""
+    rng = np.random.default_rng(examples)
+    truth = np.arange(examples) % 2
+    outcomes = []
+    for _ in range(1000):
+        first, second = rng.integers(2, size=(2, seeds, 1)) == truth
+        retriever = rng.random((1, examples)) < 0.5
+        found = accuracy_interval(first)
+        alarms = [paired_difference(first, other).p < 0.05 for other in (second, retriever)]
+        outcomes.append([found.low <= 0.5 <= found.high, *alarms])
+    covered, *alarms = np.mean(outcomes, 0).tolist()
+    print(f"{examples=} {seeds=} {covered=} {alarms=}")
+    assert covered >= 0.95 and max(alarms) <= 0.05
 
 
 def test_a_real_difference_is_found():
