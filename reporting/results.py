@@ -1,5 +1,8 @@
 """Writes results.csv and summary.csv. Light to import, since every run asks whether they are current."""
 
+import json
+import zlib
+from collections.abc import Mapping
 from contextlib import suppress
 
 from ..core.cell import CELL_KEYS, Cell
@@ -11,6 +14,7 @@ from .statistics.estimates import SUMMARY_KEYS, Numbers, Overall, Summary
 
 _STORED = "store/results.json"
 _METADATA_KEYS = ("job", "cells", "models", "data", "banks", "overlap", "pools", "weak_picks", "throughput")
+_CHECKSUMS = "store/{}-checksums.json"
 
 
 def write_results(output: Output) -> None:
@@ -20,21 +24,30 @@ def write_results(output: Output) -> None:
     numbers = tabulate(output)
     columns = list(dict.fromkeys(column for row in numbers.rows for column in row))
     columns = [column for column in columns if column != "warnings"] or [*CELL_KEYS, "n", "accuracy"]
+    files = {}
     for name, header, rows in (
         ("results.csv", [*columns, "warnings"], numbers.rows),
         ("summary.csv", Summary.columns(SUMMARY_KEYS), map(Summary.as_row, numbers.summaries)),
     ):
         flat = (row | {"warnings": "; ".join(row["warnings"].values())} for row in rows)
-        output.folder.write(name, to_csv(header, flat))
+        files[name] = to_csv(header, flat)
     stored = {
-        "inputs": fingerprint(output),
         "baseline": numbers.baseline,
         "rows": numbers.rows,
         "summaries": [summary.as_row() for summary in numbers.summaries],
         "overall": [overall.as_row() for overall in numbers.overall],
         "missing": [cell.as_dict() for cell in numbers.missing],
     }
-    output.folder.write_json(_STORED, stored)
+    files[_STORED] = json.dumps(stored, indent=1).encode()
+    publish(output, "results", files)
+
+
+def publish(output: Output, group: str, files: Mapping[str, bytes]) -> None:
+    """Writes a group of files and then their checksums, by which a later run finds one that is damaged."""
+    for name, content in files.items():
+        output.folder.write(name, content)
+    checksums = {name: zlib.crc32(content) for name, content in files.items()}
+    output.folder.write_json(_CHECKSUMS.format(group), {"inputs": fingerprint(output), "files": checksums})
 
 
 def load_numbers(output: Output) -> Numbers:
@@ -47,12 +60,18 @@ def load_numbers(output: Output) -> Numbers:
 
 
 def is_current(output: Output) -> bool:
-    """Whether the results and the report exist, and are of this job's finished cells."""
-    if not all(map(output.folder.exists, ("results.csv", "summary.csv", "report.html"))):
-        return False
-    return _load_stored(output) is not None and fingerprint(output).encode() in output.folder.read(
-        "report.html"
-    )
+    """Whether the results and the report are intact, and of this job's finished cells."""
+    return _is_intact(output, "results") and _is_intact(output, "report")
+
+
+def _is_intact(output: Output, group: str) -> bool:
+    """Whether a group's files were made from today's inputs, and are as they were written."""
+    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+        written = output.folder.read_json(_CHECKSUMS.format(group))
+        return written["inputs"] == fingerprint(output) and all(
+            zlib.crc32(output.folder.read(name)) == checksum for name, checksum in written["files"].items()
+        )
+    return False
 
 
 def fingerprint(output: Output) -> str:
@@ -67,7 +86,7 @@ def _load_stored(output: Output) -> Numbers | None:
     """The stored numbers, or None if they are absent, damaged or out of date."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         stored = output.folder.read_json(_STORED)
-        if stored["inputs"] == fingerprint(output):
+        if _is_intact(output, "results"):
             return Numbers(
                 stored["baseline"],
                 [Cell.from_dict(row).as_dict() | row for row in stored["rows"]],

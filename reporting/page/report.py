@@ -12,7 +12,7 @@ from ..figures.charts import Chart, charts
 from ..flags import MEANINGS
 from ..formatting import describe, missing_cells
 from ..paper_results import PaperResults
-from ..results import fingerprint, load_numbers
+from ..results import load_numbers, publish
 from ..statistics.estimates import CALIBRATIONS, Numbers
 from ..tables import provenance
 from ..tables.accuracy import accuracy_tables, comparison_tables, diagnostic_tables
@@ -32,8 +32,7 @@ def write_report(output: Output) -> None:
         files[f"report/tables/{name}.tex"] = to_latex(found).encode()
     figures = [_figure(chart, files) for chart in charts(numbers.under("none"), numbers.under("batch"))]
     files["report.html"] = _page(output, numbers, tables, figures).encode(errors="replace")
-    for name, content in files.items():
-        output.folder.write(name, content)
+    publish(output, "report", files)
     for folder in ("report/tables", "report/figures"):
         for stale in set(output.folder.files(folder)) - files.keys():
             output.folder.remove(stale)
@@ -81,7 +80,6 @@ def _page(
     warned = [summary for summary in numbers.under("none") if summary.warnings]
     return templates.from_string((own / "report.html.jinja").read_text("utf-8")).render(
         style=(own / "report.css").read_text("utf-8"),
-        fingerprint=fingerprint(output),
         task=output.task,
         description=output.run["job"].get("description"),
         scope=provenance.scope(output),

@@ -233,6 +233,24 @@ def test_results_are_current_until_the_job_or_its_cells_change(tmp_path, monkeyp
     assert not is_current(finished) and "random+cd" in printed(finished)
 
 
+@pytest.mark.heavy
+def test_a_file_that_is_cut_off_changed_or_missing_is_not_current(tmp_path):
+    output = write_output(tmp_path, grid(methods=["random", "kate"], shots=[2, 4]), 20)
+    write_results(output)
+    write_report(output)
+    names = ["results.csv", "summary.csv", "report.html", "store/results.json"]
+    names += [output.folder.files(f"report/{kind}")[0] for kind in ("tables", "figures")]
+    for path in (tmp_path / name for name in names):
+        whole = path.read_bytes()
+        for damaged in (whole[:-20], whole.replace(b"0", b"1", 1), b""):
+            path.write_bytes(damaged)
+            assert not is_current(output), path
+        path.unlink()
+        assert not is_current(output), path
+        path.write_bytes(whole)
+        assert is_current(output)
+
+
 def test_a_file_of_the_wrong_length_is_refused(tmp_path):
     output = write_output(tmp_path, grid(), table=lambda cell, n: simulated(cell, n - 1))
     with pytest.raises(UserError, match="does not hold the 200 predictions"):
