@@ -1,12 +1,15 @@
 """What a cluster's workers need from this machine: code, and credentials."""
 
-import importlib
 import os
 import shutil
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
+
+from ..core.errors import UserError
+from ..core.plugins import sources_of
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _CREDENTIALS = (
@@ -48,23 +51,24 @@ class RuntimeDependencies:
         return sorted(folder.iterdir())
 
     def _user_modules(self) -> set[Path]:
-        """Finds the named modules and the neighbours that they import, but for installed packages."""
-        modules = {name.partition(":")[0] for name in self.classes}
-        for module in modules:
-            try:
-                importlib.import_module(module)
-            except ImportError:
-                continue  # The job's own checks say so, where it runs.
-        roots = {path.parent for module in modules if (path := _location(module))}
-        roots = {root for root in roots if root.name not in ("site-packages", "dist-packages")}
+        """Finds the named modules and the user's others that they import, but for installed packages."""
+        needed = set[str]()
+        for name in self.classes:
+            with suppress(UserError):  # The job's own checks say so, where it runs.
+                needed |= {name.partition(":")[0], *sources_of(name)}
+        imported = {path for module in needed if (path := _location(module))}
+        imported = {path for path in imported if path.parent.name not in ("site-packages", "dist-packages")}
+        # A loaded neighbour may have been imported by a computed name, which no source shows.
+        named = {_location(name.partition(":")[0]) for name in self.classes}
+        roots = {path.parent for path in imported & named if path}
         loaded = {_location(name) for name in list(sys.modules) if "." not in name} if roots else set()
-        return {path for path in loaded if path and path.parent in roots}
+        return imported | {path for path in loaded if path and path.parent in roots}
 
 
 def _location(module: str) -> Path | None:
-    """The file or folder of a loaded module's top-level package."""
+    """The file or folder of a module's top-level package."""
     top = module.partition(".")[0]
-    if top in ("__main__", "contrast_icl") or top not in sys.modules:
+    if top in ("__main__", "contrast_icl"):
         return None
     try:
         spec = find_spec(top)

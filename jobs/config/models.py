@@ -11,6 +11,7 @@ from ...core.hashing import digest
 from ...core.model import Model, ModelSpec
 from ...core.plugins import code_hash
 from ...core.storage.keys import versioned
+from ...core.user_code.weights import weight_files
 from ...core.work import Hardware
 from ...engines.backend import Backend
 from ...engines.registry import backend_of, check_spec, choose_engine
@@ -45,6 +46,9 @@ def resolve_model(spec: ModelSpec, kind: ModelKind, hardware: Hardware) -> Model
         revision = digest(revision, code_hash(engine))
     elif kind == "language":
         engine_key.update(*versioned(backend.version))
+    # A server knows its model by `name`, whatever this machine has under it.
+    if ":" in engine and (files := weight_files(None if capabilities.served else spec.name, spec.options)):
+        engine_key["files"] = digest(files)
     gpus = _gpus(spec, backend, hardware, _config_value(config, _HEAD_KEYS))
     if has_weights:
         _check_architecture(spec, kind, config)
