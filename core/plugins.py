@@ -8,7 +8,7 @@ from typing import Any
 
 from .errors import UserError
 from .hashing import digest
-from .user_code.edits import refuse_edited, refuse_replaced
+from .user_code.edits import refuse_edited, refuse_old_values, refuse_replaced
 from .user_code.objects import Describer
 from .user_code.sources import user_sources
 
@@ -42,6 +42,8 @@ def code_hash(path: str) -> str:
                 refuse_replaced(used, module)
     for name, source in sources.items():
         refuse_edited(name, source)
+    for name, source in sources.items():
+        refuse_old_values(name, source)
         for used in _imported_by(name):
             if used.__module__ in sources:
                 refuse_replaced(used, name)

@@ -10,18 +10,20 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import resolve_name
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import psutil
 
 from ..errors import UserError
-from .objects import describe_code
+from .objects import describe_code, nested_code
 
 _CLOCK_SLACK = 2
 """Seconds by which a process's start time may be off."""
 _imported: dict[str, tuple[ModuleSpec, str]] = {}
 """Each checked module's source. Reloading a module gives it a new spec."""
+_reloaded = set[str]()
 
 
 def refuse_edited(name: str, source: str) -> None:
@@ -35,7 +37,26 @@ def refuse_edited(name: str, source: str) -> None:
             f"{module.__file__} was edited after it was imported, so Python still has its old code. Start "
             f"Python again, or call importlib.reload on {name} and then on your modules that import it."
         )
+    if known not in (None, source):
+        _reloaded.add(name)
     _imported[name] = (module.__spec__, source)
+
+
+def refuse_old_values(name: str, source: str) -> None:
+    """Raises a UserError if the module took a value from another, which was edited and reloaded since."""
+    if not _reloaded or name not in sys.modules:
+        return
+    held = vars(sys.modules[name])
+    tree = ast.parse(source)
+    times_assigned = _times_assigned(tree)
+    for node in (node for node in tree.body if isinstance(node, ast.ImportFrom)):
+        origin = resolve_name("." * node.level + (node.module or ""), held.get("__package__"))
+        if origin not in _reloaded or origin not in sys.modules:
+            continue
+        for alias in node.names:
+            own = alias.asname or alias.name
+            if not times_assigned[own] and held.get(own) is not vars(sys.modules[origin]).get(alias.name):
+                raise _outdated(name, alias.name, origin)
 
 
 def refuse_replaced(used: type | FunctionType, user: str) -> None:
@@ -43,10 +64,14 @@ def refuse_replaced(used: type | FunctionType, user: str) -> None:
     current = getattr(sys.modules.get(used.__module__), used.__qualname__, used)
     is_namesake = type(current) is type(used) and current.__module__ == used.__module__
     if current is not used and is_namesake and current.__qualname__ == used.__qualname__:
-        raise UserError(
-            f"{user} still uses the {used.__qualname__} from before {used.__module__} was reloaded. "
-            f"Start Python again, or run {user}'s code again too: its cell, or importlib.reload."
-        )
+        raise _outdated(user, used.__qualname__, used.__module__)
+
+
+def _outdated(user: str, name: str, origin: str) -> UserError:
+    return UserError(
+        f"{user} still uses the {name} from before {origin} was reloaded. "
+        f"Start Python again, or run {user}'s code again too: its cell, or importlib.reload."
+    )
 
 
 def _could_come_from(module: ModuleType, source: str) -> bool:
@@ -61,18 +86,11 @@ def _could_come_from(module: ModuleType, source: str) -> bool:
         compiled = compile(source, file, "exec", dont_inherit=True)
     except SyntaxError:
         return False
-    on_disk = {(code.co_qualname, repr(describe_code(code))) for code in _nested(compiled)}
+    on_disk = {(code.co_qualname, repr(describe_code(code))) for code in nested_code(compiled)}
     # A reloaded module keeps the names that its file no longer defines.
     defined = [value for name, value in vars(module).items() if name in compiled.co_names]
     running = {(code.co_qualname, repr(describe_code(code))) for code in _code_in(defined, module)}
     return running <= on_disk and _has_definitions(module, tree.body, _times_assigned(tree))
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield constant
-            yield from _nested(constant)
 
 
 def _code_in(values: list[Any], module: ModuleType, prefix: str = "") -> Iterator[CodeType]:
@@ -92,7 +110,7 @@ def _code_in(values: list[Any], module: ModuleType, prefix: str = "") -> Iterato
 
 
 def _times_assigned(tree: ast.Module) -> Counter[str]:
-    targets = (node for node in ast.walk(tree) if isinstance(getattr(node, "ctx", None), ast.Store))
+    targets = (node for node in ast.walk(tree) if isinstance(getattr(node, "ctx", None), ast.Store | ast.Del))
     return Counter(getattr(node, "id", None) or getattr(node, "attr", "") for node in targets)
 
 
@@ -106,7 +124,7 @@ def _has_definitions(holder: Any, body: list[ast.stmt], times_assigned: Counter[
                 if is_last and not _has_definitions(held[name], node.body, times_assigned):
                     return False
             case ast.ClassDef(name=name) | ast.FunctionDef(name=name):
-                if name not in held and not name.startswith("_"):
+                if name not in held and not name.startswith("_") and not times_assigned[name]:
                     return False
             case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
                 is_plain = type(held.get(name)) in (bool, int, float, str, tuple)

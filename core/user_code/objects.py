@@ -1,5 +1,6 @@
 """Describes a class that has no file, as in a notebook, by its compiled code and the values that it uses."""
 
+import dis
 import hashlib
 import logging
 from collections.abc import Container, Iterator
@@ -92,12 +93,18 @@ class Describer:
             with suppress(ValueError):  # The variable has no value yet.
                 closure.append(cell.cell_contents)
         scope = function.__globals__
-        if scope.get("__name__") not in self._own_modules:
+        if scope.get("__name__", "") not in self._own_modules:
             # It may be a decorator's wrapper, around a function of the user's.
             return [*self._name(function), *(held for held in closure if isinstance(held, FunctionType))]
-        names = dict.fromkeys(_names(function.__code__))
-        self.modules.update(names)  # Any of them may be imported inside the function.
+        codes = [function.__code__, *nested_code(function.__code__)]
+        names = dict.fromkeys(name for code in codes for name in code.co_names)
         used = [(name, scope[name]) for name in names if name in scope and not name.startswith("__")]
+        modules = [value.__name__ for _, value in used if isinstance(value, ModuleType)]
+        modules += [
+            op.argval for code in codes for op in dis.get_instructions(code) if op.opname == "IMPORT_NAME"
+        ]
+        # Any name in the function may be that of a submodule.
+        self.modules.update(modules, (f"{module}.{name}" for module in modules for name in names))
         return [function.__code__, function.__defaults__, function.__kwdefaults__, closure, used]
 
     def _name(self, value: type | FunctionType) -> list[Any]:
@@ -106,8 +113,9 @@ class Describer:
         return [value.__module__, value.__qualname__]
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    """The code of every function, class and comprehension inside `code`."""
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
+            yield constant
+            yield from nested_code(constant)

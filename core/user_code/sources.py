@@ -29,7 +29,7 @@ def user_sources(modules: Iterable[str], package: str) -> dict[str, str]:
             continue
         if top == package or not _is_installed(Path(spec.origin)):
             sources[name] = _read(spec.origin, name)
-            pending += _imports(sources[name], spec.parent)
+            pending += _imports(sources[name], spec.parent or "")
     return sources
 
 

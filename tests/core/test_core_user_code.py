@@ -110,6 +110,8 @@ def test_a_class_in_one_file_keeps_its_released_key(write):
         "from kit.helper import Base\nclass Mine(Base): ...",
         "from kit import helper\nclass Mine:\n    def score(self):\n        return helper.Base",
         "class Mine:\n    def score(self):\n        import kit.middle",
+        "class Mine:\n    def score(self):\n        from kit import helper",
+        "import kit.helper\nclass Mine:\n    def score(self):\n        return kit.helper.Base",
     ],
 )
 @pytest.mark.parametrize("module", ["mine", "__main__"])
@@ -144,11 +146,12 @@ def test_a_file_edited_after_its_import_is_refused_until_it_is_reloaded(write, e
     assert code_hash("mine:Mine") == digest(CELL.replace(*edit))
 
 
-def test_a_class_on_the_base_from_before_a_reload_is_refused(write):
-    write("helper", "class Base:\n    size = 1")
-    write("mine", "from helper import Base\nclass Mine(Base): ...")
+@pytest.mark.parametrize("helper", ["class Base:\n    size = 1", "Base = [1]"])
+def test_a_class_that_uses_something_from_before_a_reload_is_refused(write, helper):
+    write("helper", helper)
+    write("mine", "from helper import Base\nclass Mine:\n    part = Base")
     before = code_hash("mine:Mine")
-    write("helper", "class Base:\n    size = 2")
+    write("helper", helper.replace("1", "2"))
     importlib.reload(sys.modules["helper"])
     with pytest.raises(UserError, match="mine still uses the Base from before helper was reloaded"):
         code_hash("mine:Mine")
