@@ -75,8 +75,12 @@ def words(text: str) -> list[str]:
 
 
 def word_count(text: str) -> int:
-    """Counts what white space separates. In a script without spaces, each character counts."""
-    return len((text if is_plain(text) else _UNSPACED_CHARACTER.sub(" x ", text)).split())
+    return len(split_words(text))
+
+
+def split_words(text: str) -> list[str]:
+    """Splits at white space, and around each character of a script without spaces."""
+    return (text if is_plain(text) else _UNSPACED_CHARACTER.sub(r" \g<0> ", text)).split()
 
 
 def is_plain(text: str) -> bool:

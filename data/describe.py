@@ -9,7 +9,7 @@ from typing import Any
 from ..core.errors import UserError
 from ..core.records import Dataset, Example
 from ..core.task import BUILT_IN_TASKS, Task
-from ..core.text import duplicate_key
+from ..core.text import duplicate_key, word_count
 from .column_hints import ColumnHints
 from .columns import choose_columns, columns_named
 from .labels import LabelMismatch, labels_as_written, map_labels
@@ -32,7 +32,7 @@ def describe(spec: DataSpec, task: Task | None = None, first: int = 5) -> dict[s
         data = load_dataset(spec, task, None)
     examples = data.examples
     counts = Counter(example.label for example in examples)
-    words = sorted(len(example.text.split()) for example in examples)
+    words = sorted(word_count(example.text) for example in examples)
     built_in = next((name for name in BUILT_IN_TASKS if task == Task.model_validate(name)), None)
     return {
         "name": data.name,

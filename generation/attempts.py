@@ -11,7 +11,7 @@ from rapidfuzz.distance import Levenshtein
 from ..core.hashing import derived_seed, digest
 from ..core.records import Example
 from ..core.task import Task
-from ..core.text import without_break_tags
+from ..core.text import split_words, without_break_tags
 
 _INCIDENTAL = re.compile(r"[\s.,;!?\"'`*\u2018\u2019\u201c\u201d\u2026]+")
 
@@ -26,7 +26,10 @@ class Assignment:
     @cached_property
     def key(self) -> str:
         """Hashes the content, so that another sample or a reordered file reuses what is stored."""
-        return digest(self.example.fields, self.example.label, self.target)
+        text = self.example.text
+        # Attempts are stored with their distance, and earlier ones took a text without spaces for one word.
+        unspaced = ["unspaced"] if split_words(text) != text.split() else []
+        return digest(self.example.fields, self.example.label, self.target, *unspaced)
 
     def attempt_key(self, number: int) -> str:
         return f"{self.key}-{number}"
@@ -81,7 +84,7 @@ def storable(text: str) -> str:
 
 
 def words(text: str) -> list[str]:
-    return without_break_tags(text).split()
+    return split_words(without_break_tags(text))
 
 
 def distance(original: str, edited: str) -> float:
