@@ -9,6 +9,7 @@ from ..core.engine import Score, ScoreRequest
 from ..core.errors import UserError
 from ..core.model import Model
 from ..core.task import Task
+from ..tokenization.label_endings import begins_another, scored_continuations
 from ..tokenization.tokenizer import load_tokenizer
 from .loaded_models import ModelToLoad
 from .prompts import built_in_examples, is_sentiment
@@ -49,7 +50,15 @@ class Judge:
             self.task.labels,
             self.task.keep_break_tags,
             asked,
+            # Labels that begin one another are told apart differently from the first release.
+            *([self._answers] if self.kind == "language" and begins_another(self.task.labels) else []),
         ]
+
+    @property
+    def _answers(self) -> tuple[str, ...]:
+        if self.model.capabilities.served or not begins_another(self.task.labels):
+            return self.task.continuations
+        return scored_continuations(self.task.model_copy(update={"chat": False}), load_tokenizer(self.model))
 
     def verdicts(self, loaded: Any, rows: Sequence[Fields]) -> list[Verdict]:
         """Labels each row. `loaded` is this judge's engine or classifier."""
@@ -109,7 +118,7 @@ class Judge:
     def _requests(self, fields: Fields) -> list[ScoreRequest]:
         """Builds a request for each window of the longest field, or none if not even a word of it fits."""
         blocks = self._blocks(fields)
-        answers = self.task.continuations
+        answers = self._answers
         tokenizer = load_tokenizer(self.model)
         window = self.model.window
         if not tokenizer or not window or tokenizer.scoring_ids(blocks, answers).length <= window:

@@ -27,7 +27,7 @@ def read_score(completion: Completion, continuations: Sequence[str], chat: bool)
     if not completion.reasoned and text == completion.text:
         # A continued text must be spelt as local engines score it. A chat reply may begin any way it likes.
         for exact in (False,) if chat else (True, False):
-            estimates = [_estimate(completion.steps, label, exact) for label in continuations]
+            estimates = [_estimate(completion.steps, label, continuations, exact) for label in continuations]
             known = [found.logprob for found in estimates if found.logprob is not None]
             if not known:
                 continue
@@ -44,7 +44,7 @@ def has_label(score: Score) -> bool:
     return score.answer is not None or any(logprob is not None for logprob in score.logprobs)
 
 
-def _estimate(steps: Sequence[TokenStep], label: str, exact: bool) -> _LabelEstimate:
+def _estimate(steps: Sequence[TokenStep], label: str, labels: Sequence[str], exact: bool) -> _LabelEstimate:
     """Adds up a label's log-probability from the listed tokens, or bounds it if they lack the label.
 
     It follows the written tokens while they spell the label's beginning, since only there are lists given.
@@ -54,6 +54,7 @@ def _estimate(steps: Sequence[TokenStep], label: str, exact: bool) -> _LabelEsti
         return text if exact else text.lstrip().casefold()
 
     goal = plain(label)
+    longer = [other for other in map(plain, labels) if other != goal and other.startswith(goal)]
     written = ""
     so_far = 0.0
     whole: list[tuple[str, float]] = []
@@ -63,7 +64,8 @@ def _estimate(steps: Sequence[TokenStep], label: str, exact: bool) -> _LabelEsti
         for token, logprob in step.top:
             spelt = plain(written + token)
             if spelt == goal:
-                whole.append((written + token, so_far + logprob))
+                after = steps[place].top if token == followed else ()
+                whole.append((written + token, so_far + logprob + _ends_here(goal, after, longer, exact)))
             elif token != followed and spelt.strip() and goal.startswith(spelt):
                 begun = max(begun, so_far + logprob)
         unlisted = max(unlisted, so_far + min((logprob for _, logprob in step.top), default=0.0))
@@ -81,6 +83,18 @@ def _estimate(steps: Sequence[TokenStep], label: str, exact: bool) -> _LabelEsti
     if begun > total and all(spelling != label.strip() for spelling, _ in whole):
         return _LabelEstimate(None, begun)
     return _LabelEstimate(total, total)
+
+
+def _ends_here(
+    label: str, next_tokens: Sequence[tuple[str, float]], longer: Sequence[str], exact: bool
+) -> float:
+    """Returns the log-probability that a label just written does not go on to be a longer one."""
+    goes_on = sum(
+        math.exp(logprob)
+        for token, logprob in next_tokens
+        if token and any(other.startswith(label + (token if exact else token.casefold())) for other in longer)
+    )
+    return math.log(max(1 - goes_on, 1e-9))
 
 
 def parse_answer(text: str, continuations: Sequence[str]) -> int | None:

@@ -1,12 +1,17 @@
 """Labels that begin one another, and chat templates that open a reasoning block."""
 
+import math
+
 import pytest
 from small_jobs import MODEL, SCRIPTED, run
-from tiny_models import plain_logprob, reference_model
+from tiny_models import plain_logprob, reference_model, resolved
 from tokenizer_samples import GPT2, SMOL
 from transformers import AutoTokenizer
 
-from contrast_icl import Task, UserError
+from contrast_icl import Score, Task, UserError
+from contrast_icl.engines.openai.completion import Completion, TokenStep
+from contrast_icl.engines.openai.labels import read_score
+from contrast_icl.generation.judging import Judge
 from contrast_icl.tokenization.label_endings import scored_continuations
 from contrast_icl.tokenization.tokenizer import Tokenizer
 
@@ -99,3 +104,21 @@ def test_scores_without_an_ending_are_computed_again_and_others_are_kept(
         patch.setattr("contrast_icl.jobs.stages.cell_shards.corrections", lambda task, model: ())
         run(tmp_path / "out", **keys)
     assert run(tmp_path / "out", **keys).run["stages"]["evaluate"]["rows_computed"] == computed
+
+
+def test_a_judge_scores_labels_with_their_endings():
+    class Engine:
+        def score(self, requests):
+            assert {request.continuations for request in requests} == {(" card\n", " card arrival\n")}
+            return [Score((-3.0, -1.0))] * len(requests)
+
+    (verdict,) = Judge(resolved(MODEL), Task(**INTENT)).verdicts(Engine(), [("When?",)])
+    assert verdict.label == "card arrival"
+
+
+def test_a_servers_label_counts_only_where_it_does_not_go_on():
+    first = TokenStep(" card", math.log(0.8), ((" card", math.log(0.8)), (" the", math.log(0.01))))
+    second = TokenStep(" arrival", math.log(0.75), ((" arrival", math.log(0.75)), ("\n", math.log(0.2))))
+    completion = Completion(" card arrival", "stop", steps=(first, second))
+    score = read_score(completion, (" card", " card arrival"), chat=False)
+    assert [math.exp(value) for value in score.logprobs] == pytest.approx([0.2, 0.6])
