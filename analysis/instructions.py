@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from ..core.engine import Engine, GenerateRequest, Reply, Score, ScoreRequest
+from ..core.errors import JobFailed
 from ..core.records import Example
 from ..core.storage.store import Store
 from ..core.task import Task
@@ -91,6 +92,7 @@ class InduceInstructions:
         asked = [({"role": "user", "content": prompt},) if self.chat else prompt for prompt in prompts]
         stop = () if self.chat else ("\nInput:",)
         replies = engine.generate([GenerateRequest(prompt, MAX_TOKENS, stop=stop) for prompt in asked])
+        _refuse_failed(sum(reply.finish == "error" for reply in replies))
         columns = {
             "instruction": list(map(self._read, replies)),
             "finish": [reply.finish for reply in replies],
@@ -115,8 +117,15 @@ class JudgeInstructions:
         for question in _QUESTIONS:
             prompts = [judging_prompt(self.task, question, text) for text in batch["instruction"].to_pylist()]
             scores = engine.score([ScoreRequest(prompt, _ANSWERS) for prompt in prompts])
+            _refuse_failed(sum(score.scored_by == "failed" for score in scores))
             columns[question] = pa.array(map(_says_yes, scores), pa.bool_())
         return {self.shard: pa.table(columns)}
+
+
+def _refuse_failed(count: int) -> None:
+    """Keeps a batch out of the store. Its sound replies are cached, so a rerun asks for the rest alone."""
+    if count:
+        raise JobFailed(f"the server gave no usable reply to {count} requests. Run this again.")
 
 
 def judging_identity(task: Task) -> list[str]:

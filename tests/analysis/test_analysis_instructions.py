@@ -1,12 +1,15 @@
 import json
+from types import SimpleNamespace
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 from scripted_editor import reviews, write_rows
 from sklearn.metrics import cohen_kappa_score
 
-from contrast_icl import Reply, Score, UserError, load_job
+from contrast_icl import JobFailed, Reply, Score, Task, UserError, load_job
 from contrast_icl.analysis.blind_sheet import read_marks
+from contrast_icl.analysis.instructions import InduceInstructions, JudgeInstructions
 from contrast_icl.jobs.analyses.common import RunOptions
 from contrast_icl.jobs.analyses.instructions import analyze_instructions
 
@@ -100,3 +103,17 @@ def test_a_sheet_is_read_as_spreadsheets_save_it(content):
 def test_a_doubtful_sheet_is_refused(content, message):
     with pytest.raises(UserError, match=message):
         read_marks(content, "sheet.csv")
+
+
+def test_a_batch_with_a_failed_reply_is_not_stored():
+    engine = SimpleNamespace(
+        generate=lambda requests: [Reply("Rate it.", "stop"), Reply("", "error")],
+        score=lambda requests: [Score((-1.0, -2.0)), Score((None, None), "failed")],
+    )
+    batch = pa.table({"prompt": ["a", "b"], "instruction": ["a", "b"]})
+    for step in (
+        InduceInstructions("shard", True),
+        JudgeInstructions("shard", Task.model_validate("sentiment")),
+    ):
+        with pytest.raises(JobFailed, match="no usable reply to 1 requests"):
+            step(batch, engine, None)
