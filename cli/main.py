@@ -55,6 +55,8 @@ def main() -> None:
         message = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(error))
         print(f"Error: {message}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UserError) else 1)
+    except MemoryError:
+        sys.exit("Error: out of memory. Use a smaller data file, or a machine with more memory.")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ..core.cell import Overflow
 from ..core.engine import Engine, Score, ScoreRequest
-from ..core.errors import JobFailed
+from ..core.errors import JobFailed, UserError
 from ..core.model import Model
 from ..core.records import Example
 from ..core.storage.prompt_texts import PATCH_SCHEMA, patch_columns, shard_metadata
@@ -87,6 +87,10 @@ class ScoreShards:
             ScoreRequest(f.prompt, f.continuations, None if served else f.ids) for f in distinct.values()
         ]
         scores = dict(zip(distinct, engine.score(requests) if requests else [], strict=True))
+        if any(len(score.logprobs) != len(self.task.labels) for score in scores.values()):
+            raise UserError(
+                f"The engine of {self.model.spec.label} must give one score for each continuation."
+            )
         if any(value is not None and math.isnan(value) for s in scores.values() for value in s.logprobs):
             raise JobFailed(f"{self.model.spec.label} gave NaN scores. Try `dtype: float32`.")
         unscored = Score((None,) * len(self.task.labels))

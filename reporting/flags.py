@@ -17,7 +17,7 @@ MEANINGS = {
     "constant": "The model gave one label to every example, so accuracy is that label's share.",
     "near-constant": f"The model gave one label to {NEAR_CONSTANT:.0%} of the examples or more.",
     "ties": f"The best labels had equal scores in {MANY_TIES:.0%} of the predictions or more, and the first "
-    "of them was predicted. The usual cause is half precision: set the model's `dtype: float32`.",
+    "of them was predicted. The usual cause is rounding in half precision: have the model score in float32.",
     "cut": "Long prompts are cut by tokens, which can remove labels or the query. For study only.",
     "fewer shots": "Demonstrations were lost to the model's window.",
     "shortened": "Demonstrations were trimmed to fit the model's window.",

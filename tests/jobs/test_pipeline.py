@@ -287,3 +287,9 @@ def test_predictions_are_withdrawn_when_new_code_changes_their_bank(tmp_path, mo
     assert run_with("Attempt(edit.example.text + ' Hardly.')", "generate").predictions.empty
     with pytest.raises(JobFailed, match=r"no attribute 'text' \(in \S+, appending.py line 5\)"):
         run_with("edit.text", "generate")
+
+
+def test_an_engine_that_scores_too_few_labels_stores_nothing(tmp_path):
+    with pytest.raises(UserError, match="one score for each continuation"):
+        run(tmp_path, task={"base": "sentiment", "labels": ["Negative", "Positive", "Neutral"]})
+    assert not (tmp_path / "store/predictions").exists()
