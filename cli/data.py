@@ -34,7 +34,10 @@ def command(
     name: _Name,
     task: _Task = None,
     split: Annotated[str | None, typer.Option(help="By default train, or the only one.")] = None,
-    text: Annotated[list[str] | None, typer.Option(help="The text's column; once for each field.")] = None,
+    text: Annotated[
+        list[str] | None,
+        typer.Option(help="The text's column. Repeat it for each field, or to join several."),
+    ] = None,
     label: Annotated[str | None, typer.Option(help="The label's column.")] = None,
     labels: _Labels = None,
     config: Annotated[str | None, typer.Option(help="A hub data set's configuration.")] = None,
@@ -100,7 +103,7 @@ def _format_description(description: dict[str, Any]) -> Iterator[str]:
 
     how = [
         description["format"],
-        *(f"{key} {description[key]!r}" for key in ("sheet", "delimiter") if key in description),
+        *(f"{key} {description[key]!r}" for key in ("sheet", "delimiter", "pattern") if key in description),
     ]
     how += [description["encoding"]] if "encoding" in description else []
     if "header" in description:
@@ -123,6 +126,7 @@ def _format_description(description: dict[str, Any]) -> Iterator[str]:
         "Task": description["task"] or "none of the built-in ones",
         "Text column": listed(description["text_columns"]),
         "Label column": description["label_column"],
+        "Label file": description.get("label_file"),
         "Rows": f"{description['rows']:,} of {description['rows_read']:,}",
         "Pairs": description["pairs"] and f"{description['pairs']:,}",
         "Labels": listed(shares, 30),

@@ -41,6 +41,12 @@ SYNONYMS = (
 _NUMBER = re.compile(r"[+-]?[0-9]{1,15}(?:[.,][0-9]{1,20})?(?:e[+-]?[0-9]{1,2})?")
 _WORD_GAP = re.compile(r"(?<=\w)[-_](?=\w)|\s+")
 _LONGEST_LABEL = 200
+_DATE_WORDS = re.compile(
+    r"(?i:\b(?:(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?|jan(?:uary)?|feb(?:ruary)?"
+    r"|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|(?:sept?|nov|dec)(?:ember)?|oct(?:ober)?|[ap]m|at|of)\b"
+    r"|(?<=[0-9])(?:st|nd|rd|th|t|z|[ap]m)(?![a-z]))|\b(?:UTC|[A-Z]{1,3}T)\b"
+)
+_DATE_DIGITS = re.compile(r"[\s,.]*[0-9]+(?:[\s,./:+-]+[0-9]+)+[\s,.]*")
 
 
 def name_key(name: str) -> str:
@@ -68,6 +74,14 @@ def is_number(key: str) -> bool:
     return bool(_NUMBER.fullmatch(key))
 
 
+def are_dates(cells: Sequence[str]) -> bool:
+    """Whether at least 80% of these filled cells are dates or times, in digits or in English."""
+    dates = sum(
+        len(cell) <= 60 and bool(_DATE_DIGITS.fullmatch(_DATE_WORDS.sub(" ", cell))) for cell in cells
+    )
+    return bool(cells) and dates >= 0.8 * len(cells)
+
+
 def sample_cells(cells: Sequence[str], size: int = 1000) -> list[str]:
     """Returns the filled cells of an evenly spaced sample, since files are often sorted by label."""
     return [cell for cell in cells[:: max(1, len(cells) // size)] if cell.strip()]
@@ -85,6 +99,10 @@ class ColumnHints:
     def __init__(self, spec: DataSpec, tasks: Iterable[Task]) -> None:
         self.spec = spec
         self._tasks = tuple(tasks)
+
+    def for_entry(self, spec: DataSpec) -> "ColumnHints":
+        """Returns the hints for another entry of the same tasks."""
+        return ColumnHints(spec, self._tasks)
 
     @cached_property
     def _label_words(self) -> frozenset[str]:

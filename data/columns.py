@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from itertools import combinations, islice
 from statistics import fmean
 from typing import NoReturn
 
@@ -12,13 +13,16 @@ from .column_hints import (
     LABEL_WORD_NAMES,
     TEXT_NAMES,
     ColumnHints,
+    are_dates,
     is_categorical,
     is_number,
     label_key,
     name_key,
     sample_cells,
 )
-from .messages import job_entry, quote, visible
+from .messages import quote, visible
+from .questions import Question
+from .readers.json_paths import is_list_path
 from .table import TextTable
 
 # A word, or two characters of a script that is written without spaces.
@@ -39,9 +43,10 @@ def find_column(table: TextTable, name: str, hints: ColumnHints) -> int:
             f"{hints.spec.name} has {len(found)} columns named {quote(name)}. Give the position of "
             f"the one you mean: {' or '.join(str(column + 1) for column in found)}."
         )
-    raise UserError(
+    raise Question(
         f"{hints.spec.name} has no column {quote(name)}; it has {table.headings()}."
-        + visible(did_you_mean(name, table.names), 200)
+        + visible(did_you_mean(name, table.names), 200),
+        table=table,
     )
 
 
@@ -49,19 +54,24 @@ def columns_named(table: TextTable, keys: Collection[str], taken: Collection[int
     """Finds the columns with one of these names. If none has it, a nested `data.text` counts as `text`."""
     free = [(column, name) for column, name in enumerate(table.names) if column not in taken]
     return [column for column, name in free if name_key(name) in keys] or [
-        column for column, name in free if "." in name and name_key(name.rpartition(".")[2]) in keys
+        column
+        for column, name in free
+        if "." in name and not is_list_path(name) and name_key(name.rpartition(".")[2]) in keys
     ]
 
 
 def choose_columns(
     table: TextTable, fields: Sequence[str], hints: ColumnHints, taken: Collection[int] = ()
 ) -> tuple[list[int], int]:
-    """Returns the column of each field, and the label's column. Those in `taken` are left alone."""
+    """Returns the column of each field, and the label's column. Those in `taken` are left alone.
+
+    Several columns for a task of one field are joined into a new one.
+    """
     spec = hints.spec
-    if spec.text and len(spec.text) != len(fields):
+    if spec.text and len(fields) not in (1, len(spec.text)):
         raise UserError(f"`text` of {spec.name} must name one column for each field: {', '.join(fields)}.")
     texts = [find_column(table, name, hints) for name in spec.text]
-    label = None if spec.label is None else find_column(table, spec.label, hints)
+    label = table.label_column if spec.label is None else find_column(table, spec.label, hints)
     if label is None:
         label = _label_by_name(
             table, hints, [*taken, *texts, *columns_named(table, set(map(name_key, fields)))]
@@ -75,7 +85,15 @@ def choose_columns(
         table.notes.append(f"Took the text from {table.headings(texts)}. To change that, set `text`.")
     if label in texts:
         raise UserError(f"`text` and `label` of {spec.name} are both {table.heading(label)}. Change one.")
-    return texts, label
+    return [_join_columns(table, texts)] if len(texts) > len(fields) else texts, label
+
+
+def _join_columns(table: TextTable, columns: Sequence[int]) -> int:
+    """Adds a column of these columns' filled cells with a space between them, and returns its index."""
+    rows = zip(*(table.columns[column] for column in columns), strict=True)
+    table.columns.append([" ".join(filter(str.strip, cells)) for cells in rows])
+    table.names.append(" + ".join(str(table.key(column)) for column in columns))
+    return len(table.names) - 1
 
 
 def _label_by_name(table: TextTable, hints: ColumnHints, taken: Collection[int]) -> int | None:
@@ -157,22 +175,35 @@ def _label_by_content(table: TextTable, hints: ColumnHints, taken: Collection[in
         ]
     found = [column for column in found if name_key(table.names[column]) not in INDEX_NAMES]
     found = [column for column in found if not _is_index(table, column)] or found
+    found = [column for column in found if not are_dates(free[column][:50]) or hints.are_labels(free[column])]
     in_words = [i for i in found if hints.are_labels(free[i]) and not _is_numeric(table, i)]
+    if any(not is_list_path(table.names[i]) and len(set(free[i])) > 1 for i in found):
+        found = [i for i in found if not is_list_path(table.names[i]) or i in in_words]
     if len(found) == 2 == len(free) and not taken:
         in_words = in_words or [i for i in found if _is_numeric(table, i)]
     found = [i for i in found if i in table.classes] or found
-    if len(in_words) == 1 and _is_more_than_a_flag(free[in_words[0]], len(free)):
-        found = in_words
+    beyond_flags = [i for i in in_words if _is_more_than_a_flag(free[i], len(free))]
+    if len(beyond_flags) == 1:
+        found = beyond_flags
+    elif not in_words and not any(table.names):
+        found = _leading_scale(table, found) or found
     if len(found) > 1:
-        _refuse_ambiguous(table, hints, "label", found)
+        _refuse_ambiguous(table, hints, "label", sorted(found, key=lambda column: column not in beyond_flags))
     if not found:
         is_glue = table.names == ["index", "sentence"]
         hint = " The labelled copy of GLUE's SST-2 test split is the known name sst2." * is_glue
-        raise UserError(
+        raise Question(
             f"Found no labels in {hints.spec.name}; it has {table.headings()}.{hint} Add a column of labels, "
-            f"or name it in the job:{job_entry(hints.spec, label='COLUMN')}"
+            "or say where they are with `label` or `label_file`.",
+            table=table,
         )
     return found[0]
+
+
+def _leading_scale(table: TextTable, candidates: Sequence[int]) -> list[int]:
+    """Returns the first column if it alone holds numbers, and more of them than a flag would."""
+    numeric = [column for column in candidates if _is_numeric(table, column)]
+    return numeric if numeric == [0] and set(table.columns[0]) - {"", "-1", "0", "1", "2"} else []
 
 
 def _is_more_than_a_flag(cells: Sequence[str], columns: int) -> bool:
@@ -192,20 +223,22 @@ def _texts_by_content(
     """Finds one column of prose for each field, or refuses the file."""
     words = {column: _mean_words(table, column) for column in range(len(table.names)) if column not in taken}
     found = [column for column in words if words[column] and not _is_index(table, column)]
+    found = [column for column in found if not are_dates(sample_cells(table.columns[column], 200))]
+    found = [column for column in found if not is_list_path(table.names[column])] or found
     if len(table.names) == len(fields) + 1 and not any(table.names):
         found = list(words)
     if len(found) > len(fields):
-        longest = max(words.values())
+        longest = max(words[column] for column in found)
         prose = [i for i in found if words[i] > 2.5 or words[i] > longest / 3 or 1 < words[i] > longest / 5]
         found = prose if len(prose) >= len(fields) else found
     if len(found) == len(fields):
         return found
     if len(found) > len(fields):
         _refuse_ambiguous(table, hints, "text", found, len(fields))
-    wanted = "COLUMN" if len(fields) == 1 else [field.upper() for field in fields]
-    raise UserError(
+    raise Question(
         f"Found no column for {' and '.join(fields)} in {hints.spec.name}; it has {table.headings()}. "
-        f"Check the job's task, or name the columns in the job:{job_entry(hints.spec, text=wanted)}"
+        "Check the job's task, or name the columns with `text`.",
+        table=table,
     )
 
 
@@ -217,8 +250,16 @@ def _mean_words(table: TextTable, column: int) -> float:
 def _refuse_ambiguous(
     table: TextTable, hints: ColumnHints, key: str, candidates: Sequence[int], count: int = 1
 ) -> NoReturn:
-    keys = [table.key(column) for column in candidates[:count]]
-    raise UserError(
+    keys = [table.key(column) for column in candidates]
+    choices = keys if count == 1 else map(list, islice(combinations(keys, count), 10))
+    join = (
+        f" To join several, list them: `text: [{keys[0]}, {keys[1]}]`."
+        if key == "text" and count == 1
+        else ""
+    )
+    raise Question(
         f"{hints.spec.name} has several columns that could hold the {key}: {table.headings(candidates)}. "
-        f"Choose in the job, for example:{job_entry(hints.spec, **{key: keys if count > 1 else keys[0]})}"
+        f"Choose with `{key}`.{visible(join, 300)}",
+        ({key: choice} for choice in choices),
+        table,
     )

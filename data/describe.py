@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from statistics import fmean, median
 from typing import Any
 
@@ -10,13 +11,17 @@ from ..core.errors import UserError
 from ..core.records import Dataset, Example
 from ..core.task import BUILT_IN_TASKS, Task
 from ..core.text import duplicate_key, word_count
+from . import read_pairs
+from .advice import advise
 from .column_hints import ColumnHints
 from .columns import choose_columns, columns_named
 from .labels import LabelMismatch, labels_as_written, map_labels
-from .load import load_dataset, make_dataset
-from .pairs import holds_pairs, read_pairs
+from .load import load_dataset, make_dataset, read_dataset
+from .pairs import holds_pairs
+from .questions import Question
 from .sources.resolve import read_table
 from .spec import DataSpec
+from .table import TextTable
 
 _SECOND_FIELDS = {"hypothesis", "sentence2"}
 
@@ -27,7 +32,10 @@ def describe(spec: DataSpec, task: Task | None = None, first: int = 5) -> dict[s
     Without a task, it takes the built-in one that fits. If none does, the value of `task` is null.
     """
     if task is None:
-        data, task = _load_with_any_task(spec)
+        try:
+            data, task = _load_with_any_task(spec, explain=True)
+        except Question as question:
+            raise UserError(advise(question, spec, lambda other: _load_with_any_task(other)[0])) from None
     else:
         data = load_dataset(spec, task, None)
     examples = data.examples
@@ -55,23 +63,38 @@ def describe(spec: DataSpec, task: Task | None = None, first: int = 5) -> dict[s
     }
 
 
-def _load_with_any_task(spec: DataSpec) -> tuple[Dataset, Task | None]:
+def _load_with_any_task(spec: DataSpec, explain: bool = False) -> tuple[Dataset, Task | None]:
+    """Reads the entry with the built-in task that fits, if any. With `explain`, a note says why none does."""
     sentiment = Task.model_validate("sentiment")
     nli = Task.model_validate("nli")
     hints = ColumnHints(spec, [sentiment, nli])
     table = read_table(hints, None)
-    two_fields = len(spec.text) > 1 if spec.text else len(columns_named(table, _SECOND_FIELDS)) == 1
+    two_fields = _is_nli(table, nli, hints) if spec.text else len(columns_named(table, _SECOND_FIELDS)) == 1
     relations = not spec.text and any(set(nli.labels) <= set(cells[:1000]) for cells in table.columns)
     task = nli if two_fields or relations else sentiment
-    texts, label = choose_columns(table, spec.text if len(spec.text) > 2 else task.fields, hints)
+    texts, label = choose_columns(table, task.fields, hints)
     try:
         words = map_labels(table, label, task.labels, spec)
-        return make_dataset(table, texts, label, words, spec), task if len(texts) <= 2 else None
+        return make_dataset(table, texts, label, words, spec), task
     except LabelMismatch as mismatch:
         if spec.labels is not None:
             raise
-        table.notes.append(f"The labels fit no built-in task. {mismatch}")
+        if explain:
+            advice = advise(mismatch, spec, lambda other: read_dataset(other, task, None))
+            table.notes.append(f"The labels fit no built-in task. {advice}")
     return make_dataset(table, texts, label, labels_as_written(table, label, spec), spec), None
+
+
+def _is_nli(table: TextTable, nli: Task, hints: ColumnHints) -> bool:
+    """Whether the two columns that `text` names are the fields of `nli`, going by the labels."""
+    if len(hints.spec.text) != 2:
+        return False
+    trial = replace(table, notes=[], metadata=dict(table.metadata))
+    try:
+        map_labels(trial, choose_columns(trial, nli.fields, hints)[1], nli.labels, hints.spec)
+    except UserError:
+        return False
+    return True
 
 
 def _duplicates(examples: Sequence[Example]) -> dict[str, int]:

@@ -1,56 +1,63 @@
 """Maps a file's labels to the task's, and refuses those whose meaning is not certain."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from itertools import pairwise
 
 from ..core.errors import UserError, did_you_mean
 from ..core.task import BUILT_IN_TASKS
 from .column_hints import NEGATIVE, NEUTRAL, POSITIVE, SYNONYMS, is_number, label_key
-from .messages import job_entry, listed, quote, visible
+from .messages import listed, quote, visible
+from .questions import Question
 from .spec import DataSpec
 from .table import TextTable
 
 LabelMapping = dict[str, str | None]
 """The task's label for each normalised label. `None` drops its rows; one left out counts as missing."""
 
-_MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", "?"})
+_MAYBE_MISSING = frozenset({"na", "n/a", "null", "none", "-", "?"})
+"""These may also be a class, such as `none` beside `spam` and `abuse`."""
+_MISSING = _MAYBE_MISSING | {"", "#n/a", "<na>", "nan"}
 _FLAGS = {"0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
 _NAME_GAP = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 _PLACEHOLDER = re.compile(r"(label )?[0-9]+")
 
 
-class LabelMismatch(UserError):
+class LabelMismatch(Question):
     """The file was read, but its labels cannot be mapped to the task's."""
 
 
 def labels_as_written(table: TextTable, column: int, spec: DataSpec) -> dict[str, str | None]:
     """Maps each cell to its class name or its first spelling, for a file that fits no task."""
-    keys = _label_keys(table, column, spec)
+    keys = _label_keys(table, column, spec, _key_function(table, column, (), spec))
     first = {key: cell.strip() for cell, key in reversed(keys.items())}
     names = _class_names(table, column)
-    return {cell: names.get(key, first[key]) for cell, key in keys.items() if key not in _MISSING}
+    return {cell: names.get(key, first[key]) for cell, key in keys.items() if key not in _MISSING - {"none"}}
 
 
 def map_labels(table: TextTable, column: int, labels: Sequence[str], spec: DataSpec) -> dict[str, str | None]:
     """Maps each distinct cell to the task's label, or to None to drop it. Missing labels are left out."""
-    keys = _label_keys(table, column, spec)
-    present = sorted(set(keys.values()), key=lambda key: (float(key) if is_number(key) else 1e99, key))
+    key_of = _key_function(table, column, labels, spec)
+    keys = _label_keys(table, column, spec, key_of)
+    present = sorted(set(keys.values()), key=lambda key: (_number(key) if is_number(key) else 1e99, key))
     classes = _class_names(table, column)
     if all(_PLACEHOLDER.fullmatch(label_key(name or "")) for name in classes.values()):
         classes = {}
     if spec.labels is not None:
-        mapping = _mapping_from_job(present, classes, labels, spec)
+        mapping = _mapping_from_job(present, classes, labels, spec, key_of)
     elif classes:
         mapping = _mapping_by_class_names(classes, labels)
     else:
-        mapping = _mapping_by_value(present, labels)
+        mapping = _mapping_by_value(present, labels, key_of)
         _refuse_contrary_flag(table, column, mapping, present, labels, spec)
     # SNLI and the hub mark a row that has no label with -1.
     numbered = bool(classes) or (len(labels) > 2 and {"0", str(len(labels) - 1)} <= mapping.keys())
     unknown = [key for key in present if key not in {*mapping, *_MISSING} and not (numbered and key == "-1")]
     if unknown:
-        raise LabelMismatch(_mismatch_message(table, column, keys, present, unknown, mapping, labels, spec))
+        raise _mismatch(table, column, keys, present, unknown, mapping, labels, spec)
     used = {key: mapping[key] for key in present if key in mapping}
+    _refuse_class_taken_for_missing(table, column, keys, used, labels, spec)
     if spec.labels is None and not all(_is_obvious(classes.get(k) or k, w, labels) for k, w in used.items()):
         pairs = listed(f"{visible(classes.get(key) or key)} as {word}" for key, word in used.items() if word)
         table.notes.append(f"Read the labels {pairs}. To change that, set `labels`.")
@@ -62,18 +69,70 @@ def _class_names(table: TextTable, column: int) -> dict[str, str | None]:
     return {label_key(value): name for value, name in table.classes.get(column, {}).items()}
 
 
-def _label_keys(table: TextTable, column: int, spec: DataSpec) -> dict[str, str]:
+def _spelling(value: str) -> str:
+    return value.strip().casefold()
+
+
+def _number(key: str) -> float:
+    return float(label_key(key))
+
+
+def _key_function(
+    table: TextTable, column: int, labels: Sequence[str], spec: DataSpec
+) -> Callable[[str], str]:
+    """Returns `label_key`, but keeping the spelling where it would merge labels such as 1.1 and 1.10.
+
+    Labels differ if the task or the job lists both, or if the file spells one fraction in two ways.
+    """
+    fractions = [
+        cell for cell in set(table.columns[column]) if is_number(key := label_key(cell)) and "." in key
+    ]
+    merged = _shared_keys(labels) | _shared_keys(spec.labels or ()) | _shared_keys(fractions)
+    return lambda value: _spelling(value) if (key := label_key(value)) in merged else key
+
+
+def _shared_keys(values: Iterable[str]) -> set[str]:
+    counts = Counter(map(label_key, set(map(_spelling, values))))
+    return {key for key, count in counts.items() if count > 1}
+
+
+def _label_keys(
+    table: TextTable, column: int, spec: DataSpec, key_of: Callable[[str], str]
+) -> dict[str, str]:
     """Normalises each distinct cell, and refuses a split in which every label is -1."""
-    keys = {cell: label_key(cell) for cell in dict.fromkeys(table.columns[column])}
+    keys = {cell: key_of(cell) for cell in dict.fromkeys(table.columns[column])}
     if set(keys.values()) - _MISSING == {"-1"} and (spec.labels is None or column in table.classes):
         split = f"The split {quote(table.metadata['split'])} of " if "split" in table.metadata else ""
         others = [name for name in table.metadata.get("splits", ()) if name != table.metadata["split"]]
-        hint = f" Or choose a split with labels:{job_entry(spec, split=others[-1])}" if others else ""
-        raise UserError(
+        hint = " Or choose another `split`." if others else ""
+        raise Question(
             f"{split}{spec.name} has no labels: every row says -1, as in GLUE's test splits. "
-            f"The labelled copy of SST-2's is the known name sst2 (SetFit/sst2 on the hub).{hint}"
+            f"The labelled copy of SST-2's is the known name sst2 (SetFit/sst2 on the hub).{hint}",
+            ({"split": name} for name in reversed(others)),
         )
     return keys
+
+
+def _refuse_class_taken_for_missing(
+    table: TextTable,
+    column: int,
+    keys: Mapping[str, str],
+    used: LabelMapping,
+    labels: Sequence[str],
+    spec: DataSpec,
+) -> None:
+    """Refuses a value such as `none` while a label of the task has no rows, since it may mean that label."""
+    doubtful = [cell for cell, key in keys.items() if key in _MAYBE_MISSING and key not in used]
+    unused = [label for label in labels if label not in used.values()]
+    if not (doubtful and unused):
+        return
+    rows = [row for row, cell in enumerate(table.columns[column]) if cell == doubtful[0]]
+    raise LabelMismatch(
+        f"What does {quote(doubtful[0])} mean in {table.heading(column)} of {spec.name} "
+        f"({table.where(rows, 3)})? It may mark a missing label, but no row has {listed(unused)}. "
+        "Map it with `labels`, to a label of the task or to null, which drops its rows.",
+        [{"labels": used | {keys[doubtful[0]]: unused[0]}}] if len(unused) == 1 else (),
+    )
 
 
 def _refuse_contrary_flag(
@@ -96,8 +155,8 @@ def _refuse_contrary_flag(
     if any(mapping.get(key) != by_heading[key] for key in values):
         raise LabelMismatch(
             f"In {spec.name}, the heading {table.heading(column)} suggests that yes means {word}, against "
-            f"the usual reading of {listed(values)}. Say which in the job:"
-            + job_entry(spec, labels=by_heading)
+            f"the usual reading of {listed(values)}. Say which with `labels`.",
+            [{"labels": by_heading}],
         )
 
 
@@ -113,9 +172,11 @@ def match_label(value: str, labels: Sequence[str]) -> str | None:
     """Returns the task's label that a value spells, or is a synonym of."""
     key = label_key(value)
     synonyms = next((group for group in SYNONYMS if key in group), ())
-    found = [label for label in labels if label_key(label) == key] or [
-        label for label in labels if label_key(label) in synonyms
-    ]
+    found = (
+        [label for label in labels if _spelling(label) == _spelling(value)]
+        or [label for label in labels if label_key(label) == key]
+        or [label for label in labels if label_key(label) in synonyms]
+    )
     return found[0] if len(found) == 1 else None
 
 
@@ -130,8 +191,17 @@ def _is_built_in(labels: Sequence[str]) -> bool:
     return any(tuple(labels) == task["labels"] for task in BUILT_IN_TASKS.values())
 
 
-def _mapping_by_value(present: Sequence[str], labels: Sequence[str]) -> LabelMapping:
-    words: LabelMapping = {key: word for key in present if (word := match_label(key, labels))}
+def _match_key(key: str, labels: Sequence[str], key_of: Callable[[str], str]) -> str | None:
+    """Like `match_label`, but never gives a label that `key_of` keeps apart from the key."""
+    word = match_label(key, labels)
+    kept_apart = word and label_key(word) == label_key(key) and key_of(word) != key_of(key)
+    return None if kept_apart else word
+
+
+def _mapping_by_value(
+    present: Sequence[str], labels: Sequence[str], key_of: Callable[[str], str]
+) -> LabelMapping:
+    words: LabelMapping = {key: word for key in present if (word := _match_key(key, labels, key_of))}
     if "+" not in present and "-" not in labels:
         words.pop("-", None)
     if any(is_number(label_key(label)) for label in labels):
@@ -170,12 +240,16 @@ def _mapping_by_class_names(classes: Mapping[str, str | None], labels: Sequence[
 
 
 def _mapping_from_job(
-    present: Sequence[str], classes: Mapping[str, str | None], labels: Sequence[str], spec: DataSpec
+    present: Sequence[str],
+    classes: Mapping[str, str | None],
+    labels: Sequence[str],
+    spec: DataSpec,
+    key_of: Callable[[str], str],
 ) -> LabelMapping:
     """Maps as the job's `labels` says. Labels that it leaves out are matched by their spelling."""
     given = spec.labels or ()
     if not isinstance(given, dict):
-        if len(given) != len(labels) or len(set(map(label_key, given))) < len(given):
+        if len(given) != len(labels) or len(set(map(key_of, given))) < len(given):
             raise UserError(
                 f"`labels` of {spec.name} must list {len(labels)} different labels of the file, in the "
                 f"task's order ({', '.join(labels)}), or map each to one of those or to null."
@@ -194,17 +268,17 @@ def _mapping_from_job(
                 f"`labels` of {spec.name} maps {quote(value)} to {quote(wanted)}, which is not a label of "
                 f"the task ({', '.join(labels)}).{did_you_mean(wanted, labels)} To drop it, write null."
             )
-        mapping[label_key(value)] = word
+        mapping[key_of(value)] = word
     for key in set(present) - mapping.keys():
         name = classes.get(key, key)
-        if name is None or label_key(name) in mapping:
-            mapping[key] = mapping.get(label_key(name or ""))
-        elif key not in _MISSING and (word := match_label(name, labels)):
+        if name is None or key_of(name) in mapping:
+            mapping[key] = mapping.get(key_of(name or ""))
+        elif key not in _MISSING and (word := _match_key(name, labels, key_of)):
             mapping[key] = word
     return mapping
 
 
-def _mismatch_message(
+def _mismatch(
     table: TextTable,
     column: int,
     keys: Mapping[str, str],
@@ -213,8 +287,8 @@ def _mismatch_message(
     mapping: LabelMapping,
     labels: Sequence[str],
     spec: DataSpec,
-) -> str:
-    """Says which label is unknown, and suggests an entry for the job."""
+) -> LabelMismatch:
+    """Says which label is unknown, and suggests what the labels mean."""
     cells = table.columns[column]
     classes = table.classes.get(column, {})
     values = [key for key in present if key not in _MISSING]
@@ -225,19 +299,19 @@ def _mismatch_message(
         f"{', '.join(labels)}: what {quote(cells[row])} ({table.where([row])}) stands for is not known."
     )
     if len(values) > max(20, 2 * len(labels)):
-        return f"{problem} If the labels are in another column, name it:{job_entry(spec, label='COLUMN')}"
-    if all(map(is_number, values)) and len(values) == len(labels):
-        advice = job_entry(spec, labels=values)
-        return f"{problem} List them in the task's order in the job, for example:{advice}"
+        return LabelMismatch(f"{problem} If the labels are in another column, set `label`.", table=table)
+    are_numbers = all(map(is_number, values))
+    if are_numbers and len(values) == len(labels):
+        return LabelMismatch(f"{problem} List them in the task's order with `labels`.", [{"labels": values}])
     example = {key: mapping.get(key) for key in values}
-    is_scale = all(map(is_number, values)) and float(values[-1]) - float(values[0]) == len(values) - 1
+    is_scale = are_numbers and len({_number(b) - _number(a) for a, b in pairwise(values)}) == 1
     if is_scale and len(labels) == 2 < len(values):
         low = values[: len(values) // 2]
         high = values[(len(values) + 1) // 2 :]
         example = dict.fromkeys(values) | dict.fromkeys(low, labels[0]) | dict.fromkeys(high, labels[1])
     elif len(values) == len(labels) and len(unknown) == len(values):
         example = dict(zip(values, labels, strict=True))
-    return (
-        f"{problem} Give the task these labels, or map each in the job (null drops its rows), for example:"
-        + job_entry(spec, labels=example)
+    return LabelMismatch(
+        f"{problem} Give the task these labels, or map each with `labels` (null drops its rows).",
+        [{"labels": example}],
     )

@@ -8,6 +8,7 @@ from ..core.errors import UserError
 from ..core.formatting import counted
 from ..core.records import Dataset, Example
 from ..core.task import Task
+from .advice import with_advice
 from .column_hints import ColumnHints
 from .columns import choose_columns
 from .labels import map_labels
@@ -21,8 +22,14 @@ SkippedRows = dict[str, list[int]]
 _ROWS_RECORDED = 1000
 
 
+@with_advice
 def load_dataset(spec: DataSpec, task: Task, default_split: str | None = "train") -> Dataset:
     """Loads the entry's examples, or its sample. `metadata["notes"]` holds what to tell the user."""
+    return read_dataset(spec, task, default_split)
+
+
+def read_dataset(spec: DataSpec, task: Task, default_split: str | None) -> Dataset:
+    """Does the work of `load_dataset`, and raises each `Question` without advice."""
     hints = ColumnHints(spec, [task])
     table = read_table(hints, default_split)
     texts, label = choose_columns(table, task.fields, hints)

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import PurePath
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
@@ -28,6 +28,8 @@ Word = Annotated[str, BeforeValidator(_as_text)]
 
 
 class DataSpec(Settings):
+    _omitted_from_keys = {"pattern": None, "label_file": None}
+
     name: Annotated[Word, Field(min_length=1)]
     """A known name, a path or a hub id."""
     alias: Word | None = None
@@ -37,9 +39,13 @@ class DataSpec(Settings):
     sample: PositiveInt | None = None
     """Keep this many rows, stratified by label; the same rows for every method and seed."""
     text: OneOrMore[Word] = ()
-    """The text's column, or one per field of the task: a name, or a position counted from 1."""
+    """The text's column: a name, a position from 1 or a JSON path. Several are one per field, or joined."""
     label: Word | None = None
     """The label's column."""
+    label_file: Annotated[str, Field(min_length=1)] | None = None
+    """A second file that holds the labels, line for line."""
+    pattern: str | None = None
+    """A regular expression for each line, with groups named after the task's fields and `label`."""
     labels: tuple[Word, ...] | dict[Word, Word | None] | None = None
     """The file's labels in the task's order, or a mapping from each to the task's word (`null` drops it)."""
     config: Word | None = None
@@ -77,6 +83,27 @@ class DataSpec(Settings):
     @classmethod
     def _spelled_out(cls, value: Any) -> Any:
         return "\t" if value in ("tab", "\\t") else value
+
+    @field_validator("label_file", mode="before")
+    @classmethod
+    def _from_path(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, PurePath) else value
+
+    @field_validator("pattern")
+    @classmethod
+    def _has_named_groups(cls, pattern: str | None) -> str | None:
+        try:
+            if pattern is not None and not re.compile(pattern).groupindex:
+                raise ValueError(r"name its groups, as in '(?P<label>\S+) (?P<text>.+)'.")
+        except (re.error, OverflowError) as error:
+            raise ValueError(f"this is no regular expression: {error}.") from None
+        return pattern
+
+    @model_validator(mode="after")
+    def _one_place_for_labels(self) -> Self:
+        if self.label_file and self.label:
+            raise ValueError("`label` and `label_file` both say where the labels are. Keep one.")
+        return self
 
     @field_validator("alias")
     @classmethod

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from ..core.errors import UserError
-from .messages import job_entry, listed, quote, visible
+from .messages import listed, quote, visible
+from .questions import Question
 from .spec import DataSpec
 
 _SYNONYMS = {
@@ -35,9 +35,10 @@ def choose_split(available: Sequence[str], spec: DataSpec, default: str | None) 
     wanted = spec.split or default
     if found := find_split(available, wanted):
         return found
-    raise UserError(
+    raise Question(
         f"{spec.name} has no split {quote(wanted or 'train')}; it has {listed(map(visible, available))}. "
-        f"Choose one in the job:{job_entry(spec, split=available[-1] if available else 'train')}"
+        "Choose one with `split`.",
+        ({"split": name} for name in reversed(available)),
     )
 
 

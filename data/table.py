@@ -62,6 +62,8 @@ class TextTable:
     notes: list[str] = field(default_factory=list)
     classes: dict[int, Mapping[str, str | None]] = field(default_factory=dict)
     """By column, the class name of each value, in the data set's own order. `None` drops the class."""
+    label_column: int | None = None
+    """The labels' column, if they came from a file of their own."""
 
     def __len__(self) -> int:
         return len(self.places)

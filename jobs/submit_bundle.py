@@ -49,7 +49,9 @@ def _pack_data(keys: Mapping[str, Any], folder: Path) -> None:
     for entry in entries:
         known = Path(os.environ.get(DATA_VARIABLE, "")).expanduser() / entry["name"]
         if path := local_path(DataSpec.model_validate(entry)):
-            entry["name"] = str(copies.setdefault(path, Path("job-data", str(len(copies)), path.name)))
+            entry["name"] = _plan_copy(path, copies)
+            if entry["label_file"]:
+                entry["label_file"] = _plan_copy(Path(entry["label_file"]).expanduser(), copies)
         elif entry["name"] in KNOWN_DATASETS and os.environ.get(DATA_VARIABLE) and known.is_dir():
             copies[known] = Path(_KNOWN_DATA_FOLDER, entry["name"])
     size = sum(file.stat().st_size for path in copies for file in (path, *path.rglob("*")) if file.is_file())
@@ -61,6 +63,11 @@ def _pack_data(keys: Mapping[str, Any], folder: Path) -> None:
     for path, copy in copies.items():
         (folder / copy).parent.mkdir(parents=True, exist_ok=True)
         (shutil.copytree if path.is_dir() else shutil.copyfile)(path, folder / copy)
+
+
+def _plan_copy(path: Path, copies: dict[Path, Path]) -> str:
+    """Adds a path to `copies`, once, and returns its place in the bundle."""
+    return str(copies.setdefault(path, Path("job-data", str(len(copies)), path.name)))
 
 
 def _xor(left: bytes, right: bytes) -> bytes:

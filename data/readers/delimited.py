@@ -7,14 +7,17 @@ from itertools import islice
 from ...core.errors import UserError
 from ..column_hints import ColumnHints, is_categorical, sample_cells
 from ..encoding import DecodedText
-from ..messages import job_entry, quote
+from ..messages import quote
+from ..questions import Question
 from ..table import TextTable
 from .header import HEADER_WITHIN, Row, column_of, common_width, filled_rows, table_from_rows
 from .lines import read_fasttext, read_labelled_lines
-from .quoting import CsvDialect, read_rows
+from .patterns import suggest_patterns
+from .quoting import CsvDialect, QuoteError, read_rows
 
 _DELIMITERS = "\t,;|"
 _SAMPLE_LINES = 300
+_LOOK_AHEAD = 1000
 _EXCEL_HINT = re.compile(rb'"?sep=([ -~\t])"?(?=[\r\n])')
 
 
@@ -45,15 +48,19 @@ def read_delimited(text: DecodedText, hints: ColumnHints, origin: str) -> TextTa
     fits = {delimiter: _fit(sample, delimiter, hints) for delimiter in given or _DELIMITERS}
     delimiter = max(fits, key=lambda delimiter: fits[delimiter][0])
     fit, dialect = fits[delimiter]
-    if given == " " or not (given or fit.convincing):
+    in_doubt = not (given or fit.convincing or _is_quoted_table(text, dialect))
+    if (given == " " or in_doubt) and not hints.spec.label_file:
         table = read_labelled_lines(text, hints, origin)
         if table is not None:
             return table
-    if not fit.regularity:
+    is_table = fit.regularity >= 0.8 and fit.has_repeating_column
+    patterns = suggest_patterns(text, hints) if in_doubt and not is_table else []
+    if (patterns or not fit.regularity) and not hints.spec.label_file:
         first = next(text.filled_lines(), (0, ""))[1]
-        raise UserError(
-            f"Found no labels in {origin}: it has one column, which begins {quote(first)}. Give each text "
-            f"a label, or name the delimiter in the job, for example:{job_entry(hints.spec, delimiter=':')}"
+        raise Question(
+            f"Found no labels in {origin}: it is no table, and begins {quote(first)}. Give each text a "
+            "label, or say where the labels are with `delimiter`, `pattern` or `label_file`.",
+            ({"pattern": pattern} for pattern in patterns),
         )
     rows, quoted = read_rows(text, dialect, hints, origin)
     table = table_from_rows(rows, hints, origin, "line", delimiter + " " * dialect.spaced)
@@ -63,6 +70,17 @@ def read_delimited(text: DecodedText, hints: ColumnHints, origin: str) -> TextTa
         "quoted": quoted,
     }
     return table
+
+
+def _is_quoted_table(text: DecodedText, dialect: CsvDialect) -> bool:
+    """Whether the file begins as valid CSV, with rows of one width and some cell in quotes."""
+    try:
+        rows = filled_rows(islice(dialect.quoted_rows(text.lines(), strict=True), _LOOK_AHEAD))
+    except QuoteError:
+        return False
+    plain = dialect.plain_rows(islice(text.lines(), _LOOK_AHEAD))
+    has_quotes = any(cell.startswith('"') for _, cells in plain for cell in cells)
+    return has_quotes and common_width(rows)[1] >= 0.9
 
 
 def _fit(sample: list[str], delimiter: str, hints: ColumnHints) -> tuple[DelimiterFit, CsvDialect]:

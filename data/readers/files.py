@@ -9,6 +9,8 @@ from ..table import TextTable
 from .arrow import read_arrow
 from .delimited import read_delimited
 from .json_files import read_json
+from .label_files import read_unlabelled_lines
+from .patterns import read_by_pattern
 from .text_files import read_text
 from .workbook import read_workbook
 
@@ -36,8 +38,14 @@ def read_file(path: Path, hints: ColumnHints, default_split: str | None) -> Text
     if head.startswith(b"PK\x03\x04") or form == "xlsx":
         return read_workbook(path, hints, default_split)
     text = read_text(path, hints.spec)
-    named_json = {".json", ".jsonl", ".ndjson"} & {suffix.lower() for suffix in path.suffixes[-2:]}
-    if form in ("json", "jsonl") or (form is None and (named_json or _JSON_START.match(text.data))):
+    suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
+    named_json = suffixes & {".json", ".jsonl", ".ndjson"}
+    named_table = named_json or suffixes & {".csv", ".tsv", ".tab"} or hints.spec.delimiter
+    if hints.spec.pattern:
+        table = read_by_pattern(text, hints, str(path))
+    elif hints.spec.label_file and (form == "txt" or (form is None and not named_table)):
+        table = read_unlabelled_lines(text)
+    elif form in ("json", "jsonl") or (form is None and (named_json or _JSON_START.match(text.data))):
         table = read_json(text, hints, str(path), default_split)
     else:
         table = read_delimited(text, hints, str(path))

@@ -14,6 +14,7 @@ from ..splits import choose_split, is_split
 from ..table import TextTable
 from .arrow import read_arrow
 from .files import read_file
+from .label_files import CLASS_NAMES_FILE, add_labels, label_file_beside, read_class_names
 from .text_files import read_text
 
 _DATA_FILE = re.compile(
@@ -30,6 +31,8 @@ def read_folder(folder: Path, hints: ColumnHints, default_split: str | None) -> 
         return read_repository(folder, hints.spec, default_split)
     folders, files = _entries(folder)
     data = [path for path in files if _DATA_FILE.search(path.name)]
+    if parallel := _parallel_files(folders, data):
+        return _read_parallel_files(parallel, hints, default_split)
     if splits := _paths_by_split(folders, data, saved=(folder / "dataset_dict.json").is_file()):
         split = choose_split(list(splits), hints.spec, default_split)
         paths = splits[split]
@@ -73,6 +76,35 @@ def _paths_by_split(folders: list[Path], files: list[Path], saved: bool) -> dict
         if names:
             splits[names[0]].append(path)
     return splits
+
+
+def _parallel_files(folders: list[Path], files: list[Path]) -> dict[Path, Path]:
+    """Maps each file of texts to its file of labels, if the folder's data is nothing else."""
+    found = {path: labels for path in files if (labels := label_file_beside(path))}
+    others = {path.name for path in files if path not in found and path not in found.values()}
+    has_splits = any(is_split(path.name) for path in folders)
+    return {} if has_splits or others - {CLASS_NAMES_FILE} else found
+
+
+def _read_parallel_files(files: dict[Path, Path], hints: ColumnHints, default_split: str | None) -> TextTable:
+    names = {re.sub(r"[._-]?labels?$", "", labels.stem): path for path, labels in files.items()}
+    splits = {}
+    for name, path in names.items():
+        split = next(filter(is_split, [name, *re.split(r"[-._ ]", name)]), name)
+        splits[name if split in splits else split] = path
+    metadata = {}
+    path = next(iter(files))
+    if len(files) > 1 or all(map(is_split, splits)):
+        split = choose_split(list(splits), hints.spec, default_split)
+        path = splits[split]
+        metadata = {"split": split, "splits": list(splits)}
+    spec = hints.spec.model_copy(update={"name": str(path), "label_file": str(files[path])})
+    table = add_labels(_read_files([path], hints.for_entry(spec), None), spec)
+    table.metadata |= metadata
+    table.notes.append(f"Took the labels from {quote(files[path].name)}, line for line.")
+    if (mapping := path.with_name(CLASS_NAMES_FILE)).is_file():
+        table.classes[len(table.names) - 1] = read_class_names(mapping, spec)
+    return table
 
 
 def _read_saved(folder: Path) -> TextTable:

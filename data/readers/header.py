@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from ...core.errors import UserError
 from ...core.formatting import counted
 from ..column_hints import ColumnHints, is_number, label_key
-from ..messages import job_entry, listed, quote
+from ..messages import listed, quote
+from ..questions import Question
 from ..table import TextTable
 
 Row = tuple[int, Sequence[str]]
@@ -119,11 +120,12 @@ def _join_extra_cells(
         first = hints.is_label(cells[0])
         last = hints.is_label(cells[-1])
         if width != 2 or first == last:
-            advice = job_entry(hints.spec, delimiter="," if delimiter[0] == ";" else ";")
-            other = "" if hints.spec.delimiter else f" If the delimiter is another, say:{advice}"
-            raise UserError(
+            others = "" if hints.spec.delimiter else ",;\t|".replace(delimiter[0], "")
+            other = " If the delimiter is another, set `delimiter`." if others else ""
+            raise Question(
                 f"Line {line} of {origin} has {len(cells)} cells, but the table has {width} columns: "
-                f"{quote(delimiter.join(cells))}. Put a text that holds {quote(delimiter)} in quotes.{other}"
+                f"{quote(delimiter.join(cells))}. Put a text that holds {quote(delimiter)} in quotes.{other}",
+                ({"delimiter": mark} for mark in others),
             )
         joined = [cells[0], delimiter.join(cells[1:])] if first else [delimiter.join(cells[:-1]), cells[-1]]
         body[index] = (line, joined)

@@ -13,8 +13,10 @@ from ..messages import listed, quote
 from ..splits import choose_split, is_split
 from ..table import TextTable, cell_text
 from .header import filled_rows, table_from_rows
+from .json_paths import is_list_path, value_at, values_in_lists
 
 _MAX_KEYS = 1000
+_MAX_LIST_PATHS = 100
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 # Numbers stay as they are written, and a raw line break or tab inside a string is let through.
 _parse = json.JSONDecoder(parse_int=str, parse_float=str, strict=False).decode
@@ -112,6 +114,10 @@ def _from_records(
     records: Iterable[tuple[int, Any]], hints: ColumnHints, origin: str, unit: str
 ) -> TextTable:
     columns: dict[str, list[str]] = {}
+    in_lists: dict[str, list[str]] = {}
+    spec = hints.spec
+    named = (*spec.text, *spec.counterfactual, spec.label, spec.counterfactual_label, spec.pair_id)
+    paths = [name for name in named if name and is_list_path(name)]
     places = []
     arrays = []
     for place, record in records:
@@ -120,18 +126,27 @@ def _from_records(
             continue
         if not isinstance(record, dict) or arrays:
             raise UserError(f"{origin}: {unit} {place} is not an object such as {{text: ..., label: ...}}.")
-        cells = dict(_flatten(record, ""))
-        for name in cells:
-            if name not in columns:
-                columns[name] = [""] * len(places)
+        _append_row(columns, dict(_flatten(record, "")), len(places))
         if len(columns) > _MAX_KEYS:
             raise UserError(f"{origin} has more than {_MAX_KEYS:,} keys. Keep the text and the label.")
-        for name, column in columns.items():
-            column.append(cells.get(name, ""))
+        inner = {path: value for path in paths if (value := value_at(record, path)) is not None}
+        for path, value in values_in_lists(record):
+            if path in in_lists or len(in_lists) + len(inner) < _MAX_LIST_PATHS:
+                inner[path] = value
+        _append_row(in_lists, {path: _cell(value) for path, value in inner.items()}, len(places))
         places.append(place)
     if arrays:
         return table_from_rows(filled_rows(arrays), hints, origin, unit)
+    columns |= {path: cells for path, cells in in_lists.items() if path not in columns}
     return TextTable(list(columns), list(columns.values()), places, unit)
+
+
+def _append_row(columns: dict[str, list[str]], cells: dict[str, str], rows_before: int) -> None:
+    for name in cells:
+        if name not in columns:
+            columns[name] = [""] * rows_before
+    for name, column in columns.items():
+        column.append(cells.get(name, ""))
 
 
 def _flatten(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:

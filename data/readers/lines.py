@@ -7,7 +7,7 @@ from itertools import islice
 from ...core.errors import UserError
 from ..column_hints import ColumnHints, is_categorical, is_number, label_key
 from ..encoding import DecodedText
-from ..messages import job_entry
+from ..questions import Question
 from ..table import TextTable
 from .header import Row, column_of, filled_rows, table_from_rows
 
@@ -50,9 +50,10 @@ def read_labelled_lines(text: DecodedText, hints: ColumnHints, origin: str) -> T
         if hints.spec.label in ("1", "2") and (sides or hints.spec.delimiter):
             sides = [int(hints.spec.label) - 1]
         if len(sides) == 2:
-            raise UserError(
-                f"The lines of {origin} both begin and end with what may be a label. Say in the job which it "
-                f"is, 1 for the beginning or 2 for the end:{job_entry(hints.spec, label=2)}"
+            raise Question(
+                f"The lines of {origin} both begin and end with what may be a label. Say which it is with "
+                "`label`: 1 for the beginning or 2 for the end.",
+                [{"label": 2}, {"label": 1}],
             )
         if sides:
             table = table_from_rows(_cut(text.filled_lines(), separator, sides[0]), hints, origin, "line")

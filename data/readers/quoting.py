@@ -7,10 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...core.errors import UserError
 from ..column_hints import ColumnHints
 from ..encoding import DecodedText
-from ..messages import job_entry
+from ..questions import Question
 from .header import Row, column_of, common_width, filled_rows
 
 
@@ -55,10 +54,11 @@ def read_rows(
         plain = filled_rows(dialect.plain_rows(text.lines()))
         uses = _uses_of_quotes(plain)
         if forced or uses["escaped"] > uses["stray"] or not _splits_plainly(plain, dialect):
-            raise UserError(
+            raise Question(
                 f"A quote in the row at line {broken} of {origin} is not closed, or closes inside a cell. "
-                'In a quoted text, write each " twice. If the file does not quote its cells, say so in the '
-                f"job:{job_entry(hints.spec, quoted=False)}"
+                'In a quoted text, write each " twice. If the file does not quote its cells, set '
+                "`quoted: false`.",
+                [{"quoted": False}],
             ) from None
     else:
         if forced or b'"' not in text.data or not _quotes_are_text(text, rows, dialect, hints):
@@ -86,12 +86,21 @@ def _splits_plainly(plain: list[Row], dialect: CsvDialect) -> bool:
 
 
 def _quotes_are_text(text: DecodedText, rows: list[Row], dialect: CsvDialect, hints: ColumnHints) -> bool:
-    """Guesses whether a file that parses as quoted CSV was in fact written without quoting."""
+    """Guesses whether a TSV file that parses with quoting was written without it, as many are.
+
+    With any other delimiter the file is valid CSV, and a doubt only gets a note.
+    """
     delimiter = dialect.delimiter
     needing_quotes = [cells for _, cells in rows if any("\n" in cell or delimiter in cell for cell in cells)]
-    if needing_quotes:
-        return _swallows_rows(needing_quotes, rows, delimiter, hints)
-    return delimiter == "\t" and _is_unquoted_tsv(text, dialect, common_width(rows)[0])
+    swallows = bool(needing_quotes) and _swallows_rows(needing_quotes, rows, delimiter, hints)
+    if delimiter == "\t":
+        return swallows if needing_quotes else _is_unquoted_tsv(text, dialect, common_width(rows)[0])
+    if swallows:
+        text.notes.append(
+            "Read a quoted text of several lines as one text, though each line could be a row. "
+            "If the file does not quote its cells, set `quoted: false`."
+        )
+    return False
 
 
 def _swallows_rows(

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from ...core.errors import UserError, did_you_mean
 from ..column_hints import ColumnHints, sample_cells
-from ..messages import job_entry, listed, quote
+from ..messages import listed, quote
+from ..questions import Question
 from ..splits import choose_split, is_split
 from ..table import TextTable, cell_text
 from .header import HEADER_WITHIN, Row, column_of, common_width, filled_rows, table_from_rows
@@ -36,9 +37,9 @@ def read_workbook(path: Path, hints: ColumnHints, default_split: str | None) -> 
         name = choose_split(tables, spec, default_split)
         metadata = {"split": name, "splits": tables}
     else:
-        raise UserError(
-            f"{path} has several sheets with data: {listed(map(quote, tables))}. Choose one in the job:"
-            + job_entry(spec, sheet=tables[0])
+        raise Question(
+            f"{path} has several sheets with data: {listed(map(quote, tables))}. Choose one with `sheet`.",
+            ({"sheet": name} for name in tables),
         )
     table = table_from_rows(sheets[name], hints, str(path), "row")
     table.metadata |= {"format": "xlsx", "sheet": name, **metadata}

@@ -6,9 +6,11 @@ from pathlib import Path
 
 from ...core.errors import UserError, did_you_mean
 from ..column_hints import ColumnHints, name_key
-from ..messages import job_entry, listed, visible
+from ..messages import listed, visible
+from ..questions import Question
 from ..readers.files import read_file
 from ..readers.folders import read_folder
+from ..readers.label_files import add_labels
 from ..spec import DataSpec, has_file_suffix
 from ..splits import choose_split, is_split
 from ..table import TextTable
@@ -33,6 +35,10 @@ def read_table(hints: ColumnHints, default_split: str | None) -> TextTable:
         raise UserError(
             f"Cannot read {error.filename or hints.spec.name}: {error.strerror or error}."
         ) from None
+    if hints.spec.pattern and "pattern" not in table.metadata:
+        raise UserError(
+            f"`pattern` is for text files with one example a line. Remove it from {hints.spec.name}."
+        )
     if not len(table):
         raise UserError(f"{hints.spec.name} has no rows.")
     return table if "split" in table.metadata else _rows_of_split(table, hints.spec)
@@ -40,6 +46,8 @@ def read_table(hints: ColumnHints, default_split: str | None) -> TextTable:
 
 def _read(hints: ColumnHints, default_split: str | None) -> TextTable:
     spec = hints.spec
+    if spec.label_file and not why_absent(spec) and not ((path := local_path(spec)) and path.is_file()):
+        raise UserError(f"`label_file` goes with one file of texts, and {spec.name} is none. Name that file.")
     if spec.name in KNOWN_DATASETS:
         return read_known(hints, default_split)
     if path := local_path(spec):
@@ -50,6 +58,8 @@ def _read(hints: ColumnHints, default_split: str | None) -> TextTable:
         if not (path.is_dir() or path.is_file()):
             raise UserError(f"{path} is neither a file nor a folder. Save the data to a file.")
         table = (read_folder if path.is_dir() else read_file)(path, hints, default_split)
+        if spec.label_file:
+            table = add_labels(table, spec)
         table.metadata["path"] = visible(str(path), 4096)
         return table
     if why := why_absent(spec):
@@ -95,8 +105,7 @@ def _rows_of_split(table: TextTable, spec: DataSpec) -> TextTable:
             )
         return table
     if column is None:
-        without = spec.model_copy(update={"split": None})
-        raise UserError(f"{spec.name} has no splits. Leave `split` out of the job:{job_entry(without)}")
+        raise Question(f"{spec.name} has no splits. Leave `split` out of the job.", [{"split": None}])
     split = choose_split(splits, spec, None)
     table.metadata |= {"split": split, "splits": splits}
     return table.select_rows([row for row, name in enumerate(table.columns[column]) if name == split])

@@ -106,6 +106,8 @@ def _existing_path(name: Any, base: Path) -> str | None:
 def _resolve_data(entry: Any, base: Path) -> Any:
     keys = _as_mapping(entry)
     name = keys.get("name")
+    if isinstance(label_file := keys.get("label_file"), str | os.PathLike) and label_file:
+        entry = keys = keys | {"label_file": os.path.abspath(base / os.path.expanduser(label_file))}
     if isinstance(name, str) and "://" not in name and has_file_suffix(name):  # Even if it is missing.
         return keys | {"name": os.path.abspath(base / os.path.expanduser(name))}
     path = _existing_path(name, base)

@@ -147,8 +147,11 @@ def test_stray_quotes_in_an_unquoted_tsv_stay(tmp_path, texts, form):
     assert rows_of(load(save(tmp_path, "a.tsv", content))) == rows
 
 
-def test_stray_quotes_do_not_swallow_rows_of_a_csv(tmp_path):
-    data = load(save(tmp_path, "a.csv", 'text,label\n"So good,1\nso dull,0\nbest 12",1\n'))
+def test_valid_csv_is_read_as_such_until_the_job_says_otherwise(tmp_path):
+    path = save(tmp_path, "a.csv", 'text,label\n"So good,1\nso dull,0\nbest 12",1\n')
+    assert rows_of(load(path)) == [("So good,1\nso dull,0\nbest 12", "Positive")]
+    assert "set `quoted: false`" in notes_of(load(path))
+    data = load(path, quoted=False)
     assert rows_of(data) == [('"So good', "Positive"), ("so dull", "Negative"), ('best 12"', "Positive")]
 
 
