@@ -234,7 +234,7 @@ def _texts_by_content(
     if len(found) == len(fields):
         return found
     if len(found) > len(fields):
-        _refuse_ambiguous(table, hints, "text", found, len(fields))
+        _refuse_ambiguous(table, hints, "text", sorted(found, key=lambda i: words[i] <= 1), len(fields))
     raise Question(
         f"Found no column for {' and '.join(fields)} in {hints.spec.name}; it has {table.headings()}. "
         "Check the job's task, or name the columns with `text`.",

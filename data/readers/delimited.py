@@ -11,6 +11,7 @@ from ..messages import quote
 from ..questions import Question
 from ..table import TextTable
 from .header import HEADER_WITHIN, Row, column_of, common_width, filled_rows, table_from_rows
+from .label_files import read_one_column
 from .lines import read_fasttext, read_labelled_lines
 from .patterns import suggest_patterns
 from .quoting import CsvDialect, QuoteError, read_rows
@@ -48,6 +49,8 @@ def read_delimited(text: DecodedText, hints: ColumnHints, origin: str) -> TextTa
     fits = {delimiter: _fit(sample, delimiter, hints) for delimiter in given or _DELIMITERS}
     delimiter = max(fits, key=lambda delimiter: fits[delimiter][0])
     fit, dialect = fits[delimiter]
+    if hints.spec.label_file and not (given or fit.usual_names or fit.regularity >= 0.9):
+        return read_one_column(text)
     in_doubt = not (given or fit.convincing or _is_quoted_table(text, dialect))
     if (given == " " or in_doubt) and not hints.spec.label_file:
         table = read_labelled_lines(text, hints, origin)

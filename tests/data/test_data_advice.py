@@ -26,11 +26,11 @@ def load_advised(path, task=SENTIMENT):
 
 @pytest.mark.parametrize("date", ["Wed Mar 0{} 08:15:00 PST 2011", "March {}th, 2011 at 8:15 pm"])
 def test_tweets_with_a_date_and_a_scale(tmp_path, date):
-    texts = ["flat, again", "train arrives", "lovely day"] * 3
+    texts = ["late again, of course", "the train is here", "what a fine ride"] * 3
     rows = [(i % 3 * 2, 70 + i, date.format(i), ("bus", "rail")[i % 2], text) for i, text in enumerate(texts)]
     path = save(tmp_path, "a.csv", as_csv(rows, None))
     assert "has the labels 0, 2, 4 in column 1" in refusal(path)
-    assert rows_of(load_advised(path)) == [("flat, again", N), ("lovely day", P)] * 3
+    assert rows_of(load_advised(path)) == [(texts[0], N), (texts[2], P)] * 3
 
 
 def test_a_finer_label_stays_out_of_the_text(tmp_path):
@@ -73,8 +73,8 @@ def test_a_suggestion_that_reads_badly_is_passed_over(tmp_path, wrong):
 
 
 def test_with_no_sound_entry_the_columns_are_shown(tmp_path):
-    path = save(tmp_path, "a.csv", as_csv([(text, 1, "true") for text, _ in ROWS], ("text", "a", "b")))
-    assert refusal(path).endswith("\n  2 a: '1'\n  3 b: 'true'")
+    path = save(tmp_path, "a.csv", as_csv([(text, 1, 0) for text, _ in ROWS], ("text", "a", "b")))
+    assert refusal(path).endswith("\n  2 a: '1'\n  3 b: '0'")
 
 
 def test_pairs_get_tried_advice_too(tmp_path):

@@ -83,10 +83,11 @@ def test_pattern(tmp_path):
         ("a.txt", TEXTS, WORDS),
         ("a.txt", TEXTS + "\n\n", WORDS.replace("\n", "\r\n").rstrip().encode("utf-16")),
         ("a.csv", as_csv([(text,) for text, _ in ROWS], ("text",)), "label\n" + WORDS),
+        ("a.csv", TEXTS, WORDS),
         ("a.csv", as_csv([(text, "old") for text, _ in ROWS]), WORDS),
         ("a.jsonl", "".join(json.dumps({"text": text}) + "\n" for text, _ in ROWS), WORDS),
     ],
-    ids=["lines", "other line ends", "one column", "other labels", "jsonl"],
+    ids=["lines", "other line ends", "one column", "unquoted", "other labels", "jsonl"],
 )
 def test_label_file(tmp_path, name, texts, labels):
     assert rows_of(load(save(tmp_path, name, texts), label_file=save(tmp_path, "y", labels))) == ROWS
