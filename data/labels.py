@@ -291,7 +291,7 @@ def _mismatch(
     """Says which label is unknown, and suggests what the labels mean."""
     cells = table.columns[column]
     classes = table.classes.get(column, {})
-    values = [key for key in present if key not in _MISSING]
+    values = [key for key in present if key not in _MISSING - {"none"}]  # Advice must not drop that class.
     row = next(row for row, cell in enumerate(cells) if keys[cell] == unknown[-1])
     named = listed(visible(f"{key} ({classes[key]})" if classes.get(key) else key) for key in values)
     problem = (

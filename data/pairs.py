@@ -15,6 +15,7 @@ from .columns import choose_columns, columns_named, find_column
 from .labels import map_labels
 from .load import SkippedRows, make_examples, make_metadata
 from .messages import job_entry, quote
+from .questions import Question
 from .readers.exported import is_export
 from .sampling import sample_examples
 from .sources.resolve import read_table
@@ -100,9 +101,11 @@ def _edited_columns(table: TextTable, task: Task, hints: ColumnHints) -> dict[in
         found = {task.edit_index: [column for column in usual if not _is_flag(table, column, hints)]}
     for columns in found.values():
         if len(columns) > 1:
-            raise UserError(
+            raise Question(
                 f"{spec.name} has several columns that could hold the edit: {table.headings(columns)}. "
-                f"Choose in the job, for example:{job_entry(spec, counterfactual=table.key(columns[0]))}"
+                "Choose with `counterfactual`.",
+                ({"counterfactual": table.key(column)} for column in columns),
+                table,
             )
     return {field: columns[0] for field, columns in found.items() if columns}
 

@@ -9,6 +9,7 @@ from ...core.formatting import counted
 from ..column_hints import LABEL_NAMES, TEXT_NAMES, name_key
 from ..encoding import DecodedText
 from ..messages import visible
+from ..questions import Question
 from ..spec import DataSpec
 from ..table import TextTable
 from .header import column_of
@@ -70,9 +71,15 @@ def add_labels(table: TextTable, spec: DataSpec) -> TextTable:
         while rows and not any(cells[rows - 1].strip() for cells in table.columns):
             rows -= 1
         if rows != len(labels):
+            problem = f"{path} has {counted(len(labels), 'label')}, but there are {counted(rows, 'text')} in"
+            if table.metadata.get("header") and len(labels) == rows + 1:
+                raise Question(
+                    f"{problem} {spec.name}, whose first row was taken for a header. If that row is a text, "
+                    "set `header: 0`. If it is a header, remove the label file's own.",
+                    [{"header": 0}],
+                )
             raise UserError(
-                f"{path} has {counted(len(labels), 'label')}, but there are {counted(rows, 'text')} in "
-                f"{spec.name}. Give each text one line there, in the same order."
+                f"{problem} {spec.name}. Give each text one line there, with only its label, in order."
             )
         table = table.select_rows(range(rows))
     table.label_column = len(table.names)

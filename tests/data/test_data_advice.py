@@ -4,6 +4,7 @@ import pytest
 import yaml
 from data_files import ROWS, SENTIMENT, as_csv, load, rows_of, save
 
+import contrast_icl
 from contrast_icl.core.errors import UserError
 from contrast_icl.core.task import Task
 from contrast_icl.data import read_pairs
@@ -82,3 +83,19 @@ def test_pairs_get_tried_advice_too(tmp_path):
     path = save(tmp_path, "a.csv", as_csv(rows, ("text", "revised", "label")))
     with pytest.raises(UserError, match=r"labels: \[1, 2\]"):
         read_pairs(DataSpec(name=str(path)), SENTIMENT)
+
+
+def test_a_first_row_taken_for_a_header_is_named_when_one_label_is_left_over(tmp_path):
+    (tmp_path / "a.csv").write_text("Great night,I loved it\nBig yawn,Far too long\nLovely thing,Well told\n")
+    (tmp_path / "l.txt").write_text("Positive\nNegative\nPositive\n")
+    keys = {"text": [1, 2], "label_file": str(tmp_path / "l.txt")}
+    with pytest.raises(UserError, match=r"(?s)taken for a header.*reads 3 texts.*header: 0"):
+        contrast_icl.read_examples(tmp_path / "a.csv", **keys)
+
+
+def test_no_advice_drops_a_class_called_none(tmp_path):
+    rows = [f"Post {number},{label}" for number, label in enumerate(["none", "hate", "spam"] * 2)]
+    (tmp_path / "a.csv").write_text("\n".join(["text,label", *rows]))
+    with pytest.raises(UserError, match="has the labels hate, none, spam") as refusal:
+        contrast_icl.read_examples(tmp_path / "a.csv")
+    assert "For example" not in str(refusal.value)

@@ -15,6 +15,8 @@ from contrast_icl.data.describe import describe
 from contrast_icl.data.readers import arrow, text_files
 from contrast_icl.data.spec import DataSpec
 
+pytestmark = pytest.mark.heavy
+
 CAP = 2 << 30
 TEXTS, LABELS = map(list, zip(*ROWS, strict=True))
 
@@ -64,7 +66,6 @@ def gzip_of(megabytes):
     return lambda path: path.write_bytes(gzip.compress(b"a good film,pos\n" * (1 << 16)) * megabytes)
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("write", "message"),
     [
