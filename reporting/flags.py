@@ -32,7 +32,8 @@ MEANINGS = {
     "skipped rows": "Rows of the source or the target could not be used.",
     "missing": "Some seeds have not finished.",
     "one seed": "With one seed the interval ignores the choice of demonstrations, and no test is made.",
-    "no match": "Some queries share no word with any candidate, so BM25 gave them the pool's first rows.",
+    "no match": "Some queries share no word with any candidate that they may see, so BM25 gave them the "
+    "pool's first rows.",
     "repeats": "Some prompts show one text more than once, since the pool has copies of it. The selector's "
     "option `skip_repeats: true` prevents that.",
 }

@@ -8,13 +8,12 @@ from contextlib import suppress
 from ..core.cell import CELL_KEYS, Cell
 from ..core.hashing import digest
 from ..core.storage.keys import VERSIONS, versioned
-from ..core.storage.output import Output
+from ..core.storage.output import CHECKSUMS, Output
 from ..core.storage.spreadsheet import to_csv
 from .statistics.estimates import SUMMARY_KEYS, Numbers, Overall, Summary
 
 _STORED = "store/results.json"
 _METADATA_KEYS = ("job", "cells", "models", "data", "banks", "overlap", "pools", "weak_picks", "throughput")
-_CHECKSUMS = "store/{}-checksums.json"
 
 
 def write_results(output: Output) -> None:
@@ -47,7 +46,7 @@ def publish(output: Output, group: str, files: Mapping[str, bytes]) -> None:
     for name, content in files.items():
         output.folder.write(name, content)
     checksums = {name: zlib.crc32(content) for name, content in files.items()}
-    output.folder.write_json(_CHECKSUMS.format(group), {"inputs": fingerprint(output), "files": checksums})
+    output.folder.write_json(CHECKSUMS.format(group), {"inputs": fingerprint(output), "files": checksums})
 
 
 def load_numbers(output: Output) -> Numbers:
@@ -67,7 +66,7 @@ def is_current(output: Output) -> bool:
 def _is_intact(output: Output, group: str) -> bool:
     """Whether a group's files were made from today's inputs, and are as they were written."""
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-        written = output.folder.read_json(_CHECKSUMS.format(group))
+        written = output.folder.read_json(CHECKSUMS.format(group))
         return written["inputs"] == fingerprint(output) and all(
             zlib.crc32(output.folder.read(name)) == checksum for name, checksum in written["files"].items()
         )

@@ -1,7 +1,10 @@
 """Reading an output folder: run.json and the published parquet files. It needs no model and no job file."""
 
 import os
+import warnings
+import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from io import BytesIO
 from typing import TYPE_CHECKING, Any
@@ -20,6 +23,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT = 2
+CHECKSUMS = "store/{}-checksums.json"
+"""Of the files that a group, `results` or `report`, last published."""
 
 
 class Output:
@@ -54,6 +59,11 @@ class Output:
                 f"{self.folder.location} has no results yet. Run its job, or `contrast-icl report`."
             )
         content = self.folder.read("results.csv")
+        with suppress(OSError, ValueError, KeyError):  # Format 1 kept no checksum.
+            written = self.folder.read_json(CHECKSUMS.format("results"))["files"]["results.csv"]
+            if zlib.crc32(content) != written:
+                message = "results.csv has been changed or cut off. `contrast-icl report` restores it."
+                warnings.warn(message, stacklevel=2)
         results = pd.read_csv(BytesIO(content)).rename(columns=unescape)
         # Read apart, so that a model named `NA` or `1.10` keeps its name.
         texts = pd.read_csv(BytesIO(content), dtype=str, keep_default_na=False)
