@@ -84,6 +84,7 @@ def test_the_package_and_the_command_import_nothing_heavy():
     assert not loaded & {"torch", "ray", "pandas", "pyarrow", "numpy", "transformers", "pydantic"}
 
 
+@pytest.mark.heavy
 def test_the_wheel_holds_every_code_and_data_file(tmp_path):
     source = tmp_path / "source"
     shutil.copytree(

@@ -37,6 +37,7 @@ def test_an_output_of_format_1_opens_whole_and_gives_the_same_results(stored):
     pd.testing.assert_frame_equal(output.results[before.columns], before)
 
 
+@pytest.mark.heavy
 def test_an_output_of_format_1_resumes_and_computes_only_what_it_lacks(stored):
     released = contrast_icl.load(stored)
     before = released.predictions

@@ -12,6 +12,8 @@ from contrast_icl.analysis.saliency import information_flow
 from contrast_icl.cli.main import app
 from contrast_icl.tokenization.tokenizer import load_tokenizer
 
+pytestmark = pytest.mark.heavy
+
 IDS = [5, 80, 33, 200, 17, 91, 140]
 LABEL_IDS = [40, 41, 42]
 

@@ -14,6 +14,8 @@ from contrast_icl.core.errors import UserError
 from contrast_icl.engines.transformers.engine import TransformersEngine
 from contrast_icl.jobs.verify import VerifyOptions, verify
 
+pytestmark = pytest.mark.heavy
+
 REVIEWS = ["A fine film.", "Dull, and far too long.", "I loved it <end> a lot.", "Bad.", "Good.", "A mess."]
 
 

@@ -18,6 +18,8 @@ import contrast_icl
 from contrast_icl.jobs.config.jobfile import READY
 from contrast_icl.jobs.verify import VerifyOptions, verify
 
+pytestmark = pytest.mark.heavy
+
 
 @pytest.fixture
 def trial(tmp_path, monkeypatch):

@@ -20,6 +20,8 @@ from contrast_icl.core.user_code.weights import weight_files
 from contrast_icl.core.work import Hardware
 from contrast_icl.jobs.config.models import resolve_model
 
+pytestmark = pytest.mark.heavy
+
 CELL = """
 from functools import cache
 from contrast_icl import SelectorOptions, TaskSelector
@@ -89,7 +91,6 @@ def test_a_class_in_a_notebook_is_keyed_by_all_that_it_uses(notebook, edit):
     assert code_hash("__main__:Mine") == before
 
 
-@pytest.mark.heavy
 def test_a_class_in_a_notebook_keeps_its_key_after_a_restart():
     script = f"{CELL}\nfrom contrast_icl.core.plugins import code_hash\nprint(code_hash('__main__:Mine'))"
     keys = {
@@ -203,7 +204,6 @@ def test_a_working_folder_in_an_option_is_no_part_of_the_key(tmp_path):
     assert [name for name, *_ in weight_files(None, options)] == ["bias.txt", "weights"]
 
 
-@pytest.mark.heavy
 @pytest.mark.usefixtures("without_figures")
 def test_a_job_follows_a_selector_that_is_edited_in_a_notebook(notebook, tmp_path):
     def picks():
@@ -217,7 +217,6 @@ def test_a_job_follows_a_selector_that_is_edited_in_a_notebook(notebook, tmp_pat
     assert set(picks()[0]).isdisjoint(before)
 
 
-@pytest.mark.heavy
 def test_a_rerun_mends_damaged_results_and_computes_nothing(tmp_path):
     run(tmp_path, shots=2, seeds=0)
     for name in ("results.csv", "summary.csv"):

@@ -11,7 +11,7 @@ from tokenizer_samples import GPT2, SMOL, WORDS
 import contrast_icl
 from contrast_icl import Score
 
-pytestmark = pytest.mark.usefixtures("without_figures")
+pytestmark = [pytest.mark.heavy, pytest.mark.usefixtures("without_figures")]
 POLICIES = ["drop", "shorten", "cut-left", "cut-right"]
 
 

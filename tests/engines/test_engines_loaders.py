@@ -10,6 +10,8 @@ from contrast_icl.core.engine import Score, ScoreRequest
 from contrast_icl.core.errors import UserError
 from contrast_icl.engines import load_classifier, load_embedder
 
+pytestmark = pytest.mark.heavy
+
 JUDGE = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 

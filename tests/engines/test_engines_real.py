@@ -11,6 +11,8 @@ from transformers import AutoTokenizer
 from contrast_icl.core.engine import GenerateRequest, Reply, ScoreRequest
 from contrast_icl.core.errors import UserError
 
+pytestmark = pytest.mark.heavy
+
 GPT2, LLAMA = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 WINDOW = 160
 DEMONSTRATIONS = (
@@ -93,7 +95,6 @@ def test_greedy_text_stop_strings_and_an_oversize_request(engine):
     assert stopped.tokens < 6
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("opened", ["", "<think>"], ids=["by the model", "by the prompt"])
 def test_stop_strings_apply_only_after_reasoning(engine, opened):
     thought = "<think>one, two</think>three, four\n"

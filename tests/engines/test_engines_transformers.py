@@ -16,6 +16,8 @@ from contrast_icl.engines.transformers import packed
 from contrast_icl.engines.transformers.architectures import PACKABLE
 from contrast_icl.engines.transformers.drafts import draft
 
+pytestmark = pytest.mark.heavy
+
 GROUPED = {"num_key_value_heads": 2}
 SLIDING = GROUPED | {"sliding_window": 7}
 MIXED = SLIDING | {"layer_types": ["sliding_attention", "full_attention"], "head_dim": 16}

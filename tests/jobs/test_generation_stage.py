@@ -19,6 +19,8 @@ from contrast_icl.core.errors import JobFailed, UserError
 from contrast_icl.generation.spec import BankSpec
 from contrast_icl.jobs.stages import generate
 
+pytestmark = pytest.mark.heavy
+
 PAIR_COLUMNS = ("text", "label", "counterfactual")
 
 

@@ -14,6 +14,8 @@ import pytest
 import contrast_icl
 from contrast_icl.reporting.results import write_results
 
+pytestmark = pytest.mark.heavy
+
 ROOT = Path(__file__).parents[2]
 RELEASED = ROOT / "tests/released"
 

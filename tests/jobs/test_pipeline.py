@@ -17,7 +17,7 @@ import contrast_icl
 from contrast_icl import JobFailed, UserError
 from contrast_icl.jobs.config.jobfile import READY
 
-pytestmark = pytest.mark.usefixtures("without_figures")
+pytestmark = [pytest.mark.heavy, pytest.mark.usefixtures("without_figures")]
 KEYS = ["model", "source", "target", "method", "shots", "seed", "overflow", "pool"]
 COMMAND = str(Path(sys.executable).with_name("contrast-icl"))
 
@@ -293,3 +293,12 @@ def test_an_engine_that_scores_too_few_labels_stores_nothing(tmp_path):
     with pytest.raises(UserError, match="one score for each continuation"):
         run(tmp_path, task={"base": "sentiment", "labels": ["Negative", "Positive", "Neutral"]})
     assert not (tmp_path / "store/predictions").exists()
+
+
+def test_reading_a_results_file_that_is_cut_off_warns(tmp_path):
+    output = run(tmp_path)
+    (tmp_path / "results.csv").write_text(
+        "".join((tmp_path / "results.csv").read_text().splitlines(True)[:2])
+    )
+    with pytest.warns(UserWarning, match="cut off"):
+        assert len(output.results) == 1

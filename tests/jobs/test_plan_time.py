@@ -83,6 +83,7 @@ def test_a_bad_rate_is_refused(rate):
         estimate({"gpt2": {}}, rates=[rate])
 
 
+@pytest.mark.heavy
 def test_the_command_says_which_rate_it_used_or_how_to_give_one(keys, tmp_path):
     def plan(*more):
         arguments = ["plan", str(tmp_path / "job.yaml"), "--out", str(out), *more]

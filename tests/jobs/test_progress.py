@@ -11,6 +11,8 @@ from contrast_icl.engines.local import LocalEngine
 from contrast_icl.engines.transformers.attention import common_length
 from contrast_icl.jobs.run.progress import Progress, Tally
 
+pytestmark = pytest.mark.heavy
+
 
 def test_time_left_follows_cost_and_without_one_rows():
     tenth = {"total": 1000, "done": 100, "started": 0, "updated": 60}

@@ -4,6 +4,8 @@ import contrast_icl
 from contrast_icl import UserError, build_prompt
 from contrast_icl.jobs.config.jobfile import READY
 
+pytestmark = pytest.mark.heavy
+
 FILMS = READY / "model-written-films.csv"
 PAIRS = [(("A fine film.", "positive"), ("A poor film.", "negative"))]
 

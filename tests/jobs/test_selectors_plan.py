@@ -18,6 +18,8 @@ from contrast_icl.jobs.run.pipeline import run_job
 from contrast_icl.selectors.choosing.choose import choose_demonstrations
 from contrast_icl.workers.local import LocalRunner
 
+pytestmark = pytest.mark.heavy
+
 
 def test_overflow_shots_and_tokens_are_those_of_fitting_every_prompt(keys, tmp_path):
     policies = ["drop", "shorten", "cut-left", "cut-right"]

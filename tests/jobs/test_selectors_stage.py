@@ -21,6 +21,8 @@ from contrast_icl.jobs.stages.select_pools import CandidatePools
 from contrast_icl.selectors.choosing.choose import choose_demonstrations
 from contrast_icl.selectors.registry import SELECTORS
 
+pytestmark = pytest.mark.heavy
+
 
 def with_twins(bench, context, source):
     """The source's examples, each as a pair where the bank has its edit."""

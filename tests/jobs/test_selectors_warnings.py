@@ -6,6 +6,8 @@ from select_bench import write_csv
 from contrast_icl.jobs.config import grid
 from contrast_icl.reporting.flags import data_warnings
 
+pytestmark = pytest.mark.heavy
+
 POOL = ["watching it was painful", "a fine cast", "dull plot", "great fun", "slow start", "warm tale"]
 METHODS = ["random", "bm25", "random+unrelated"]
 EARLIER_NAMES = {

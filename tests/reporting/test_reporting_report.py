@@ -27,6 +27,8 @@ from contrast_icl.reporting.paper_results import PaperResults
 from contrast_icl.reporting.results import load_numbers
 from contrast_icl.reporting.tables.markup import Entry, Table, to_markdown
 
+pytestmark = pytest.mark.heavy
+
 ODD = "_[*]<script>document.title='x'</script>$\\frac{$ a_b%&#^~|\"`-- é中😀"
 REVIEW = f"A fine film {ODD} " + "unbroken" * 40
 

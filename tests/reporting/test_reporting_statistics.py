@@ -16,6 +16,8 @@ from contrast_icl.reporting.statistics.intervals import (
 )
 from contrast_icl.reporting.statistics.metrics import score_cell
 
+pytestmark = pytest.mark.heavy
+
 
 @pytest.mark.parametrize("width", [2, 3, 5])
 def test_metrics_equal_scikit_learn(width):
@@ -187,7 +189,6 @@ def test_seeds_that_swing_from_chance_to_the_best_cost_some_coverage():
     assert covered >= 0.88 and alarms <= 0.065 and alarms_deterministic <= 0.11
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("examples", "bias", "least"), [(100, 0.1, 0.94), (100, 1.5, 0.94), (1000, 1.5, 0.89)]
 )
@@ -197,7 +198,6 @@ def test_coverage_with_three_seeds(examples, bias, least):
     assert covered >= least and max(alarms) <= 1 - least
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize(("examples", "seeds"), [(40, 3), (40, 5), (1000, 3)])
 def test_coverage_with_constant_predictors(examples, seeds):
     """Each seed gives one label to all of a balanced sample. The deterministic method is at chance too."""

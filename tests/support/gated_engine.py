@@ -19,6 +19,11 @@ class GatedEngine:
             raise RuntimeError("no luck")
         self.thread = threading.get_ident()
         ray = sys.modules.get("ray")
+        self.stored = threading.Event()
+        if ray and ray.is_initialized():
+            self._note_writes(type(placement.store))
+        else:
+            self.stored.set()
         self.run_metadata = {
             "model": model.spec.name,
             "pid": os.getpid(),
@@ -26,6 +31,16 @@ class GatedEngine:
             "gpus": os.environ.get("CUDA_VISIBLE_DEVICES"),
             "token_hash": hashlib.sha256(os.environ.get("HF_TOKEN", "").encode()).hexdigest(),
         }
+
+    def _note_writes(self, store_class):
+        """The next call can begin before the last one's shard is stored, and a test must wait for both."""
+        write = store_class.write
+
+        def noted(*arguments):
+            write(*arguments)
+            self.stored.set()
+
+        store_class.write = noted
 
     def score(self, requests):
         assert threading.get_ident() == self.thread, "a model on a second thread gets a second OpenMP team"
@@ -35,6 +50,7 @@ class GatedEngine:
         # The wide model's lone replica has one unit only, and the slow one has a gate of its own.
         gate = self.folder / ("hold-slow" if self.run_metadata["model"] == "slow" else "hold")
         if (self.calls > 1 or self.run_metadata["model"] in ("wide", "slow")) and gate.exists():
+            assert self.calls == 1 or self.stored.wait(60)
             (self.folder / f".{os.getpid()}").write_text(json.dumps(self.run_metadata))
             (self.folder / f".{os.getpid()}").rename(self.folder / f"held-{os.getpid()}")
             while gate.exists():

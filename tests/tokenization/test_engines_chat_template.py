@@ -32,10 +32,11 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize(
     ("kwargs", "text"),
     [
-        ({}, "26 Jul 2024|Friday 2024-07-26|Hi|"),
+        ({"enable_thinking": True}, "26 Jul 2024|Friday 2024-07-26|Hi|"),
+        ({}, "26 Jul 2024|Friday 2024-07-26|Hi|<think></think>"),
         (NO_THINKING, "26 Jul 2024|Friday 2024-07-26|Hi|<think></think>"),
-        ({"date_string": "01 Mar 2025"}, "01 Mar 2025|Saturday 2025-03-01|Hi|"),
-        ({"date_string": "2025-03-01"}, "2025-03-01|Saturday 2025-03-01|Hi|"),
+        ({"date_string": "01 Mar 2025"}, "01 Mar 2025|Saturday 2025-03-01|Hi|<think></think>"),
+        ({"date_string": "2025-03-01"}, "2025-03-01|Saturday 2025-03-01|Hi|<think></think>"),
     ],
 )
 def test_a_scored_prompt_has_the_arguments_and_a_fixed_date(folder, kwargs, text):

@@ -15,7 +15,7 @@ from contrast_icl.generation.judging import Judge
 from contrast_icl.tokenization.label_endings import scored_continuations
 from contrast_icl.tokenization.tokenizer import Tokenizer
 
-pytestmark = pytest.mark.usefixtures("without_figures")
+pytestmark = [pytest.mark.heavy, pytest.mark.usefixtures("without_figures")]
 INTENT = {"template": "Message: {text}\nIntent: {label}", "labels": ["card", "card arrival"]}
 TURNS = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
 SWITCH = "{% if enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}"
@@ -49,7 +49,6 @@ def test_labels_with_nothing_to_end_them_are_refused(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.heavy
 def test_the_longer_label_can_win_with_the_score_that_it_has_inside_a_prompt(tmp_path):
     rows = [f"My card is {days} days late.,card arrival" for days in range(2, 8)] + ["Is it blue?,card"]
     (tmp_path / "pool.csv").write_text("\n".join(["text,label", *rows]))

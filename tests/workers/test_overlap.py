@@ -17,6 +17,8 @@ from contrast_icl.core.work import Failure, Rows, WorkerGroup, WorkItem
 from contrast_icl.workers.local import LocalRunner
 from contrast_icl.workers.model_thread import ModelProxy
 
+pytestmark = pytest.mark.heavy
+
 UNITS = 8
 
 

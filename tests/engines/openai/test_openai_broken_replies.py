@@ -14,7 +14,7 @@ import contrast_icl
 from contrast_icl.core.engine import GenerateRequest, Reply, Score, ScoreRequest
 from contrast_icl.core.storage.store import Store
 
-pytestmark = pytest.mark.usefixtures("quick_retries")
+pytestmark = [pytest.mark.heavy, pytest.mark.usefixtures("quick_retries")]
 LABELS = (" Negative", " Positive")
 BROKEN = {
     "empty": lambda call: call.reply(""),
@@ -113,7 +113,6 @@ def test_a_preamble_that_uses_up_the_reply_gets_room(tmp_path):
     assert server.count == 2
 
 
-@pytest.mark.heavy
 @pytest.mark.usefixtures("without_figures")
 @pytest.mark.parametrize("first_run", [nullcontext, as_released])
 def test_the_next_run_scores_the_failed_rows_alone(tmp_path, monkeypatch, first_run):
@@ -146,7 +145,6 @@ def test_the_next_run_scores_the_failed_rows_alone(tmp_path, monkeypatch, first_
         assert not [name for name in read if name.startswith("predictions")]
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("first_run", [nullcontext, as_released])
 @pytest.mark.parametrize("judging", [False, True], ids=["writer", "judge"])
 def test_the_next_run_asks_for_a_banks_failed_rows_alone(tmp_path, first_run, judging):
@@ -188,7 +186,6 @@ def reasoning(style):
     return script
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("style", ["shown", "parsed", "hidden"])
 def test_spans_takes_edits_from_a_server_that_reasons(tmp_path, style):
     with ScriptedServer(reasoning(style)) as server:
@@ -206,7 +203,6 @@ def thinking_model(tmp_path_factory):
     return str(folder / "tokenizer")
 
 
-@pytest.mark.heavy
 def test_a_block_that_the_template_opens_is_known_from_the_tokenizer(tmp_path, thinking_model):
     request = GenerateRequest("Words are changed. [good]", 9, stop=("]", "\n"))
     with (
@@ -217,7 +213,6 @@ def test_a_block_that_the_template_opens_is_known_from_the_tokenizer(tmp_path, t
     assert reply.text.endswith("</think>\n\nbad") and reply.finish == "stop"
 
 
-@pytest.mark.heavy
 def test_chat_false_leaves_out_the_template_and_renames_only_what_that_changes(tmp_path, thinking_model):
     def prompts(method, api, **settings):
         server.calls.clear()
