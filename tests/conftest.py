@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-pytest_plugins = ["select_bench", "plan_jobs", "small_jobs"]
+pytest_plugins = ["browser", "select_bench", "plan_jobs", "small_jobs"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
