@@ -18,7 +18,7 @@ class Estimate:
     p: float | None = None
 
 
-def accuracy_interval(correct: NDArray[np.bool_]) -> Estimate:
+def accuracy_interval(correct: NDArray[np.bool_] | NDArray[np.float64]) -> Estimate:
     """Accuracy and its 95% interval, from a seeds x examples matrix.
 
     One seed gives Wilson's interval, and more seeds never give a narrower one.

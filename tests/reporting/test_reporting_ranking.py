@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from contrast_icl.reporting.statistics.ranking import Candidate, rank
+
+
+def fixed(name, correct):
+    return Candidate(name, {0: np.asarray(correct, bool)})
+
+
+def simulated(rng, skills, n):
+    """Fixed configurations that find the same queries hard. A skill of 0 is right half the time."""
+    ease = rng.normal(size=n)
+    return [fixed(i, skill + ease + rng.normal(size=n) > 0) for i, skill in enumerate(skills)]
+
+
+def test_gaps_are_paired_t_tests_under_holms_correction():
+    candidates = simulated(np.random.default_rng(0), [0, 0.9, 0.4], 300)
+    ranking = rank(candidates)
+    assert [standing.key for standing in ranking.standings] == [1, 2, 0]
+    rows = [candidate.matrix()[0] for candidate in candidates]
+    near, far = (stats.ttest_rel(rows[1], rows[other]) for other in (2, 0))
+    assert [one.gap.p for one in ranking.standings[1:]] == pytest.approx([near.pvalue, 2 * far.pvalue])
+    assert ranking.standings[1].gap.low == pytest.approx(near.confidence_interval().low)
+    assert ranking.is_clear
+    assert ranking.optimism < 0.002
+
+
+def test_a_tie_goes_to_the_first_and_neither_it_nor_a_lone_candidate_is_clear():
+    right = np.arange(100) < 80
+    ranking = rank([fixed("poor", ~right), fixed("first", right), fixed("second", right[::-1])])
+    assert ranking.leader.key == "first"
+    assert [standing.key for standing in ranking.contenders] == ["second"]
+    assert not ranking.is_clear
+    assert not rank([fixed("alone", right)]).is_clear
+
+
+def test_one_seed_of_a_seeded_method_is_not_tested():
+    right = np.arange(100) < 90
+    ranking = rank([Candidate("lucky", {0: right}, deterministic=False), fixed("other", ~right)])
+    assert ranking.standings[1].gap is None
+    assert not ranking.is_clear
+    assert rank([Candidate("twice", {0: right, 1: right}, False), fixed("other", ~right)]).is_clear
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("count", [2, 12])
+def test_the_best_of_equals_is_rarely_called_clear_and_its_optimism_is_found(count):
+    rng = np.random.default_rng(count)
+    rankings = [rank(simulated(rng, [0] * count, 100)) for _ in range(200)]
+    clear = np.mean([ranking.is_clear for ranking in rankings])
+    first_ruled_out = np.mean([any(s.is_behind for s in one.standings if s.key == 0) for one in rankings])
+    seen = np.mean([ranking.leader.accuracy.mean for ranking in rankings])
+    corrected = seen - np.mean([ranking.optimism for ranking in rankings])
+    print(f"{count}: clear {clear}, ruled out {first_ruled_out}, seen {seen:.3f}, corrected {corrected:.3f}")
+    assert max(clear, first_ruled_out) <= 0.075
+    assert seen > 0.515
+    assert corrected == pytest.approx(0.5, abs=0.012)
