@@ -44,7 +44,9 @@ class EditRequest(Assignment):
     """Asks a method for one attempt at giving `example` the label `target`."""
 
     number: int
-    """Of the attempt: 0 for the first, and more for a retry."""
+    """Of the attempt: 0 for the first, and more for a further candidate or a retry."""
+    rejected: "Attempt | None" = None
+    """On a retry, the attempt that failed. Its `fault` is the reason."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +66,13 @@ class Attempt:
     """How many the model generated."""
     distance: float | None = None
     """Filled in by the checks."""
+    perplexity: float | None = None
+    """Filled in where several candidates are compared."""
+
+
+def row_key(attempt_key: str) -> str:
+    """Returns the key of the row that an attempt was made for."""
+    return attempt_key.partition("-")[0]
 
 
 def assign(chosen: Sequence[Example], whole: Sequence[Example], task: Task, seed: int) -> list[Assignment]:

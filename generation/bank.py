@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ..core.hashing import digest
+from ..core.model import Model
 from ..core.settings import key_values
 from ..core.task import Task
 from ..tokenization.tokenizer import load_tokenizer
@@ -23,6 +24,8 @@ class ResolvedBank:
     guide: Judge | None = None
     code_hash: str | None = None
     """Of a user's method."""
+    fluency: Model | None = None
+    """Scores the perplexity of candidates."""
 
     @property
     def task(self) -> Task:
@@ -30,8 +33,9 @@ class ResolvedBank:
 
     @property
     def writing_models(self) -> list[ModelToLoad]:
-        """The models that its method calls: the writer, then any guide."""
-        return [ModelToLoad(self.settings.model), *([self.guide.to_load] if self.guide else [])]
+        """The models that an attempt needs: the writer, then any guide and any scorer of fluency."""
+        others = [self.guide and self.guide.to_load, self.fluency and ModelToLoad(self.fluency)]
+        return [ModelToLoad(self.settings.model), *filter(None, others)]
 
     @property
     def cache(self) -> ResultCache[Attempt]:
@@ -52,6 +56,12 @@ class ResolvedBank:
             key.append([self.code_hash, task])
         if self._leaves_out_chat_template:
             key.append({"chat": False})
+        if self.spec.candidates > 1:
+            key.append(
+                {"candidates": self.spec.candidates, "fluency": self.fluency and self.fluency.identity}
+            )
+        if not self.spec.feedback:
+            key.append({"feedback": False})
         return attempt_cache(*key, served=settings.model.capabilities.served)
 
     @property
@@ -62,6 +72,11 @@ class ResolvedBank:
             return False
         tokenizer = load_tokenizer(model)
         return tokenizer.has_chat_template if tokenizer else not model.capabilities.served
+
+    def attempt_key(self, row: Assignment, number: int, rejected: Attempt | None) -> str:
+        """Names an attempt. What a retry is told depends on the judge and the limits, so it is named too."""
+        key = row.attempt_key(number)
+        return f"{key}-{digest(rejected.fault, rejected.text)}" if rejected and self.spec.feedback else key
 
     def verdict_key(self, row: Assignment, attempt: Attempt) -> str:
         return digest(row.fields_with(attempt.text or "", self.task))

@@ -1,10 +1,13 @@
 """The driver's view of a generated bank: its rows, what is stored for them, and what they still need."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+
+import pyarrow as pa
 
 from ..core.storage.store import Store
 from ..tokenization.tokenizer import CHARACTERS_PER_TOKEN
-from .attempts import Assignment, Attempt
+from .attempts import Assignment, Attempt, row_key
 from .bank import ResolvedBank
 from .checks import RowStatus, row_status
 from .judging import Verdict
@@ -12,6 +15,7 @@ from .loaded_models import ModelToLoad
 from .outcomes import Outcome, generated_outcome
 from .prompts import PROMPT_TOKENS
 from .result_cache import verdict_cache
+from .retry_loop import chunk_table
 
 OpenRow = tuple[Assignment, RowStatus]
 
@@ -23,15 +27,20 @@ class BankState:
         self.rows = [row for rows in by_source.values() for row in rows]
         self.attempts: dict[str, Attempt] = {}
         self.verdicts: dict[str, Verdict] = {}
+        self._attempts_by_row: dict[str, dict[str, Attempt]] = {}
         self._dispatched: set[tuple[str, RowStatus]] = set()
 
     def read(self, store: Store) -> None:
         """Reads the attempts and verdicts that are stored for its rows."""
         bank = self.bank
-        rows = {row.attempt_key(number): row for row in self.rows for number in range(bank.spec.tries)}
+        rows = {row.key: row for row in self.rows}
         self.attempts = bank.cache.read(store, rows.keys())
+        self._attempts_by_row = defaultdict(dict)
+        for key, attempt in self.attempts.items():
+            self._attempts_by_row[row_key(key)][key] = attempt
         if bank.judge:
-            keys = {bank.verdict_key(rows[key], one) for key, one in self.attempts.items() if not one.fault}
+            usable = ((rows[row_key(key)], one) for key, one in self.attempts.items() if not one.fault)
+            keys = {bank.verdict_key(row, attempt) for row, attempt in usable}
             self.verdicts = verdict_cache(bank.judge).read(store, keys)
 
     def open_rows(self, source: str | None = None) -> list[OpenRow]:
@@ -56,6 +65,9 @@ class BankState:
         models = [judge.to_load] if judge and unjudged else self._models_for_writing()
         return list(rows.values()), models
 
+    def chunk_table(self, rows: Sequence[Assignment]) -> pa.Table:
+        return chunk_table(self.bank, rows, self._attempts_by_row, self.verdicts)
+
     def outcomes(self) -> dict[str, list[Outcome]]:
         return {
             source: [generated_outcome(self.bank, row, self.attempts, self.verdicts) for row in rows]
@@ -74,12 +86,14 @@ class BankState:
 
 
 def estimate(bank: ResolvedBank, open_rows: Sequence[OpenRow]) -> dict[str, int]:
-    """Estimates the requests and tokens of each row's next attempt and its verdict, from lengths alone."""
+    """Estimates the requests and tokens of each row's next try and its verdicts, from lengths alone."""
     method = bank.method(bank.settings)
-    costs = [method.estimate(row.example.text) for row, status in open_rows if status.need == "attempt"]
+    costs = [method.estimate(row.example.text) for row, status in open_rows for _ in status.unwritten]
     if bank.judge:
         costs += [
-            (1, len(row.example.text) / CHARACTERS_PER_TOKEN + PROMPT_TOKENS, 0) for row, _ in open_rows
+            (1, len(row.example.text) / CHARACTERS_PER_TOKEN + PROMPT_TOKENS, 0)
+            for row, status in open_rows
+            for _ in status.unwritten or status.unjudged
         ]
     return {
         "requests": round(sum(requests for requests, _, _ in costs)),

@@ -58,17 +58,17 @@ def generated_outcome(
 ) -> Outcome:
     """Sums up a row's attempts. A row that is still open after a run was never answered by its server."""
     status = row_status(bank, row, attempts, verdicts)
-    made = [attempts[row.attempt_key(number)] for number in range(status.number + (status.need != "attempt"))]
-    last = made[-1] if made and not status.need else Attempt()
+    made = status.made
+    last = status.best if status.best and not status.need else Attempt()
     verdict = None if last.text is None else verdicts.get(bank.verdict_key(row, last))
     return Outcome(
         original=row.example,
         words=len(words(row.example.text)),
         target=row.target,
         edited=None if last.text is None else row.fields_with(last.text, bank.task),
-        reason=SERVER_ERROR if status.need else status.reason,
+        reason=SERVER_ERROR if status.need else last.fault,
         last=last,
-        tries=len(made),
+        tries=len(made) // bank.spec.candidates,
         tokens=sum(attempt.tokens for attempt in made),
         judge_label=verdict and verdict.label,
         judge_probability=verdict and verdict.probabilities[bank.task.labels.index(row.target)],

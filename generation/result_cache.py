@@ -10,7 +10,7 @@ from ..core.errors import JobFailed
 from ..core.hashing import digest
 from ..core.storage.keys import shard_name
 from ..core.storage.store import Store
-from .attempts import Attempt
+from .attempts import Attempt, row_key
 from .judging import Judge, Verdict
 
 T = TypeVar("T")
@@ -23,6 +23,7 @@ _ATTEMPTS = pa.schema(
         *((name, pa.string()) for name in ("text", "fault", "rationale", "label", "reply")),
         ("tokens", pa.int64()),
         ("distance", pa.float64()),
+        ("perplexity", pa.float64()),
     ]
 )
 _VERDICTS = pa.schema([_KEY, ("label", pa.string()), ("probabilities", pa.list_(pa.float64()))])
@@ -47,6 +48,7 @@ class ResultCache(Generic[T]):
     """Whether an entry may come of a broken reply. If an earlier release stored it, it counts as missing."""
 
     def read(self, store: Store, wanted: Set[str]) -> dict[str, T]:
+        """Reads the entries with these keys, and the attempts at the rows with these keys."""
         entries: dict[str, T] = {}
         for name in store.names(self.prefix):
             try:
@@ -55,7 +57,8 @@ class ResultCache(Generic[T]):
                 continue
             is_suspect = None if _REPLIES_CHECKED in (table.schema.metadata or {}) else self.is_suspect
             for row in table.to_pylist():
-                if (key := row.pop("key")) in wanted:
+                key = row.pop("key")
+                if row_key(key) in wanted:
                     entry = self.entry(**row)
                     if not (is_suspect and is_suspect(entry)):
                         entries.setdefault(key, entry)

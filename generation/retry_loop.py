@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from .checks import checked, row_status
 from .judging import Fields, Verdict
 from .loaded_models import LoadedModels
 from .methods.base import MethodModels
+from .quality.metrics import Perplexity
 from .result_cache import verdict_cache
 
 _ASKS_PER_ATTEMPT = 4
@@ -41,14 +42,15 @@ class RetryLoop:
             to_judge: dict[str, Fields] = {}
             for row in rows:
                 status = row_status(bank, row, attempts, verdicts)
-                key = row.attempt_key(status.number)
-                if status.need == "attempt" and asks[key] < _ASKS_PER_ATTEMPT:
-                    to_write[key] = EditRequest(row.example, row.target, status.number)
-                elif status.need == "verdict":
-                    attempt = attempts[key]
-                    verdict_key = bank.verdict_key(row, attempt)
-                    if asks[verdict_key] < _ASKS_PER_ATTEMPT:
-                        to_judge[verdict_key] = row.fields_with(attempt.text or "", bank.task)
+                for number in status.unwritten:
+                    key = bank.attempt_key(row, number, status.best)
+                    if asks[key] < _ASKS_PER_ATTEMPT:
+                        rejected = status.best if bank.spec.feedback else None
+                        to_write[key] = EditRequest(row.example, row.target, number, rejected)
+                for attempt in status.unjudged:
+                    key = bank.verdict_key(row, attempt)
+                    if asks[key] < _ASKS_PER_ATTEMPT:
+                        to_judge[key] = row.fields_with(attempt.text or "", bank.task)
             if to_judge and bank.judge and bank.judge.model in models:
                 asks.update(to_judge.keys())
                 judged = bank.judge.verdicts(models[bank.judge.model], list(to_judge.values()))
@@ -57,13 +59,13 @@ class RetryLoop:
                 )
             elif to_write and can_write:
                 asks.update(to_write.keys())
-                attempts.update(self._write(list(to_write.values()), models))
+                attempts.update(self._write(list(to_write.values()), models, store))
             else:
                 break
         shards = bank.cache.shard(_without(attempts, stored))
         return shards | (verdict_cache(bank.judge).shard(_without(verdicts, stored)) if bank.judge else {})
 
-    def _write(self, edits: Sequence[EditRequest], models: LoadedModels) -> dict[str, Attempt]:
+    def _write(self, edits: Sequence[EditRequest], models: LoadedModels, store: Store) -> dict[str, Attempt]:
         """Calls the bank's method, and checks what it wrote."""
         bank = self.bank
         guide = bank.guide and partial(bank.guide.verdicts, models[bank.guide.model])
@@ -76,22 +78,34 @@ class RetryLoop:
                 f"edit. For {len(edits)} it returned {written!r:.200}."
             )
         return {
-            edit.attempt_key(edit.number): checked(attempt, edit, bank.task)
+            bank.attempt_key(edit, edit.number, edit.rejected): self._completed(attempt, edit, models, store)
             for edit, attempt in zip(edits, written, strict=True)
             if attempt
         }
+
+    def _completed(self, attempt: Attempt, edit: EditRequest, models: LoadedModels, store: Store) -> Attempt:
+        """Checks an attempt, and scores its fluency if it may have to be compared with others."""
+        bank = self.bank
+        attempt = checked(attempt, edit, bank.task)
+        if attempt.fault or not bank.fluency:
+            return attempt
+        fields = edit.fields_with(attempt.text or "", bank.task)
+        (scored,) = Perplexity(bank.fluency, bank.task)(
+            pa.table({"fields": [fields]}), models, store
+        ).values()
+        return replace(attempt, perplexity=scored["perplexity"][0].as_py())
 
 
 def chunk_table(
     bank: ResolvedBank,
     rows: Sequence[Assignment],
-    attempts: Mapping[str, Attempt],
+    attempts_by_row: Mapping[str, Mapping[str, Attempt]],
     verdicts: Mapping[str, Verdict],
 ) -> pa.Table:
     """Builds the loop's input: the rows with their stored results, so that a worker reads only one shard."""
     known = []
     for row in rows:
-        own = {key: attempts[key] for key in map(row.attempt_key, range(bank.spec.tries)) if key in attempts}
+        own = attempts_by_row.get(row.key, {})
         judged = {bank.verdict_key(row, attempt) for attempt in own.values()} & verdicts.keys()
         known.append(json.dumps([own, {key: verdicts[key] for key in sorted(judged)}], default=asdict))
     table = examples_to_table([row.example for row in rows])

@@ -83,6 +83,12 @@ class BankSpec(Settings):
     max_distance: PositiveFloat | None = 0.5
     """Word edit distance over the original's length."""
     tries: PositiveInt = 3
+    feedback: bool = True
+    """Tell the writer, on a retry, why its last edit was rejected."""
+    candidates: PositiveInt = 1
+    """Edits to write in each try. The best is kept, by the judge's confidence, distance and fluency."""
+    fluency: ModelSpec | None = None
+    """A local language model that scores the candidates' fluency. By default `model`, if it is local."""
     seed: Count = 0
     templates: Templates = Templates()
     decoding: Decoding = Decoding()
@@ -135,6 +141,8 @@ class BankSpec(Settings):
                     f"`method: {name}`" for name in METHODS if getattr(method_class(name), f"needs_{key}")
                 ]
                 raise ValueError(f"`{key}` is for {' or '.join(users)}.")
+        if self.fluency and self.candidates == 1:
+            raise ValueError("`fluency` chooses among `candidates`. Set that to 2 or more.")
         method_options(self.method, self.options)
         return self
 

@@ -16,6 +16,7 @@ from ..decoding import Decoding
 from ..judging import Fields, Verdict
 from ..prompts import PROMPT_TOKENS, edit_format, edit_schema, fill
 from ..replies import UnusableReply, answer, parse_edit
+from .feedback import feedback
 
 Prompt = str | tuple[Message, ...]
 
@@ -95,6 +96,10 @@ class GenerationMethod(ABC):
         """Fills the named template. `values` are for markers of the method's own."""
         return fill(self.settings.templates[template], self.task, edit, values)
 
+    def feedback(self, edit: EditRequest) -> str:
+        """Says in one line why the last attempt was rejected. On the first try it is empty."""
+        return feedback(edit, self.task)
+
     def chat(self, question: str) -> Prompt:
         """Wraps a question as a chat message, or as plain text under `chat: false` or with no template."""
         model = self.settings.model
@@ -129,12 +134,13 @@ class GenerationMethod(ABC):
     def rewrite(
         self, edits: Sequence[EditRequest], questions: Sequence[str], writer: Engine
     ) -> list[Attempt | None]:
-        """Asks each question, with a reply format added, and reads the whole edited text from the reply."""
+        """Asks each question, with any feedback and a reply format added, and reads the edited text."""
         as_json = writer.structured_output and self.settings.decoding.structured
         schema = edit_schema(self.task) if as_json else None
         requests = []
         for edit, question in zip(edits, questions, strict=True):
-            prompt = self.chat(f"{question}\n\n{edit_format(self.task, edit.target, as_json)}")
+            parts = [question, self.feedback(edit), edit_format(self.task, edit.target, as_json)]
+            prompt = self.chat("\n\n".join(filter(None, parts)))
             requests.append(replace(self.request(edit, prompt), json_schema=schema))
         replies = writer.generate(requests) if requests else []
         return [self.parse(edit, reply) for edit, reply in zip(edits, replies, strict=True)]

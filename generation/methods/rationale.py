@@ -49,8 +49,10 @@ class RationaleMethod(GenerationMethod):
         return TokenEstimate(requests=2, read=3.2 * length + 2 * PROMPT_TOKENS, written=1.2 * length)
 
     def _rationale_request(self, edit: EditRequest) -> GenerateRequest:
-        question = f"{self.fill('rationale', edit)}\n\nReply with those words only, on one line."
-        return self.request(edit, self.chat(question), "rationale")
+        failed_here = edit.rejected and not edit.rejected.rationale
+        feedback = self.feedback(edit) if failed_here else ""
+        parts = [self.fill("rationale", edit), feedback, "Reply with those words only, on one line."]
+        return self.request(edit, self.chat("\n\n".join(filter(None, parts))), "rationale")
 
 
 def _read_rationale(edit: EditRequest, reply: Reply) -> Attempt | None:

@@ -35,7 +35,8 @@ def replacement_request(
         if old in example and new in example:
             original, rewrite = _differing(example[old], example[new])
             blocks.append(block(example, original, _bracketed(rewrite)))
-    prompt = "\n\n".join([*blocks, block(given, phrase, phrase.before.translate(_NO_BRACKETS) + "[")])
+    query = block(given, phrase, phrase.before.translate(_NO_BRACKETS) + "[")
+    prompt = "\n\n".join(filter(None, [*blocks, method.feedback(edit).translate(_NO_BRACKETS), query]))
     # A model that cannot continue a pattern has to be told.
     if settings.model.is_served_chat or len(blocks) == 1:
         prompt = method.chat(f"{prompt}\n\nReply only with the words that replace those in brackets.")

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatch
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from ...core.work import Failure
 from ...generation.bank_state import BankState, estimate
 from ...generation.outcomes import Outcome, accepted_pairs, bank_table
 from ...generation.quality.summary import describe
-from ...generation.retry_loop import RetryLoop, chunk_table
+from ...generation.retry_loop import RetryLoop
 from ..run.context import Context, raise_first
 from .generate_banks import human_outcomes, quality_metrics, read_states, resolve_bank
 from .generate_quality import summarise
@@ -110,8 +109,7 @@ def _run_workers(context: Context, states: Mapping[str, BankState]) -> dict[str,
                 continue
             rows, models = state.take_work()
             if rows:
-                table = partial(chunk_table, state.bank, attempts=state.attempts, verdicts=state.verdicts)
-                dispatch.add(RetryLoop(state.bank), models, rows, table)
+                dispatch.add(RetryLoop(state.bank), models, rows, state.chunk_table)
                 groups[name] = dispatch.group_name(models)
         if not groups:
             break

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from ...core.errors import UserError, did_you_mean
-from ...core.model import ModelSpec
+from ...core.model import Model, ModelSpec
 from ...core.plugins import code_hash
 from ...core.task import Task
 from ...data import sample_examples
@@ -65,7 +65,24 @@ def resolve_bank(context: Context, name: str) -> ResolvedBank:
     )
     method(settings)  # It may refuse them.
     users_code = None if spec.method in METHODS else code_hash(spec.method)
-    return ResolvedBank(spec, method, settings, judge, guide, users_code)
+    return ResolvedBank(
+        spec, method, settings, judge, guide, users_code, _fluency_model(context, name, model)
+    )
+
+
+def _fluency_model(context: Context, name: str, writer: Model) -> Model | None:
+    """Resolves the model that scores a bank's candidates. A server gives no perplexity."""
+    spec = context.job.counterfactuals[name]
+    if not spec.fluency:
+        return writer if spec.candidates > 1 and writer.capabilities.loads_weights else None
+    return _perplexity_model(context, name, spec.fluency)
+
+
+def _perplexity_model(context: Context, name: str, spec: ModelSpec) -> Model:
+    if capabilities_of(spec.engine).served:
+        raise UserError(f"A server cannot give the perplexity of {name}. Name a local model, such as GPT-2.")
+    # One forward pass scores a whole text there, where vLLM would take a request a token.
+    return context.model(prefer_transformers(spec))
 
 
 def human_outcomes(context: Context, name: str) -> dict[str, list[Outcome]]:
@@ -95,12 +112,7 @@ def quality_metrics(context: Context, name: str) -> list[QualityMetric]:
             )
         metrics.append(FlipRate(_judge(context, judge, spec.measure.judge_labels)))
     if model := spec.measure.perplexity:
-        if capabilities_of(model.engine).served:
-            raise UserError(
-                f"A server cannot give the perplexity of {name}. Name a local model, such as GPT-2."
-            )
-        # One forward pass scores a whole text there, where vLLM would take a request a token.
-        metrics.append(Perplexity(context.model(prefer_transformers(model)), context.job.task))
+        metrics.append(Perplexity(_perplexity_model(context, name, model), context.job.task))
     return metrics
 
 

@@ -21,6 +21,16 @@ class WordSwap(GenerationMethod):
         return TokenEstimate(requests=0, read=0, written=7)
 
 
+class Listed(GenerationMethod):
+    """Offers the listed texts in turn."""
+
+    class Options(MethodOptions):
+        texts: list[str] = []
+
+    def write(self, edits, models):
+        return [Attempt(self.options.texts[edit.number], tokens=1) for edit in edits]
+
+
 class Unfinished(GenerationMethod):
     pass
 
