@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ..core.cell import CONDITIONS, Cell, key_of
-from ..core.formatting import counted
-from .statistics.estimates import SUMMARY_KEYS, Summary, grouped
+from ..core.formatting import counted, percent
+from .statistics.estimates import BIASED, SUMMARY_KEYS, Placing, Summary, grouped
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 NONE = "\N{EN DASH}"
+SIGNIFICANT = "*"
 
 
 def printable(text: str) -> str:
@@ -35,8 +36,20 @@ def interval(low: float | None, high: float | None, write: Callable[[float], str
 
 
 def spread(summary: Summary) -> str:
-    """The standard deviation over seeds, or `det.` for a deterministic method."""
-    return "det." if summary.deterministic else "" if summary.sd is None else f"±{points(summary.sd)}"
+    """The standard deviation over seeds. Empty for a single run."""
+    return "" if summary.sd is None else f"±{points(summary.sd)}"
+
+
+def flag_name(flag: str, partly: Mapping[str, str]) -> str:
+    """A warning's flag, with how many seeds have it unless all do."""
+    return f"{flag} in {partly[flag]}" if flag in partly else flag
+
+
+def leaning(found: Summary | Placing) -> str:
+    """Such as `92% Positive`, where label bias is large enough to explain the accuracy. Else empty."""
+    if found.favoured_share is None or (found.label_bias or 0) < BIASED - 1e-9:
+        return ""
+    return f"{percent(found.favoured_share)} {found.favoured_label or 'one label'}"
 
 
 def describe(keys: Mapping[str, Any]) -> str:

@@ -4,13 +4,14 @@ import json
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import asdict
 
 from ..core.cell import CELL_KEYS, Cell
 from ..core.hashing import digest
 from ..core.storage.keys import VERSIONS, versioned
 from ..core.storage.output import CHECKSUMS, Output
 from ..core.storage.spreadsheet import to_csv
-from .statistics.estimates import SUMMARY_KEYS, Numbers, Overall, Summary
+from .statistics.estimates import SUMMARY_KEYS, Answer, Numbers, Overall, Summary
 
 _STORED = "store/results.json"
 _METADATA_KEYS = ("job", "cells", "models", "data", "banks", "overlap", "pools", "weak_picks", "throughput")
@@ -23,10 +24,11 @@ def write_results(output: Output) -> None:
     numbers = tabulate(output)
     columns = list(dict.fromkeys(column for row in numbers.rows for column in row))
     columns = [column for column in columns if column != "warnings"] or [*CELL_KEYS, "n", "accuracy"]
+    summary_columns = [column for column in Summary.columns(SUMMARY_KEYS) if column != "seeds_warned"]
     files = {}
     for name, header, rows in (
         ("results.csv", [*columns, "warnings"], numbers.rows),
-        ("summary.csv", Summary.columns(SUMMARY_KEYS), map(Summary.as_row, numbers.summaries)),
+        ("summary.csv", summary_columns, map(Summary.as_row, numbers.summaries)),
     ):
         flat = (row | {"warnings": "; ".join(row["warnings"].values())} for row in rows)
         files[name] = to_csv(header, flat)
@@ -36,6 +38,7 @@ def write_results(output: Output) -> None:
         "summaries": [summary.as_row() for summary in numbers.summaries],
         "overall": [overall.as_row() for overall in numbers.overall],
         "missing": [cell.as_dict() for cell in numbers.missing],
+        "answers": [asdict(answer) for answer in numbers.answers],
     }
     files[_STORED] = json.dumps(stored, indent=1).encode()
     publish(output, "results", files)
@@ -92,5 +95,6 @@ def _load_stored(output: Output) -> Numbers | None:
                 [Summary.from_row(row) for row in stored["summaries"]],
                 [Overall.from_row(row) for row in stored["overall"]],
                 [Cell.from_dict(row) for row in stored["missing"]],
+                [Answer.from_dict(answer) for answer in stored["answers"]],
             )
     return None

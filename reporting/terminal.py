@@ -10,16 +10,27 @@ from rich.text import Text
 
 from ..core.formatting import counted, percent
 from ..core.storage.output import Output
+from .answer_text import bias_note, caveat, comparisons, headline, setting
 from .flags import MEANINGS
-from .formatting import NONE, describe_key, missing_cells, points, printable, signed, spread
+from .formatting import (
+    NONE,
+    SIGNIFICANT,
+    describe_key,
+    flag_name,
+    missing_cells,
+    points,
+    printable,
+    signed,
+    spread,
+)
 from .results import load_numbers
-from .statistics.estimates import ALPHA, PANEL_KEYS, Numbers, Summary, grouped
+from .statistics.estimates import ALPHA, PANEL_KEYS, Answer, Numbers, Summary, grouped
 
 _MISSING_LINES = 10
 
 
 def print_summary(output: Output, console: Console) -> None:
-    """Prints a table for each panel, then notes, warnings and missing cells."""
+    """Prints a table for each panel, notes, warnings and missing cells; and last, in view, the answer."""
     numbers = load_numbers(output)
     if description := output.run["job"].get("description"):
         console.print(Text(printable(description), "italic"), soft_wrap=True)
@@ -28,7 +39,7 @@ def print_summary(output: Output, console: Console) -> None:
         title = f"{describe_key(PANEL_KEYS, key)} ({counted(panel[0].n, 'example')})"
         console.print(Text(f"\n{printable(title)}", "bold"), soft_wrap=True)
         console.print(_table(sorted(panel, key=lambda summary: summary.shots), batch))
-    for line, style in _notes(numbers):
+    for line, style in (*_notes(numbers), *_answer_lines(numbers.answers)):
         console.print(Text(printable(line), style), soft_wrap=True)
 
 
@@ -50,14 +61,27 @@ def _table(panel: Sequence[Summary], batch: Mapping[tuple[Any, ...], float]) -> 
             summary.method,
             f"{summary.shots_used:.1f}/{summary.shots}",
             percent(summary.overflow_share),
-            f"{points(summary.accuracy, 2)} {spread(summary):>5}",
+            f"{points(summary.accuracy, 2)} {'det.' if summary.deterministic else spread(summary):>5}",
             f"{points(summary.ci_low)}{NONE}{points(summary.ci_high)}",
             points(batch.get(summary.key())),
-            signed(summary.difference) + ("*" if summary.is_significant else " "),
-            ", ".join(summary.warnings),
+            signed(summary.difference) + (SIGNIFICANT if summary.is_significant else " "),
+            ", ".join(flag_name(flag, summary.partly) for flag in summary.warnings),
         )
         table.add_row(*(Text(printable(cell)) for cell in cells))
     return table
+
+
+def _answer_lines(answers: Sequence[Answer]) -> list[tuple[str, str]]:
+    """The main answer in full, and the headline of each other one."""
+    if not answers:
+        return []
+    main, *others = answers
+    lines = [("", ""), (headline(main), "bold"), (f"  {setting(main)}", "")]
+    lines += [(f"  {one.title}: {one.value}. {one.detail}", "") for one in comparisons(main)]
+    lines += [(f"  {note}", "") for note in (bias_note(main), caveat(main)) if note]
+    if main.best.flags:
+        lines.append((f"  The best has warnings: {', '.join(main.best.flags)}.", "yellow"))
+    return lines + [(headline(other), "") for other in others]
 
 
 def _notes(numbers: Numbers) -> list[tuple[str, str]]:
@@ -67,7 +91,9 @@ def _notes(numbers: Numbers) -> list[tuple[str, str]]:
     if plain:
         notes += [("", ""), ("Percent, as means over seeds. Intervals cover examples and seeds.", "dim")]
     if any(summary.difference is not None for summary in plain):
-        notes.append((f"vs base: points above {numbers.baseline}; * Holm-corrected p < {ALPHA}.", "dim"))
+        notes.append(
+            (f"vs base: points above {numbers.baseline}; {SIGNIFICANT} Holm-corrected p < {ALPHA}.", "dim")
+        )
     if any(summary.deterministic for summary in plain):
         notes.append(("det.: deterministic, so scored once; it has no spread over seeds.", "dim"))
     flags = {flag for summary in plain for flag in summary.warnings}

@@ -7,15 +7,14 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from ..statistics.estimates import grouped
+from ..statistics.estimates import Summary, grouped
 from .charts import Chart, Point
 from .style import DPI, figure_files, house_style, look, wrapped
 
 CAPTION = (
-    "Bars are 95% intervals over examples and seeds. A hollow mark has cut prompts, or a constant or "
-    "near-constant predictor among its seeds."
+    "Bars are 95% intervals over examples and seeds. A hollow mark has cut prompts, or gave nearly every "
+    "example one label under every seed."
 )
-_HOLLOW_FLAGS = {"cut", "constant", "near-constant"}
 
 
 def render(chart: Chart) -> dict[str, bytes]:
@@ -75,8 +74,14 @@ def _draw_points(
         (axes.vlines if by_shots else axes.hlines)(along, lows, highs, colors=colour, linewidth=1, alpha=0.75)
         if by_shots:
             axes.plot(along, means, color=colour, linewidth=1.1)
-        faces = ["white" if _HOLLOW_FLAGS & point.summary.warnings.keys() else colour for point in points]
+        faces = ["white" if _is_hollow(point.summary) else colour for point in points]
         axes.scatter(*ordered(along, means), 22, marker=marker, facecolors=faces, edgecolors=colour, zorder=3)
+
+
+def _is_hollow(summary: Summary) -> bool:
+    flags = [flag for flag in ("constant", "near-constant") if flag in summary.warnings]
+    seeds = sum(summary.seeds_warned[flag] for flag in flags)
+    return "cut" in summary.warnings or seeds == summary.seeds
 
 
 def _draw_axes(

@@ -1,59 +1,62 @@
-"""The report's findings: sentences that claim no more than was tested."""
+"""The findings under the first screen: sentences that claim no more than was tested."""
 
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from ...core.formatting import counted
 from ..formatting import describe, interval, points, signed
-from ..statistics.estimates import ALPHA, Numbers, Summary
+from ..statistics.estimates import ALPHA, Numbers, Summary, grouped
 
 Finding = tuple[str, str]
 """A headline, and the detail that supports it."""
 
 
 def findings(numbers: Numbers) -> Iterator[Finding]:
-    if numbers.missing:
-        total = len(numbers.missing) + len(numbers.rows)
-        yield "The job is unfinished.", f"{len(numbers.missing)} of {total} cells are missing."
     # Cut prompts measure the cutting, not the method, so they take no part in the other findings.
     uncut = [summary for summary in numbers.under("none") if "cut" not in summary.warnings]
     if uncut:
-        yield _comparisons(uncut, numbers.baseline)
+        yield from _comparisons(uncut, numbers.baseline)
         yield from _calibration(uncut, numbers.under("batch"))
         yield from _seeds(uncut)
     yield from _warning_findings(numbers)
 
 
-def _comparisons(summaries: Sequence[Summary], baseline: str) -> Finding:
-    tested = [summary for summary in summaries if summary.p is not None]
-    if not tested:
-        best = max(summaries, key=lambda summary: summary.accuracy)
-        return (
-            "No difference was tested.",
-            "A test needs the baseline and another method, each deterministic or with two seeds or more. "
-            f"The highest accuracy is {points(best.accuracy)}% {interval(best.ci_low, best.ci_high)}: "
-            f"{_describe_summary(best)}.",
-        )
-    clear = [summary for summary in tested if summary.is_significant]
-    largest = max(clear or tested, key=lambda summary: abs(summary.difference or 0))
+def _comparisons(summaries: Sequence[Summary], baseline: str) -> Iterator[Finding]:
+    compared = [summary for summary in summaries if summary.difference is not None]
+    if not compared:
+        return
+    largest = max(compared, key=lambda summary: abs(summary.difference or 0))
+    verdict = "not tested" if largest.p is None else "clear" if largest.is_significant else "not clear"
+    if largest.p is not None:
+        verdict += f", interval {interval(largest.difference_low, largest.difference_high, signed)}"
     example = (
-        f"The largest difference is {signed(largest.difference)} points "
-        f"{interval(largest.difference_low, largest.difference_high, signed)}: {_describe_summary(largest)}."
+        f"The largest difference from {baseline} before calibration is {signed(largest.difference)} points "
+        f"({verdict}): {_describe_summary(largest)}."
     )
-    if not clear:
-        return (
-            f"No method can be told apart from {baseline}.",
-            f"In {counted(len(tested), 'comparison')}, no Holm-corrected p is below {ALPHA}; that does not "
-            f"show the methods to be equal. {example}",
+    tested = [summary for summary in compared if summary.p is not None]
+    clear = [summary for summary in tested if summary.is_significant]
+    if not tested:
+        yield f"No method was tested against {baseline}.", f"A test needs two seeds or more. {example}"
+    elif not clear:
+        yield (
+            f"Before calibration, no method clearly differs from {baseline}.",
+            f"That does not show them to be equal. {example}",
         )
-    higher = sum((summary.difference or 0) > 0 for summary in clear)
-    robust = sum(summary.p_holm_job is not None and summary.p_holm_job < ALPHA for summary in clear)
-    return (
-        f"Of {counted(len(tested), 'comparison')} with {baseline}, the other method is higher in {higher} "
-        f"and lower in {len(clear) - higher}.",
-        f"That is at Holm-corrected p < {ALPHA} within each setting; corrected over the whole job, {robust} "
-        f"of the {len(clear)} hold. {example}",
-    )
+    else:
+        robust = sum(summary.p_holm_job is not None and summary.p_holm_job < ALPHA for summary in clear)
+        yield (
+            f"Before calibration, {'; '.join(_wins_and_losses(tested, baseline))}.",
+            f"That is at p < {ALPHA}, corrected within each setting. Corrected over the whole job, "
+            f"{robust} of {counted(len(clear), 'such difference')} would stand. {example}",
+        )
+
+
+def _wins_and_losses(tested: Sequence[Summary], baseline: str) -> Iterator[str]:
+    for method, settings in grouped(tested, lambda summary: summary.method).items():
+        is_higher = [(one.difference or 0) > 0 for one in settings if one.is_significant]
+        for verb, count in (("beat", is_higher.count(True)), ("lost to", is_higher.count(False))):
+            if count:
+                yield f"{method} clearly {verb} {baseline} in {count} of {counted(len(settings), 'setting')}"
 
 
 def _calibration(summaries: Sequence[Summary], batch: Sequence[Summary]) -> Iterator[Finding]:

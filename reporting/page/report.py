@@ -8,18 +8,22 @@ from typing import Any
 import jinja2
 
 from ...core.storage.output import Output
+from .. import answer_text
 from ..figures.charts import Chart, charts
 from ..flags import MEANINGS
-from ..formatting import describe, missing_cells
+from ..formatting import SIGNIFICANT, describe, flag_name, leaning, missing_cells, points
 from ..paper_results import PaperResults
 from ..results import load_numbers, publish
-from ..statistics.estimates import CALIBRATIONS, Numbers
+from ..statistics.estimates import ALPHA, CALIBRATIONS, Numbers
 from ..tables import provenance
 from ..tables.accuracy import accuracy_tables, comparison_tables, diagnostic_tables
 from ..tables.banks import bank_tables
+from ..tables.confusion import confusion_tables
 from ..tables.markup import Table, to_latex, to_markdown
 from ..tables.overall import overall_tables
+from ..tables.ranking import ranking_tables, target_tables
 from .findings import findings
+from .ranking_figure import ranking_figure
 from .samples import bank_sample, sample_prompts
 
 
@@ -29,7 +33,7 @@ def write_report(output: Output) -> None:
     files = {}
     for name, found in tables.items():
         files[f"report/tables/{name}.md"] = to_markdown(found).encode(errors="replace")
-        files[f"report/tables/{name}.tex"] = to_latex(found).encode()
+        files[f"report/tables/{name}.tex"] = to_latex(found, name).encode()
     figures = [_figure(chart, files) for chart in charts(numbers.under("none"), numbers.under("batch"))]
     files["report.html"] = _page(output, numbers, tables, figures).encode(errors="replace")
     publish(output, "report", files)
@@ -41,13 +45,18 @@ def write_report(output: Output) -> None:
 def _tables(output: Output, numbers: Numbers) -> dict[str, list[Table]]:
     """The report's tables, by the name of their file."""
     paper = PaperResults(output.run["job"])
-    tables = {"methods": overall_tables(numbers)}
+    tables = {
+        "ranking": ranking_tables(numbers.answers),
+        "targets": target_tables(numbers.answers),
+        "methods": overall_tables(numbers),
+    }
     for calibration in CALIBRATIONS:
         suffix = "" if calibration == "none" else f"-{calibration}"
         tables[f"accuracy{suffix}"] = accuracy_tables(list(output.cells), numbers, calibration, paper)
         tables[f"comparisons{suffix}"] = comparison_tables(numbers, calibration)
     return tables | {
         "diagnostics": diagnostic_tables(numbers, output.task.labels),
+        "confusion": confusion_tables(output, numbers.answers),
         "banks": bank_tables(output),
     }
 
@@ -75,14 +84,23 @@ def _page(
 ) -> str:
     own = resources.files(__name__.rpartition(".")[0])
     templates = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.FunctionLoader(lambda name: (own / name).read_text("utf-8")),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
+    templates.filters |= {"points": points, "leaning": leaning}
+    answer = numbers.answers[0] if numbers.answers else None
     warned = [summary for summary in numbers.under("none") if summary.warnings]
-    return templates.from_string((own / "report.html.jinja").read_text("utf-8")).render(
+    return templates.get_template("report.html.jinja").render(
         style=(own / "report.css").read_text("utf-8"),
         task=output.task,
         description=output.run["job"].get("description"),
         scope=provenance.scope(output),
+        unfinished=f"{len(numbers.missing)} of {len(output.cells)} cells" if numbers.missing else "",
+        answer=answer,
+        ranking=answer and ranking_figure(answer),
         findings=list(findings(numbers)),
         tables=tables,
         figures=figures,
@@ -97,4 +115,8 @@ def _page(
         provenance=provenance.tables(output.run),
         job=provenance.job_text(output.run),
         describe=describe,
+        flag_name=flag_name,
+        words=answer_text,
+        significant=SIGNIFICANT,
+        alpha=ALPHA,
     )

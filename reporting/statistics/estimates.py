@@ -9,6 +9,9 @@ from ...core.cell import CONDITIONS, Cell, axes_except
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 ALPHA = 0.05
+BIASED = 0.2
+"""The label bias from which the report points it out."""
+ZERO_SHOTS = "zero shots"
 CALIBRATIONS = ("none", "batch", "contextual", "domain")
 SUMMARY_KEYS = axes_except("seed")
 SETTING_KEYS = axes_except("seed", "method")
@@ -73,7 +76,13 @@ class Summary(_OnAxes):
     p: float | None = None
     p_holm: float | None = None
     p_holm_job: float | None = None
+    ece: float | None = None
+    favoured_label: str | None = None
+    favoured_share: float | None = None
+    label_bias: float | None = None
     warnings: dict[str, str] = field(default_factory=dict)
+    seeds_warned: dict[str, int] = field(default_factory=dict)
+    """How many seeds have each of the cells' warnings. It is no column of the file."""
 
     @property
     def model(self) -> str:
@@ -92,6 +101,12 @@ class Summary(_OnAxes):
         return self.axes["shots"]
 
     @property
+    def partly(self) -> dict[str, str]:
+        """For each warning that only some seeds have, how many: `1 of 3 seeds`."""
+        counts = self.seeds_warned.items()
+        return {flag: f"{count} of {self.seeds} seeds" for flag, count in counts if count < self.seeds}
+
+    @property
     def is_significant(self) -> bool:
         return self.p_holm is not None and self.p_holm < ALPHA
 
@@ -107,6 +122,91 @@ class Overall(_OnAxes):
 
 
 @dataclass(frozen=True)
+class Gap:
+    """A paired difference, with its 95% interval."""
+
+    mean: float
+    low: float
+    high: float
+    p: float
+
+    @property
+    def is_clear(self) -> bool:
+        return self.p < ALPHA
+
+
+@dataclass(frozen=True)
+class Placing:
+    """One configuration under one calibration, in a ranking."""
+
+    axes: dict[str, Any]
+    """Without the target and the seed; at zero shots, also without those that concern demonstrations."""
+    calibration: str
+    accuracy: float
+    low: float
+    high: float
+    uncalibrated: float
+    gap: Gap | None
+    """The leader's lead over it. None for the leader, and where too few seeds allow no test."""
+    flags: list[str]
+    # These describe its predictions before calibration.
+    favoured_label: str | None = None
+    favoured_share: float | None = None
+    label_bias: float | None = None
+
+    @property
+    def method(self) -> str:
+        return self.axes.get("method", ZERO_SHOTS)
+
+    @property
+    def is_behind(self) -> bool:
+        return self.gap is not None and self.gap.mean > 0 and self.gap.is_clear
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The ranking of all configurations on one target, or on several that weigh the same."""
+
+    targets: list[str]
+    examples: int
+    placings: list[Placing]
+    """Best first."""
+    optimism: float
+    commonest: float | None = None
+    """The accuracy of always giving each target's commonest label. None if the task has no fixed labels."""
+    commonest_label: str | None = None
+    """None if it differs between the targets."""
+    over_commonest: Gap | None = None
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        """The reverse of `dataclasses.asdict`."""
+        placings = [Placing(**one | {"gap": one["gap"] and Gap(**one["gap"])}) for one in stored["placings"]]
+        gap = stored["over_commonest"] and Gap(**stored["over_commonest"])
+        return cls(**{**stored, "placings": placings, "over_commonest": gap})
+
+    @property
+    def best(self) -> Placing:
+        return self.placings[0]
+
+    @property
+    def rivals(self) -> list[Placing]:
+        """What the best must beat: the other methods, or its other settings if it is the only method."""
+        others = [one for one in self.placings if one.method != self.best.method]
+        return others or [one for one in self.placings if one.axes != self.best.axes]
+
+    @property
+    def is_clear(self) -> bool:
+        return bool(self.rivals) and all(one.is_behind for one in self.rivals)
+
+    @property
+    def zero_shots(self) -> Placing | None:
+        """The best that the leader's model did without demonstrations."""
+        own = (one for one in self.placings if one.axes["model"] == self.best.axes["model"])
+        return next((one for one in own if one.method == ZERO_SHOTS), None)
+
+
+@dataclass(frozen=True)
 class Numbers:
     """All statistics of one output."""
 
@@ -116,6 +216,8 @@ class Numbers:
     summaries: list[Summary]
     overall: list[Overall]
     missing: list[Cell]
+    answers: list[Answer]
+    """The first is the job's main answer."""
 
     def under(self, calibration: str) -> list[Summary]:
         """The summaries under one calibration, or under `none`."""

@@ -1,7 +1,9 @@
 """The metrics of one cell's predictions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +13,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 NO_LABEL = -1
+ECE_BINS = 10
 CONTENT_FREE = ("contextual", "domain")
 COLUMNS = (
     "label", "prediction", "logprobs", "shots_used", "prompt_tokens", "overflowed", "query_shortened", "tie",
@@ -24,7 +27,17 @@ class CellMetrics:
     correct: dict[str, NDArray[np.bool_]]
     """Per calibration (`none` too), whether each example was predicted rightly."""
     label_shares: dict[str, float]
-    """Each label's share of the true labels."""
+    """Each label's share of the true labels. Empty if the task has no fixed labels."""
+    truth: NDArray[np.int16] = field(default_factory=lambda: np.empty(0, np.int16))
+    """Each example's label, as its place in `label_shares`."""
+    predicted: dict[str, NDArray[np.int16]] = field(default_factory=dict)
+    """Per calibration, each prediction's place there, or NO_LABEL."""
+
+    def confusion(self, calibration: str) -> NDArray[np.intp]:
+        """Counts by true label (rows) and prediction (columns). A last column counts missing answers."""
+        count = len(self.label_shares)
+        pairs = self.truth.astype(np.intp) * (count + 1) + self.predicted[calibration] % (count + 1)
+        return np.bincount(pairs, minlength=count * (count + 1)).reshape(count, count + 1)
 
 
 def score_cell(table: pa.Table, labels: Sequence[str]) -> CellMetrics:
@@ -43,9 +56,10 @@ def score_cell(table: pa.Table, labels: Sequence[str]) -> CellMetrics:
     for name in CONTENT_FREE:
         if f"{name}_logprobs" in table.column_names:
             offsets[name] = _matrix(table[f"{name}_logprobs"], len(labels))
-    correct = {"none": predicted == truth}
+    said = {"none": predicted}
     if has_scores:
-        correct |= {name: calibrate(logprobs, by, predicted) == truth for name, by in offsets.items()}
+        said |= {name: calibrate(logprobs, by, predicted) for name, by in offsets.items()}
+    correct = {name: own == truth for name, own in said.items()}
 
     masses = np.nansum(np.exp(logprobs), 1)[reported.any(1)]
     metrics = {
@@ -54,6 +68,11 @@ def score_cell(table: pa.Table, labels: Sequence[str]) -> CellMetrics:
         "macro_f1": macro_f1(truth, predicted),
         "auroc": auroc(truth, logprobs) if has_scores else None,
         **{f"accuracy_{name}": float(correct[name].mean()) if has_scores else None for name in offsets},
+        "ece": calibration_error(logprobs, correct["none"]),
+        **{
+            f"ece_{name}": calibration_error(logprobs - by, correct[name]) if has_scores else None
+            for name, by in offsets.items()
+        },
         **{f"share_{label}": float(np.mean(predicted == i)) for i, label in enumerate(labels)},
         "ties": _count(table["tie"]),
         "label_mass": float(masses.mean()) if len(masses) else None,
@@ -66,9 +85,46 @@ def score_cell(table: pa.Table, labels: Sequence[str]) -> CellMetrics:
         "logprobs_missing": int((~reported.all(1)).sum()) - cut_off - by_answer,
         "unanswered": int((predicted == NO_LABEL).sum()),
     }
-    return CellMetrics(
-        metrics, correct, {label: float(np.mean(truth == i)) for i, label in enumerate(labels)}
-    )
+    shares = {label: float(np.mean(truth == i)) for i, label in enumerate(labels)}
+    compact = {name: own.astype(np.int16) for name, own in said.items()}
+    return CellMetrics(metrics, correct, shares, truth.astype(np.int16), compact)
+
+
+def label_bias(cells: Sequence[CellMetrics], calibration: str) -> dict[str, Any]:
+    """Finds in each cell the label whose share of the predictions most exceeds its true share.
+
+    Gives that label (None if the cells differ), and the means of its share and of the excess. Averaging the
+    shares first would let seeds that lean opposite ways cancel.
+    """
+    favoured = []
+    for cell in cells:
+        if not cell.label_shares:
+            return {}
+        said = cell.predicted[calibration]
+        shares = np.bincount(said[said != NO_LABEL], minlength=len(cell.label_shares)) / len(said)
+        excess = shares - list(cell.label_shares.values())
+        top = int(excess.argmax())
+        favoured.append((list(cell.label_shares)[top], float(shares[top]), max(float(excess[top]), 0.0)))
+    labels, shares, excesses = zip(*favoured, strict=True)
+    return {
+        "favoured_label": labels[0] if len(set(labels)) == 1 else None,
+        "favoured_share": fmean(shares),
+        "label_bias": fmean(excesses),
+    }
+
+
+def calibration_error(scores: Floats, correct: NDArray[np.bool_]) -> float | None:
+    """Expected calibration error: the mean gap between confidence and accuracy, in bins of confidence.
+
+    Confidence is the best label's probability among the labels. Rows with no score are left out.
+    """
+    scored = np.isfinite(scores).any(1)
+    if not scored.any():
+        return None
+    known = np.where(np.isfinite(scores[scored]), scores[scored], -np.inf)
+    confidence = 1 / np.exp(known - known.max(1, keepdims=True)).sum(1)
+    bins = np.searchsorted(np.linspace(0, 1, ECE_BINS + 1)[1:-1], confidence)
+    return float(np.abs(np.bincount(bins, confidence - correct[scored])).sum() / scored.sum())
 
 
 def calibrate(logprobs: Floats, offsets: Floats, predicted: Indices) -> Indices:

@@ -1,7 +1,7 @@
 """Computes an output's statistics from its predictions, holding one cell's table at a time."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
@@ -13,9 +13,11 @@ from ...core.errors import UserError
 from ...core.storage.output import Output
 from .. import flags
 from .aggregate import Aggregator
+from .answer import ScoredCell, answers
 from .estimates import CALIBRATIONS, SETTING_KEYS, SUMMARY_KEYS, Numbers, Summary, grouped
 from .intervals import accuracy_interval, holm, mean_difference
-from .metrics import COLUMNS, CellMetrics, score_cell
+from .metrics import COLUMNS, CellMetrics, label_bias, score_cell
+from .ranking import Candidate, paired_differences, shared_seeds
 
 Seeds = Mapping[int, CellMetrics]
 
@@ -27,9 +29,10 @@ def tabulate(output: Output) -> Numbers:
     seeds_asked = Counter(key_of(cell, SUMMARY_KEYS) for cell in output.cells)
     rows: dict[Cell, dict[str, Any]] = {}
     summaries: list[Summary] = []
+    ranked: list[ScoredCell] = []
     aggregator = Aggregator()
     for setting in grouped(output.finished_cells, lambda cell: key_of(cell, SETTING_KEYS)).values():
-        scored = {cell: _score(output, cell) for cell in setting}
+        scored = {cell: score_stored(output, cell) for cell in setting}
         rows |= {cell: _row(output, cell, scored[cell], baseline) for cell in setting}
         methods = grouped(setting, lambda cell: cell.method)
         seeds = {name: {cell.seed: scored[cell] for cell in cells} for name, cells in methods.items()}
@@ -42,6 +45,8 @@ def tabulate(output: Output) -> Numbers:
         for cell in setting:
             if missing_seeds := uncalibrated[cell.method].warnings.get("missing"):
                 rows[cell]["warnings"]["missing"] = missing_seeds
+            flagged = list(uncalibrated[cell.method].warnings)
+            ranked.append(ScoredCell(cell, scored[cell], rows[cell]["deterministic"], flagged))
         for calibration in CALIBRATIONS:
             summaries += _calibrated_summaries(calibration, uncalibrated, seeds, baseline, aggregator)
     for family in grouped(summaries, lambda summary: summary.calibration).values():
@@ -49,12 +54,12 @@ def tabulate(output: Output) -> Numbers:
     order = {key: place for place, key in enumerate(seeds_asked)}
     summaries.sort(key=lambda summary: (CALIBRATIONS.index(summary.calibration), order[summary.key()]))
     missing = [cell for cell in output.cells if cell not in rows]
-    return Numbers(
-        baseline, [rows[cell] for cell in output.finished_cells], summaries, aggregator.estimates(), missing
-    )
+    finished = [rows[cell] for cell in output.finished_cells]
+    return Numbers(baseline, finished, summaries, aggregator.estimates(), missing, answers(ranked))
 
 
-def _score(output: Output, cell: Cell) -> CellMetrics:
+def score_stored(output: Output, cell: Cell) -> CellMetrics:
+    """Reads and scores one finished cell."""
     table = output.cell_table(cell, COLUMNS)
     entry = output.cells[cell]
     if len(table) != entry["n"] or "label" not in table.column_names:
@@ -93,6 +98,7 @@ def _summarise(rows: Sequence[Mapping[str, Any]], seeds: Seeds, seeds_asked: int
         overflow_share=fmean(row["overflow_share"] for row in rows),
         shots_used=fmean(row["shots_used"] for row in rows),
         warnings=found,
+        seeds_warned=dict(Counter(flag for row in rows for flag in row["warnings"])),
     )
 
 
@@ -114,6 +120,9 @@ def _accuracy(seeds: Seeds, calibration: str) -> dict[str, Any]:
     correct = np.array([scored.correct[calibration] for scored in seeds.values()])
     estimate = accuracy_interval(correct)
     by_seed = correct.mean(1)
+    errors = [
+        one.metrics.get("ece" if calibration == "none" else f"ece_{calibration}") for one in seeds.values()
+    ]
     return {
         "calibration": calibration,
         "accuracy": estimate.mean,
@@ -122,6 +131,8 @@ def _accuracy(seeds: Seeds, calibration: str) -> dict[str, Any]:
         "max": float(by_seed.max()),
         "ci_low": estimate.low,
         "ci_high": estimate.high,
+        "ece": None if None in errors else float(np.mean(np.array(errors))),
+        **label_bias(list(seeds.values()), calibration),
     }
 
 
@@ -153,19 +164,16 @@ def _compare(summary: Summary, baseline: Summary, seeds: Mapping[str, Seeds], ag
     """Fills in the summary's difference from the baseline, paired by seed and example."""
     summary.baseline = baseline.method
     summary.difference = summary.accuracy - baseline.accuracy
-    seeded = [set(seeds[side.method]) for side in (summary, baseline) if not side.deterministic]
-    shared = sorted(set.intersection(*seeded)) if seeded else []
-    if seeded and len(shared) < 2:
-        aggregator.add(summary, shared, None)
-        return  # A test on examples alone would mistake one lucky seed for a better method.
 
-    def matrix(side: Summary) -> Iterator[Any]:
-        own = seeds[side.method]
-        return (own[seed].correct[side.calibration] for seed in (own if side.deterministic else shared))
+    def candidate(side: Summary) -> Candidate[str]:
+        correct = {seed: scored.correct[side.calibration] for seed, scored in seeds[side.method].items()}
+        return Candidate(side.method, correct, side.deterministic)
 
-    # A deterministic side has one row, which stands for every seed.
-    differences = np.array(list(matrix(summary)), float) - np.array(list(matrix(baseline)))
-    aggregator.add(summary, shared, differences)
+    pair = candidate(summary), candidate(baseline)
+    differences = paired_differences(*pair)
+    aggregator.add(summary, shared_seeds(*pair), differences)
+    if differences is None:
+        return
     estimate = mean_difference(differences)
     summary.difference = estimate.mean
     summary.p = estimate.p

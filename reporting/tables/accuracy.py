@@ -1,12 +1,12 @@
 """The tables of accuracies and comparisons."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
 from ...core.cell import Cell, key_of
 from ...core.formatting import counted, percent
-from ..formatting import NONE, describe_key, interval, p_value, points, signed, spread
+from ..formatting import NONE, SIGNIFICANT, describe_key, interval, leaning, p_value, points, signed, spread
 from ..paper_results import PaperResults
 from ..statistics.estimates import (
     ALPHA,
@@ -27,6 +27,8 @@ _CALIBRATION_NOTES = {
     "domain": " Domain calibration divides by the label probabilities of random target words, so it uses "
     "unlabelled target data.",
 }
+_BIAS_NOTE = " Where a label is given far too often, its share of the predictions stands below."
+_OVERFLOW_NOTE = " Where prompts overflow, their share and the mean shots used stand below."
 _PAPER_NOTE = (
     " paper: Table 6 of the paper, on the whole test set. It states no overflow policy, and its CD row, "
     "shown beside a rationale bank, comes from other counterfactuals."
@@ -60,10 +62,14 @@ def _accuracy_table(
     columns = [(*route, count) for route, counts in shots.items() for count in counts]
     keys = {(c.model, c.method, c.source, c.target, c.shots): key_of(c, SUMMARY_KEYS) for c in cells}
 
+    shown = [found[key] for key in keys.values() if key in found]
+    rivals = grouped(shown, lambda summary: summary.key(("model", "source", "target")))
+    best = {key for same in rivals.values() for key in _best(same)}
+
     def entry(key: tuple[Any, ...] | None) -> Entry:
         if key is None or key not in found:
             return Entry(NONE if key is None or key in finished else "missing")
-        return _accuracy_entry(found[key], paper_accuracies.get(key))
+        return _accuracy_entry(found[key], paper_accuracies.get(key), key in best)
 
     blocks = [
         [
@@ -79,9 +85,12 @@ def _accuracy_table(
     name = "Accuracy" if calibration == "none" else f"Accuracy after {calibration} calibration"
     return Table(
         title=f"{name}, {describe_key(CONDITION_KEYS, key_of(cells[0], CONDITION_KEYS))}",
-        caption="Percent: mean ± standard deviation over seeds. det.: deterministic, scored once. Bold: "
-        f"differs from {baseline} (Holm-corrected p < {ALPHA}). Where prompts overflow, their share and the "
-        f"mean shots used stand below.{_CALIBRATION_NOTES[calibration]}"
+        caption="Percent: mean ± standard deviation over seeds, for methods that depend on the seed. "
+        f"Bold: the model's best on that data. {SIGNIFICANT} Differs from {baseline} at the same "
+        f"number of shots (Holm-corrected p < {ALPHA})."
+        + (_BIAS_NOTE if any(map(leaning, shown)) else "")
+        + (_OVERFLOW_NOTE if any(map(_overflows, shown)) else "")
+        + _CALIBRATION_NOTES[calibration]
         + (_PAPER_NOTE if any(paper_accuracies.get(key) for key in keys.values()) else ""),
         columns=["Model", "Method", *(counted(count, "shot") for *_, count in columns)],
         blocks=blocks,
@@ -90,31 +99,46 @@ def _accuracy_table(
     )
 
 
-def _accuracy_entry(summary: Summary, paper: float | None) -> Entry:
+def _best(rivals: Iterable[Summary]) -> set[tuple[Any, ...]]:
+    """The keys of the summaries with the highest accuracy. None is best if all are equal."""
+    by_accuracy = grouped(rivals, lambda summary: round(summary.accuracy, 12))
+    return {summary.key() for summary in by_accuracy[max(by_accuracy)]} if len(by_accuracy) > 1 else set()
+
+
+def _overflows(summary: Summary) -> bool:
+    return bool(summary.overflow_share) or summary.shots_used < summary.shots
+
+
+def _accuracy_entry(summary: Summary, paper: float | None, is_best: bool) -> Entry:
     notes = [] if paper is None else [f"paper {paper:.2f}"]
-    if summary.overflow_share or summary.shots_used < summary.shots:
+    if bias := leaning(summary):
+        notes.append(bias)
+    if _overflows(summary):
         notes += [f"{percent(summary.overflow_share)} over", f"{summary.shots_used:.1f} shots"]
     text = f"{points(summary.accuracy, 2)} {spread(summary)}".strip()
-    return Entry(text, tuple(notes), summary.warnings, summary.is_significant)
+    return Entry(text, tuple(notes), summary.warnings, is_best, summary.is_significant, summary.partly)
 
 
 def comparison_tables(numbers: Numbers, calibration: str) -> list[Table]:
     """A table for each panel, with every method's interval and its test against the baseline."""
+    panels = grouped(numbers.under(calibration), lambda summary: summary.key(PANEL_KEYS))
+    best = {key for panel in panels.values() for key in _best(panel)}
     return _by_panel(
         numbers.under(calibration),
         "Comparisons" if calibration == "none" else f"Comparisons after {calibration} calibration",
         f"Percent. Intervals cover examples and seeds. Differences from {numbers.baseline} are paired by "
-        "example and seed; p is Holm-corrected over the methods with the same number of shots."
+        "example and seed; p is Holm-corrected over the methods with the same number of shots. "
+        f"Bold: the best. {SIGNIFICANT} p < {ALPHA}. A method that ignores the seed is scored once."
         + _CALIBRATION_NOTES[calibration],
         {
             summary.key(): {
-                "Seeds": Entry("det." if summary.deterministic else str(summary.seeds)),
-                "Accuracy": Entry(points(summary.accuracy), warnings=summary.warnings),
+                "Seeds": Entry(NONE if summary.deterministic else str(summary.seeds)),
+                "Accuracy": _flagged_accuracy(summary, summary.key() in best),
                 "95% interval": Entry(interval(summary.ci_low, summary.ci_high)),
                 "Range": Entry(
                     NONE if summary.sd is None else f"{points(summary.min)}{NONE}{points(summary.max)}"
                 ),
-                "Difference": Entry(signed(summary.difference), strong=summary.is_significant),
+                "Difference": Entry(signed(summary.difference), significant=summary.is_significant),
                 "Its interval": Entry(interval(summary.difference_low, summary.difference_high, signed)),
                 "p": Entry(p_value(summary.p_holm)),
                 **_fit_columns(summary),
@@ -129,19 +153,21 @@ def diagnostic_tables(numbers: Numbers, labels: Sequence[str]) -> list[Table]:
     seeds = grouped(numbers.rows, lambda row: tuple(row[key] for key in SUMMARY_KEYS))
 
     def mean(summary: Summary, column: str) -> float | None:
-        values = [row[column] for row in seeds[summary.key()]]
+        values = [row.get(column) for row in seeds[summary.key()]]
         return None if None in values else fmean(values)
 
     shares = {"Macro-F1": "macro_f1", "AUROC": "auroc", "Batch-calibrated": "accuracy_batch"}
+    shares |= {"ECE": "ece", "ECE after batch": "ece_batch"}
     shares |= {f"Said {label}": f"share_{label}" for label in labels} | {"Label mass": "label_mass"}
     return _by_panel(
         numbers.under("none"),
         "Diagnostics",
-        "Percent, as means over seeds; ties are counted. AUROC ignores label bias. Label mass is the "
-        "probability that the model puts on all label words together.",
+        "Percent, as means over seeds; ties are counted. AUROC ignores label bias. ECE, the expected "
+        "calibration error, is the mean gap between the model's confidence and its accuracy: lower is "
+        "better. Label mass is the probability that the model puts on all label words together.",
         {
             summary.key(): {
-                "Accuracy": Entry(points(summary.accuracy), warnings=summary.warnings),
+                "Accuracy": _flagged_accuracy(summary),
                 **{name: Entry(points(mean(summary, column))) for name, column in shares.items()},
                 "Ties": Entry(f"{round(mean(summary, 'ties') or 0, 1):g}"),
                 **_fit_columns(summary),
@@ -149,6 +175,10 @@ def diagnostic_tables(numbers: Numbers, labels: Sequence[str]) -> list[Table]:
             for summary in numbers.under("none")
         },
     )
+
+
+def _flagged_accuracy(summary: Summary, is_best: bool = False) -> Entry:
+    return Entry(points(summary.accuracy), warnings=summary.warnings, strong=is_best, partly=summary.partly)
 
 
 def _fit_columns(summary: Summary) -> dict[str, Entry]:

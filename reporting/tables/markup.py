@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from string import ascii_lowercase
 
 from ..flags import MEANINGS
-from ..formatting import printable
+from ..formatting import SIGNIFICANT, flag_name, printable
 
 _LETTERS = dict(zip(MEANINGS, ascii_lowercase, strict=False))
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*_\[\]|#$~!@:]")
@@ -32,6 +32,10 @@ class Entry:
     """Smaller lines under the text."""
     warnings: Mapping[str, str] = field(default_factory=dict)
     strong: bool = False
+    """Set in bold, which means the best."""
+    significant: bool = False
+    partly: Mapping[str, str] = field(default_factory=dict)
+    """For the warnings that only some seeds have, how many."""
 
 
 @dataclass(frozen=True)
@@ -57,11 +61,13 @@ def to_markdown(tables: Sequence[Table]) -> str:
     return "\n".join(map(_markdown_table, tables))
 
 
-def to_latex(tables: Sequence[Table]) -> str:
+def to_latex(tables: Sequence[Table], name: str) -> str:
+    """The first table has the label `tab:NAME`, the second `tab:NAME-2`, and so on."""
     parts = ["% Needs \\usepackage{booktabs,graphicx}\n"]
     for number, table in enumerate(tables, 1):
+        label = f"tab:{name}" if number == 1 else f"tab:{name}-{number}"
         # LaTeX gives up when too many floats wait for a place.
-        parts.append(_latex_table(table) + ("" if number % _FLOATS_PER_PAGE else "\\clearpage\n"))
+        parts.append(_latex_table(table, label) + ("" if number % _FLOATS_PER_PAGE else "\\clearpage\n"))
     return "\n".join(parts)
 
 
@@ -99,11 +105,13 @@ def _markdown_table(table: Table) -> str:
 
 def _markdown_entry(entry: Entry) -> str:
     text = f"**{markdown_text(entry.text)}**" if entry.strong else markdown_text(entry.text)
-    asides = [*map(markdown_text, entry.notes), *(f"*{flag}*" for flag in entry.warnings)]
+    text += markdown_text(SIGNIFICANT) * entry.significant
+    flags = (f"*{flag_name(flag, entry.partly)}*" for flag in entry.warnings)
+    asides = [*map(markdown_text, entry.notes), *flags]
     return f"{text} ({'; '.join(asides)})" if asides else text
 
 
-def _latex_table(table: Table) -> str:
+def _latex_table(table: Table, label: str) -> str:
     lines = [r"\toprule"]
     if table.spans:
         titles = [rf"\multicolumn{{{width}}}{{c}}{{{latex_text(title)}}}" for title, width in table.spans]
@@ -131,6 +139,7 @@ def _latex_table(table: Table) -> str:
             r"\ifdim\dimexpr\ht0+\dp0>.7\textheight\sbox0{\resizebox*{!}{.7\textheight}{\usebox0}}\fi",
             r"\usebox0",
             rf"\caption{{{' '.join([latex_text(f'{table.title}. {table.caption}'), *legend])}}}",
+            rf"\label{{{label}}}",
             "\\end{table*}\n",
         ]
     )
@@ -140,9 +149,15 @@ def _latex_entry(entry: Entry) -> str:
     text = re.sub(r"(?<![\w}])-(?=\d)", "$-$", latex_text(entry.text))
     if entry.strong:
         text = rf"\textbf{{{text}}}"
-    if entry.warnings:
-        text += f"$^{{{','.join(_LETTERS[flag] for flag in entry.warnings)}}}$"
-    if not entry.notes:
+    marks = [SIGNIFICANT] * entry.significant
+    marks += [_LETTERS[flag] for flag in entry.warnings if flag not in entry.partly]
+    if marks:
+        text += f"$^{{{','.join(marks)}}}$"
+    lines = [latex_text(note) for note in entry.notes]
+    lines += [
+        f"${_LETTERS[flag]}$ in {entry.partly[flag]}" for flag in entry.warnings if flag in entry.partly
+    ]
+    if not lines:
         return text
-    notes = "".join(rf"\\[-2pt]{{\scriptsize {latex_text(note)}}}" for note in entry.notes)
+    notes = "".join(rf"\\[-2pt]{{\scriptsize {line}}}" for line in lines)
     return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{text}{notes}\end{{tabular}}"

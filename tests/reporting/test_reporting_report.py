@@ -68,6 +68,7 @@ def awkward(tmp_path_factory):
 def test_the_report_holds_its_parts_and_leaves_no_stale_file(awkward):
     page = (awkward / "report.html").read_text()
     sections = [
+        "answer",
         "findings",
         "accuracy",
         "figures",
@@ -227,11 +228,9 @@ def test_findings_claim_only_what_was_tested(tmp_path):
             headline for headline, _ in findings(load_numbers(write_output(tmp_path / name, grid(**keys))))
         )
 
-    assert "Of 2 comparisons with random, the other method is higher in 1 and lower in 0." in headlines(
-        "real"
-    )
-    assert "No method can be told apart" in headlines("none", methods=["random", "dpp"])
-    assert "No difference was tested." in headlines("one", seeds=[0])
+    assert "Before calibration, random+cd clearly beat random in 1 of 1 setting." in headlines("real")
+    assert "no method clearly differs from random" in headlines("none", methods=["random", "dpp"])
+    assert "No method was tested against random." in headlines("one", seeds=[0])
     assert headlines("cut", overflow=["cut-left"]) == "11 of 11 cells ran under a policy that cuts prompts."
 
 

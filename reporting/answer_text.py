@@ -1,0 +1,181 @@
+"""An answer in plain sentences, for the page and the terminal. They claim no more than was tested."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from ..core.cell import CONDITIONS
+from ..core.formatting import counted, percent
+from .formatting import leaning, points
+from .statistics.estimates import ZERO_SHOTS, Answer, Gap, Placing
+
+_NAMED = 3
+_UNTESTED = "A test needs two seeds or more."
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The best configuration against one thing that it should beat."""
+
+    title: str
+    value: str
+    detail: str
+
+
+def headline(answer: Answer) -> str:
+    best = answer.best
+    where = f"on {answer.targets[0]}" if len(answer.targets) == 1 else f"over {_targets(answer)}"
+    score = f"{points(best.accuracy)}%"
+    if answer.commonest is not None and best.accuracy <= answer.commonest + 1e-12:
+        return f"Nothing did better {where} than {_always(answer)} ({points(answer.commonest)}%)."
+    others = [one for one in answer.rivals if one.method != best.method]
+    name = "Zero shots" if best.method == ZERO_SHOTS else best.method
+    if not others:
+        return f"{name} reached {score} {where}."
+    if tied := [one.method for one in others if _is_level(best, one)]:
+        return f"{_listed([name, *tied])} tied for best {where} ({score})."
+    did = "beat every method" if best.method == ZERO_SHOTS else "did best"
+    lead = "and the lead is clear" if answer.is_clear else "but the lead is not clear"
+    return f"{name} {did} {where} ({score}), {lead}."
+
+
+def setting(answer: Answer) -> str:
+    """Says in full what the best configuration is, and how precise its accuracy."""
+    best = answer.best
+    shots = "no demonstrations"
+    if best.method != ZERO_SHOTS:
+        count = counted(best.axes["shots"], "demonstration")
+        shots = f"{count} from {best.axes['source']}, picked by {best.method}"
+    calibration = "no" if best.calibration == "none" else best.calibration
+    parts = ", ".join([best.axes["model"], shots, *_conditions(best, answer), f"{calibration} calibration"])
+    mean = ", each target weighing the same" * (len(answer.targets) > 1)
+    return (
+        f"The best: {parts}. Its accuracy on {counted(answer.examples, 'example')} is "
+        f"{points(best.accuracy)}% (95% interval {points(best.low)} to {points(best.high)}){mean}."
+    )
+
+
+def comparisons(answer: Answer) -> Iterator[Comparison]:
+    """The best against the runner-up, against zero shots, and against the commonest label."""
+    best = answer.best
+    if answer.rivals:
+        yield _lead(answer)
+    if (zero := answer.zero_shots) is None:
+        yield Comparison(
+            "Zero shots", "not run", "Add 0 to `shots` to see whether demonstrations help at all."
+        )
+    elif zero is best:
+        yield Comparison(
+            "Zero shots", f"{points(zero.accuracy)}%", "No method's demonstrations improved on it."
+        )
+    else:
+        calibrated = "" if zero.calibration == "none" else f"With {zero.calibration} calibration. "
+        detail = calibrated + _against(best.accuracy - zero.accuracy, zero.gap)
+        yield Comparison("Zero shots", f"{points(zero.accuracy)}%", detail)
+    if answer.commonest is not None:
+        title = _always(answer)
+        detail = _against(best.accuracy - answer.commonest, answer.over_commonest)
+        yield Comparison(title[0].upper() + title[1:], f"{points(answer.commonest)}%", detail)
+
+
+def bias_note(answer: Answer) -> str:
+    """Says what label bias did to the best configuration, and what leads without calibration."""
+    best = answer.best
+    sentences = []
+    if leaning(best) and best.favoured_share is not None:
+        said = best.favoured_label or "one label (not always the same)"
+        true = percent(best.favoured_share - (best.label_bias or 0))
+        found = (
+            f"answers {said} for {percent(best.favoured_share)} of the examples, where {true} would be right"
+        )
+        if best.calibration == "none":
+            sentences.append(f"Label bias: the best {found}.")
+        else:
+            sentences.append(
+                f"Label bias: without calibration the best {found}, and scores {points(best.uncalibrated)}%."
+            )
+    plain = [one for one in answer.placings if one.calibration == "none"]
+    if plain[0].method != best.method:
+        is_alone = not any(_is_level(plain[0], one) for one in plain if one.method != plain[0].method)
+        did = "beat every method" if plain[0].method == ZERO_SHOTS and is_alone else "did best"
+        sentences.append(f"Without calibration, {plain[0].method} {did} ({points(plain[0].accuracy)}%).")
+    return " ".join(sentences)
+
+
+def caveat(answer: Answer) -> str:
+    """Says by how much picking the best of many flatters it, where that shows in the figures."""
+    if round(100 * answer.optimism) < 1:
+        return ""
+    return (
+        f"The best of {len(answer.placings):,} configurations is partly the luckiest: expect about "
+        f"{counted(round(100 * answer.optimism), 'point')} less on new examples."
+    )
+
+
+def details(placing: Placing, answer: Answer) -> str:
+    """What sets a configuration apart from the answer's others, besides its method and calibration."""
+    parts = [placing.axes["model"]] if _varies("model", answer) else []
+    if placing.method != ZERO_SHOTS:
+        parts.append(counted(placing.axes["shots"], "shot"))
+        if _varies("source", answer):
+            parts.append(f"from {placing.axes['source']}")
+    return ", ".join([*parts, *_conditions(placing, answer)])
+
+
+def _lead(answer: Answer) -> Comparison:
+    best = answer.best
+    close = [one for one in answer.rivals if not one.is_behind]
+
+    def name(one: Placing) -> str:
+        return one.method if one.method != best.method else f"({details(one, answer)})"
+
+    second = answer.rivals[0]
+    title = "Lead over the next best"
+    size = f"{points(best.accuracy - second.accuracy)} points"
+    if not close:
+        return Comparison(
+            title, f"{size}, clear", f"Next is {name(second)}. Chance alone is unlikely to give this."
+        )
+    if within := [name(one) for one in close if one.gap]:
+        return Comparison(title, f"{size}, not clear", f"Within noise of the best: {_listed(within)}.")
+    return Comparison(title, f"{size}, not tested", f"Next is {name(second)}. {_UNTESTED}")
+
+
+def _against(difference: float, gap: Gap | None) -> str:
+    if abs(difference) < 1e-12:
+        return "The best is no higher."
+    found = f"The best is {points(abs(difference))} points {'higher' if difference > 0 else 'lower'}"
+    if gap is None:
+        return f"{found}. {_UNTESTED}"
+    return f"{found}, which is {'clear' if gap.is_clear else 'within noise'}."
+
+
+def _always(answer: Answer) -> str:
+    return f"always answering {answer.commonest_label or 'the commonest label'}"
+
+
+def _conditions(placing: Placing, answer: Answer) -> list[str]:
+    names = [axis.name for axis in CONDITIONS if axis.name in placing.axes and _varies(axis.name, answer)]
+    return [f"{name} {placing.axes[name]}" for name in names]
+
+
+def _varies(axis: str, answer: Answer) -> bool:
+    return len({one.axes[axis] for one in answer.placings if axis in one.axes}) > 1
+
+
+def _is_level(first: Placing, second: Placing) -> bool:
+    return abs(first.accuracy - second.accuracy) < 1e-12
+
+
+def _targets(answer: Answer) -> str:
+    return (
+        _listed(answer.targets) if len(answer.targets) <= _NAMED else counted(len(answer.targets), "target")
+    )
+
+
+def _listed(names: Iterable[str]) -> str:
+    """Such as `a, b and c`, or `a, b, c and 4 more`."""
+    distinct = list(dict.fromkeys(names))
+    if len(distinct) > _NAMED + 1:
+        distinct[_NAMED:] = [f"{len(distinct) - _NAMED} more"]
+    *first, last = distinct
+    return f"{', '.join(first)} and {last}" if first else last

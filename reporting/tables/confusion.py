@@ -1,0 +1,72 @@
+"""Confusion matrices of the leading configurations. The page's browser has one for any cell."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...core.cell import Cell
+from ...core.formatting import counted
+from ...core.storage.output import Output
+from ..answer_text import details
+from ..statistics.answer import configuration_of
+from ..statistics.estimates import Answer, Placing, grouped
+from ..statistics.tabulate import score_stored
+from .markup import Entry, Table
+from .ranking import shortlist
+
+_PER_TARGET = 8
+_MOST_LABELS = 12
+"""With more, the commonest mistakes are listed in place of a matrix."""
+_MISTAKES = 15
+_NO_LABEL = "no label"
+Counts = NDArray[np.intp]
+
+
+def confusion_tables(output: Output, answers: Sequence[Answer]) -> list[Table]:
+    """For each target, a table for each of its leading configurations. None without fixed labels."""
+    cells = grouped(output.finished_cells, lambda cell: (cell.target, configuration_of(cell)))
+    return [
+        _table(output, answer, placing, cells[answer.targets[0], tuple(placing.axes.items())])
+        for answer in answers
+        if len(answer.targets) == 1 and answer.commonest is not None
+        for placing in shortlist(answer, _PER_TARGET)
+    ]
+
+
+def _table(output: Output, answer: Answer, placing: Placing, cells: Sequence[Cell]) -> Table:
+    seeds = [score_stored(output, same[0]) for same in grouped(cells, lambda cell: cell.seed).values()]
+    labels = list(seeds[0].label_shares)
+    headings = {"none": "Predicted"}
+    if placing.calibration != "none":
+        headings[placing.calibration] = f"After {placing.calibration} calibration"
+    counts = {
+        heading: np.sum([one.confusion(name) for one in seeds], 0) for name, heading in headings.items()
+    }
+    name = ", ".join(filter(None, [placing.method, details(placing, answer)]))
+    title = f"Confusion on {answer.targets[0]}: {name}"
+    caption = "Counts of predictions" + (
+        f", summed over {counted(len(seeds), 'seed')}." if len(seeds) > 1 else "."
+    )
+    if len(labels) > _MOST_LABELS:
+        rows = _mistakes(labels, list(counts.values()))
+        return Table(
+            title, f"The commonest mistakes. {caption}", ["True label", "Taken for", *counts], [rows], names=2
+        )
+    said = labels + [_NO_LABEL] * bool(counts["Predicted"][:, -1].any())
+    rows = [
+        [Entry(label), *(Entry(f"{count:,}") for own in counts.values() for count in own[row, : len(said)])]
+        for row, label in enumerate(labels)
+    ]
+    spans = [(heading, len(said)) for heading in counts]
+    return Table(title, caption, ["True label", *said * len(counts)], [rows], spans=spans)
+
+
+def _mistakes(labels: Sequence[str], counts: Sequence[Counts]) -> list[list[Entry]]:
+    """The commonest mistakes by the last matrix, with their counts in each."""
+    said = [*labels, _NO_LABEL]
+    wrong = [(true, given) for true, given in np.argwhere(counts[-1]) if true != given]
+    return [
+        [Entry(labels[true]), Entry(said[given]), *(Entry(f"{own[true, given]:,}") for own in counts)]
+        for true, given in sorted(wrong, key=lambda pair: -counts[-1][pair])[:_MISTAKES]
+    ]
