@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .core.engine import ScoreRequest as ScoreRequest
     from .core.errors import JobFailed as JobFailed
     from .core.errors import UserError as UserError
+    from .core.presentation import Variant as Variant
     from .core.records import Example as Example
     from .core.records import Pair as Pair
     from .core.selector import Candidates as Candidates
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from .core.selector import TaskSelector as TaskSelector
     from .core.storage.output import Output as Output
     from .core.task import Task as Task
-    from .evaluation.fitting import Fitted as Fitted
+    from .evaluation.prompt import Fitted as Fitted
     from .generation.attempts import Attempt as Attempt
     from .generation.attempts import EditRequest as EditRequest
     from .generation.methods.base import GenerationMethod as GenerationMethod
@@ -44,10 +45,11 @@ _NAMES = {
     "core.engine": ("Capabilities", "Engine", "GenerateRequest", "Reply", "Score", "ScoreRequest"),
     "core.errors": ("JobFailed", "UserError"),
     "core.storage.output": ("Output",),
+    "core.presentation": ("Variant",),
     "core.records": ("Example", "Pair"),
     "core.selector": ("Candidates", "Queries", "QuerySelector", "SelectorOptions", "TaskSelector"),
     "core.task": ("Task",),
-    "evaluation.fitting": ("Fitted",),
+    "evaluation.prompt": ("Fitted",),
     "generation.attempts": ("Attempt", "EditRequest"),
     "generation.methods.base": (
         "GenerationMethod",

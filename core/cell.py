@@ -9,6 +9,8 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 Overflow = Literal["drop", "shorten", "error", "cut-left", "cut-right"]
 WHOLE_POOL = "all"
+DEFAULT_VARIANT = "default"
+RANKED = "ranked"
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class Cell:
     seed: Annotated[int, Axis("seeds")]
     overflow: Annotated[Overflow, Axis("overflow", title="overflow policy", shows_default=True)] = "drop"
     pool: Annotated[str, Axis("pool", has_figure=False)] = WHOLE_POOL
+    variant: Annotated[str, Axis("variants", title="prompt variant")] = DEFAULT_VARIANT
+    order: Annotated[str, Axis("orders", title="order of demonstrations")] = RANKED
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
@@ -127,7 +131,7 @@ def original_values(point: Cell | SelectionKey) -> dict[str, Any]:
     return {name: value for name, value in asdict(point).items() if name not in newer}
 
 
-def newer_values(point: Cell | SelectionKey) -> tuple[dict[str, Any], ...]:
+def newer_values(point: Cell | SelectionKey, *left_out: str) -> tuple[dict[str, Any], ...]:
     """What the newer axes add to a stored name. At their defaults that is nothing, so older names stay."""
-    values = non_default_values(point, NEWER_AXES)
+    values = non_default_values(point, (axis for axis in NEWER_AXES if axis.name not in left_out))
     return (values,) if values else ()

@@ -30,6 +30,10 @@ class ScoreRequest:
     continuations: tuple[str, ...]
     ids: TokenIds | None = None
     """Where given, these are scored and the text is not tokenised again."""
+    messages: tuple[Message, ...] = ()
+    """For a chat server: where given, the turns to send in place of `prompt`."""
+    needs_logprobs: bool = False
+    """The continuations are texts that no reply would name, so a server must score them token by token."""
 
 
 @dataclass(frozen=True, slots=True)

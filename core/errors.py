@@ -18,6 +18,15 @@ class JobFailed(RuntimeError):
     """A valid job that could not finish. What it finished is stored. Exit code 1."""
 
 
+def no_prompt_logprobs(model: str, is_chat: bool) -> UserError:
+    """The refusal of a server that cannot score a given text."""
+    why = "no chat API gives those" if is_chat else "its server did not give those when asked to `echo`"
+    return UserError(
+        f"{model}: this job scores whole texts, as channel scoring does. That takes the log-probabilities of "
+        f"a prompt's own tokens, and {why}. Use a local engine, or `api: completions` on vLLM's server."
+    )
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to an error, or nothing when no choice is close."""
     close = get_close_matches(word, list(choices), n=1)

@@ -5,6 +5,7 @@ from typing import Any
 from ..core.engine import Capabilities
 from ..core.model import Model, ModelSpec
 from ..core.plugins import import_named
+from ..core.storage.store import Store
 from ..core.work import Hardware, Placement
 
 
@@ -45,6 +46,9 @@ class Backend:
 
     def check_scoring(self, model: Model) -> None:
         """Raises UserError if the model, as it is set up, cannot score labels."""
+
+    def check_prompt_logprobs(self, model: Model, store: Store) -> None:
+        """Raises UserError if the model cannot score a given text. It may ask a server, but loads nothing."""
 
     def server(self, spec: ModelSpec) -> str:
         """Names a served model's server. Models on the same one share its limits."""

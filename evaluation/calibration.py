@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 
 from ..core.engine import Score
@@ -16,7 +17,10 @@ _DOMAIN_PROBES = 20
 def content_free_queries(kind: str, task: Task, target: Sequence[Example]) -> Probes:
     """Makes the probes: fixed texts (Zhao et al., 2021), or random target words (Fei et al., 2023)."""
     if kind == "contextual":
-        return tuple((text,) * len(task.fields) for text in ("N/A", "", "[MASK]"))
+        texts = (
+            ("N/A", "[MASK]") if task.scoring == "channel" else ("N/A", "", "[MASK]")
+        )  # It scores the text.
+        return tuple((text,) * len(task.fields) for text in texts)
     draw = random.Random(0)
     columns = []
     for texts in zip(*(example.fields for example in target), strict=True):
@@ -24,6 +28,16 @@ def content_free_queries(kind: str, task: Task, target: Sequence[Example]) -> Pr
         length = max(round(len(words) / len(texts)), 1)
         columns.append([" ".join(draw.choices(words, k=length)) for _ in range(_DOMAIN_PROBES)])
     return tuple(zip(*columns, strict=True))
+
+
+def over_labels(score: Score) -> Score:
+    """Normalises a channel score over the labels. Else the likeliest probe would outweigh all the others."""
+    known = [value for value in score.logprobs if value is not None]
+    if len(known) < len(score.logprobs):
+        return score
+    top = max(known)
+    total = top + math.log(sum(math.exp(value - top) for value in known))
+    return replace(score, logprobs=tuple(value - total for value in known))
 
 
 def log_mean_probabilities(scores: Sequence[Score]) -> list[float | None]:

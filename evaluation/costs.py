@@ -5,9 +5,10 @@ They come from lengths in characters and a few queries of each shard, so they ne
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
+from ..core.records import Example
 from ..core.storage.store import Store
 from ..core.task import Task
 from ..tokenization.tokenizer import CHARACTERS_PER_TOKEN
@@ -29,15 +30,12 @@ class _Block(NamedTuple):
 
 
 class CostEstimator:
-    def __init__(self, store: Store, task: Task, window: int | None, large_cache: bool) -> None:
+    def __init__(self, store: Store, window: int | None, large_cache: bool) -> None:
         """With a `large_cache`, the engine finds many earlier prefixes again, not only the last."""
         self._large_cache = large_cache
         self._store = store
-        self._task = task
-        self._room = window - _tokens(task.instruction) if window else float("inf")
-        self._label_tokens = sum(max(_tokens(label) - 2, 0) for label in task.labels)
+        self._window = window or float("inf")
         self._selection = lru_cache(maxsize=16)(store.read)
-        self._demo_tokens = cache(self._demonstration_tokens)
         self._seen = defaultdict[Hashable, set[int]](set)
 
     def estimate(self, shard: PredictionShard, per_query: bool, neighbours: Hashable) -> Cost:
@@ -47,17 +45,22 @@ class CostEstimator:
         stride = 1 if shard.overflow == "cut-left" and not per_query else -(-len(rows) // _SAMPLED_ROWS)
         sample = rows.take(list(range(0, len(rows), stride))).to_pylist()
         queries = self._store.examples(shard.queries)
+        pool = self._store.examples(shard.demos)
+        task = shard.presentation.task
+        room = self._window - _tokens(task.instruction)
+        label_tokens = sum(max(_tokens(label) - 2, 0) for label in task.shown_labels)
         seen = self._seen[neighbours]
         scale = shard.rows / len(sample)
         submitted = computed = 0.0
         for row in sample:
+            arranged = shard.presentation.arrange([pool[name] for name in row["demo_ids"]], row["ranks"])
             demos = [
-                _Block(demo_id, self._demo_tokens(shard.demos, demo_id), rank)
-                for demo_id, rank in zip(row["demo_ids"], row["ranks"], strict=True)
+                _Block(demo.id, _demonstration_tokens(task, demo), rank)
+                for demo, rank in zip(*arranged, strict=True)
             ]
             for fields in shard.probes or [queries[row["example_id"]].fields]:
-                query = _Block(fields, _tokens(self._task.query(fields)) + self._label_tokens)
-                blocks = self._fitted(demos, query, shard)
+                query = _Block(fields, _query_tokens(task, fields) + label_tokens)
+                blocks = self._fitted(demos, query, shard, room)
                 submitted += scale * sum(block.tokens for block in blocks)
                 prefix = 0
                 for block in blocks:
@@ -69,15 +72,17 @@ class CostEstimator:
                         computed += block.tokens * (scale if is_the_rows_own else 1)
         return Cost(submitted, computed)
 
-    def _fitted(self, demos: Sequence[_Block], query: _Block, shard: PredictionShard) -> list[_Block]:
+    def _fitted(
+        self, demos: Sequence[_Block], query: _Block, shard: PredictionShard, room: float
+    ) -> list[_Block]:
         """Returns the blocks that fitting.py would keep."""
-        spare = self._room - query.tokens
+        spare = room - query.tokens
         if sum(demo.tokens for demo in demos) <= spare:
             return [*demos, query]
         if shard.overflow == "cut-right":
             return []
         if spare < 0:
-            return [_Block(query.key, self._room)]
+            return [_Block(query.key, room)]
         if shard.overflow == "cut-left":
             return [_Block((*demos, round(spare), self._large_cache or shard.name), spare), query]
         if shard.overflow == "shorten":
@@ -88,9 +93,15 @@ class CostEstimator:
                 return [*(kept for kept in demos if kept.rank < demo.rank), query]
         return [*demos, query]
 
-    def _demonstration_tokens(self, shard: str, demo_id: str) -> float:
-        demo = self._store.examples(shard)[demo_id]
-        return _tokens(self._task.separator + self._task.demonstration(demo.fields, demo.label))
+
+def _demonstration_tokens(task: Task, demo: Example) -> float:
+    return _tokens(task.separator + task.demonstration(demo.fields, demo.label))
+
+
+def _query_tokens(task: Task, fields: Sequence[str]) -> float:
+    if task.scoring == "channel":  # The text is computed once after each label.
+        return sum(_tokens(task.demonstration(fields, label)) for label in task.labels)
+    return _tokens(task.query(fields))
 
 
 def _tokens(text: str) -> float:

@@ -2,21 +2,21 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import chain, groupby
+from os.path import commonprefix
 
 from ..core.cell import Overflow
-from ..core.engine import TokenIds
+from ..core.engine import Message, TokenIds
 from ..core.errors import UserError
-from ..core.model import Model
 from ..core.records import COUNTERFACTUAL_SUFFIX, Example
 from ..core.task import Task
-from ..tokenization.label_endings import begins_another, scored_continuations
-from ..tokenization.tokenizer import Tokenizer, load_tokenizer
+from ..tokenization.label_endings import bare_continuations, scored_continuations
+from ..tokenization.tokenizer import Tokenizer
+from .prompt import Demos, Fitted
 from .shortening import longest_prefix, shorten_pair, shorten_text
 
-Demos = tuple[Example, ...]
 Fields = tuple[str, ...]
 _QUERY_STEPS = 16
 _USUAL_SHOTS = 32
@@ -24,22 +24,6 @@ _USUAL_SHOTS = 32
 
 class PromptTooLong(UserError):
     """Raised under `overflow: error`."""
-
-
-@dataclass(frozen=True, slots=True)
-class Fitted:
-    prompt: str
-    continuations: tuple[str, ...]
-    ids: TokenIds | None
-    """None without a tokenizer."""
-    demos: Demos
-    """Those in the prompt, as far as they are in it. Under `cut-*`, those that are whole."""
-    overflowed: bool = False
-    query_shortened: bool = False
-
-    @property
-    def labels_cut_off(self) -> bool:
-        return self.ids is not None and not any(self.ids.continuations)
 
 
 class _Ranked:
@@ -73,17 +57,26 @@ class _Ranked:
 
 
 class Fitter:
+    """Writes a task's prompts for one model. A `chat_server` is sent turns, and has its own template."""
+
     def __init__(
-        self, task: Task, tokenizer: Tokenizer | None, window: int | None, served: bool = False
+        self,
+        task: Task,
+        tokenizer: Tokenizer | None,
+        window: int | None,
+        served: bool = False,
+        chat_server: bool = False,
     ) -> None:
         self.task = task
         self.tokenizer = tokenizer
         self.window = window
+        self._chat_server = chat_server
         # A server is not asked for a given text's probability. Its engine tells labels apart by the reply.
-        self.continuations = _bare_labels(task) if served else scored_continuations(task, tokenizer)
+        self.continuations = bare_continuations(task) if served else scored_continuations(task, tokenizer)
         self._count = lru_cache(maxsize=65_536)(self._count_tokens)
         self._ranked = lru_cache(maxsize=8)(partial(_Ranked, length=self._demonstration_length))
         self._leading_blocks = lru_cache(maxsize=32)(self._blocks_before_query)
+        self._leading_turns = lru_cache(maxsize=32)(self._turns_before_query)
         self._spare_beside = lru_cache(maxsize=65_536)(lambda query: self._spare(self.write((), query)))
         self._room = lru_cache(maxsize=256)(self._room_for_texts)
         self._shortened = lru_cache(maxsize=64)(self._shorten_demos)
@@ -123,17 +116,78 @@ class Fitter:
 
     def write(self, demos: Demos, query: Fields) -> Fitted:
         """Writes the prompt with nothing left out."""
-        leading = self._leading_blocks(demos)
-        blocks = (*leading, (self.task.separator if leading else "") + self.task.query(query))
-        if self.tokenizer and self.task.chat:
-            prompt, ids = self.tokenizer.chat_scoring_ids(blocks, self.continuations)
-        else:
-            prompt = "".join(blocks)
-            ids = self.tokenizer.scoring_ids(blocks, self.continuations) if self.tokenizer else None
-        return Fitted(prompt, self.continuations, ids, demos)
+        if self.task.scoring == "channel":
+            return self._write_channel(demos, query)
+        return self._write(demos, self.task.query(query), self.continuations)
 
     def fits(self, fitted: Fitted) -> bool:
         return self.window is None or fitted.ids is None or fitted.ids.length <= self.window
+
+    def _write(self, demos: Demos, question: str, continuations: tuple[str, ...]) -> Fitted:
+        """Writes the demonstrations and then `question`, which the continuations follow."""
+        if self.task.chat == "turns":
+            return self._write_turns(demos, question, continuations)
+        leading = self._leading_blocks(demos)
+        blocks = (*leading, (self.task.separator if leading else "") + question)
+        if self.tokenizer and self.task.chat:
+            prompt, ids = self.tokenizer.chat_scoring_ids(blocks, continuations)
+        else:
+            prompt = "".join(blocks)
+            ids = self.tokenizer.scoring_ids(blocks, continuations) if self.tokenizer else None
+        return Fitted(prompt, continuations, ids, demos, needs_logprobs=self.task.needs_logprobs)
+
+    def _write_turns(self, demos: Demos, question: str, continuations: tuple[str, ...]) -> Fitted:
+        """The instruction opens the first user's turn, since some templates refuse a system message."""
+        first, *rest = (*self._leading_turns(demos), {"role": "user", "content": question})
+        if self.task.instruction:
+            first = {
+                "role": "user",
+                "content": self.task.instruction + self.task.separator + first["content"],
+            }
+        messages = (first, *rest)
+        if self.tokenizer and self.tokenizer.has_chat_template:
+            prompt, ids = self.tokenizer.turn_scoring_ids(messages, continuations)
+        else:  # Only a server knows the template, so the window is counted without it.
+            blocks = [message["content"] + "\n" for message in messages]
+            prompt = "".join(blocks)
+            ids = self.tokenizer.scoring_ids(blocks, continuations) if self.tokenizer else None
+        sent = messages if self._chat_server else ()
+        return Fitted(
+            prompt, continuations, ids, demos, messages=sent, needs_logprobs=self.task.needs_logprobs
+        )
+
+    def _write_channel(self, demos: Demos, query: Fields) -> Fitted:
+        """Writes a prompt for each label, with the query's text to follow. `prompt` is what they share."""
+        each = []
+        for label in self.task.labels:
+            given, text = self.task.halves(query, label)
+            each.append(self._write(demos, given, (text.lstrip(" ") if self.task.chat else text,)))
+        prompts = [one.prompt for one in each]
+        if self.task.chat:
+            prompt = commonprefix(prompts)
+        else:  # As far as the label, so that it can be written again from its examples.
+            given = self.task.halves(query, self.task.labels[0])[0]
+            prompt = prompts[0][: len(prompts[0]) - len(given)] + self.task.query(query)
+        contexts = tuple(text[len(prompt) :] for text in prompts)
+        continuations = tuple(one.continuations[0] for one in each)
+        all_ids = [one.ids for one in each if one.ids]
+        if not all_ids:
+            return Fitted(prompt, continuations, None, demos, contexts=contexts)
+        shared = len(commonprefix([ids.prompt for ids in all_ids]))  # pyright: ignore
+        rest = tuple(ids.prompt[shared:] + ids.continuations[0] for ids in all_ids)
+        unscored = tuple(len(ids.prompt) - shared for ids in all_ids)
+        ids = TokenIds(all_ids[0].prompt[:shared], rest)
+        return Fitted(prompt, continuations, ids, demos, contexts=contexts, context_tokens=unscored)
+
+    def _turns_before_query(self, demos: Demos) -> list[Message]:
+        turns: list[Message] = []
+        for demo in demos:
+            given, answer = self.task.halves(demo.fields, demo.label)
+            turns += [
+                {"role": "user", "content": given},
+                {"role": "assistant", "content": answer.lstrip(" ")},
+            ]
+        return turns
 
     def _blocks_before_query(self, demos: Demos) -> list[str]:
         blank = ("",) * len(self.task.fields)
@@ -167,7 +221,7 @@ class Fitter:
     def _demonstration_length(self, demo: Example) -> int:
         assert self.tokenizer
         block = self.task.separator + self.task.demonstration(demo.fields, demo.label)
-        return self.tokenizer.block_length(block, " " + demo.label, self.task.chat)
+        return self.tokenizer.block_length(block, " " + demo.label, bool(self.task.chat))
 
     def _shorten_most(self, ranked: _Ranked, query: Fields, fit_whole: int) -> Fitted | None:
         """Keeps as many demonstrations as there is room for at their shortest."""
@@ -276,38 +330,3 @@ def _last_true(holds: Callable[[int], bool], guess: int, most: int) -> int:
         if not low < count < high:
             count = (low + high) // 2
     return low
-
-
-def task_for(task: Task, model: Model) -> Task:
-    """Returns the task as a model gets it. It may override `chat`; a chat server applies its own template."""
-    chat = task.chat if model.spec.chat is None else model.spec.chat
-    return task.model_copy(update={"chat": chat and not model.is_served_chat})
-
-
-def fitter_for(task: Task, model: Model) -> Fitter:
-    return _fitter(task_for(task, model), load_tokenizer(model), model.window, model.capabilities.served)
-
-
-def corrections(task: Task, model: Model) -> tuple[dict[str, object], ...]:
-    """Returns what a label's ending or a closed reasoning block adds to the key of a model's scores.
-
-    For most jobs that is nothing, so their stored scores keep their names.
-    """
-    task = task_for(task, model)
-    found: dict[str, object] = {}
-    if begins_another(task.labels):  # Else no tokenizer need be loaded.
-        continuations = fitter_for(task, model).continuations
-        if model.capabilities.served or continuations != _bare_labels(task):
-            found["continuations"] = continuations
-    if task.chat and (tokenizer := load_tokenizer(model)):
-        messages = [{"role": "user", "content": "a"}]
-        if tokenizer.scoring_text(messages) != tokenizer.chat_text(messages):
-            found["chat"] = tokenizer.scoring_text(messages)
-    return (found,) if found else ()
-
-
-def _bare_labels(task: Task) -> tuple[str, ...]:
-    return task.labels if task.chat else task.continuations
-
-
-_fitter: Callable[..., Fitter] = lru_cache(maxsize=8)(Fitter)

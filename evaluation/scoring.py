@@ -1,27 +1,32 @@
 """The evaluation step: selections in, predictions out."""
 
+import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from ..core.cell import Overflow
-from ..core.engine import Engine, Score, ScoreRequest
+from ..core.engine import Engine, Score
 from ..core.errors import JobFailed, UserError
 from ..core.model import Model
+from ..core.presentation import Presentation
 from ..core.records import Example
-from ..core.storage.prompt_texts import PATCH_SCHEMA, patch_columns, shard_metadata
+from ..core.storage.prompt_texts import OWN_TEXTS, PATCH_SCHEMA, patch_columns, shard_metadata
 from ..core.storage.store import Store
 from ..core.task import Task
 from ..core.work import Rows
-from .calibration import Probes, log_mean_probabilities
-from .fitting import Fitted, Fitter, fitter_for
+from .calibration import Probes, log_mean_probabilities, over_labels
+from .fitting import Fitter
+from .per_model import fitter_for
+from .prompt import Demos, Fitted
 from .schema import LOGPROBS, PREDICTION_SCHEMA
 
-_SHARD_SCHEMA = pa.unify_schemas([PREDICTION_SCHEMA, PATCH_SCHEMA])
+_SHARD_SCHEMA = pa.unify_schemas([PREDICTION_SCHEMA, PATCH_SCHEMA, pa.schema([OWN_TEXTS])])
 _FAILED_ROWS = b"failed_rows"
 
 
@@ -35,43 +40,51 @@ class PredictionShard:
     demos: str
     queries: str
     overflow: Overflow
+    presentation: Presentation
     probes: Probes = ()
     """Where given, these are scored in place of each query, under that query's demonstrations."""
 
 
 class FittedRow(NamedTuple):
     query: Example
-    selected: list[Example]
+    selected: Demos
+    """As the cell arranges them."""
     prompts: list[Fitted]
     """The query's own, or one for each probe."""
+    wrong_labels: Mapping[str, str]
+    """The labels that noise gave to demonstrations, by id."""
 
 
 @dataclass(frozen=True)
 class ScoreShards:
     """Scores a group of shards. One engine call covers them all, so shared prefixes are computed once."""
 
-    task: Task
     model: Model
     shards: tuple[PredictionShard, ...]
 
     def __call__(self, batch: pa.Table, engine: Engine, store: Store) -> Mapping[str, pa.Table]:
-        fitter = fitter_for(self.task, self.model)
         planned = []
         start = 0
         for shard in self.shards:
-            planned.append((shard, list(fit_rows(batch[start : start + shard.rows], shard, fitter, store))))
+            fitter = fitter_for(shard.presentation.task, self.model)
+            rows = list(fit_rows(batch[start : start + shard.rows], shard, fitter, store))
+            planned.append((shard, fitter, rows))
             start += shard.rows
-        prompts = [prompt for _, rows in planned for row in rows for prompt in row.prompts]
-        scores = iter(self._score(prompts, engine))
+        prompts = [prompt for _, _, rows in planned for row in rows for prompt in row.prompts]
+        scores = iter(score_prompts(prompts, engine, self.model))
         tables = {}
-        for shard, rows in planned:
+        for shard, fitter, rows in planned:
             by_row = [[next(scores) for _ in row.prompts] for row in rows]
             if shard.probes:
+                if fitter.task.scoring == "channel":
+                    by_row = [list(map(over_labels, own)) for own in by_row]
                 means = [log_mean_probabilities(own) for own in by_row]
                 table = pa.table({"logprobs": pa.array(means, LOGPROBS)})
             else:
                 predictions = [
-                    self._row(row, score) | _patch(row, fitter.task, shard.overflow)
+                    _prediction(row, score, fitter.task)
+                    | _patch(row, fitter.task, shard.overflow)
+                    | _own_texts(row, fitter)
                     for row, (score,) in zip(rows, by_row, strict=True)
                 ]
                 metadata = shard_metadata(shard.demos, shard.queries, fitter.continuations)
@@ -79,39 +92,51 @@ class ScoreShards:
             tables[shard.name] = _with_failed_rows(table, by_row) if self.model.capabilities.served else table
         return tables
 
-    def _score(self, prompts: Sequence[Fitted], engine: Engine) -> list[Score]:
-        """Scores each distinct prompt once, but for those whose labels are cut off."""
-        distinct = {fitted.prompt: fitted for fitted in prompts if not fitted.labels_cut_off}
-        served = self.model.capabilities.served
-        requests = [
-            ScoreRequest(f.prompt, f.continuations, None if served else f.ids) for f in distinct.values()
-        ]
-        scores = dict(zip(distinct, engine.score(requests) if requests else [], strict=True))
-        if any(len(score.logprobs) != len(self.task.labels) for score in scores.values()):
-            raise UserError(
-                f"The engine of {self.model.spec.label} must give one score for each continuation."
-            )
-        if any(value is not None and math.isnan(value) for s in scores.values() for value in s.logprobs):
-            raise JobFailed(f"{self.model.spec.label} gave NaN scores. Try `dtype: float32`.")
-        unscored = Score((None,) * len(self.task.labels))
-        return [unscored if fitted.labels_cut_off else scores[fitted.prompt] for fitted in prompts]
 
-    def _row(self, row: FittedRow, score: Score) -> dict[str, Any]:
-        query, _, (fitted,) = row
-        best = list(range(len(self.task.labels))) if fitted.labels_cut_off else best_labels(score)
-        return {
-            "example_id": query.id,
-            "label": query.label,
-            "prediction": self.task.labels[best[0]] if best else None,
-            "logprobs": score.logprobs,
-            "demo_ids": [demo.id for demo in fitted.demos],
-            "shots_used": len(fitted.demos),
-            "prompt_tokens": len(fitted.ids.prompt) if fitted.ids else None,
-            "overflowed": fitted.overflowed,
-            "query_shortened": fitted.query_shortened,
-            "tie": len(best) > 1,
-            "scored_by": "cut-off" if fitted.labels_cut_off else score.scored_by,
-        }
+def score_prompts(prompts: Sequence[Fitted], engine: Engine, model: Model) -> list[Score]:
+    """Returns a score for each prompt. Equal ones are scored once, and none whose labels are cut off."""
+    keys = [None if fitted.labels_cut_off else fitted.key for fitted in prompts]
+    distinct = {key: fitted for key, fitted in zip(keys, prompts, strict=True) if key}
+    asked = [fitted.requests(with_ids=not model.capabilities.served) for fitted in distinct.values()]
+    requests = [request for own in asked for request in own]
+    answers = engine.score(requests) if requests else []
+    for request, answer in zip(requests, answers, strict=True):
+        if len(answer.logprobs) != len(request.continuations):
+            raise UserError(f"The engine of {model.spec.label} must give one score for each continuation.")
+        if any(value is not None and math.isnan(value) for value in answer.logprobs):
+            raise JobFailed(f"{model.spec.label} gave NaN scores. Try `dtype: float32`.")
+    left = iter(answers)
+    scores = {key: _joined(list(islice(left, len(own)))) for key, own in zip(distinct, asked, strict=True)}
+    return [
+        scores[key] if key else Score((None,) * len(fitted.continuations))
+        for key, fitted in zip(keys, prompts, strict=True)
+    ]
+
+
+def _joined(scores: Sequence[Score]) -> Score:
+    """Joins the scores of one prompt's requests. With one of them missing, the others decide nothing."""
+    if len(scores) == 1:
+        return scores[0]
+    logprobs = tuple(value for score in scores for value in score.logprobs)
+    return Score((None,) * len(logprobs), "failed") if None in logprobs else Score(logprobs)
+
+
+def _prediction(row: FittedRow, score: Score, task: Task) -> dict[str, Any]:
+    (fitted,) = row.prompts
+    best = list(range(len(fitted.continuations))) if fitted.labels_cut_off else best_labels(score)
+    return {
+        "example_id": row.query.id,
+        "label": row.query.label,
+        "prediction": task.labels[best[0]] if best else None,
+        "logprobs": score.logprobs,
+        "demo_ids": [demo.id for demo in fitted.demos],
+        "shots_used": len(fitted.demos),
+        "prompt_tokens": len(fitted.ids.prompt) if fitted.ids else None,
+        "overflowed": fitted.overflowed,
+        "query_shortened": fitted.query_shortened,
+        "tie": len(best) > 1,
+        "scored_by": "cut-off" if fitted.labels_cut_off else score.scored_by,
+    }
 
 
 def _with_failed_rows(table: pa.Table, by_row: Sequence[Sequence[Score]]) -> pa.Table:
@@ -133,7 +158,7 @@ def failed_rows(shard: pa.Table) -> int:
 
 def _patch(row: FittedRow, task: Task, overflow: Overflow) -> dict[str, Any]:
     """Returns the columns that store a prompt which is more than its examples in the task's template."""
-    query, selected, (fitted,) = row
+    query, selected, (fitted,), _ = row
     is_trimmed = fitted.query_shortened or (fitted.overflowed and overflow != "drop")
     if not is_trimmed and not task.chat:
         return {}
@@ -141,6 +166,19 @@ def _patch(row: FittedRow, task: Task, overflow: Overflow) -> dict[str, Any]:
     # A cut leaves a part of a demonstration that `demo_ids` does not list.
     sources = tuple(demo for demo in selected if demo.id in kept or overflow.startswith("cut"))
     return patch_columns(task, fitted.prompt, fitted.demos, sources, query)
+
+
+def _own_texts(row: FittedRow, fitter: Fitter) -> dict[str, str]:
+    """Returns the column that stores what this row shows and its examples and shard do not give."""
+    (fitted,) = row.prompts
+    texts = {
+        "continuations": fitted.continuations != fitter.continuations and fitted.continuations,
+        "contexts": fitted.contexts,
+        "messages": fitted.messages,
+        "wrong_labels": row.wrong_labels,
+    }
+    own = {name: value for name, value in texts.items() if value}
+    return {OWN_TEXTS.name: json.dumps(own)} if own else {}
 
 
 def best_labels(score: Score) -> list[int]:
@@ -155,14 +193,23 @@ def best_labels(score: Score) -> list[int]:
 def fit_rows(
     selection: pa.Table, shard: PredictionShard, fitter: Fitter, store: Store
 ) -> Iterator[FittedRow]:
+    """Writes the prompts of a shard's rows, with the demonstrations arranged as its cell shows them."""
     pool = store.examples(shard.demos)
     queries = store.examples(shard.queries)
     columns = (selection[name].to_pylist() for name in ("example_id", "demo_ids", "ranks"))
     # Most queries keep the same demonstrations, and so the same probes.
     probes_after = lru_cache(16)(lambda demos: [fitter.fit_query(demos, probe) for probe in shard.probes])
-    for example_id, demo_ids, ranks in zip(*columns, strict=True):
+
+    @cache
+    def arranged(
+        demo_ids: tuple[str, ...], ranks: tuple[int, ...]
+    ) -> tuple[Demos, tuple[int, ...], dict[str, str]]:
+        demos, ranks = shard.presentation.arrange([pool[demo_id] for demo_id in demo_ids], ranks)
+        return demos, ranks, {demo.id: demo.label for demo in demos if demo.label != pool[demo.id].label}
+
+    for example_id, demo_ids, selected_ranks in zip(*columns, strict=True):
         query = queries[example_id]
-        demos = [pool[demo_id] for demo_id in demo_ids]
+        demos, ranks, wrong_labels = arranged(tuple(demo_ids), tuple(selected_ranks))
         if not shard.probes:
             prompts = [fitter.fit(demos, ranks, query, shard.overflow)]
         elif shard.overflow.startswith("cut"):
@@ -171,4 +218,4 @@ def fit_rows(
             ]
         else:
             prompts = probes_after(fitter.fit(demos, ranks, query, shard.overflow).demos)
-        yield FittedRow(query, demos, prompts)
+        yield FittedRow(query, demos, prompts, wrong_labels)

@@ -2,19 +2,20 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar, get_args
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from .. import data
-from ..core.cell import Overflow
+from ..core.cell import RANKED, Overflow
 from ..core.errors import UserError, did_you_mean
 from ..core.model import ModelSpec
+from ..core.presentation import Order, Presentation, Variant
 from ..core.records import Dataset, Example, Pair
 from ..core.storage.folder import Folder
 from ..core.storage.store import Store
@@ -23,7 +24,9 @@ from ..core.work import Placement
 from ..data.labels import label_given_in_code
 from ..data.spec import DataSpec
 from ..engines import load_embedder
-from ..evaluation.fitting import Fitted, Fitter, fitter_for
+from ..evaluation.fitting import Fitter
+from ..evaluation.per_model import check_task, fitter_for
+from ..evaluation.prompt import Fitted
 from ..selectors.choosing.choose import choose_demonstrations
 from ..workers.hardware import local_hardware
 from ..workers.local import LocalRunner
@@ -109,14 +112,18 @@ def build_prompt(
     overflow: Overflow = "drop",
     encoder: ModelLike | None = None,
     options: Mapping[str, Any] | None = None,
+    variant: Variant | Mapping[str, Any] | None = None,
+    order: str = RANKED,
 ) -> Fitted:
     """Choose demonstrations and write the prompt, as a job would. A pool of pairs gives contrastive ones.
 
     With `model`, the prompt is fitted to its window, for which only its tokenizer is loaded.
+    `variant` has the keys of one of a job's `variants`, and `order` is one of its `orders`.
     """
     if overflow not in get_args(Overflow):
         raise UserError(f"overflow is one of {', '.join(get_args(Overflow))}, not {overflow!r}.")
     task = _settings(Task, task, "task")
+    presentation = _presentation(task, _settings(Variant, variant, "variant"), order, seed)
     items: list[Any] = [_item(item, row, task) for row, item in enumerate(pool)]
     method = (
         f"{selector}+pairs" if "+" not in selector and any(isinstance(i, Pair) for i in items) else selector
@@ -131,14 +138,21 @@ def build_prompt(
         items, [asked], method, shots, seed, embed=embed, task=task, options=options
     )
     if model is not None:
-        fitter = fitter_for(
-            task, resolve_model(_settings(ModelSpec, model, "model"), "language", local_hardware())
-        )
-    elif task.chat:
+        resolved = resolve_model(_settings(ModelSpec, model, "model"), "language", local_hardware())
+        check_task(presentation.task, resolved)
+        fitter = fitter_for(presentation.task, resolved)
+    elif presentation.task.chat:
         raise UserError("A task with `chat` needs `model`, whose chat template it uses.")
     else:
-        fitter = Fitter(task, None, None)
-    return fitter.fit(choice.demos, choice.ranks, asked, overflow)
+        fitter = Fitter(presentation.task, None, None)
+    return fitter.fit(*presentation.arrange(choice.demos, choice.ranks), asked, overflow)
+
+
+def _presentation(task: Task, variant: Variant, order: str, seed: int) -> Presentation:
+    with _explained("order", Order):
+        TypeAdapter(Order).validate_python(order)
+    with _explained("variant", Task):
+        return Presentation(variant.applied_to(task), order, variant.label_noise, seed)
 
 
 @lru_cache(maxsize=1)
@@ -148,8 +162,14 @@ def _embedder(spec_json: str) -> Any:
 
 
 def _settings(kind: type[S], value: Any, key: str) -> S:
-    try:
+    with _explained(key, kind):
         return kind.model_validate(value)
+
+
+@contextmanager
+def _explained(key: str, kind: Any) -> Iterator[None]:
+    try:
+        yield
     except ValidationError as error:
         raise UserError("\n".join(explain_errors(error, key, kind))) from None
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, islice
+from os.path import commonprefix
 from typing import Any
 
 from ..core.cell import CELL_KEYS, Cell
@@ -18,7 +19,9 @@ from ..core.storage.output import Output
 from ..core.work import Hardware
 from ..engines import load_reference
 from ..engines.registry import capabilities_of, on_transformers
-from ..evaluation.fitting import Fitter, fitter_for
+from ..evaluation.fitting import Fitter
+from ..evaluation.per_model import fitter_for
+from ..tokenization.block_encoder import split_at_labels
 from .config.models import resolve_model
 
 FLOAT32_TOLERANCE = 1e-3
@@ -87,14 +90,15 @@ def _verify_model(
         return replace(result, skipped={"its weights are unknown: name them with --weights": len(rows)})
 
     model = _reference_model(spec, recorded["revision"], options)
-    fitter = fitter_for(output.task, model)
     skipped = Counter[str]()
     with closing(load_reference(model, options.device)) as reference:
         for row in rows:
+            fitter = fitter_for(output.presentation(Cell.from_dict(row)).task, model)
             if all(value is None for value in row["logprobs"]):
                 skipped["no label has a log-probability"] += 1
-            elif ids := _ids_of(row, fitter):
-                _compare(result, row, reference.score(ids), output.task.labels)
+            elif requests := _requests_of(row, fitter):
+                plain = [score for ids in requests for score in reference.score(ids)]
+                _compare(result, row, plain, output.task.labels)
             else:
                 skipped["the text does not give back the tokens that were scored"] += 1
     return replace(result, skipped=dict(skipped))
@@ -125,6 +129,24 @@ def _sample(output: Output, cells: Sequence[Cell], options: VerifyOptions) -> It
     for number, places in sorted(wanted.items()):
         rows = islice(output.prompts(cells[number]), max(places) + 1)
         yield from (row for place, row in enumerate(rows) if place in places)
+
+
+def _requests_of(row: Row, fitter: Fitter) -> list[TokenIds]:
+    """Tokenises a stored row again: one prompt, or under channel scoring one for each label."""
+    if "contexts" not in row:
+        return [ids] if (ids := _ids_of(row, fitter)) else []
+    tokenizer = fitter.tokenizer
+    assert tokenizer, "a model with weights has a tokenizer"
+    chat = bool(fitter.task.chat)
+    start = () if chat else tokenizer.bos
+    requests = []
+    for context, text in zip(row["contexts"], row["continuations"], strict=True):
+        given = row["prompt"] + context
+        whole = start + tokenizer.encode(given + text, specials=chat)
+        requests.append(split_at_labels(start + tokenizer.encode(given, specials=chat), [whole]))
+    shared = len(commonprefix([ids.prompt for ids in requests]))  # pyright: ignore
+    fits = not fitter.window or all(ids.length <= fitter.window for ids in requests)
+    return requests if fits and row["prompt_tokens"] in (shared, None) else []
 
 
 def _ids_of(row: Row, fitter: Fitter) -> TokenIds | None:

@@ -5,7 +5,7 @@ enough, so each kind of join is checked once against the whole text. Where that 
 """
 
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from os.path import commonprefix
 from typing import NamedTuple
@@ -37,7 +37,8 @@ class BlockEncoder:
         self._labels_after = lru_cache(maxsize=1024)(self._split_labels)
         self._exact_joins: set[str] = set()
         self._inexact_joins: set[str] = set()
-        self._labels_are_exact: dict[Hashable, bool] = {}
+        self._exact_label_joins: set[tuple[str, str]] = set()
+        self._inexact_label_joins: set[tuple[str, str]] = set()
 
     def scoring_ids(self, blocks: Sequence[str], continuations: tuple[str, ...]) -> TokenIds:
         """The ids of the joined blocks, and of each continuation after them, as if tokenised whole."""
@@ -46,11 +47,14 @@ class BlockEncoder:
         if ending is not None:
             absorbed, labels = self._labels_after(ending, continuations)
             ids = TokenIds(prompt[: len(prompt) - absorbed], labels)
-            kind = (ending if absorbed else ending[-1:], continuations)
-            if kind not in self._labels_are_exact:
-                self._labels_are_exact[kind] = ids == self._by_whole_texts(blocks, continuations)
-            if self._labels_are_exact[kind]:
+            kinds = _label_joins(ending if absorbed else ending[-1:], continuations)
+            if kinds <= self._exact_label_joins:
                 return ids
+            whole = self._by_whole_texts(blocks, continuations)
+            if kinds.isdisjoint(self._inexact_label_joins):
+                verdict = self._exact_label_joins if whole == ids else self._inexact_label_joins
+                verdict |= kinds - self._exact_label_joins
+            return whole
         return self._by_whole_texts(blocks, continuations)
 
     def length(self, block: str, after: str) -> int:
@@ -122,7 +126,15 @@ def split_at_labels(prompt: Ids, wholes: Sequence[Ids]) -> TokenIds:
     return TokenIds(prompt[:shared], tuple(whole[shared:] for whole in wholes))
 
 
+@lru_cache(maxsize=1024)
+def _label_joins(ending: str, continuations: tuple[str, ...]) -> frozenset[tuple[str, str]]:
+    """The characters around each join, and no more, since every query may have continuations of its own."""
+    return frozenset((ending, text[:3]) for text in continuations)
+
+
 def _last_word(text: str) -> str | None:
     """With the white space around it. None where the text has no white space to start from."""
     parts = text.rsplit(None, 1)
-    return text[len(parts[0]) :] if len(parts) == 2 else None
+    if len(parts) == 2:
+        return text[len(parts[0]) :]
+    return text if parts and text[0].isspace() else None

@@ -22,10 +22,15 @@ def begins_another(labels: Sequence[Sequence[object]]) -> bool:
     return any(longer[: len(label)] == label for label, longer in pairwise(sorted(labels)))  # pyright: ignore
 
 
+def bare_continuations(task: Task) -> tuple[str, ...]:
+    """Returns what follows a query for each label, with no ending. A chat's answer has no leading space."""
+    return task.shown_labels if task.chat else task.continuations
+
+
 def _scored_continuations(task: Task, tokenizer: Tokenizer | None) -> tuple[str, ...]:
     """Returns the text to score for each label. It has an ending only if some label needs one."""
-    labels = task.labels if task.chat else task.continuations
-    if not begins_another(labels):
+    labels = bare_continuations(task)
+    if task.scoring == "channel" or not begins_another(labels):
         return labels
     query = task.query(("a",) * len(task.fields))
     # `after` is what comes next whatever the texts are, and `context` what may come after that.
@@ -56,4 +61,4 @@ def _scored_continuations(task: Task, tokenizer: Tokenizer | None) -> tuple[str,
     )
 
 
-scored_continuations: Callable[..., tuple[str, ...]] = lru_cache(maxsize=8)(_scored_continuations)
+scored_continuations: Callable[..., tuple[str, ...]] = lru_cache(maxsize=32)(_scored_continuations)

@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
+from itertools import pairwise
 from typing import Any
 
 from ..core.engine import Message, TokenIds
@@ -87,23 +88,35 @@ class Tokenizer:
 
     def chat_scoring_ids(self, blocks: Sequence[str], continuations: Sequence[str]) -> tuple[str, TokenIds]:
         """As `scoring_ids`, with the blocks as a user's message. Also gives the text in its template."""
-        content = "".join(blocks)
-        messages = [{"role": "user", "content": content}]
+        return self._templated_ids([{"role": "user", "content": "".join(blocks)}], blocks, continuations)
+
+    def turn_scoring_ids(
+        self, messages: Sequence[Message], continuations: Sequence[str]
+    ) -> tuple[str, TokenIds]:
+        """As `chat_scoring_ids`, for a conversation that ends in a user's turn."""
+        questions = [message["content"] for message in messages if message["role"] == "user"]
+        return self._templated_ids(messages, questions, continuations)
+
+    def _templated_ids(
+        self, messages: Sequence[Message], blocks: Sequence[str], continuations: Sequence[str]
+    ) -> tuple[str, TokenIds]:
+        """Renders the messages, and tokenises the text in pieces that start where the blocks do."""
         text = self.scoring_text(messages)
-        if self._special.search(content):
+        if any(self._special.search(message["content"]) for message in messages):
             ids = self._chat_ids_in_parts(messages, self.scoring_text)
             whole = self.encode(text, specials=True)
             split = split_at_labels(
                 whole, [self.encode(text + label, specials=True) for label in continuations]
             )
             return text, TokenIds(ids[: len(ids) - len(whole) + len(split.prompt)], split.continuations)
-        start = text.find(content)
-        wrapped = [text]
-        if start >= 0:  # A template may change the content, as by trimming it.
-            wrapped = list(blocks)
-            wrapped[0] = text[:start] + wrapped[0]
-            wrapped[-1] += text[start + len(content) :]
-        return text, self._chat_blocks.scoring_ids(wrapped, tuple(continuations))
+        starts = []
+        end = 0
+        for block in blocks:
+            if (start := text.find(block, end)) >= 0:  # A template may change a text, as by trimming it.
+                starts.append(start)
+                end = start + len(block)
+        pieces = [text[start:stop] for start, stop in pairwise([0, *starts[1:], len(text)])]
+        return text, self._chat_blocks.scoring_ids(pieces, tuple(continuations))
 
     def block_length(self, block: str, after: str, chat: bool) -> int:
         """Estimates how many tokens a block adds to a prompt that ends in the word `after`."""

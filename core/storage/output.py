@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from ..cell import AXES, CELL_KEYS, NEWER_AXES, SELECTION_KEYS, Cell
+from ..cell import AXES, CELL_KEYS, DEFAULT_VARIANT, NEWER_AXES, SELECTION_KEYS, Cell
 from ..errors import JobFailed, UserError
+from ..presentation import Presentation, Variant
 from ..task import Task
 from .folder import Folder
 from .prompt_texts import read_texts
@@ -37,6 +38,15 @@ class Output:
     @cached_property
     def task(self) -> Task:
         return Task.model_validate(self.run["job"]["task"])
+
+    @cached_property
+    def variants(self) -> dict[str, Variant]:
+        stored = self.run["job"].get("variants", {DEFAULT_VARIANT: {}})
+        return {name: Variant.model_validate(keys) for name, keys in stored.items()}
+
+    def presentation(self, cell: Cell) -> Presentation:
+        """The task as this cell words it, and how it arranges its demonstrations."""
+        return Presentation.of(self.task, self.variants, cell)
 
     @cached_property
     def cells(self) -> dict[Cell, dict[str, Any]]:
@@ -104,10 +114,11 @@ class Output:
         """One finished cell's predictions, each with its `prompt`, `continuations` and `demos`."""
         table = self.cell_table(cell)
         store = Store(self.folder)
+        task = self.presentation(cell).task
         rows = iter(table.to_pylist())
         for shard in table.schema.metadata[b"shards"].decode().split():
             try:
-                yield from (next(rows) | texts for texts in read_texts(store, shard, self.task))
+                yield from (next(rows) | texts for texts in read_texts(store, shard, task))
             except FileNotFoundError as error:
                 raise UserError(
                     f"store/ lacks {shard} or its examples, which hold the prompts. Run the job again."

@@ -3,10 +3,13 @@
 Most prompts are what the task writes from their examples' ids. Any other (shortened, cut, or in a chat
 template) also stores a patch: its text, compressed by zstd with its examples' texts as the dictionary.
 A query that stands whole is left out of the patch, so that prompts with one prefix have one patch.
+What else differs from row to row, such as a query's own continuations, is JSON in the column `own_texts`.
 """
 
 import json
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -24,6 +27,7 @@ PATCH_SCHEMA = pa.schema(
         ("patch_has_query", pa.bool_()),
     ]
 )
+OWN_TEXTS = pa.field("own_texts", pa.string())
 Examples = tuple[Example, ...]
 
 
@@ -48,7 +52,7 @@ def patch_columns(
 
 
 def read_texts(store: Store, shard: str, task: Task) -> Iterator[dict[str, Any]]:
-    """Each prediction's `prompt`, `continuations` and `demos`."""
+    """Each prediction's `prompt`, `continuations` and `demos`, and any `contexts` or `messages`."""
     table = store.read(shard)
     if "prompt" in table.column_names:  # Format 1 kept the texts themselves.
         yield from table.select(["prompt", "continuations", "demos"]).to_pylist()
@@ -56,13 +60,17 @@ def read_texts(store: Store, shard: str, task: Task) -> Iterator[dict[str, Any]]
     references = json.loads(table.schema.metadata[b"texts"])
     pool = store.examples(references["demos"])
     queries = store.examples(references["queries"])
-    for row in table.select(["example_id", "demo_ids", *PATCH_SCHEMA.names]).to_pylist():
-        prompt, texts = _row_texts(row, task, pool, queries[row["example_id"]])
+    wanted = ("example_id", "demo_ids", *PATCH_SCHEMA.names, OWN_TEXTS.name)
+    for row in table.select([name for name in wanted if name in table.column_names]).to_pylist():
+        own = json.loads(row.get(OWN_TEXTS.name) or "{}")
+        wrong_labels = own.pop("wrong_labels", {})
+        shown = ChainMap({id_: replace(pool[id_], label=label) for id_, label in wrong_labels.items()}, pool)
+        prompt, texts = _row_texts(row, task, shown, queries[row["example_id"]])
         demos = [
-            {"id": demo_id, "text": text, "label": pool[demo_id].label}
+            {"id": demo_id, "text": text, "label": shown[demo_id].label}
             for demo_id, text in zip(row["demo_ids"], texts, strict=True)
         ]
-        yield {"prompt": prompt, "continuations": list(references["continuations"]), "demos": demos}
+        yield {"prompt": prompt, "continuations": list(references["continuations"]), "demos": demos} | own
 
 
 def _row_texts(

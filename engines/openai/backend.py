@@ -1,10 +1,13 @@
 """What the driver knows about the OpenAI engine. This does not import the SDK."""
 
+from contextlib import closing
 from urllib.parse import urlsplit
 
 from ...core.engine import Capabilities
 from ...core.errors import UserError
-from ...core.model import ModelSpec
+from ...core.model import Model, ModelSpec
+from ...core.storage.store import Store
+from ...core.work import Placement
 from ..backend import Backend
 from .access import ApiKey, base_url
 
@@ -31,6 +34,10 @@ class OpenAIBackend(Backend):
                 f"{spec.label} needs an API key, and {spec.api_key_env} is not set. Export it, or give "
                 "`base_url` for a server of your own."
             )
+
+    def check_prompt_logprobs(self, model: Model, store: Store) -> None:
+        with closing(self.load(model, Placement(store))) as engine:
+            engine.check_echo()
 
     def server(self, spec: ModelSpec) -> str:
         host = urlsplit(base_url(spec) or "").netloc.lower()

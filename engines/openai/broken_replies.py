@@ -6,6 +6,7 @@ from ...core.engine import GenerateRequest
 from ...core.model import ModelSpec
 from ..stops import answer_start, has_answer
 from .completion import Completion
+from .echo import EchoRequest
 from .labels import has_label, read_score
 from .request_format import users_limit
 
@@ -24,6 +25,8 @@ def is_broken(reply: Completion, request: GenerateRequest, spec: ModelSpec) -> b
     """Whether the reply is empty or ends early, so that asking again may give the model's answer."""
     if reply.finish not in ("stop", "length"):
         return False
+    if isinstance(request, EchoRequest):
+        return not reply.steps
     if isinstance(request, LabelRequest):
         if has_label(read_score(reply, request.labels, spec.api == "chat")):
             return False

@@ -19,6 +19,7 @@ from ..stops import answer_start, has_answer
 from .access import ApiKey, base_url
 from .broken_replies import is_broken
 from .completion import Completion, read_completion
+from .echo import EchoRequest, echoed_prompt
 from .faults import Fault, Kind, read_fault
 from .rate_limiter import RateLimiter
 from .request_format import REASONING_TOKENS, RequestFormat
@@ -118,6 +119,8 @@ class ApiClient:
 
     async def _ask_and_check(self, request: GenerateRequest, scoring: bool) -> Completion | Fault:
         outcome = await self.ask(request, scoring)
+        if isinstance(outcome, Completion) and isinstance(request, EchoRequest):
+            outcome = echoed_prompt(outcome, request)
         if isinstance(outcome, Fault) or not is_broken(outcome, request, self._spec):
             return outcome
         # A missing finish reason shows a cut only on a server that otherwise gives one.
@@ -207,7 +210,7 @@ class ApiClient:
             message = self._key.redact_error(f"{type(cause).__name__} {cause}")[:300]
             return Fault("unreachable" if unreachable else "transient", message.strip())
         self._contacted = True
-        completion = read_completion(text)
+        completion = read_completion(text, echo="echo" in body)
         return self._received(completion) if completion else read_fault(200, text, {}, self._key)
 
     def _received(self, completion: Completion) -> Completion:

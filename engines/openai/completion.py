@@ -31,15 +31,15 @@ class Completion:
     has_finish_reason: bool = True
 
 
-def read_completion(body: str) -> Completion | None:
+def read_completion(body: str, echo: bool = False) -> Completion | None:
     """Parses a response's body. Returns None for anything but a whole reply."""
     try:
-        return _completion(json.loads(body))
+        return _completion(json.loads(body), None if echo else _STEPS_KEPT)
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
         return None
 
 
-def _completion(body: Any) -> Completion | None:
+def _completion(body: Any, steps_kept: int | None) -> Completion | None:
     choice = body["choices"][0]
     ending = choice.get("finish_reason")
     usage = body.get("usage")
@@ -50,7 +50,7 @@ def _completion(body: Any) -> Completion | None:
         return None
     refused = ending == "content_filter" or message.get("refusal")
     text = _text(message.get("content") or "")
-    steps = _steps(choice.get("logprobs") or {})
+    steps = _steps(choice.get("logprobs") or {}, steps_kept)
     prompt_tokens = _count(usage, "prompt_tokens")
     tokens = _count(usage, "completion_tokens")
     # Gemini reports its reasoning only as a larger total, or by running out of tokens with nothing written.
@@ -86,15 +86,15 @@ def _count(value: Any, *path: str) -> int:
     return value if type(value) is int and 0 <= value < 2**31 else 0
 
 
-def _steps(logprobs: Any) -> tuple[TokenStep, ...]:
+def _steps(logprobs: Any, kept: int | None) -> tuple[TokenStep, ...]:
     """Parses the log-probabilities in either endpoint's layout, since some servers mix them up."""
     if places := logprobs.get("content"):
         rows = [
             (place["token"], place.get("logprob"), _pairs(place.get("top_logprobs")))
-            for place in places[:_STEPS_KEPT]
+            for place in places[:kept]
         ]
     else:
-        tokens = (logprobs.get("tokens") or [])[:_STEPS_KEPT]
+        tokens = (logprobs.get("tokens") or [])[:kept]
         values, tops = (
             logprobs.get(name) or [None] * len(tokens) for name in ("token_logprobs", "top_logprobs")
         )

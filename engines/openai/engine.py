@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 
 from ...core.engine import GenerateRequest, Message, Reply, Score, ScoreRequest
-from ...core.errors import UserError
+from ...core.errors import UserError, no_prompt_logprobs
 from ...core.model import Model
 from ...core.work import Placement, Usage
 from ...tokenization.chat_template import open_reasoning
@@ -13,11 +14,13 @@ from ..registry import check_access
 from ..stops import cut_at_stop
 from .broken_replies import LabelRequest
 from .completion import Completion
+from .echo import EchoRequest, echo_requests, read_echoes
 from .labels import has_label, read_score
 from .request_format import users_limit
 
 _PREAMBLE_TOKENS = 256
 """Further room for a chat reply that ran out of tokens before it named a label."""
+_ECHO_PROBE = EchoRequest("The film was long.")
 
 
 class OpenAIEngine:
@@ -41,6 +44,30 @@ class OpenAIEngine:
         return run_metadata
 
     def score(self, requests: Sequence[ScoreRequest]) -> list[Score]:
+        echoed = iter(self._score_by_echo([one for one in requests if one.needs_logprobs]))
+        replied = iter(self._score_by_reply([one for one in requests if not one.needs_logprobs]))
+        return [next(echoed if request.needs_logprobs else replied) for request in requests]
+
+    def check_echo(self) -> None:
+        """Refuses a server that does not give the log-probabilities of a prompt's own tokens."""
+        if self._chat or not self._session.complete([_ECHO_PROBE], scoring=True)[0].steps:
+            raise no_prompt_logprobs(self.model.spec.label, self._chat)
+
+    def _score_by_echo(self, requests: Sequence[ScoreRequest]) -> list[Score]:
+        if not requests:
+            return []
+        self.check_echo()  # Its reply is stored, so the server is asked once.
+        asked = [echo_requests(request) for request in requests]
+        replies = iter(self._session.complete([one for own in asked for one in own], scoring=True))
+        scores = []
+        for request, own in zip(requests, asked, strict=True):
+            prompt, *continued = islice(replies, len(own))
+            if any(reply.finish == "too_long" for reply in continued):
+                raise self._too_long(request)
+            scores.append(read_echoes(prompt, continued))
+        return scores
+
+    def _score_by_reply(self, requests: Sequence[ScoreRequest]) -> list[Score]:
         asked = [_label_request(request, self._answer_tokens(request)) for request in requests]
         completions = self._session.complete(asked, scoring=True)
         if self._chat:
@@ -147,4 +174,4 @@ class OpenAIEngine:
 
 
 def _label_request(request: ScoreRequest, max_tokens: int) -> LabelRequest:
-    return LabelRequest(request.prompt, max_tokens, labels=request.continuations)
+    return LabelRequest(request.messages or request.prompt, max_tokens, labels=request.continuations)

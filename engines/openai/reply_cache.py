@@ -9,6 +9,7 @@ from ...core.hashing import digest
 from ...core.storage.folder import Folder
 from ...core.storage.keys import VERSIONS, versioned
 from .completion import Completion, TokenStep
+from .echo import EchoRequest
 
 
 class ReplyCache:
@@ -21,7 +22,8 @@ class ReplyCache:
         prompt = request.prompt if isinstance(request.prompt, str) else [dict(m) for m in request.prompt]
         schema = request.json_schema and dict(request.json_schema)
         sampling = (request.max_tokens, float(request.temperature), float(request.top_p), request.seed)
-        key = digest(prompt, sampling, request.stop, schema, scoring)
+        echo = [{"echo": request.kept}] if isinstance(request, EchoRequest) else []
+        key = digest(prompt, sampling, request.stop, schema, scoring, *echo)
         return f"{self._prefix}/{key[:2]}/{key}.json"
 
     def count(self) -> int:

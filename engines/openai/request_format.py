@@ -8,6 +8,7 @@ from typing import Any
 from ...core.engine import GenerateRequest
 from ...core.errors import UserError
 from ...core.model import ModelSpec
+from .echo import EchoRequest
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +47,9 @@ class RequestFormat:
         options = self._spec.options
         prompt = request.prompt
         body: dict[str, Any] = {"model": self._spec.name}
+        if isinstance(request, EchoRequest):
+            asked = {"prompt": prompt, "echo": True, "logprobs": 1, "max_tokens": request.max_tokens}
+            return {name: value for name, value in (body | options | asked).items() if value is not None}
         if not self._chat:
             body["prompt"] = prompt
         elif isinstance(prompt, str):

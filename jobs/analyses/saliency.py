@@ -16,7 +16,7 @@ from ...core.model import Model, ModelSpec
 from ...core.records import Example, Pair
 from ...core.work import Placement, WorkerGroup
 from ...engines.registry import capabilities_of, on_transformers
-from ...evaluation.fitting import fitter_for
+from ...evaluation.per_model import fitter_for
 from ...selectors.registry import parse_method
 from ..config import grid
 from ..config.spec import Job

@@ -4,9 +4,10 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
-from ...core.cell import WHOLE_POOL, Overflow
+from ...core.cell import DEFAULT_VARIANT, RANKED, WHOLE_POOL, Cell, Overflow
 from ...core.errors import UserError
 from ...core.model import ModelSpec
+from ...core.presentation import Order, Presentation, Variant
 from ...core.settings import Count, OneOrMore, Settings
 from ...core.task import Task
 from ...data.spec import DataSpec
@@ -34,10 +35,18 @@ class Job(Settings):
     overflow: OneOrMore[Overflow] = ("drop",)
     pool: OneOrMore[str] = (WHOLE_POOL,)
     """`all`, or a bank to whose accepted originals every method is restricted."""
+    variants: dict[str, Variant] = {DEFAULT_VARIANT: Variant()}
+    """Ways to write the prompts, under names of your choice."""
+    orders: OneOrMore[Order] = (RANKED,)
+    """Of the demonstrations: `ranked`, `reversed`, or `shuffled-1`, `shuffled-2` and so on."""
     calibration: OneOrMore[Literal["batch", "contextual", "domain"]] = ()
     """`batch` costs nothing and is always reported."""
     baseline: str | None = None
     """The method that the others are compared with; by default the first."""
+
+    def presentation(self, cell: Cell) -> Presentation:
+        """The task as this cell words it, and how it arranges its demonstrations."""
+        return Presentation.of(self.task, self.variants, cell)
 
 
 def is_same_job(stored: Any, job: Job) -> bool:

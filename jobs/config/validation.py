@@ -1,5 +1,6 @@
 """Validates a job's keys, and lists all of its errors at once."""
 
+import json
 import os
 import re
 from collections import Counter
@@ -121,6 +122,7 @@ def _conflicts(job: dict[str, Any], banks: set[str]) -> Iterator[str]:
         yield f"there is nothing to evaluate. Add {' and '.join(lacking)}."
     yield from _shared_titles(job)
     yield from _bank_conflicts(job, banks)
+    yield from _variant_conflicts(job)
     for method in job.get("methods", ()):
         yield from _method_conflicts(method, job, banks)
     for name, options in job.get("selectors", {}).items():
@@ -155,6 +157,33 @@ def _bank_conflicts(job: dict[str, Any], banks: set[str]) -> Iterator[str]:
             yield f"counterfactuals.{name}.source: '{bank.source}' is not among the sources.{hint}"
     for pool in set(job.get("pool", ())) - banks - {WHOLE_POOL}:
         yield f"pool: '{pool}' is neither `all` nor a bank.{did_you_mean(pool, [*banks, WHOLE_POOL])}"
+
+
+def _variant_conflicts(job: dict[str, Any]) -> Iterator[str]:
+    task = job.get("task")
+    if task is None:
+        return
+    # Judges and analyses read the task too, and always ask for its own labels in one text.
+    for key, is_set in (
+        ("words", task.words),
+        ("scoring", task.scoring != "direct"),
+        ("chat", task.chat == "turns"),
+    ):
+        if is_set:
+            value = json.dumps(getattr(task, key), ensure_ascii=False)
+            yield f"task.{key}: put this in a variant, as in `variants: {{mine: {{{key}: {value}}}}}`."
+    cuts = [policy for policy in job.get("overflow", ()) if policy.startswith("cut")]
+    for name, variant in job.get("variants", {}).items():
+        if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
+            yield f"variants.{name}: name it with letters, digits and . + - _"
+        try:
+            shown = variant.applied_to(task)
+        except ValidationError as error:
+            yield from explain_errors(error, f"variants.{name}", Task)
+            continue
+        if cuts and (shown.scoring == "channel" or shown.chat == "turns"):
+            kind = "channel scoring" if shown.scoring == "channel" else "turns"
+            yield f"variants.{name}: overflow `{cuts[0]}` cuts one text, so cannot serve {kind}. Use `drop`."
 
 
 def _method_conflicts(method: str, job: dict[str, Any], banks: set[str]) -> Iterator[str]:

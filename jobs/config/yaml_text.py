@@ -14,7 +14,7 @@ MAX_VALUES = 20_000
 _TAG = "tag:yaml.org,2002:"
 TEXT_KEYS = frozenset(
     {"name", "alias", "revision", "description", "instruction", "fields", "edit", "examples", "source"}
-    | {"split", "config", "sheet", "text", "label", "labels", "judge_labels", "pool"}
+    | {"split", "config", "sheet", "text", "label", "labels", "judge_labels", "pool", "words"}
     | {"pair_id", "counterfactual", "counterfactual_label"}
 )
 """Keys whose values are text, even where they look like `007`, `1.10` or `true`."""
@@ -92,8 +92,8 @@ def parse(text: str, origin: str, path: Sequence[str] = ()) -> Any:
 
 
 def _is_text_value(path: tuple[str, ...]) -> bool:
-    """Whether the value at `path` stays text. The outermost known key decides; a bank's name is none."""
-    keys = path[2:] if path[:1] == ("counterfactuals",) else path
+    """Whether the value at `path` stays text. The outermost known key decides; a name is none."""
+    keys = path[2:] if path[:1] in (("counterfactuals",), ("variants",)) else path
     return next((key for key in keys if key in TEXT_KEYS or key in _OPEN_KEYS), None) in TEXT_KEYS
 
 

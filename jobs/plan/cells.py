@@ -8,7 +8,7 @@ from typing import Any
 
 from ...core.cell import Cell
 from ...core.selector import Selection
-from ...evaluation.fitting import fitter_for
+from ...evaluation.per_model import fitter_for
 from ...evaluation.scoring import PredictionShard
 from ..config import grid
 from ..run.context import Context
@@ -38,8 +38,9 @@ def plan_cells(context: Context, sampler: SelectionSampler) -> list[dict[str, An
     for cell in cells:
         model = names.models[cell.model]
         sample = sample_of(cell.selection_key)
-        measurer = measurer_of(fitter_for(context.job.task, model))
-        groups = measurer.groups(sample, cell.overflow)
+        presentation = context.job.presentation(cell)
+        measurer = measurer_of(fitter_for(presentation.task, model))
+        groups = measurer.groups(sample, presentation, cell.overflow)
         queries = len(context.targets[cell.target].examples)
         shards = [shard for shard in shards_of[cell].shards if shard.name in unclaimed]
         unclaimed.difference_update(shard.name for shard in shards)

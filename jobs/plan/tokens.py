@@ -8,8 +8,10 @@ from functools import cache
 from os.path import commonprefix
 
 from ...core.cell import Overflow
+from ...core.presentation import Presentation
 from ...core.records import Example
-from ...evaluation.fitting import Fitted, Fitter
+from ...evaluation.fitting import Fitter
+from ...evaluation.prompt import Fitted
 from ...tokenization.tokenizer import CHARACTERS_PER_TOKEN, Ids
 from .samples import Demos, QuerySample
 
@@ -39,12 +41,14 @@ class PromptMeasurer:
         self.query_tokens = cache(self._query_tokens)
         self._frame = tokens_of(fitter.write((), ("",) * len(fitter.task.fields)))
 
-    def groups(self, sample: QuerySample, overflow: Overflow) -> list[PromptGroup]:
+    def groups(
+        self, sample: QuerySample, presentation: Presentation, overflow: Overflow
+    ) -> list[PromptGroup]:
         policy = "drop" if overflow == "error" else overflow
         return [
             group
             for demos, some in sample.groups
-            for group in self._groups(demos, sample.ranks, some, policy)
+            for group in self._groups(*presentation.arrange(demos, sample.ranks), some, policy)
         ]
 
     def _query_tokens(self, fields: tuple[str, ...]) -> int:
@@ -109,7 +113,8 @@ class EngineBatch:
 def tokens_of(fitted: Fitted) -> int:
     """Counts a prompt's tokens as engines do: with all but the last token of each label."""
     if fitted.ids is None:
-        return len(fitted.prompt) // CHARACTERS_PER_TOKEN
+        channel = fitted.contexts and fitted.contexts + fitted.continuations
+        return (len(fitted.prompt) + sum(map(len, channel))) // CHARACTERS_PER_TOKEN
     return len(fitted.ids.prompt) + sum(max(len(label) - 1, 0) for label in fitted.ids.continuations)
 
 

@@ -82,7 +82,8 @@ def _check(context: Context, until: Until) -> None:
     previous = read_run(output) if output.exists("run.json") else {}
     if not previous and not output.exists("store") and (taken := list(filter(output.exists, _PUBLISHED))):
         raise UserError(f"{output.location} holds a {taken[0]} that no job wrote. Choose another --out.")
-    if previous.get("state") != "finished" or not is_same_job(previous["job"], job):
+    is_finished = previous.get("state") == "finished" and is_same_job(previous["job"], job)
+    if not is_finished:
         for spec in model_specs(job if until in ("evaluate", "report") else job.counterfactuals):
             check_access(spec)
     context.check_data()
@@ -94,6 +95,8 @@ def _check(context: Context, until: Until) -> None:
         select.check(context)
     if until in ("evaluate", "report"):
         evaluate.check(context)
+        if not is_finished:
+            evaluate.check_servers(context)
 
 
 @contextmanager

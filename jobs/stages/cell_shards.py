@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import pyarrow as pa
 
@@ -13,10 +13,11 @@ from ...core.selector import Selection
 from ...core.settings import key_values
 from ...core.storage.keys import shard_name
 from ...core.storage.store import Store, to_parquet
+from ...core.task import Task
 from ...core.work import Rows
 from ...engines.registry import scoring_identity
 from ...evaluation.calibration import Probes, content_free_queries
-from ...evaluation.fitting import corrections, task_for
+from ...evaluation.per_model import corrections, task_for
 from ...evaluation.schema import CALIBRATION_COLUMNS, PREDICTION_SCHEMA
 from ...evaluation.scoring import PredictionShard
 from ..run.context import Context
@@ -66,30 +67,35 @@ class ShardNames:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._probes: dict[tuple[str, str], Probes] = {}
         self.models: dict[str, Model] = {spec.label: context.model(spec) for spec in context.job.models}
-        self._corrections = {label: corrections(context.job.task, m) for label, m in self.models.items()}
+        self._probes = cache(self._content_free_queries)
+        self._wording = cache(self._wording_key)
 
     def of(self, cell: Cell, selection: Selection) -> CellShards:
         """The shards of one cell, given its selection."""
         kinds = [kind for kind in CALIBRATION_COLUMNS if kind in self._context.job.calibration]
+        task = self._context.job.presentation(cell).task
         calibrations = {
-            kind: self._shards(cell, selection, self._probes_for(kind, cell.target)) for kind in kinds
+            kind: self._shards(cell, selection, self._probes(kind, task, cell.target)) for kind in kinds
         }
         return CellShards(cell, selection.per_query, self._shards(cell, selection, ()), calibrations)
 
-    def _probes_for(self, kind: str, target: str) -> Probes:
-        if (kind, target) not in self._probes:
-            examples = self._context.targets[target].examples
-            self._probes[kind, target] = content_free_queries(kind, self._context.job.task, examples)
-        return self._probes[kind, target]
+    def _content_free_queries(self, kind: str, task: Task, target: str) -> Probes:
+        return content_free_queries(kind, task, self._context.targets[target].examples)
+
+    def _wording_key(self, task: Task, label: str) -> tuple[dict[str, object], tuple[object, ...]]:
+        """What determines how this model's prompts are written: the task's settings, and any corrections."""
+        model = self.models[label]
+        settings = key_values(task_for(task, model))
+        shown = {name: value for name, value in settings.items() if name not in ("name", "edit")}
+        return shown, corrections(task, model)
 
     def _shards(self, cell: Cell, selection: Selection, probes: Probes) -> tuple[PredictionShard, ...]:
         """Splits the target into shards, each named by all that determines its scores."""
         model = self.models[cell.model]
         target = self._context.targets[cell.target]
-        task = task_for(self._context.job.task, model)
-        shown = {name: value for name, value in key_values(task).items() if name not in ("name", "edit")}
+        presentation = self._context.job.presentation(cell)
+        shown, corrected = self._wording(presentation.task, cell.model)
         inputs = digest(
             scoring_identity(model),
             shown,
@@ -98,8 +104,10 @@ class ShardNames:
             target.hash,
             cell.overflow,
             probes,
-            *newer_values(cell),
-            *self._corrections[cell.model],
+            # A variant and an order count by what they do, so cells with equal prompts share their shards.
+            *newer_values(cell, "variant", "order"),
+            *corrected,
+            *presentation.arrangement_key,
         )
         size = _PER_QUERY_ROWS if selection.per_query else _SHARED_PREFIX_ROWS
         shards = []
@@ -109,7 +117,14 @@ class ShardNames:
             rows = Rows(selection.shard, start, stop)
             shards.append(
                 PredictionShard(
-                    name, rows, stop - start, selection.demos, target.shard, cell.overflow, probes
+                    name,
+                    rows,
+                    stop - start,
+                    selection.demos,
+                    target.shard,
+                    cell.overflow,
+                    presentation,
+                    probes,
                 )
             )
         return tuple(shards)

@@ -8,7 +8,9 @@ from ...core.errors import UserError
 from ...core.selector import Selection
 from ...core.storage.store import Store, missing_files
 from ...core.work import Failure, WorkResult
-from ...evaluation.fitting import PromptTooLong, corrections, fitter_for, task_for
+from ...engines.registry import backend_of
+from ...evaluation.fitting import PromptTooLong
+from ...evaluation.per_model import check_task, fitter_for
 from ...evaluation.scoring import fit_rows
 from ..config import grid
 from ..config.models import check_scores
@@ -21,11 +23,16 @@ from .evaluate_work import scoring_workers
 def check(context: Context) -> None:
     for spec in context.job.models:
         model = check_scores(context.model(spec))
-        if task_for(context.job.task, model).chat:
-            fitter = fitter_for(context.job.task, model)
-            if not fitter.tokenizer or not fitter.tokenizer.has_chat_template:
-                raise UserError(f"{spec.label} has no chat template. Set `chat: false` on that model.")
-        corrections(context.job.task, model)  # Refuses labels that cannot be told apart.
+        for variant in context.job.variants.values():
+            check_task(variant.applied_to(context.job.task), model)
+
+
+def check_servers(context: Context) -> None:
+    """Asks each server for a prompt's log-probabilities, if the job needs them. Its answer is stored."""
+    job = context.job
+    if any(variant.applied_to(job.task).needs_logprobs for variant in job.variants.values()):
+        for model in map(context.model, job.models):
+            backend_of(model.engine).check_prompt_logprobs(model, context.store)
 
 
 def evaluate(context: Context, selections: Mapping[SelectionKey, Selection]) -> list[Failure]:
@@ -86,7 +93,7 @@ def refuse_overflow(context: Context, selections: Mapping[SelectionKey, Selectio
             continue
         store.put_examples(context.targets[cell.target].examples)
         table = store.read(shards[0].selection.shard)
-        fitter = fitter_for(context.job.task, names.models[cell.model])
+        fitter = fitter_for(shards[0].presentation.task, names.models[cell.model])
         try:
             for shard in shards:
                 list(fit_rows(table[shard.selection.start : shard.selection.stop], shard, fitter, store))

@@ -30,7 +30,7 @@ def scoring_workers(
     for packed in pack(_sized_shards(context, model, cells, unassigned), max_tokens, replicas):
         shards = tuple(sized.shard for sized in packed)
         item = WorkItem(
-            step=ScoreShards(context.job.task, model, shards),
+            step=ScoreShards(model, shards),
             inputs=tuple(shard.selection for shard in shards),
             rows=sum(shard.rows for shard in shards),
             # A server is sent every prompt whole.
@@ -60,7 +60,7 @@ def _sized_shards(
     """Yields the model's missing shards with their rough tokens. One that cells share comes once."""
     window = model.window if model.tokenizer else None
     large_cache = model.capabilities.prefix_cache or model.gpus > 0
-    estimator = CostEstimator(context.store, context.job.task, window, large_cache)
+    estimator = CostEstimator(context.store, window, large_cache)
     for own in (own for own in cells if own.cell.model == model.spec.label):
         for shard in own.shards:
             if shard.name in unassigned:
