@@ -14,6 +14,10 @@ class UserError(ValueError):
     """A mistake in a job, a file or a command. The message names the cause and what to do. Exit code 2."""
 
 
+class PromptTooLong(UserError):
+    """One prompt exceeds the window: under `overflow: error`, or by a server's word."""
+
+
 class JobFailed(RuntimeError):
     """A valid job that could not finish. What it finished is stored. Exit code 1."""
 

@@ -9,7 +9,7 @@ from os.path import commonprefix
 
 from ..core.cell import Overflow
 from ..core.engine import Message, TokenIds
-from ..core.errors import UserError
+from ..core.errors import PromptTooLong, UserError
 from ..core.records import COUNTERFACTUAL_SUFFIX, Example
 from ..core.task import Task
 from ..tokenization.label_endings import bare_continuations, scored_continuations
@@ -20,10 +20,6 @@ from .shortening import longest_prefix, shorten_pair, shorten_text
 Fields = tuple[str, ...]
 _QUERY_STEPS = 16
 _USUAL_SHOTS = 32
-
-
-class PromptTooLong(UserError):
-    """Raised under `overflow: error`."""
 
 
 class _Ranked:

@@ -1,9 +1,10 @@
 """Reading an output folder: run.json and the published parquet files. It needs no model and no job file."""
 
+import html
 import os
 import warnings
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from io import BytesIO
@@ -11,8 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from ..cell import AXES, CELL_KEYS, DEFAULT_VARIANT, NEWER_AXES, SELECTION_KEYS, Cell
+from ..calibrated import with_calibrated_labels
+from ..cell import AXES, CELL_KEYS, DEFAULT_VARIANT, NEWER_AXES, SELECTION_KEYS, Cell, axes_except
 from ..errors import JobFailed, UserError
+from ..formatting import counted
 from ..presentation import Presentation, Variant
 from ..task import Task
 from .folder import Folder
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
 FORMAT = 2
 CHECKSUMS = "store/{}-checksums.json"
 """Of the files that a group, `results` or `report`, last published."""
+_ROWS_A_TARGET = 10
 
 
 class Output:
@@ -62,36 +66,20 @@ class Output:
     @property
     def results(self) -> "pd.DataFrame":
         """Reads results.csv, which has a row per cell."""
-        import pandas as pd
+        return self._csv("results.csv", CELL_KEYS)
 
-        if not self.folder.exists("results.csv"):
-            raise UserError(
-                f"{self.folder.location} has no results yet. Run its job, or `contrast-icl report`."
-            )
-        content = self.folder.read("results.csv")
-        with suppress(OSError, ValueError, KeyError):  # Format 1 kept no checksum.
-            written = self.folder.read_json(CHECKSUMS.format("results"))["files"]["results.csv"]
-            if zlib.crc32(content) != written:
-                message = "results.csv has been changed or cut off. `contrast-icl report` restores it."
-                warnings.warn(message, stacklevel=2)
-        results = pd.read_csv(BytesIO(content)).rename(columns=unescape)
-        # Read apart, so that a model named `NA` or `1.10` keeps its name.
-        texts = pd.read_csv(BytesIO(content), dtype=str, keep_default_na=False)
-        for name in (*(axis.name for axis in AXES if axis.type is str), "warnings"):
-            if name in texts:
-                results[name] = texts[name].map(unescape)
-        for axis in NEWER_AXES:
-            if axis.name not in results:
-                results.insert(CELL_KEYS.index(axis.name), axis.name, axis.default)
-        return results
+    @property
+    def summary(self) -> "pd.DataFrame":
+        """Reads summary.csv, which has a row per method, setting and calibration, over the seeds."""
+        return self._csv("summary.csv", axes_except("seed"))
 
     @property
     def predictions(self) -> "pd.DataFrame":
-        return self._frame("predictions", CELL_KEYS)
+        return _frame(self._predictions(file) for file in self._files("predictions"))
 
     @property
     def selections(self) -> "pd.DataFrame":
-        return self._frame("selections", SELECTION_KEYS)
+        return _frame(self._selections())
 
     @property
     def banks(self) -> list[str]:
@@ -103,12 +91,28 @@ class Output:
             raise UserError(
                 f"{self.folder.location} has no bank '{bank}'. It has: {', '.join(self.banks) or 'none'}."
             )
-        return self._frame(f"counterfactuals/{bank}")
+        return _frame(map(self._table, self._files(f"counterfactuals/{bank}")))
 
     def cell_table(self, cell: Cell, columns: Sequence[str] | None = None) -> pa.Table:
         """One finished cell's predictions, in the target's order."""
-        axes = CELL_KEYS if columns is None else columns
-        return _with_newer_axes(self._table(self.cells[cell]["file"], columns), axes)
+        file = self.cells[cell]["file"]
+        if columns is None:
+            return self._predictions(file)
+        return _with_newer_axes(self._table(file, columns), columns)
+
+    def _repr_html_(self) -> str:
+        """Shows a notebook the best rows of the summary for each target."""
+        state = f"{len(self.finished_cells):,} of {counted(len(self.cells), 'cell')} finished"
+        title = f"<p><code>{html.escape(self.folder.location)}</code>: {state}.</p>"
+        if not self.folder.exists("summary.csv") or (summary := self.summary).empty:
+            return title
+        ranked = summary.sort_values(["target", "accuracy"], ascending=[True, False], kind="stable")
+        best = ranked.groupby("target").head(_ROWS_A_TARGET)
+        axes = [name for name in (*axes_except("seed"), "calibration") if len(set(summary[name])) > 1]
+        columns = list(dict.fromkeys(["method", *axes, "accuracy", "ci_low", "ci_high", "seeds", "warnings"]))
+        table = best.to_html(columns=columns, index=False, float_format="{:.1%}".format)
+        rest = f"<p>The best {len(best):,} of the {len(summary):,} rows of <code>summary</code>.</p>"
+        return title + table + rest * (len(best) < len(summary))
 
     def prompts(self, cell: Cell) -> Iterator[dict[str, Any]]:
         """One finished cell's predictions, each with its `prompt`, `continuations` and `demos`."""
@@ -135,9 +139,40 @@ class Output:
         except (pa.ArrowException, OSError) as error:
             raise UserError(f"Cannot read {self.folder.path(file)}: {error} Run the job again.") from error
 
-    def _frame(self, name: str, axes: Sequence[str] = ()) -> "pd.DataFrame":
-        tables = [_with_newer_axes(self._table(file), axes) for file in self._files(name)]
-        return (pa.concat_tables(tables) if tables else pa.table({})).to_pandas()
+    def _predictions(self, file: str) -> pa.Table:
+        """Reads a cell's file, and adds the columns that it was published too early to have."""
+        return with_calibrated_labels(_with_newer_axes(self._table(file), CELL_KEYS), self.task.labels)
+
+    def _selections(self) -> Iterator[pa.Table]:
+        return (_with_newer_axes(self._table(file), SELECTION_KEYS) for file in self._files("selections"))
+
+    def _csv(self, file: str, axes: Sequence[str]) -> "pd.DataFrame":
+        import pandas as pd
+
+        if not self.folder.exists(file):
+            raise UserError(
+                f"{self.folder.location} has no results yet. Run its job, or `contrast-icl report`."
+            )
+        content = self.folder.read(file)
+        with suppress(OSError, ValueError, KeyError):  # Format 1 kept no checksum.
+            written = self.folder.read_json(CHECKSUMS.format("results"))["files"][file]
+            if zlib.crc32(content) != written:
+                message = f"{file} has been changed or cut off. `contrast-icl report` restores it."
+                warnings.warn(message, stacklevel=3)
+        frame = pd.read_csv(BytesIO(content)).rename(columns=unescape)
+        # Read apart, so that a model named `NA` or `1.10` keeps its name.
+        texts = pd.read_csv(BytesIO(content), dtype=str, keep_default_na=False)
+        names = (*(axis.name for axis in AXES if axis.type is str), "baseline", "favoured_label", "warnings")
+        for name in filter(texts.__contains__, names):
+            frame[name] = texts[name].map(unescape)
+        for axis in NEWER_AXES:
+            if axis.name not in frame:
+                frame.insert(axes.index(axis.name), axis.name, axis.default)
+        return frame
+
+
+def _frame(tables: Iterable[pa.Table]) -> "pd.DataFrame":
+    return pa.concat_tables(list(tables) or [pa.table({})]).to_pandas()
 
 
 def _with_newer_axes(table: pa.Table, expected: Sequence[str]) -> pa.Table:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import islice
 
 from ...core.engine import GenerateRequest, Message, Reply, Score, ScoreRequest
-from ...core.errors import UserError, no_prompt_logprobs
+from ...core.errors import PromptTooLong, no_prompt_logprobs
 from ...core.model import Model
 from ...core.work import Placement, Usage
 from ...tokenization.chat_template import open_reasoning
@@ -156,7 +156,7 @@ class OpenAIEngine:
         # Where the tokenizer adds a BOS, so does the server.
         return tokenizer.chat_text(prompt).removeprefix(tokenizer.decode(tokenizer.bos, specials=True))
 
-    def _too_long(self, request: ScoreRequest) -> UserError:
+    def _too_long(self, request: ScoreRequest) -> PromptTooLong:
         hint = (
             f"Set `window` below {self.model.window}, to what the server takes less any chat template."
             if self.model.tokenizer and self.model.window
@@ -167,7 +167,7 @@ class OpenAIEngine:
                 f"The server cut it to {kept:,} tokens without saying so. {hint} Or raise the server's "
                 "window (OLLAMA_CONTEXT_LENGTH for Ollama)."
             )
-        return UserError(
+        return PromptTooLong(
             f"{self.model.spec.label}: a prompt of {len(request.prompt.split()):,} words exceeds the "
             f"server's window. {hint}"
         )

@@ -6,6 +6,7 @@ from functools import cache, cached_property
 
 import pyarrow as pa
 
+from ...core.calibrated import with_calibrated_labels
 from ...core.cell import Cell, newer_values, original_values
 from ...core.hashing import digest
 from ...core.model import Model
@@ -25,6 +26,10 @@ from ..run.context import Context
 # Queries per shard. They are part of its name: changing one makes every stored job compute again.
 _SHARED_PREFIX_ROWS = 256
 _PER_QUERY_ROWS = 64
+
+
+def shard_rows(per_query: bool) -> int:
+    return _PER_QUERY_ROWS if per_query else _SHARED_PREFIX_ROWS
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,7 @@ class CellShards:
         for kind, shards in self.calibrations.items():
             column = pa.concat_tables(store.read(shard.name) for shard in shards)["logprobs"]
             table = table.append_column(CALIBRATION_COLUMNS[kind], column)
+        table = with_calibrated_labels(table, self.predictions[0].presentation.task.labels)
         names = " ".join(shard.name for shard in self.predictions)
         store.output.write(self.file, to_parquet(table.replace_schema_metadata({"shards": names})))
 
@@ -109,7 +115,7 @@ class ShardNames:
             *corrected,
             *presentation.arrangement_key,
         )
-        size = _PER_QUERY_ROWS if selection.per_query else _SHARED_PREFIX_ROWS
+        size = shard_rows(selection.per_query)
         shards = []
         for start in range(0, len(target.examples), size):
             stop = min(start + size, len(target.examples))

@@ -10,11 +10,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Indices = NDArray[np.intp]
-NO_LABEL = -1
+from ...core.calibrated import (
+    CONTENT_FREE,
+    NO_LABEL,
+    Floats,
+    Indices,
+    as_matrix,
+    calibrate,
+    calibration_offsets,
+    label_indices,
+)
+
 ECE_BINS = 10
-CONTENT_FREE = ("contextual", "domain")
 COLUMNS = (
     "label", "prediction", "logprobs", "shots_used", "prompt_tokens", "overflowed", "query_shortened", "tie",
     "scored_by", *(f"{name}_logprobs" for name in CONTENT_FREE),
@@ -42,9 +49,9 @@ class CellMetrics:
 
 def score_cell(table: pa.Table, labels: Sequence[str]) -> CellMetrics:
     """Computes a cell's columns of results.csv, and which examples it got right."""
-    truth = _indices(table["label"], labels)
-    predicted = _indices(table["prediction"], labels)
-    logprobs = _matrix(table["logprobs"], len(labels))
+    truth = label_indices(table["label"], labels)
+    predicted = label_indices(table["prediction"], labels)
+    logprobs = as_matrix(table["logprobs"], len(labels))
     scored_by = table["scored_by"]
     by_answer = _count(pc.is_in(scored_by, pa.array(["answer"])))  # pyright: ignore
     cut_off = _count(pc.is_in(scored_by, pa.array(["cut-off"])))  # pyright: ignore
@@ -52,10 +59,7 @@ def score_cell(table: pa.Table, labels: Sequence[str]) -> CellMetrics:
     # Labels that were cut off count as scored, with a tie. An answer without log-probabilities does not.
     has_scores = bool(reported.any() or cut_off)
 
-    offsets = {"batch": np.nansum(logprobs, 0) / np.maximum(reported.sum(0), 1)}
-    for name in CONTENT_FREE:
-        if f"{name}_logprobs" in table.column_names:
-            offsets[name] = _matrix(table[f"{name}_logprobs"], len(labels))
+    offsets = calibration_offsets(table, logprobs)
     said = {"none": predicted}
     if has_scores:
         said |= {name: calibrate(logprobs, by, predicted) for name, by in offsets.items()}
@@ -127,14 +131,6 @@ def calibration_error(scores: Floats, correct: NDArray[np.bool_]) -> float | Non
     return float(np.abs(np.bincount(bins, confidence - correct[scored])).sum() / scored.sum())
 
 
-def calibrate(logprobs: Floats, offsets: Floats, predicted: Indices) -> Indices:
-    """Predicts again after subtracting the offsets. A row that cannot be calibrated keeps its prediction."""
-    reported = ~np.isnan(logprobs)
-    shifted = logprobs - offsets
-    usable = reported.any(1) & ~(np.isnan(shifted) & reported).any(1)
-    return np.where(usable, np.where(np.isnan(shifted), -np.inf, shifted).argmax(1), predicted)
-
-
 def macro_f1(truth: Indices, predicted: Indices) -> float:
     """The mean F1 of the labels that are true or predicted somewhere. A missing answer lowers only recall."""
     # Equal to scikit-learn's `f1_score`, which is ten times slower on a cell of 2,000 examples.
@@ -160,21 +156,6 @@ def auroc(truth: Indices, logprobs: Floats) -> float | None:
         wins = np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")
         areas.append(wins.sum() / (2 * len(own) * len(others)))
     return float(np.mean(areas))
-
-
-def _indices(column: pa.ChunkedArray, labels: Sequence[str]) -> Indices:
-    """Each label's place among `labels`, or NO_LABEL."""
-    found = pc.index_in(column, pa.array(labels))  # pyright: ignore
-    return found.fill_null(NO_LABEL).to_numpy().astype(np.intp)
-
-
-def _matrix(column: pa.ChunkedArray, width: int) -> Floats:
-    """Turns a column of lists into a matrix, with NaN for whatever is null."""
-    lists = column.combine_chunks()
-    matrix = np.full((len(lists), width), np.nan)
-    values = lists.flatten().to_numpy(zero_copy_only=False)
-    matrix[lists.is_valid().to_numpy(zero_copy_only=False)] = values.reshape(-1, width)
-    return matrix
 
 
 def _count(flags: pa.ChunkedArray) -> int:
