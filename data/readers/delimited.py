@@ -19,7 +19,7 @@ from .quoting import CsvDialect, QuoteError, read_rows
 _DELIMITERS = "\t,;|"
 _SAMPLE_LINES = 300
 _LOOK_AHEAD = 1000
-_EXCEL_HINT = re.compile(rb'"?sep=([ -~\t])"?(?=[\r\n])')
+EXCEL_HINT = re.compile(rb'"?sep=([ -~\t])"?(?=[\r\n])')
 
 
 @dataclass(frozen=True, order=True)
@@ -38,17 +38,15 @@ class DelimiterFit:
 
 def read_delimited(text: DecodedText, hints: ColumnHints, origin: str) -> TextTable:
     given = hints.spec.delimiter
-    if hint := _EXCEL_HINT.match(text.data):
+    if hint := EXCEL_HINT.match(text.data):
         given = given or hint[1].decode()
         text.data = text.data[hint.end() :]
-    sample = list(islice(text.lines(), _SAMPLE_LINES))
-    if not any(line.strip() for line in sample) and not text.data.strip():
+    if not any(map(str.strip, islice(text.lines(), _SAMPLE_LINES))) and not text.data.strip():
         raise UserError(f"{origin} is empty.")
     if not given and (table := read_fasttext(text, origin)) is not None:
         return table
-    fits = {delimiter: _fit(sample, delimiter, hints) for delimiter in given or _DELIMITERS}
-    delimiter = max(fits, key=lambda delimiter: fits[delimiter][0])
-    fit, dialect = fits[delimiter]
+    fit, dialect = best_fit(text, given, hints)
+    delimiter = dialect.delimiter
     if hints.spec.label_file and not (given or fit.usual_names or fit.regularity >= 0.9):
         return read_one_column(text)
     in_doubt = not (given or fit.convincing or _is_quoted_table(text, dialect))
@@ -65,14 +63,20 @@ def read_delimited(text: DecodedText, hints: ColumnHints, origin: str) -> TextTa
             "label, or say where the labels are with `delimiter`, `pattern` or `label_file`.",
             ({"pattern": pattern} for pattern in patterns),
         )
-    rows, quoted = read_rows(text, dialect, hints, origin)
+    rows, dialect = read_rows(text, dialect, hints, origin)
     table = table_from_rows(rows, hints, origin, "line", delimiter + " " * dialect.spaced)
     table.metadata |= {
         "format": "tsv" if delimiter == "\t" else "csv",
         "delimiter": delimiter,
-        "quoted": quoted,
+        "quoted": dialect.quoted,
     }
     return table
+
+
+def best_fit(text: DecodedText, given: str | None, hints: ColumnHints) -> tuple[DelimiterFit, CsvDialect]:
+    """Tries the given delimiter, or else the usual ones, on the first lines."""
+    sample = list(islice(text.lines(), _SAMPLE_LINES))
+    return max((_fit(sample, delimiter, hints) for delimiter in given or _DELIMITERS), key=lambda one: one[0])
 
 
 def _is_quoted_table(text: DecodedText, dialect: CsvDialect) -> bool:

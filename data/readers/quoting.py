@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..column_hints import ColumnHints
@@ -18,6 +18,14 @@ class CsvDialect:
     delimiter: str
     spaced: bool = False
     """A space follows each delimiter."""
+    quoted: bool = False
+    escape: str | None = None
+
+    def rows(self, lines: Iterable[str]) -> Iterator[Row]:
+        """Splits the lines with the quoting that `read_rows` has settled."""
+        if self.quoted:
+            return self.quoted_rows(lines, strict=True, escapechar=self.escape)
+        return self.plain_rows(lines)
 
     def plain_rows(self, lines: Iterable[str]) -> Iterator[Row]:
         for number, line in enumerate(lines, 1):
@@ -43,13 +51,13 @@ class QuoteError(Exception):
 
 def read_rows(
     text: DecodedText, dialect: CsvDialect, hints: ColumnHints, origin: str
-) -> tuple[list[Row], bool]:
-    """Returns the filled rows, and whether quotes enclose cells."""
+) -> tuple[list[Row], CsvDialect]:
+    """Returns the filled rows, and the dialect with its quoting settled."""
     forced = hints.spec.quoted
     if forced is False:
-        return filled_rows(dialect.plain_rows(text.lines())), False
+        return filled_rows(dialect.plain_rows(text.lines())), dialect
     try:
-        rows = _strict_rows(text, dialect)
+        rows, quoted = _strict_rows(text, dialect)
     except QuoteError as broken:
         plain = filled_rows(dialect.plain_rows(text.lines()))
         uses = _uses_of_quotes(plain)
@@ -62,23 +70,25 @@ def read_rows(
             ) from None
     else:
         if forced or b'"' not in text.data or not _quotes_are_text(text, rows, dialect, hints):
-            return rows, True
+            return rows, quoted
         plain = filled_rows(dialect.plain_rows(text.lines()))
     if any(cell.startswith('"') for _, cells in plain for cell in cells):
         text.notes.append("Kept quotes as part of the texts. If they enclose cells, set `quoted: true`.")
-    return plain, False
+    return plain, dialect
 
 
-def _strict_rows(text: DecodedText, dialect: CsvDialect) -> list[Row]:
+def _strict_rows(text: DecodedText, dialect: CsvDialect) -> tuple[list[Row], CsvDialect]:
+    dialect = replace(dialect, quoted=True)
     try:
-        return filled_rows(dialect.quoted_rows(text.lines(), strict=True))
+        return filled_rows(dialect.rows(text.lines())), dialect
     except QuoteError:
         if b'\\"' not in text.data:
             raise
     # Spark, MySQL and R escape a quote with a backslash.
-    rows = filled_rows(dialect.quoted_rows(text.lines(), strict=True, escapechar="\\"))
+    dialect = replace(dialect, escape="\\")
+    rows = filled_rows(dialect.rows(text.lines()))
     text.notes.append("Read backslashes as escapes, since the file writes a quote with one.")
-    return rows
+    return rows, dialect
 
 
 def _splits_plainly(plain: list[Row], dialect: CsvDialect) -> bool:

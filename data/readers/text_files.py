@@ -9,7 +9,8 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from types import ModuleType
+from typing import BinaryIO, TypeVar
 
 from ...core.errors import UserError
 from ..encoding import DecodedText, decode
@@ -21,6 +22,7 @@ Chunk = TypeVar("Chunk")
 
 # fsspec and pyarrow choose by the file's name alone, and a download often loses or keeps `.gz` wrongly.
 _COMPRESSIONS = {rb"\x1f\x8b": gzip, rb"BZh[1-9]1AY": bz2, rb"\xfd7zXZ": lzma}
+UNPACKING_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError)
 _CHUNK = 1 << 20
 _KEPT_UNMEASURED = 128 << 20
 _CODE_FENCE = re.compile(rb"\s*```\w*\r?\n")
@@ -83,23 +85,32 @@ def chunks_within_limit(
     return unpack()
 
 
+def open_unpacked(path: Path) -> BinaryIO:
+    """Opens a file, to be decompressed as it is read if its first bytes say that it is compressed."""
+    compression = _compression(path)
+    return compression.open(path) if compression else path.open("rb")
+
+
+def _compression(path: Path) -> ModuleType | None:
+    with path.open("rb") as file:
+        head = file.read(16)
+    return next((module for magic, module in _COMPRESSIONS.items() if re.match(magic, head)), None)
+
+
 def _unpack(path: Path) -> bytes:
     """Returns the file's bytes, decompressed if its first bytes say that it is compressed."""
     refuse_if_too_large(path, path.stat().st_size)
-    with path.open("rb") as file:
-        head = file.read(16)
-    compression = next((module for magic, module in _COMPRESSIONS.items() if re.match(magic, head)), None)
-    if compression is None:
+    if _compression(path) is None:
         return path.read_bytes()
 
     def chunks() -> Iterator[bytes]:
-        with compression.open(path) as stream:
+        with open_unpacked(path) as stream:
             while chunk := stream.read(_CHUNK):
                 yield chunk
 
     unpacked = io.BytesIO()
     try:
         unpacked.writelines(chunks_within_limit(path, chunks, len))
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+    except UNPACKING_ERRORS as error:
         raise UserError(f"{path} is damaged or cut short ({error}). Copy it again.") from None
     return unpacked.getvalue()
