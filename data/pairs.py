@@ -1,14 +1,14 @@
-"""Reads pairs that people wrote: two texts side by side, or two rows that share a pair id."""
+"""Reads pairs: two texts side by side, or two rows that share a pair id."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
 from ..core.errors import UserError
 from ..core.formatting import counted
-from ..core.records import Pair
+from ..core.records import Example, Pair
 from ..core.task import Task
 from .column_hints import ColumnHints, label_key, name_key
 from .columns import choose_columns, columns_named, find_column
@@ -16,7 +16,7 @@ from .labels import map_labels
 from .load import SkippedRows, make_examples, make_metadata
 from .messages import job_entry, quote
 from .questions import Question
-from .readers.exported import is_export
+from .readers.exported import bank_columns, is_export
 from .sampling import sample_examples
 from .sources.resolve import read_table
 from .spec import DataSpec
@@ -25,6 +25,22 @@ from .table import TextTable
 _EDITED = ("counterfactual", "cf", "revised", "revision", "edited", "edit", "contrast", "flipped", "new")
 _PAIR_IDS = {"pairid", "batchid", "pair", "groupid", "group", "pairindex"}
 _ORIGINAL = {"original", "orig", "factual"}
+_STATUS_WORDS = {"accepted": False, "accept": False, "rejected": True, "reject": True}
+"""Whether each word of the column `status` rejects its row."""
+
+
+@dataclass(frozen=True, slots=True)
+class PairRow:
+    """An original in a file of pairs, even if its edit is missing or rejected."""
+
+    number: int
+    """Its row in the table, from 0."""
+    original: Example
+    edited: tuple[str, ...] | None
+    target: str
+    is_rejected: bool
+    cells: Mapping[str, str]
+    """Those of a bank's own columns that the file has, such as `id` and `author`."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +48,13 @@ class PairSet:
     pairs: list[Pair]
     metadata: Mapping[str, Any]
     """The same keys as a data set's metadata. `notes` holds what to tell the user."""
+    rows: list[PairRow]
+    is_export: bool
+    places: Callable[[Sequence[int]], str]
+
+    def where(self, rows: Iterable[PairRow]) -> str:
+        """Says where a user finds these rows, as in `lines 3, 7`."""
+        return self.places([row.number for row in rows])
 
 
 def read_pairs(spec: DataSpec, task: Task, default_split: str | None = "train") -> PairSet:
@@ -40,16 +63,19 @@ def read_pairs(spec: DataSpec, task: Task, default_split: str | None = "train") 
     skipped: SkippedRows = defaultdict(list)
     if is_export(table.names):
         hints = ColumnHints(_with_export_columns(spec, table, task), [task])
-        if rejected := _rejected_rows(table):
-            skipped["rejected"] = rejected
     edited = {} if spec.pair_id else _edited_columns(table, task, hints)
     if edited:
-        pairs, texts, label = _side_by_side(table, edited, task, hints, skipped)
+        rows, texts, label = _side_by_side(table, edited, task, hints, skipped)
     else:
-        pairs, texts, label = _on_two_rows(table, task, hints, skipped)
-    metadata = make_metadata(table, texts, label, skipped, len(pairs), spec)
-    sampled = {example.id for example in sample_examples([pair.original for pair in pairs], spec.sample)}
-    return PairSet([pair for pair in pairs if pair.original.id in sampled], metadata)
+        rows, texts, label = _on_two_rows(table, task, hints, skipped)
+    usable = [row for row in rows if row.edited and not row.is_rejected]
+    metadata = make_metadata(table, texts, label, skipped, len(usable), spec)
+    if spec.sample and spec.sample < len(usable):
+        sampled = {example.id for example in sample_examples([row.original for row in usable], spec.sample)}
+        rows = usable = [row for row in usable if row.original.id in sampled]
+    pairs = [Pair(row.original, row.original.edited(row.edited or (), row.target)) for row in usable]
+    places = replace(table, columns=[]).where  # The texts need not stay in memory.
+    return PairSet(pairs, metadata, rows, is_export(table.names), places)
 
 
 def holds_pairs(names: Sequence[str], task: Task) -> bool:
@@ -70,14 +96,25 @@ def _with_export_columns(spec: DataSpec, table: TextTable, task: Task) -> DataSp
     return spec.model_copy(update={key: names for key, names in found.items() if not getattr(spec, key)})
 
 
-def _rejected_rows(table: TextTable) -> list[int]:
-    """Finds the rows that `export --rejected` adds. They failed a check or the judge."""
-    for name in ("bank_status", "status"):
-        if name in table.names:
-            return [
-                row for row, cell in enumerate(table.columns[table.names.index(name)]) if cell == "rejected"
-            ]
-    return []
+def _rejected_rows(table: TextTable, cells: Mapping[int, Mapping[str, str]], spec: DataSpec) -> list[int]:
+    """Finds the rows that `status` rejects. In an export, it must either accept or reject each."""
+    exported = is_export(table.names)
+    rejected = []
+    unclear = []
+    for row, own in cells.items():
+        status = name_key(own.get("status", ""))
+        has_reason = bool(own.get("reason", "").strip())
+        is_added = not (own.get("status", "").strip() or own.get("id", "").strip() or has_reason)
+        if _STATUS_WORDS.get(status, exported and has_reason and "status" not in own):
+            rejected.append(row)
+        elif exported and "status" in own and status not in _STATUS_WORDS and not is_added:
+            unclear.append(row)
+    if unclear:
+        raise UserError(
+            f"In {spec.name}, `status` is neither accepted nor rejected in {counted(len(unclear), 'row')} "
+            f"({table.where(unclear)}). The first has {quote(cells[unclear[0]]['status'])}."
+        )
+    return rejected
 
 
 def _edited_names(*stems: str) -> set[str]:
@@ -116,7 +153,7 @@ def _is_flag(table: TextTable, column: int, hints: ColumnHints) -> bool:
 
 def _side_by_side(
     table: TextTable, edited: Mapping[int, int], task: Task, hints: ColumnHints, skipped: SkippedRows
-) -> tuple[list[Pair], list[int], int]:
+) -> tuple[list[PairRow], list[int], int]:
     """Reads one pair from each row. Returns the pairs, the text columns and the label column."""
     spec = hints.spec
     if spec.counterfactual_label is not None:
@@ -137,25 +174,37 @@ def _side_by_side(
             f"With {len(task.labels)} labels, {spec.name} needs a column for the edited text's label. "
             f"Name it in the job:{job_entry(spec, counterfactual_label='COLUMN')}"
         )
-    rejected = set(skipped.get("rejected", ()))
     originals = make_examples(table, texts, table.columns[label], own, spec, skipped)
-    originals = {row: example for row, example in originals.items() if row not in rejected}
+    columns = bank_columns(table, [*texts, label, *edited.values()])
+    cells = {row: {name: table.columns[column][row] for name, column in columns.items()} for row in originals}
+    rejected = set(_rejected_rows(table, cells, spec))
+    if rejected:
+        skipped["rejected"] = sorted(rejected)
     unusable: SkippedRows = defaultdict(list)
     edits = make_examples(
         table, [edited.get(i, c) for i, c in enumerate(texts)], labels, words, spec, unusable
     )
     for why, rows in unusable.items():
-        if rows := [row for row in rows if row in originals]:
+        if rows := [row for row in rows if row in originals and row not in rejected]:
             skipped[why] = sorted([*skipped[why], *rows])
     table.metadata["counterfactual_columns"] = [table.key(column) for column in edited.values()]
+    if is_export(table.names):
+        names = (own.get("source", "").strip() for own in cells.values())
+        table.metadata["sources"] = [*filter(None, dict.fromkeys(names))]
     table.notes[:] = dict.fromkeys(table.notes)
-    pairs = [Pair(a, a.edited(b.fields, b.label)) for row, a in originals.items() if (b := edits.get(row))]
-    return pairs, texts, label
+    pair_rows = [
+        PairRow(
+            row, original, edits[row].fields if row in edits else None, target, row in rejected, cells[row]
+        )
+        for row, original in originals.items()
+        if (target := words.get(labels[row]))
+    ]
+    return pair_rows, texts, label
 
 
 def _on_two_rows(
     table: TextTable, task: Task, hints: ColumnHints, skipped: SkippedRows
-) -> tuple[list[Pair], list[int], int]:
+) -> tuple[list[PairRow], list[int], int]:
     """Reads one pair from every two rows. Returns the pairs, the text columns and the label column."""
     spec = hints.spec
     ids = _pair_id_column(table, task, hints)
@@ -171,7 +220,7 @@ def _on_two_rows(
         usable = [row for row in rows if row in examples]
         if len(usable) == 2:
             first, second = (examples[row] for row in usable)
-            pairs.append(Pair(first, first.edited(second.fields, second.label)))
+            pairs.append(PairRow(usable[0], first, second.fields, second.label, False, {}))
         elif usable:
             skipped["other half skipped"] += usable
     table.metadata["pair_id_column"] = table.key(ids)

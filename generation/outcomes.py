@@ -1,7 +1,7 @@
 """What became of each attempted example, and its row in a published bank."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -10,6 +10,7 @@ from ..core.records import Example, Pair
 from .attempts import Assignment, Attempt, distance, is_unchanged, words
 from .bank import ResolvedBank
 from .checks import row_status
+from .correcting.authorship import AUTHORSHIP_SCHEMA, Authorship
 from .judging import Verdict
 
 SERVER_ERROR = "server_error"
@@ -25,6 +26,7 @@ BANK_SCHEMA = pa.schema(
         ("judge_label", pa.string()),
         ("judge_probability", pa.float64()),
         ("flipped", pa.bool_()),
+        ("consistent", pa.bool_()),
         ("perplexity", pa.float64()),
         ("original_perplexity", pa.float64()),
         ("reply", pa.string()),
@@ -51,6 +53,10 @@ class Outcome:
     """By the measuring judge, for a row in its sample. A rejected row has not flipped."""
     perplexity: float | None = None
     original_perplexity: float | None = None
+    consistent: bool | None = None
+    """Whether it is accepted, and that judge gives none of its sentences the old label for sure."""
+    authorship: Authorship | None = None
+    """Of a row that was read from a file. A generated bank has one author."""
 
 
 def generated_outcome(
@@ -96,7 +102,8 @@ def accepted_pairs(outcomes: Sequence[Outcome]) -> list[Pair]:
 
 def bank_table(source: str, outcomes: Sequence[Outcome], fields: int) -> pa.Table:
     """Builds a bank's published table. A task of several fields also gets them as lists."""
-    schema = pa.schema([*BANK_SCHEMA, *(_FIELD_COLUMNS if fields > 1 else [])])
+    authorship = AUTHORSHIP_SCHEMA if any(outcome.authorship for outcome in outcomes) else []
+    schema = pa.schema([*BANK_SCHEMA, *(_FIELD_COLUMNS if fields > 1 else []), *authorship])
     return pa.Table.from_pylist([_row(source, outcome) for outcome in outcomes], schema)
 
 
@@ -121,9 +128,11 @@ def _row(source: str, outcome: Outcome) -> dict[str, Any]:
         "judge_label": outcome.judge_label,
         "judge_probability": outcome.judge_probability,
         "flipped": outcome.flipped,
+        "consistent": outcome.consistent,
         "perplexity": outcome.perplexity,
         "original_perplexity": outcome.original_perplexity,
         "reply": last.reply if outcome.reason and last.reply else None,
         "fields": original.fields,
         "counterfactual_fields": outcome.edited,
+        **(asdict(outcome.authorship) if outcome.authorship else {}),
     }

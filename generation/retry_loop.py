@@ -1,6 +1,7 @@
 """The retry loop, which a worker runs on a chunk of rows: write, check, judge, and write again."""
 
 import json
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -9,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from ..core.engine import Engine, GenerateRequest, Reply
 from ..core.errors import UserError
 from ..core.records import examples_from_table, examples_to_table
 from ..core.storage.store import Store
@@ -23,6 +25,22 @@ from .result_cache import verdict_cache
 
 _ASKS_PER_ATTEMPT = 4
 """How often to ask for an attempt or verdict that a server fails to give. Then it waits for the next run."""
+
+
+class _CountingWriter:
+    """Counts an engine's tokens, which show that a model wrote even if a user's method reports none."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self.tokens = 0
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._engine, name)
+
+    def generate(self, requests: Sequence[GenerateRequest]) -> list[Reply]:
+        replies = self._engine.generate(requests)
+        self.tokens += sum(reply.tokens for reply in replies)
+        return replies
 
 
 @dataclass(frozen=True)
@@ -69,7 +87,8 @@ class RetryLoop:
         """Calls the bank's method, and checks what it wrote."""
         bank = self.bank
         guide = bank.guide and partial(bank.guide.verdicts, models[bank.guide.model])
-        written = bank.method(bank.settings).write(edits, MethodModels(models[bank.settings.model], guide))
+        writer: Any = _CountingWriter(models[bank.settings.model])
+        written = bank.method(bank.settings).write(edits, MethodModels(writer, guide))
         if not (
             isinstance(written, Sequence) and len(written) == len(edits) and all(map(_is_valid, written))
         ):
@@ -77,6 +96,9 @@ class RetryLoop:
                 f"write() of {bank.spec.method} must return a list with an Attempt(text) or None for each "
                 f"edit. For {len(edits)} it returned {written!r:.200}."
             )
+        if bank.code_hash and not any(attempt and attempt.tokens for attempt in written):
+            share = math.ceil(writer.tokens / len(edits))
+            written = [attempt and replace(attempt, tokens=share) for attempt in written]
         return {
             bank.attempt_key(edit, edit.number, edit.rejected): self._completed(attempt, edit, models, store)
             for edit, attempt in zip(edits, written, strict=True)

@@ -19,10 +19,10 @@ from ..core.model import ModelSpec
 from ..core.settings import Count, Settings
 from ..data.spec import DataSpec
 from .decoding import Decoding
-from .methods.registry import HUMAN, METHODS, method_class, method_options
+from .methods.registry import HUMAN, METHODS, READ_METHODS, method_class, method_options
 from .prompts import check_template
 
-_HUMAN_KEYS = ("method", "data", "source", "sample", "measure")
+_READ_KEYS = ("method", "data", "source", "sample", "measure")
 
 
 class Templates(Settings):
@@ -47,7 +47,7 @@ class Measure(Settings):
     """Models that measure a bank and take no part in making it."""
 
     judge: ModelSpec | None = None
-    """Gives the flip rate."""
+    """Gives the flip rate and the consistency."""
     judge_labels: dict[str, str] = {}
     perplexity: ModelSpec | None = None
     sample: PositiveInt = 500
@@ -59,7 +59,8 @@ def _lower_none(value: Any) -> Any:
 
 class BankSpec(Settings):
     method: str = Field(
-        default="rationale", json_schema_extra={"anyOf": [{"enum": [*METHODS, HUMAN]}, {"pattern": ":"}]}
+        default="rationale",
+        json_schema_extra={"anyOf": [{"enum": [*METHODS, *READ_METHODS]}, {"pattern": ":"}]},
     )
     """A built-in method, or module:Class for your own."""
     options: dict[str, Any] = {}
@@ -69,9 +70,9 @@ class BankSpec(Settings):
     sample: PositiveInt | None = None
     """Examples to attempt, per source. By default all."""
     data: DataSpec | None = None
-    """The file or data set of a human bank."""
+    """The file or data set of a human or imported bank."""
     source: str | None = None
-    """The source that a human bank belongs to. By default the first."""
+    """The source that such a bank belongs to. By default the first, or those that an imported file names."""
     judge: Annotated[
         Literal["none"] | ModelSpec | None, Field(union_mode="left_to_right"), BeforeValidator(_lower_none)
     ] = None
@@ -101,7 +102,7 @@ class BankSpec(Settings):
     @field_validator("method")
     @classmethod
     def _check_method(cls, name: str) -> str:
-        if name != HUMAN:
+        if name not in READ_METHODS:
             method_class(name)
         return name
 
@@ -111,7 +112,7 @@ class BankSpec(Settings):
         """Also allows the templates of other built-in methods, so that a job can switch `method` alone."""
         if "method" not in info.data:  # It was refused.
             return templates
-        methods = [method_class(name) for name in (*METHODS, info.data["method"]) if name != HUMAN]
+        methods = [method_class(name) for name in (*METHODS, info.data["method"]) if name not in READ_METHODS]
         defaults = {name: text for method in methods for name, text in method.templates.items()}
         for name, template in templates.given.items():
             if name not in defaults:
@@ -123,15 +124,20 @@ class BankSpec(Settings):
     def _check(self) -> Self:
         fields = type(self).model_fields
         given = [name for name, field in fields.items() if getattr(self, name) != field.default]
-        if self.is_human:
+        if self.is_read:
+            kind = "a human bank" if self.is_human else "an imported bank"
             if self.data is None:
-                raise ValueError("a human bank needs `data`: cad-imdb, or a file of pairs.")
-            if extra := [key for key in given if key not in _HUMAN_KEYS and getattr(self, key) != "none"]:
-                raise ValueError(f"a human bank is neither generated nor judged. Remove `{extra[0]}`.")
+                wanted = (
+                    "cad-imdb, or a file of pairs" if self.is_human else "what `export` or `review` wrote"
+                )
+                raise ValueError(f"{kind} needs `data`: {wanted}.")
+            if extra := [key for key in given if key not in _READ_KEYS and getattr(self, key) != "none"]:
+                raise ValueError(f"{kind} is neither generated nor judged. Remove `{extra[0]}`.")
             return self
         if extra := [key for key in ("data", "source") if key in given]:
             raise ValueError(
-                f"`{extra[0]}` is for `method: human`. A `{self.method}` bank is generated for each source."
+                f"`{extra[0]}` is for `method: human` or `imported`. "
+                f"A `{self.method}` bank is generated for each source."
             )
         if self.model is None:
             raise ValueError(f"a `{self.method}` bank needs `model`, the language model that writes it.")
@@ -147,17 +153,21 @@ class BankSpec(Settings):
         return self
 
     @property
-    def is_human(self) -> bool:
+    def is_read(self) -> bool:
         """Whether its pairs are read from `data`. Every other bank is written by its method."""
+        return self.method in READ_METHODS
+
+    @property
+    def is_human(self) -> bool:
         return self.method == HUMAN
 
     def sources_among(self, sources: Sequence[str]) -> Sequence[str]:
-        """Picks its sources: a generated bank is made for each, and human pairs belong to one."""
-        return [self.source or sources[0]] if self.is_human else sources
+        """Picks its sources: human pairs belong to one, and any other bank to each unless it names one."""
+        return [self.source or sources[0]] if self.is_human or self.source else sources
 
     @property
     def guide_model(self) -> ModelSpec | None:
-        if self.is_human or not method_class(self.method).needs_guide:
+        if self.is_read or not method_class(self.method).needs_guide:
             return None
         return self.guide or self.model
 

@@ -10,6 +10,7 @@ VERSIONS = {
     "tries": 1,  # Asking for an edit and reading the reply, whatever the method.
     "verdicts": 1,
     "perplexities": 1,
+    "utility": 1,
     "replies": 1,  # Of a server.
     "embeddings": 1,
     "leaks": 2,  # A selection is named after its bans, so only those whose bans change are renamed.

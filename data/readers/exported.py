@@ -6,10 +6,16 @@ import re
 from collections.abc import Collection, Iterator
 
 from ...core.storage.spreadsheet import csv_rows, unescape
+from ..column_hints import name_key
 from ..encoding import DecodedText
+from ..table import TextTable
 
-_OWN_COLUMNS = {"counterfactual_label", "tokens_generated"}
-_FIRST_LINE = re.compile(rb"[^\r\n]{0,10000}")
+_TELLING_COLUMNS = {"tokensgenerated", "writtenby", "checksum"}
+_READ_BACK = (
+    "source id status reason rationale reply distance words tries tokens_generated predicted_label "
+    "judge_label judge_probability author written_by method chosen_by reviewed corrected checksum"
+)
+_FIRST_LINE = re.compile(rb"[^\r\n\0]{0,10000}")
 
 
 class ExactText(DecodedText):
@@ -20,14 +26,31 @@ class ExactText(DecodedText):
 
 
 def is_export(names: Collection[str]) -> bool:
-    """Whether these are the columns of an exported bank."""
-    return set(names) >= _OWN_COLUMNS
+    """Whether these are the columns of an exported bank, of which a user may have removed most."""
+    keys = set(map(name_key, names))
+    return "counterfactuallabel" in keys and bool(keys & _TELLING_COLUMNS)
+
+
+def bank_columns(table: TextTable, texts: Collection[int]) -> dict[str, int]:
+    """Finds a bank's own columns, by their usual names. Beside a field `source`, its own is `bank_source`."""
+    free = {name_key(name): column for column, name in enumerate(table.names) if column not in texts}
+    found = {
+        name: free.get(name_key(f"bank_{name}"), free.get(name_key(name))) for name in _READ_BACK.split()
+    }
+    return {name: column for name, column in found.items() if column is not None}
 
 
 def export_delimiter(data: bytes) -> str | None:
     """Returns the delimiter of an exported CSV, which a spreadsheet may have changed, or else None."""
     header = b"".join(_FIRST_LINE.findall(data[:10000])[:1]).decode("latin-1").replace('"', "")
     return next((delimiter for delimiter in ",;\t" if is_export(header.split(delimiter))), None)
+
+
+def unescape_table(table: TextTable) -> TextTable:
+    """Does the same as `unescape_export` for a CSV that was saved as a workbook, or under a title."""
+    if is_export(table.names):
+        table.columns = [list(map(unescape, cells)) for cells in table.columns]
+    return table
 
 
 def unescape_export(text: DecodedText) -> DecodedText:

@@ -8,6 +8,7 @@ from ..column_hints import ColumnHints
 from ..table import TextTable
 from .arrow import read_arrow
 from .delimited import read_delimited
+from .exported import ExactText, unescape_table
 from .json_files import read_json
 from .label_files import read_unlabelled_lines
 from .patterns import read_by_pattern
@@ -36,7 +37,7 @@ def read_file(path: Path, hints: ColumnHints, default_split: str | None) -> Text
     if head.startswith(_ARROW_MAGIC) or form == "parquet" or path.suffix.lower() == ".parquet":
         return read_arrow([path])
     if head.startswith(b"PK\x03\x04") or form == "xlsx":
-        return read_workbook(path, hints, default_split)
+        return unescape_table(read_workbook(path, hints, default_split))
     text = read_text(path, hints.spec)
     suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
     named_json = suffixes & {".json", ".jsonl", ".ndjson"}
@@ -49,6 +50,7 @@ def read_file(path: Path, hints: ColumnHints, default_split: str | None) -> Text
         table = read_json(text, hints, str(path), default_split)
     else:
         table = read_delimited(text, hints, str(path))
+        table = table if isinstance(text, ExactText) else unescape_table(table)
     table.metadata["encoding"] = text.encoding
     table.notes[:0] = text.notes
     return table

@@ -16,7 +16,9 @@ METHODS = {
     "spans": "spans:SpansMethod",
 }
 HUMAN = "human"
-"""The one `method` that has no class: its pairs are read from data, and not written."""
+IMPORTED = "imported"
+READ_METHODS = (HUMAN, IMPORTED)
+"""These have no class: their pairs are read from data, and not written."""
 
 
 def method_class(name: str) -> type[GenerationMethod]:
@@ -24,7 +26,7 @@ def method_class(name: str) -> type[GenerationMethod]:
     if name in METHODS:
         return import_named(f"{__package__}.{METHODS[name]}")
     if ":" not in name:
-        names = [*METHODS, HUMAN]
+        names = [*METHODS, *READ_METHODS]
         raise UserError(
             f"'{name}' is not a generation method. Use one of {', '.join(names)}, or module:Class for your "
             f"own.{did_you_mean(name.lower(), names)}"

@@ -1,4 +1,4 @@
-"""Measures flip rate and perplexity on a sample, with models that took no part in making the bank."""
+"""Measures flip rate, consistency and perplexity on a sample, with models that did not make the bank."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -12,12 +12,15 @@ from ...core.hashing import digest
 from ...core.model import Model
 from ...core.storage.store import Store
 from ...core.task import Task
+from ...core.text import sentence_spans
 from ...data import sample_examples
 from ...tokenization.tokenizer import load_tokenizer
 from ..judging import Fields, Judge, Verdict
 from ..loaded_models import LoadedModels, ModelToLoad
 from ..outcomes import Outcome
 from ..result_cache import Fluency, ResultCache, perplexity_cache, verdict_cache
+
+_SURE = 0.9
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,26 @@ class FlipRate:
         verdicts = self.judge.verdicts(models[self.judge.model], rows)
         found = zip(map(digest, rows), verdicts, strict=True)
         return self.cache.shard({key: verdict for key, verdict in found if not verdict.failed})
+
+
+@dataclass(frozen=True)
+class Consistency(FlipRate):
+    """Asks that judge about each sentence of an accepted edit. None may surely have the old label."""
+
+    def texts(self, outcome: Outcome) -> list[Fields]:
+        """Cuts each edited field into sentences. The other fields stand whole beside each one."""
+        return [
+            (*edited[:at], text[start:end], *edited[at + 1 :])
+            for edited in super().texts(outcome)
+            for at, text in enumerate(edited)
+            if text != outcome.original.fields[at]
+            for start, end in sentence_spans(text)
+        ]
+
+    def with_measure(self, outcome: Outcome, found: Mapping[str, Any]) -> Outcome:
+        old = self.judge.task.labels.index(outcome.original.label)
+        unturned = any(found[digest(text)].probabilities[old] >= _SURE for text in self.texts(outcome))
+        return replace(outcome, consistent=not outcome.reason and not unturned)
 
 
 @dataclass(frozen=True)
@@ -89,7 +112,7 @@ class Perplexity:
         return [TokenIds(ids[at - 1 : at], (ids[at : at + step],)) for at in range(1, len(ids), step)]
 
 
-QualityMetric = FlipRate | Perplexity
+QualityMetric = FlipRate | Consistency | Perplexity
 
 
 def sampled_indices(outcomes: Sequence[Outcome], size: int) -> list[int]:

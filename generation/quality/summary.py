@@ -30,6 +30,7 @@ def figures(outcomes: Sequence[Outcome]) -> dict[str, Any]:
         "distance": _mean(outcome.last.distance for outcome in accepted),
         "flip_rate": _mean(outcome.flipped for outcome in outcomes),
         "flip_rows": sum(outcome.flipped is not None for outcome in outcomes),
+        "consistency": _mean(outcome.consistent for outcome in outcomes),
         "perplexity": _mean(outcome.perplexity for outcome in accepted),
         "original_perplexity": _mean(outcome.original_perplexity for outcome in accepted),
     }
@@ -76,8 +77,15 @@ def describe(name: str, summary: Mapping[str, Any], hint: str | None) -> str:
     if reasons := summary["reasons"]:
         lines.append("  rejected: " + ", ".join(f"{reason} {count:,}" for reason, count in reasons.items()))
     if beside := summary["beside_human"]:
-        lines.append(f"  on the originals shared with {beside['bank']}: {_brief(beside['generated'])}")
-        lines.append(f"  {beside['bank']} on the same: {_brief(beside['human'])}")
+        if shared := beside["generated"]["attempted"]:
+            lines.append(f"  on the originals shared with {beside['bank']}: {_brief(beside['generated'])}")
+        where = "the same" if shared else "other originals"
+        lines.append(f"  {beside['bank']} on {where}: {_brief(beside['human'])}")
+    for found in summary["utility"]:
+        lines.append(
+            f"  utility from {found['source']} on {found['target']}: {found['with_counterfactuals']:.1%} "
+            f"with the counterfactuals, {found['twice_originals']:.1%} with twice as many originals"
+        )
     if targets := summary["judge_trained_on"]:
         lines.append(f"  A model that chose these edits was trained on texts of {', '.join(targets)}.")
     if "server_error" in reasons:
@@ -91,6 +99,7 @@ def _brief(found: Mapping[str, Any]) -> str:
     shown = {
         "distance": "distance {:.2f}",
         "flip_rate": "flip rate {:.1%}",
+        "consistency": "consistency {:.1%}",
         "perplexity": "perplexity {:.1f}",
     }
     parts = [form.format(found[key]) for key, form in shown.items() if found[key] is not None]

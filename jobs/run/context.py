@@ -7,11 +7,12 @@ from functools import cached_property, partial
 
 from ...core.errors import JobFailed, UserError, all_or_refuse
 from ...core.model import Model, ModelSpec
-from ...core.records import Dataset, Pair, hash_examples
+from ...core.records import Dataset, hash_examples
 from ...core.storage.folder import Folder
 from ...core.storage.store import Store
 from ...core.work import Failure, Runner, WorkerGroup, WorkResult
 from ...data import load_dataset, read_pairs
+from ...data.pairs import PairSet
 from ...workers.local import LocalRunner
 from ..config.data_entries import data_entries
 from ..config.models import ModelKind, resolve_model
@@ -31,7 +32,7 @@ class Context:
         self.record = RunRecord(job)
         self.progress = Progress(quiet)
         self._models: dict[tuple[str, str], Model] = {}
-        self._pairs: dict[str, list[Pair]] = {}
+        self._pairs: dict[str, PairSet] = {}
 
     @cached_property
     def sources(self) -> dict[str, Dataset]:
@@ -44,15 +45,16 @@ class Context:
     def check_data(self) -> None:
         """Read all of the job's data, and refuse all that is wrong with it at once."""
         banks = [entry.bank for entry in data_entries(dict(self.job)) if entry.bank]
-        pairs = [partial(self.human_pairs, name) for name in banks]
+        pairs = [partial(self.pairs, name) for name in banks]
         all_or_refuse([lambda: self.sources, lambda: self.targets, *pairs])
 
-    def human_pairs(self, bank: str) -> list[Pair]:
+    def pairs(self, bank: str) -> PairSet:
+        """Reads the data of a human or imported bank."""
         if bank not in self._pairs:
             spec = self.job.counterfactuals[bank].data
-            assert spec, "a human bank has data"
+            assert spec, "a bank that is read has data"
             found = read_pairs(spec, self.job.task)
-            self._pairs[bank] = found.pairs
+            self._pairs[bank] = found
             halves = [half for pair in found.pairs for half in (pair.original, pair.counterfactual)]
             metadata = {"hash": hash_examples(halves), "rows": len(found.pairs), **found.metadata}
             self.record.metadata["data"].setdefault("pairs", {})[bank] = metadata

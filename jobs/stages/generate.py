@@ -11,11 +11,13 @@ from ...core.records import Pair
 from ...core.storage.store import to_parquet
 from ...core.work import Failure
 from ...generation.bank_state import BankState, estimate
+from ...generation.correcting.authorship import with_authorship
+from ...generation.correcting.imported import import_notes
 from ...generation.outcomes import Outcome, accepted_pairs, bank_table
 from ...generation.quality.summary import describe
 from ...generation.retry_loop import RetryLoop
 from ..run.context import Context, raise_first
-from .generate_banks import human_outcomes, quality_metrics, read_states, resolve_bank
+from .generate_banks import quality_metrics, read_outcomes, read_states, resolve_bank
 from .generate_quality import summarise
 from .generate_workers import Dispatch
 
@@ -26,7 +28,9 @@ Banks = dict[tuple[str, str], list[Pair]]
 def check(context: Context) -> None:
     """Refuses a bank that could not be made, before any model loads."""
     for name, spec in context.job.counterfactuals.items():
-        (human_outcomes if spec.is_human else resolve_bank)(context, name)
+        (read_outcomes if spec.is_read else resolve_bank)(context, name)
+        for note in import_notes(context.pairs(name)) if spec.is_read else ():
+            context.progress.say(f"{name}: {note}")
         quality_metrics(context, name)
 
 
@@ -50,7 +54,7 @@ def generate_what_can_be(
     names = [name for name in names if name not in failed]
     # A complete bank stays published, with its stored measures, even if this command does not need it.
     banks = {
-        name: states[name].outcomes() if name in states else human_outcomes(context, name)
+        name: states[name].outcomes() if name in states else read_outcomes(context, name)
         for name in specs
         if name in (*names, *complete)
     }
@@ -67,12 +71,12 @@ def generate_what_can_be(
 
 
 def stored_banks(context: Context) -> Banks:
-    """Reads the human banks, and the generated ones that are complete. Loads no model and writes nothing."""
+    """Reads the banks that need no generating, or no more of it. Loads no model and writes nothing."""
     states = read_states(context)
     banks: Banks = {}
     for name in context.job.counterfactuals:
         state = states.get(name)
-        for source, outcomes in (state.outcomes() if state else human_outcomes(context, name)).items():
+        for source, outcomes in (state.outcomes() if state else read_outcomes(context, name)).items():
             if not (state and state.open_rows(source)):
                 banks[name, source] = accepted_pairs(outcomes)
     return banks
@@ -129,8 +133,9 @@ def _file(name: str, source: str) -> str:
 
 
 def _publish(context: Context, name: str, by_source: Mapping[str, Sequence[Outcome]]) -> None:
+    run = {"job": context.job.model_dump(mode="json"), **context.record.metadata}
     for source, outcomes in by_source.items():
-        table = bank_table(source, outcomes, len(context.job.task.fields))
+        table = with_authorship(bank_table(source, outcomes, len(context.job.task.fields)), run, name)
         context.output.write(_file(name, source), to_parquet(table))
 
 

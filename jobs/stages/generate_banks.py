@@ -11,12 +11,13 @@ from ...engines.registry import capabilities_of, prefer_transformers
 from ...generation.attempts import assign
 from ...generation.bank import ResolvedBank
 from ...generation.bank_state import BankState
+from ...generation.correcting.imported import human_rows, imported_rows
 from ...generation.judging import Judge, classifier_judge
 from ...generation.methods.base import MethodSettings
 from ...generation.methods.registry import METHODS, method_class, method_options
-from ...generation.outcomes import Outcome, human_outcome
+from ...generation.outcomes import Outcome
 from ...generation.prompts import worked_examples
-from ...generation.quality.metrics import FlipRate, Perplexity, QualityMetric
+from ...generation.quality.metrics import Consistency, FlipRate, Perplexity, QualityMetric, sampled_indices
 from ..config.models import check_scores, read_config
 from ..run.context import Context
 
@@ -25,7 +26,7 @@ def read_states(context: Context) -> dict[str, BankState]:
     """Gives each generated bank its rows, and reads what is stored for them."""
     states = {}
     for name, spec in context.job.counterfactuals.items():
-        if spec.is_human:
+        if spec.is_read:
             continue
         by_source = {
             source: assign(
@@ -85,19 +86,26 @@ def _perplexity_model(context: Context, name: str, spec: ModelSpec) -> Model:
     return context.model(prefer_transformers(spec))
 
 
-def human_outcomes(context: Context, name: str) -> dict[str, list[Outcome]]:
-    """Reads and checks a human bank's pairs."""
+def read_outcomes(context: Context, name: str) -> dict[str, list[Outcome]]:
+    """Reads and checks the rows of a human or imported bank, by source."""
     spec = context.job.counterfactuals[name]
+    assert spec.data, "a bank that is read has data"
     sources = [source.title for source in context.job.sources]
-    (source,) = spec.sources_among(sources)
-    if source not in sources:
+    if spec.source and spec.source not in sources:
         raise UserError(
-            f"The bank {name} belongs to '{source}', which is none of the sources ({', '.join(sources)})."
-            + did_you_mean(source, sources)
+            f"The bank {name} belongs to '{spec.source}', which is none of the sources "
+            f"({', '.join(sources)}).{did_you_mean(spec.source, sources)}"
         )
-    pairs = {pair.original.id: pair for pair in context.human_pairs(name)}
-    chosen = sample_examples([pair.original for pair in pairs.values()], spec.sample)
-    return {source: [human_outcome(pairs[original.id]) for original in chosen]}
+    own = spec.sources_among(sources)
+    found = context.pairs(name)
+    if spec.is_human:
+        by_source = {own[0]: human_rows(found, spec.data.name)}
+    else:
+        by_source = imported_rows(found, spec.data.name, own)
+    return {
+        source: [rows[index] for index in sampled_indices(rows, spec.sample or len(rows))]
+        for source, rows in by_source.items()
+    }
 
 
 def quality_metrics(context: Context, name: str) -> list[QualityMetric]:
@@ -110,7 +118,8 @@ def quality_metrics(context: Context, name: str) -> list[QualityMetric]:
                 f"{judge.name} helps to choose the edits of {name}, so its flip rate would flatter them. "
                 "Name another model as `measure.judge`."
             )
-        metrics.append(FlipRate(_judge(context, judge, spec.measure.judge_labels)))
+        resolved = _judge(context, judge, spec.measure.judge_labels)
+        metrics += [FlipRate(resolved), Consistency(resolved)]
     if model := spec.measure.perplexity:
         metrics.append(Perplexity(_perplexity_model(context, name, model), context.job.task))
     return metrics

@@ -62,7 +62,7 @@ def check_room(context: Context, key: SelectionKey) -> None:
     """Refuse a pool that would be too small even if every attempted edit were accepted."""
     specs = {name: context.job.counterfactuals[name] for name in banks_of(key.method, key.pool)}
     size = len(context.sources[key.source].examples)
-    if size < _needed(key) and not (specs and all(spec.is_human for spec in specs.values())):
+    if size < _needed(key) and not (specs and all(spec.is_read for spec in specs.values())):
         raise _too_small(key, f"it has {size}. Lower `shots`, or use more of the source.")
     for name, spec in specs.items():
         if spec.sample and spec.sample < _needed(key):
@@ -122,8 +122,8 @@ class CandidatePools:
                 f"the banks {' and '.join(banks)} share {size} originals. Lower `shots`, enlarge the banks, "
                 "or run that method in a job without this `pool`.",
             )
-        is_human = self._context.job.counterfactuals[banks[0]].is_human
-        hint = "add pairs to its data" if is_human else "give the bank a larger `sample` or a stronger model"
+        is_read = self._context.job.counterfactuals[banks[0]].is_read
+        hint = "add pairs to its data" if is_read else "give the bank a larger `sample` or a stronger model"
         raise _too_small(
             key,
             f"the bank {banks[0]} has {size} accepted pairs. In the output, the column `reason` of "

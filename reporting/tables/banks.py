@@ -1,14 +1,21 @@
-"""The table of the banks' quality, from the generate stage's figures in run.json."""
+"""The tables of the banks' quality and utility, from the generate stage's figures in run.json."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from ...core.storage.output import Output
-from ..formatting import NONE, points
+from ..formatting import NONE, interval, points, signed
 from .markup import Entry, Table
 
 Quality = Mapping[str, Any]
-_COLUMNS = ("Attempted", "Accepted", "Yield", "Flip rate", "Distance", "Perplexity", "of originals")
+_COLUMNS = (
+    "Attempted", "Accepted", "Yield", "Flip rate", "Consistent", "Distance", "Perplexity", "of originals",
+)  # fmt: skip
+_TRAINING_SETS = {
+    "originals": "Originals",
+    "with_counterfactuals": "With counterfactuals",
+    "twice_originals": "Twice the originals",
+}
 _ROLES = {
     "model": "written by",
     "guide": "guided by",
@@ -23,17 +30,26 @@ def bank_tables(output: Output) -> list[Table]:
     if not banks:
         return []
     credits = " ".join(_credits(name, bank) for name, bank in banks.items())
-    return [
-        Table(
-            "Bank quality",
-            "Yield and flip rate are percent of attempted rows. Distance (word edits over the original's "
-            "length) and perplexity are of accepted rows. Flip rate alone rewards rewriting everything. "
-            + credits,
-            ["Bank", "Rows", *_COLUMNS],
-            [_rows(name, bank) for name, bank in banks.items()],
-            names=2,
-        )
-    ]
+    quality = Table(
+        "Bank quality",
+        "Yield, flip rate and consistent are percent of attempted rows. An edit is consistent if no single "
+        "sentence of it gets the old label with probability 0.9 or more. Distance (word edits over the "
+        "original's length) and perplexity are of accepted rows. Flip rate alone rewards rewriting "
+        "everything. " + credits,
+        ["Bank", "Rows", *_COLUMNS],
+        [_rows(name, bank) for name, bank in banks.items()],
+        names=2,
+    )
+    utility = Table(
+        "Bank utility",
+        "Accuracy of TF-IDF and logistic regression, trained on the pairs' originals, on those with their "
+        "counterfactuals, and on twice as many originals. Gain is the second less the third, with its 95% "
+        "interval over the target's rows. Beside people's pairs, both banks give equally many.",
+        ["Bank", "Source → target", "Pairs", *_TRAINING_SETS.values(), "Gain"],
+        [rows for name, bank in banks.items() if (rows := _utility_rows(name, bank))],
+        names=2,
+    )
+    return [quality, utility] if utility.blocks else [quality]
 
 
 def _rows(name: str, bank: Quality) -> list[list[Entry]]:
@@ -44,9 +60,12 @@ def _rows(name: str, bank: Quality) -> list[list[Entry]]:
     for key, form in (("by_source", "from {}"), ("by_label", "{} originals"), ("by_length", "{} words")):
         if len(bank.get(key, ())) > 1:
             parts |= {form.format(group): quality for group, quality in bank[key].items()}
-    if beside := bank.get("beside_human"):
+    beside = bank.get("beside_human")
+    if beside and beside["generated"]["attempted"]:
         parts[f"those also in {beside['bank']}"] = beside["generated"]
         parts[f"{beside['bank']} on the same"] = beside["human"]
+    elif beside:
+        parts[f"{beside['bank']} on other originals"] = beside["human"]
     rest = [[Entry(""), Entry(part), *_quality_entries(quality)] for part, quality in parts.items()]
     return [[title, Entry("all"), *_quality_entries(bank)], *rest]
 
@@ -56,11 +75,40 @@ def _quality_entries(quality: Quality) -> list[Entry]:
         return NONE if quality.get(key) is None else format(quality[key], form)
 
     texts = [shown("attempted", ","), shown("accepted", ","), points(quality.get("yield"))]
-    texts += [points(quality.get("flip_rate")), shown("distance", ".2f")]
+    texts += [points(quality.get("flip_rate")), points(quality.get("consistency")), shown("distance", ".2f")]
     return [*map(Entry, [*texts, shown("perplexity", ".1f"), shown("original_perplexity", ".1f")])]
 
 
+def _utility_rows(name: str, bank: Quality) -> list[list[Entry]]:
+    parts = [(name, bank)]
+    if beside := bank.get("beside_human"):
+        if beside["generated"].get("utility") != bank.get("utility"):
+            parts.append((f"{name}, beside {beside['bank']}", beside["generated"]))
+        parts.append((f"{beside['bank']}, beside {name}", beside["human"]))
+    return [
+        [Entry("" if row else title), *_utility_entries(found)]
+        for title, part in parts
+        for row, found in enumerate(part.get("utility", ()))
+    ]
+
+
+def _utility_entries(found: Quality) -> list[Entry]:
+    texts = [f"{found['source']} → {found['target']}", f"{found['pairs']:,}"]
+    texts += [points(found[key]) for key in _TRAINING_SETS]
+    bounds = interval(found["gain"] - found["gain_margin"], found["gain"] + found["gain_margin"], signed)
+    return [*map(Entry, texts), Entry(signed(found["gain"]), (bounds,))]
+
+
 def _credits(name: str, bank: Quality) -> str:
-    """Says which models wrote and judged a bank."""
+    """Says who wrote a bank, and which models judged it."""
+    authors = [
+        f"{group['rows']:,} by {group['written_by'] or group['method'] or group['author']}"
+        + (
+            f" ({group['reviewed']:,} reviewed, {group['corrected']:,} corrected)"
+            if group["reviewed"]
+            else ""
+        )
+        for group in bank.get("authors", ())
+    ]
     roles = [f"{role} {bank[key]}" for key, role in _ROLES.items() if bank.get(key)]
-    return f"{name}: {', '.join([bank['method'], *roles])}."
+    return f"{name}: {', '.join([bank['method'], *authors, *roles])}."

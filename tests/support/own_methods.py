@@ -31,6 +31,16 @@ class Listed(GenerationMethod):
         return [Attempt(self.options.texts[edit.number], tokens=1) for edit in edits]
 
 
+class Unaccounted(GenerationMethod):
+    """Has the model write, and passes on neither its reply nor its tokens."""
+
+    version = 3
+
+    def write(self, edits, models):
+        questions = [f"text: {edit.example.text}. Generate, label {edit.example.label}" for edit in edits]
+        return [Attempt(attempt.text) for attempt in self.rewrite(edits, questions, models.writer)]
+
+
 class Unfinished(GenerationMethod):
     pass
 
