@@ -4,8 +4,8 @@ import html
 import os
 import warnings
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from io import BytesIO
 from typing import TYPE_CHECKING, Any
@@ -17,9 +17,10 @@ from ..cell import AXES, CELL_KEYS, DEFAULT_VARIANT, NEWER_AXES, SELECTION_KEYS,
 from ..errors import JobFailed, UserError
 from ..formatting import counted
 from ..presentation import Presentation, Variant
+from ..records import Example
 from ..task import Task
 from .folder import Folder
-from .prompt_texts import read_texts
+from .prompt_texts import of_examples, read_texts
 from .spreadsheet import unescape
 from .store import Store, from_parquet
 
@@ -114,21 +115,36 @@ class Output:
         rest = f"<p>The best {len(best):,} of the {len(summary):,} rows of <code>summary</code>.</p>"
         return title + table + rest * (len(best) < len(summary))
 
-    def prompts(self, cell: Cell) -> Iterator[dict[str, Any]]:
-        """One finished cell's predictions, each with its `prompt`, `continuations` and `demos`."""
+    def examples(self, target: str) -> dict[str, Example]:
+        """A target's examples by id, in its order."""
+        found = self.run.get("data", {}).get("targets", {}).get(target, {})
+        if "hash" not in found:
+            raise UserError(f"{self.folder.location} has no target '{target}'.")
+        with self._reading(f"the examples of {target}"):
+            return dict(Store(self.folder).examples(f"examples/{found['hash']}"))
+
+    def prompts(self, cell: Cell, example_ids: Collection[str] | None = None) -> Iterator[dict[str, Any]]:
+        """One finished cell's predictions, each with its `prompt`, `continuations` and `demos`.
+
+        Given `example_ids`, it rebuilds only those examples' prompts.
+        """
         table = self.cell_table(cell)
         store = Store(self.folder)
         task = self.presentation(cell).task
-        rows = iter(table.to_pylist())
+        rows = iter(of_examples(table, example_ids).to_pylist())
         for shard in table.schema.metadata[b"shards"].decode().split():
-            try:
-                yield from (next(rows) | texts for texts in read_texts(store, shard, task))
-            except FileNotFoundError as error:
-                raise UserError(
-                    f"store/ lacks {shard} or its examples, which hold the prompts. Run the job again."
-                ) from error
-            except JobFailed as error:  # A damaged shard.
-                raise UserError(str(error)) from error
+            with self._reading(f"{shard} or its examples, which hold the prompts"):
+                yield from (next(rows) | texts for texts in read_texts(store, shard, task, example_ids))
+
+    @contextmanager
+    def _reading(self, what: str) -> Iterator[None]:
+        """Explains a shard that is absent or damaged."""
+        try:
+            yield
+        except FileNotFoundError as error:
+            raise UserError(f"{self.folder.path('store')}/ lacks {what}. Run the job again.") from error
+        except JobFailed as error:
+            raise UserError(str(error)) from error
 
     def _files(self, name: str) -> list[str]:
         return [file for file in self.folder.files(name) if file.endswith(".parquet")]

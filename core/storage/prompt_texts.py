@@ -8,7 +8,7 @@ What else differs from row to row, such as a query's own continuations, is JSON 
 
 import json
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -51,9 +51,18 @@ def patch_columns(
     }
 
 
-def read_texts(store: Store, shard: str, task: Task) -> Iterator[dict[str, Any]]:
+def of_examples(table: pa.Table, example_ids: Collection[str] | None) -> pa.Table:
+    """The rows of these examples, or all rows for None."""
+    if example_ids is None:
+        return table
+    return table.filter(pa.array([id_ in example_ids for id_ in table["example_id"].to_pylist()], pa.bool_()))
+
+
+def read_texts(
+    store: Store, shard: str, task: Task, example_ids: Collection[str] | None = None
+) -> Iterator[dict[str, Any]]:
     """Each prediction's `prompt`, `continuations` and `demos`, and any `contexts` or `messages`."""
-    table = store.read(shard)
+    table = of_examples(store.read(shard), example_ids)
     if "prompt" in table.column_names:  # Format 1 kept the texts themselves.
         yield from table.select(["prompt", "continuations", "demos"]).to_pylist()
         return

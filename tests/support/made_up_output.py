@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from contrast_icl.core.cell import Cell
 from contrast_icl.core.hashing import derived_seed, digest
+from contrast_icl.core.records import Example, hash_examples
 from contrast_icl.core.storage.folder import Folder
 from contrast_icl.core.storage.output import Output
 from contrast_icl.core.storage.store import Store, to_parquet
@@ -64,17 +65,33 @@ def is_deterministic(cell):
 
 
 def write_output(
-    path, cells, n=200, table=simulated, unfinished=(), job=None, prompt="Sentiment:", **metadata
+    path,
+    cells,
+    n=200,
+    table=simulated,
+    unfinished=(),
+    job=None,
+    prompt="Sentiment:",
+    text="Text {1} of {0}".format,
+    **metadata,
 ):
     folder = Folder.at(path)
     entries = []
+    targets = {}
     for cell in cells:
         file = f"predictions/{digest(cell.as_dict())}.parquet"
         entries.append(cell.as_dict() | {"deterministic": is_deterministic(cell), "n": n, "file": file})
         if cell not in unfinished:
-            folder.write(file, to_parquet(table(cell, n).replace_schema_metadata({"shards": "texts"})))
-    texts = [{"prompt": prompt, "continuations": TASK.continuations, "demos": []}]
-    Store(folder).write("texts", pa.Table.from_pylist(texts))
+            rows = table(cell, n)
+            folder.write(file, to_parquet(rows.replace_schema_metadata({"shards": "texts"})))
+            if cell.target not in targets:
+                labelled = zip(rows["example_id"].to_pylist(), rows["label"].to_pylist(), strict=True)
+                examples = [Example(id_, (text(cell.target, id_),), label) for id_, label in labelled]
+                Store(folder).put_examples(examples)
+                targets[cell.target] = {"hash": hash_examples(examples)}
+    texts = {"prompt": prompt, "continuations": TASK.continuations, "demos": []}
+    Store(folder).write("texts", pa.Table.from_pylist([{"example_id": str(i)} | texts for i in range(n)]))
+    metadata = {"data": {"targets": targets}} | metadata
     job = {
         "task": TASK.model_dump(mode="json"),
         "methods": list(dict.fromkeys(cell.method for cell in cells)) or ["random"],
