@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .core.records import Example as Example
     from .core.records import Pair as Pair
     from .core.selector import Candidates as Candidates
+    from .core.selector import ModelSelector as ModelSelector
     from .core.selector import Queries as Queries
     from .core.selector import QuerySelector as QuerySelector
     from .core.selector import SelectorOptions as SelectorOptions
@@ -47,7 +48,14 @@ _NAMES = {
     "core.storage.output": ("Output",),
     "core.presentation": ("Variant",),
     "core.records": ("Example", "Pair"),
-    "core.selector": ("Candidates", "Queries", "QuerySelector", "SelectorOptions", "TaskSelector"),
+    "core.selector": (
+        "Candidates",
+        "ModelSelector",
+        "Queries",
+        "QuerySelector",
+        "SelectorOptions",
+        "TaskSelector",
+    ),
     "core.task": ("Task",),
     "evaluation.prompt": ("Fitted",),
     "generation.attempts": ("Attempt", "EditRequest"),

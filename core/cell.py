@@ -61,6 +61,7 @@ class Cell:
 
     @property
     def selection_key(self) -> "SelectionKey":
+        """Without the model. Stages use `grid.selection_key`, which adds it for a selector that asks it."""
         return SelectionKey(*key_of(self, SELECTION_KEYS))
 
     draw = selection_key

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
 
+from .cell import SelectionKey
 from .settings import Settings
 
 if TYPE_CHECKING:
     import numpy as np
+
+    from .records import Example
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class Candidates:
     """One float32 unit vector per row. It has no columns unless the selector `needs_embeddings`."""
     may_use_gpu: bool = False
     """The selector was given a GPU. See `Selector.gpus`."""
+    ids: Sequence[str] = ()
+    """As `selections/` lists them."""
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -37,9 +42,31 @@ class Queries:
     vectors: np.ndarray
     banned: Sequence[frozenset[int]]
     """For each query, the candidates that would give its answer away."""
+    examples: Sequence[Example] = ()
+    """The queries themselves, with an empty `label`."""
 
     def __len__(self) -> int:
         return len(self.texts)
+
+
+class Trial(NamedTuple):
+    """A query with demonstrations to try for it, in prompt order."""
+
+    demos: tuple[Example, ...]
+    ranks: tuple[int, ...]
+    query: Example
+
+
+class Scorer(Protocol):
+    """A loaded model, as selection needs it. `evaluation/trials.py` has one for any engine."""
+
+    def labels(self, trials: Sequence[Trial]) -> list[list[float]]: ...
+
+    def text(self, trials: Sequence[Trial]) -> list[float]: ...
+
+
+Ask = Callable[[Sequence["np.ndarray"]], list["np.ndarray"]]
+"""Takes a matrix for each query, a row of positions for each set to try. Returns the sets' scores."""
 
 
 class SelectorOptions(Settings):
@@ -55,9 +82,22 @@ class SelectorOptions(Settings):
     def check_count(self, k: int) -> None:
         """Raise a UserError if these options rule out choosing `k`."""
 
+    def check_seed(self, seed: int) -> None:
+        """Raise a UserError if these options rule out this seed."""
+
+    def check_ids(self, known: Collection[str]) -> None:
+        """Raise a UserError if these options name an example that is not among the job's."""
+
+    def ignores_seed(self) -> bool:
+        """Whether these options make the selector `deterministic`."""
+        return False
+
+    def warning_for(self, pool_size: int) -> str | None:
+        """Says why these options suit a pool of this size badly, if they do."""
+
 
 class Selector:
-    """Picks demonstrations from a pool. Extend `TaskSelector` or `QuerySelector`.
+    """Picks demonstrations from a pool. Extend `TaskSelector`, `QuerySelector` or `ModelSelector`.
 
     It is built once per pool, then asked for every shot count, seed and target.
     """
@@ -110,6 +150,33 @@ class QuerySelector(Selector, ABC):
     @abstractmethod
     def choose(self, k: int, seed: int, queries: Queries) -> Sequence[Sequence[int]]:
         """Returns `k` different positions for each query, best first."""
+
+
+class ModelSelector(Selector, ABC):
+    """Chooses for each query by asking the evaluated model. It runs on that model's replicas."""
+
+    per_query = True
+    asks_for: ClassVar[Literal["labels", "text"]]
+    """What `ask` returns for a set: a log-probability for each label, or one for the query's text."""
+
+    @classmethod
+    @abstractmethod
+    def trials(cls, k: int, options: Any) -> tuple[int, int]:
+        """For `plan`: how many sets it tries for one query, and how many picks each holds."""
+
+    @abstractmethod
+    def choose(self, k: int, seed: int, queries: Queries, ask: Ask) -> Sequence[Sequence[int]]:
+        """Returns `k` different positions for each query, best first.
+
+        `ask` shows the model each set as the method would: with its partners, and in prompt order.
+        """
+
+
+@dataclass(frozen=True, order=True)
+class ModelSelectionKey(SelectionKey):
+    """The key of a `ModelSelector`'s choice, which models do not share."""
+
+    model: str
 
 
 @dataclass(frozen=True)

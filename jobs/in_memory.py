@@ -13,6 +13,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from .. import data
 from ..core.cell import RANKED, Overflow
+from ..core.engine import Engine
 from ..core.errors import UserError, did_you_mean
 from ..core.model import ModelSpec
 from ..core.presentation import Order, Presentation, Variant
@@ -23,11 +24,13 @@ from ..core.task import Task
 from ..core.work import Placement
 from ..data.labels import label_given_in_code
 from ..data.spec import DataSpec
-from ..engines import load_embedder
+from ..engines import load_embedder, load_engine
 from ..evaluation.fitting import Fitter
 from ..evaluation.per_model import check_task, fitter_for
 from ..evaluation.prompt import Fitted
+from ..evaluation.trials import TrialScorer
 from ..selectors.choosing.choose import choose_demonstrations
+from ..selectors.registry import model_selector
 from ..workers.hardware import local_hardware
 from ..workers.local import LocalRunner
 from .config.jobfile import load_job
@@ -118,6 +121,7 @@ def build_prompt(
     """Choose demonstrations and write the prompt, as a job would. A pool of pairs gives contrastive ones.
 
     With `model`, the prompt is fitted to its window, for which only its tokenizer is loaded.
+    `cone` and `mdl` ask that model, so they load its weights too.
     `variant` has the keys of one of a job's `variants`, and `order` is one of its `orders`.
     """
     if overflow not in get_args(Overflow):
@@ -134,17 +138,20 @@ def build_prompt(
     def embed(texts: Sequence[str]) -> Any:
         return _embedder(encoder.model_dump_json()).embed(texts)
 
-    (choice,) = choose_demonstrations(
-        items, [asked], method, shots, seed, embed=embed, task=task, options=options
-    )
+    scorer = None
     if model is not None:
         resolved = resolve_model(_settings(ModelSpec, model, "model"), "language", local_hardware())
         check_task(presentation.task, resolved)
         fitter = fitter_for(presentation.task, resolved)
+        if shots and model_selector(method):
+            scorer = TrialScorer(task, resolved, _engine(resolved.spec.model_dump_json())[0])
     elif presentation.task.chat:
         raise UserError("A task with `chat` needs `model`, whose chat template it uses.")
     else:
         fitter = Fitter(presentation.task, None, None)
+    (choice,) = choose_demonstrations(
+        items, [asked], method, shots, seed, embed=embed, task=task, options=options, scorer=scorer
+    )
     return fitter.fit(*presentation.arrange(choice.demos, choice.ranks), asked, overflow)
 
 
@@ -159,6 +166,14 @@ def _presentation(task: Task, variant: Variant, order: str, seed: int) -> Presen
 def _embedder(spec_json: str) -> Any:
     model = resolve_model(ModelSpec.model_validate_json(spec_json), "encoder", local_hardware())
     return load_embedder(model, Placement(Store(Folder.at(".")), model.gpus))
+
+
+@lru_cache(maxsize=1)
+def _engine(spec_json: str) -> tuple[Engine, TemporaryDirectory[str]]:
+    """Loads a model. The folder, which holds a server's replies, lasts as long as it is cached."""
+    model = resolve_model(ModelSpec.model_validate_json(spec_json), "language", local_hardware())
+    folder = TemporaryDirectory()
+    return load_engine(model, Placement(Store(Folder.at(folder.name)), model.gpus)), folder
 
 
 def _settings(kind: type[S], value: Any, key: str) -> S:

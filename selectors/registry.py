@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from ..core.errors import UserError, did_you_mean
 from ..core.model import Model
 from ..core.plugins import code_hash, import_named
-from ..core.selector import QuerySelector, Selector, SelectorOptions, TaskSelector
+from ..core.selector import ModelSelector, QuerySelector, Selector, SelectorOptions, TaskSelector
 from ..core.storage.keys import versioned
 
 UNRELATED = "unrelated"
@@ -21,6 +21,10 @@ SELECTORS = {
     "cluster": "kmeans:Cluster",
     "dpp": "dpp:Dpp",
     "dpp-query": "dpp_query:DppQuery",
+    "fixed": "fixed:Fixed",
+    "votek": "votek:VoteK",
+    "cone": "cone:ConE",
+    "mdl": "mdl:Mdl",
 }
 """Each built-in selector's module in this folder, and its class. They are imported on first use."""
 
@@ -40,7 +44,7 @@ def parse_method(method: str) -> tuple[str, str | None]:
 def selector_class(name: str) -> type[Selector]:
     _check_name(name)
     named = import_named(f"{__package__}.{SELECTORS[name]}" if name in SELECTORS else name)
-    if not (isinstance(named, type) and issubclass(named, TaskSelector | QuerySelector)):
+    if not (isinstance(named, type) and issubclass(named, TaskSelector | QuerySelector | ModelSelector)):
         raise UserError(
             f"'{name}' is not a selector. Make it a subclass of TaskSelector or QuerySelector, "
             "from contrast_icl."
@@ -52,9 +56,18 @@ def selector_class(name: str) -> type[Selector]:
     return named
 
 
-def is_deterministic(method: str) -> bool:
-    """Whether every seed gives the same demonstrations. No kind of partner depends on the seed."""
-    return selector_class(parse_method(method)[0]).deterministic
+def is_deterministic(method: str, given: Mapping[str, Any] | None = None) -> bool:
+    """Whether all seeds give the same demonstrations under these options. No partner depends on the seed."""
+    name = parse_method(method)[0]
+    return selector_class(name).deterministic or (
+        bool(given) and selector_options(name, given).ignores_seed()
+    )
+
+
+def model_selector(method: str) -> type[ModelSelector] | None:
+    """Returns the method's selector if that asks the evaluated model."""
+    selector = selector_class(parse_method(method)[0])
+    return selector if issubclass(selector, ModelSelector) else None
 
 
 def selector_options(name: str, given: Mapping[str, Any] | None) -> SelectorOptions:
@@ -65,7 +78,9 @@ def selector_options(name: str, given: Mapping[str, Any] | None) -> SelectorOpti
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"]))
         if first["type"] != "extra_forbidden":
-            raise UserError(f"selectors.{name}.{key}: {first['msg']}.") from None
+            raise UserError(
+                f"selectors.{name}.{key}: {first['msg'].removeprefix('Value error, ')}."
+            ) from None
         raise UserError(
             f"The selector {name} has no option '{key}'. It takes: {', '.join(options.model_fields)}."
             + did_you_mean(key, options.model_fields)

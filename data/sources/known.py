@@ -62,11 +62,18 @@ KNOWN_DATASETS = {
         ("train", "dev", "test"),
         labels=NLI,
     ),
+    "table-cr": KnownDataset("Hu and Liu (2004), as split by Lu et al. (2022)", ("train", "test")),
+    "table-subj": KnownDataset(
+        "Pang and Lee (2004), as split by Lu et al. (2022)",
+        ("train", "test"),
+        labels={"0": "subjective", "1": "objective"},
+    ),
 }
 
 _GITHUB = "https://raw.githubusercontent.com"
 _CAD = f"{_GITHUB}/acmi-lab/counterfactually-augmented-data/6f232a1d2a11462a30ce08fb4825b734ab30828e"
 _CONTRAST_SETS = f"{_GITHUB}/allenai/contrast-sets/9d0ce57bfc43aee75264ca6ed5306a9ccc722374"
+_ORDERED_PROMPT = f"{_GITHUB}/yaolu/ordered-prompt/25540ddffb452a316028142cb1ce439ed7ffe74a"
 _CAD_IMDB = {
     "train_paired.tsv": "7ac50ca3d70890f80e11ee59955cdbfc43f26b5078d0603717817ab224d2af18",
     "dev_paired.tsv": "4c2d8a70cbce23eba27fb1f0bb5043cf044811912435cf8d10c3ea6fc7a51363",
@@ -87,6 +94,11 @@ FILES: dict[tuple[str, str], tuple[str, str | None]] = {
     **{("cad-imdb", f): (f"{_CAD}/sentiment/combined/paired/{f}", sha) for f, sha in _CAD_IMDB.items()},
     **{("cad-snli", f): (f"{_CAD}/NLI/{f}", sha) for f, sha in _CAD_SNLI.items()},
     ("imdb-contrast", "test.parquet"): (f"{_CONTRAST_SETS}/IMDb/data/test_contrast.tsv", None),
+    **{
+        (f"table-{name}", f"{split}.parquet"): (f"{_ORDERED_PROMPT}/data/{name}/{file}.jsonl", None)
+        for name in ("cr", "subj")
+        for split, file in (("train", "train"), ("test", "dev_subsample"))
+    },
 }
 """The address and SHA-256 of each file to download, for data sets that are not on the hub."""
 

@@ -14,6 +14,7 @@ from ...core.records import Example
 from ...core.storage.folder import Folder
 from ...core.storage.keys import shard_name
 from ...core.work import Rows, Step, WorkItem
+from ...selectors.registry import model_selector
 from ..config import grid
 from ..config.spec import Job
 from ..run import lock
@@ -60,6 +61,11 @@ def chosen_models(job: Job, names: Sequence[str]) -> list[ModelSpec]:
 @contextmanager
 def open_context(job: Job, options: RunOptions) -> Iterator[Context]:
     """Yields a context, once the job has passed the checks of the generate and select stages."""
+    if per_model := [method for method in job.methods if model_selector(method)]:
+        raise UserError(
+            f"An analysis shows all models the same demonstrations, but {per_model[0]} picks per model. "
+            "Leave it out, as with --set 'methods=[random, kate]'."
+        )
     output = Folder.at(options.out)
     with closing(make_runner(output, options.local, options.address, job)) as runner:
         context = Context(job, output, runner, options.quiet)
@@ -93,7 +99,7 @@ def demo_sets(context: Context, keys: Sequence[SelectionKey], banks: generate.Ba
         queries = context.targets[key.target].examples
         table = context.store.read(selection.shard)
         demos_by_id = context.store.examples(selection.demos)
-        numbers = range(len(queries)) if grid.is_unseeded(key.method, key.shots) else [key.seed]
+        numbers = range(len(queries)) if grid.is_unseeded(context.job, key) else [key.seed]
         for number in (number for number in numbers if number < len(queries)):
             demos = [demos_by_id[demo_id] for demo_id in table["demo_ids"][number].as_py()]
             sets.append(DemoSet(key, number, queries[number], demos, table["ranks"][number].as_py()))

@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 
 from ...core.cell import AXES, SELECTION_KEYS, WHOLE_POOL, Cell, SelectionKey, axes_except
 from ...core.model import ModelSpec
+from ...core.selector import ModelSelectionKey
 from ...data.spec import DataSpec
-from ...selectors.registry import UNRELATED, is_deterministic, parse_method
+from ...selectors.registry import UNRELATED, is_deterministic, model_selector, parse_method
 from .spec import Job
 
 T = TypeVar("T")
@@ -16,18 +17,39 @@ T = TypeVar("T")
 def cells(job: Job) -> list[Cell]:
     """Every selection, under every combination of the axes that share it."""
     shared = _combinations(job, axes_except(*SELECTION_KEYS))
-    return [Cell(**values, **vars(key)) for values, key in product(shared, selection_keys(job))]
+    return [Cell(**values, **vars(key)) for values, key in product(shared, _shared_keys(job))]
 
 
 def selection_keys(job: Job) -> list[SelectionKey]:
-    """Every choice of demonstrations that the job needs. Shots and then seeds vary fastest."""
+    """Every choice of demonstrations that the job needs."""
+    keys: list[SelectionKey] = []
+    for key in _shared_keys(job):
+        keys += [_for_model(key, spec.label) for spec in job.models] if _is_per_model(key) else [key]
+    return keys
+
+
+def selection_key(cell: Cell) -> SelectionKey:
+    """The choice of demonstrations that a cell shows."""
+    return _for_model(cell.selection_key, cell.model) if _is_per_model(cell) else cell.selection_key
+
+
+def _is_per_model(point: Cell | SelectionKey) -> bool:
+    return point.shots > 0 and model_selector(point.method) is not None
+
+
+def _for_model(key: SelectionKey, model: str) -> ModelSelectionKey:
+    return ModelSelectionKey(**vars(key), model=model)
+
+
+def _shared_keys(job: Job) -> list[SelectionKey]:
+    """The job's points on the axes of a selection, whatever the model. Shots and then seeds vary fastest."""
     last = ("shots", "seed")
     names = [*(name for name in SELECTION_KEYS if name not in last), *last]
     keys = (SelectionKey(**values) for values in _combinations(job, names))
     return [
         key
         for key in keys
-        if (key.seed == job.seeds[0] or not is_unseeded(key.method, key.shots))
+        if (key.seed == job.seeds[0] or not is_unseeded(job, key))
         and all(_covers_source(job, bank, key.source) for bank in banks_of(key.method, key.pool))
     ]
 
@@ -39,9 +61,10 @@ def value_of(item: Any) -> Any:
     return item.title if isinstance(item, DataSpec) else item
 
 
-def is_unseeded(method: str, shots: int) -> bool:
+def is_unseeded(job: Job, point: Cell | SelectionKey) -> bool:
     """Whether the seed changes nothing. The grid then has one such cell, under the first seed."""
-    return shots == 0 or is_deterministic(method)
+    options = job.selectors.get(parse_method(point.method)[0])
+    return point.shots == 0 or is_deterministic(point.method, options)
 
 
 def bank_of(method: str) -> str | None:

@@ -27,7 +27,7 @@ def plan_cells(context: Context, sampler: SelectionSampler) -> list[dict[str, An
     sample_of = cache(sampler.sample)
     measurer_of = cache(PromptMeasurer)
     shards_of = {
-        cell: names.of(cell, _selection(cell, sampler, sample_of(cell.selection_key))) for cell in cells
+        cell: names.of(cell, _selection(cell, sampler, sample_of(grid.selection_key(cell)))) for cell in cells
     }
     missing = context.store.missing(shard.name for some in shards_of.values() for shard in some.shards)
     failed = ServedShards(context.store, shards_of.values(), names.models).failed(missing)
@@ -37,7 +37,7 @@ def plan_cells(context: Context, sampler: SelectionSampler) -> list[dict[str, An
     batches = defaultdict[Cell, EngineBatch](EngineBatch)
     for cell in cells:
         model = names.models[cell.model]
-        sample = sample_of(cell.selection_key)
+        sample = sample_of(grid.selection_key(cell))
         presentation = context.job.presentation(cell)
         measurer = measurer_of(fitter_for(presentation.task, model))
         groups = measurer.groups(sample, presentation, cell.overflow)
@@ -52,7 +52,7 @@ def plan_cells(context: Context, sampler: SelectionSampler) -> list[dict[str, An
             work["tokens_to_compute"] = work["tokens_submitted"]
         else:
             work["api_requests"] = 0
-        entry = cell.as_dict() | {"deterministic": grid.is_unseeded(cell.method, cell.shots), "n": queries}
+        entry = cell.as_dict() | {"deterministic": grid.is_unseeded(context.job, cell), "n": queries}
         entry["done"] = not any(shard.name in missing for shard in shards_of[cell].shards)
         entry |= _fit(groups, knows_window=bool(model.window and model.tokenizer))
         entry |= {key: max(round(work[key]), 0) for key in WORK}
@@ -66,8 +66,8 @@ def plan_cells(context: Context, sampler: SelectionSampler) -> list[dict[str, An
 
 def _selection(cell: Cell, sampler: SelectionSampler, sample: QuerySample) -> Selection:
     """Returns the cell's selection. If its bank is not generated yet, it gets a name that no store has."""
-    return sampler.selections.get(cell.selection_key) or Selection(
-        repr(cell.selection_key), "", sample.per_query
+    return sampler.selections.get(grid.selection_key(cell)) or Selection(
+        repr(grid.selection_key(cell)), "", sample.per_query
     )
 
 

@@ -11,6 +11,7 @@ from ...core.hashing import digest
 from ...core.model import Model
 from ...core.work import Hardware
 from ...engines.registry import server_of
+from ..run.record import STAGES
 
 Entry = Mapping[str, Any]
 SCORING_FLAG = "--tokens-per-second"
@@ -62,6 +63,7 @@ def plan_time(
 ) -> dict[str, Any]:
     """Estimates seconds per stage and model, and in all. `run` is the output's run.json, or empty."""
     work = [("generate", bank["model"], bank["tokens"], bank["requests"]) for bank in plan["banks"]]
+    work += [("select", entry["model"], entry["tokens"], entry["prompts"]) for entry in plan["trials"]]
     work += [("evaluate", c["model"], c["tokens_to_compute"], c["api_requests"]) for c in plan["cells"]]
     stated.check_models(list(dict.fromkeys(label for _, label, _, _ in work)))
     tokens = Counter[tuple[str, str]]()
@@ -73,13 +75,15 @@ def plan_time(
     for (stage, label), count in tokens.items():
         model = models[label]
         measured = _measured(run, stage, label)
+        if stage == "select":  # It scores prompts too.
+            measured = measured or _measured(run, "evaluate", label)
         entry = {"stage": stage, "model": label, "tokens": count}
         entry["replicas"] = _replicas(model, hardware, measured)
         entry |= _rate(stated.find(stage, label), measured, model, run)
         entries.append(entry | _duration(entry, model, requests[stage, label]))
     if any(entry["seconds"] is None for entry in entries):
         return {"seconds": None, "models": entries}
-    stages = ([entry for entry in entries if entry["stage"] == stage] for stage in ("generate", "evaluate"))
+    stages = ([entry for entry in entries if entry["stage"] == stage] for stage in STAGES)
     return {
         "seconds": round(sum(_stage_seconds(some, models, hardware) for some in stages), 2),
         "models": entries,

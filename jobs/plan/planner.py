@@ -27,6 +27,7 @@ from ..stages import evaluate, generate, select
 from .cells import WORK, plan_cells
 from .duration import StatedRates, plan_time
 from .samples import SelectionSampler
+from .trials import plan_trials
 
 _AMPLE_HARDWARE = Hardware(cpus=4096, gpus=4096, gpus_per_node=64, has_vllm=True)
 _ROW_KEYS = axes_except("seed")
@@ -92,6 +93,7 @@ def _plan(context: _PlanContext) -> dict[str, Any]:
         "totals": totals,
         "banks": banks,
         "selections": _selections(context, keys, sampler),
+        "trials": plan_trials(context, sampler),
         "overlap": sampler.real.overlap(keys),
         "methods": _by_method(cells),
         "cells": cells,

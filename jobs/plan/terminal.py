@@ -66,6 +66,11 @@ def _work(plan: Entry) -> Iterator[str]:
         f"select    {selections['draws_done']:,} of {selections['draws']:,} draws done; "
         f"{selections['texts_to_embed']:,} texts to embed"
     )
+    for entry in plan["trials"]:
+        yield (
+            f"          {entry['model']} scores up to {entry['prompts']:,} prompts to choose, "
+            f"of ~{entry['tokens']:,} tokens"
+        )
     yield (
         f"evaluate  {totals['cells_done']:,} of {totals['cells']:,} cells done; "
         f"{totals['prompts_left']:,} of {totals['prompts']:,} prompts to score"
@@ -89,7 +94,7 @@ def _time(time: Entry) -> Iterator[str]:
             "name with --out an output in which the model has run and its engine counted tokens."
         )
     else:
-        yield f"Time: ~{_duration(time['seconds'])} in all, without loading models or selecting."
+        yield f"Time: ~{_duration(time['seconds'])} in all, without loading models, embedding or searching."
     for entry in left:
         yield f"  {entry['stage']} {entry['model']}: {_estimate(entry)}"
 

@@ -21,7 +21,7 @@ from ...workers.local import LocalRunner
 from ..config import grid
 from ..config.spec import Job, is_same_job
 from ..dependencies import dependencies_of, model_specs
-from ..stages import evaluate, generate, select
+from ..stages import evaluate, generate, select, select_models
 from . import lock
 from .context import Context
 from .logs import log_folder, logging_to
@@ -93,6 +93,8 @@ def _check(context: Context, until: Until) -> None:
     generate.check(context)
     if until != "generate":
         select.check(context)
+        if not is_finished:
+            select_models.check_servers(context)
     if until in ("evaluate", "report"):
         evaluate.check(context)
         if not is_finished:

@@ -131,14 +131,14 @@ def _cell_shards(
     context: Context, names: ShardNames, selections: Mapping[SelectionKey, Selection]
 ) -> list[CellShards]:
     """Names the shards of each cell whose demonstrations could be selected."""
-    cells = (cell for cell in grid.cells(context.job) if cell.selection_key in selections)
-    return [names.of(cell, selections[cell.selection_key]) for cell in cells]
+    cells = (cell for cell in grid.cells(context.job) if grid.selection_key(cell) in selections)
+    return [names.of(cell, selections[grid.selection_key(cell)]) for cell in cells]
 
 
 def _entry(context: Context, cell: Cell, file: str | None) -> dict[str, object]:
     """Returns a cell's entry in run.json. It has no file if its bank, encoder or selector failed."""
     return cell.as_dict() | {
-        "deterministic": grid.is_unseeded(cell.method, cell.shots),
+        "deterministic": grid.is_unseeded(context.job, cell),
         "n": len(context.targets[cell.target].examples),
         "file": file,
     }

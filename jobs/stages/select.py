@@ -1,4 +1,4 @@
-"""The select stage: chooses demonstrations for every selection key, once for all models."""
+"""The select stage: chooses demonstrations for every selection key, most of them once for all models."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ from itertools import accumulate, product
 from ...core.cell import SelectionKey, newer_values
 from ...core.errors import UserError
 from ...core.records import examples_to_table
-from ...core.selector import Selection
+from ...core.selector import ModelSelectionKey, Selection
 from ...core.storage.keys import shard_name
 from ...core.storage.store import examples_shard
 from ...core.work import Failure, Rows, WorkerGroup, WorkItem
@@ -17,6 +17,7 @@ from ...selectors.choosing.chooser import demos_of, originals_of, shown_texts
 from ...selectors.choosing.steps import SelectionRequest, SelectResources, SelectStep, ZeroShotStep
 from ...selectors.registry import (
     UNRELATED,
+    is_deterministic,
     parse_method,
     picks_for,
     selector_class,
@@ -27,6 +28,7 @@ from ..config import grid
 from ..run.context import Context, raise_first
 from .embed import embed
 from .select_files import publish_selections, record_metadata
+from .select_models import ModelSelections, check_models, model_identity
 from .select_pools import UNICODE_WORDS, Banks, CandidatePools, all_plain, check_room
 from .select_warnings import record_weak_picks
 
@@ -59,7 +61,10 @@ def check_methods(context: Context) -> None:
         return
     for method, shots in product(job.methods, job.shots):
         name = parse_method(method)[0]
-        selector_options(name, job.selectors.get(name)).check_count(picks_for(method, shots))
+        options = selector_options(name, job.selectors.get(name))
+        options.check_count(picks_for(method, shots))
+        for seed in job.seeds if shots else ():
+            options.check_seed(seed)
         gpus = selector_class(name).gpus
         if not isinstance(gpus, int | float) or not (0 <= gpus <= 1 or (gpus > 1 and gpus % 1 == 0)):
             raise UserError(
@@ -68,8 +73,20 @@ def check_methods(context: Context) -> None:
             )
         if shots and selector_class(name).needs_embeddings:
             context.model(job.encoder, "encoder")
+    known = _example_ids(context)
+    for name in dict.fromkeys(parse_method(method)[0] for method in job.methods):
+        selector_options(name, job.selectors.get(name)).check_ids(known)
     for key in grid.selection_keys(job):
         check_room(context, key)
+    check_models(context)
+
+
+def _example_ids(context: Context) -> dict[str, None]:
+    """Lists the ids that a pool can hold: those of the sources, and of the originals in human banks."""
+    banks = [name for name, spec in context.job.counterfactuals.items() if spec.is_human]
+    examples = [example for data in context.sources.values() for example in data.examples]
+    examples += [pair.original for bank in banks for pair in context.human_pairs(bank)]
+    return dict.fromkeys(example.id for example in examples)
 
 
 def select(
@@ -119,6 +136,8 @@ def name_selections(
         encoder = context.model(job.encoder, "encoder") if selector_class(name).needs_embeddings else None
         return selector_identity(name, job.selectors.get(name), encoder)
 
+    identity_of_model = cache(partial(model_identity, context))
+
     @cache
     def is_plain(target: str) -> bool:
         return all_plain(context.targets[target].examples)
@@ -133,12 +152,14 @@ def name_selections(
             selector = selector_class(name)
             pool = pools.of(key)
             inputs = (target, pool.shard, pools.leaks(pool, key.target).hash, job.task.keep_break_tags)
-            seed = None if selector.deterministic else key.seed
+            seed = None if is_deterministic(key.method, job.selectors.get(name)) else key.seed
             settings = (identity(name), partner and partner == UNRELATED, key.shots, seed)
             splits_queries = issubclass(selector, BM25)
             splits_pool = splits_queries or partner == UNRELATED
             if (splits_pool and not pool.is_plain) or (splits_queries and not is_plain(key.target)):
                 settings = (*settings, UNICODE_WORDS)
+            if isinstance(key, ModelSelectionKey):
+                settings = (*settings, identity_of_model(key.model))
             shard = shard_name("selections", *inputs, *settings, *newer_values(key))
             selections[key] = Selection(shard, pool.shard, selector.per_query)
     return selections
@@ -167,15 +188,18 @@ def _store_demos(
 
 
 def _compute(context: Context, shards: Mapping[SelectionKey, str], pools: CandidatePools) -> list[Failure]:
-    """Embeds what is needed, then runs each selector on the driver or on workers, as its `cost` says."""
+    """Embeds what is needed, then runs each selector where its `cost` says, or on the model that it asks."""
     texts = texts_to_embed(context, list(shards), pools)
     embeddings, failures = embed(context, texts) if texts else (None, [])
     if failures:
         shards = {key: shard for key, shard in shards.items() if not needs_embeddings(key)}
     on_driver: list[WorkItem] = []
     by_selector_and_pool = defaultdict[tuple[str, str], dict[SelectionKey, str]](dict)
+    per_model: dict[ModelSelectionKey, str] = {}
     for key, shard in shards.items():
-        if key.shots:
+        if isinstance(key, ModelSelectionKey):
+            per_model[key] = shard
+        elif key.shots:
             by_selector_and_pool[parse_method(key.method)[0], pools.of(key).shard][key] = shard
         else:
             queries = context.targets[key.target].examples
@@ -196,7 +220,10 @@ def _compute(context: Context, shards: Mapping[SelectionKey, str], pools: Candid
     # These fail only by a mistake in the job, which is better corrected before anything is scored.
     context.compute_all("select", [WorkerGroup("select", load, on_driver)], on_driver=True)
     groups = [WorkerGroup(group, load, items, group_gpus[group]) for group, items in on_workers.items()]
-    return failures + context.compute("select", groups)
+    by_models = ModelSelections(context, per_model, pools)
+    failures += context.compute("select", groups + by_models.workers(embeddings))
+    by_models.join()
+    return failures
 
 
 def _gpus(context: Context, name: str) -> float:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ...core.cell import SelectionKey, newer_values, original_values
 from ...core.hashing import digest
-from ...core.selector import Selection
+from ...core.selector import ModelSelectionKey, Selection
 from ...core.storage.store import Store, missing_files, to_parquet
 from ...selectors.registry import parse_method, selector_class
 from ..run.context import Context
@@ -20,12 +20,16 @@ from .select_pools import CandidatePools
 def publish_selections(store: Store, selections: Mapping[SelectionKey, Selection]) -> None:
     """Writes a file for each selection. It is named after its content, so one that exists is current."""
     output = store.output
-    wanted = {_file(key, selection): key for key, selection in selections.items()}
+    # All files have the same columns, so that the folder reads as one table.
+    has_models = any(isinstance(key, ModelSelectionKey) for key in selections)
+    wanted = {_file(key, selection, has_models): key for key, selection in selections.items()}
     output.keep_only("selections", wanted)
 
     def write(file: str) -> None:
         rows = store.read(selections[wanted[file]].shard)
         axes = {name: pa.repeat(value, len(rows)) for name, value in asdict(wanted[file]).items()}
+        if has_models:
+            axes.setdefault("model", pa.nulls(len(rows), pa.string()))
         output.write(file, to_parquet(pa.table(axes | {name: rows[name] for name in rows.column_names})))
 
     with ThreadPoolExecutor(2 if output.is_local else 16) as threads:
@@ -63,8 +67,9 @@ def _searches(store: Store, shards: Mapping[str, SelectionKey]) -> dict[str, str
     return {name: ", ".join(sorted(searches)) for name, searches in found.items()}
 
 
-def _file(key: SelectionKey, selection: Selection) -> str:
+def _file(key: SelectionKey, selection: Selection, has_models: bool) -> str:
     values = list(original_values(key).values())
     # Parquet readers pass over a name that starts with a dot or an underscore.
     title = re.sub(r"[^A-Za-z0-9+]+", "-", " ".join(map(str, values)))[:120].strip("-")
-    return f"selections/{title}-{digest(values, selection.shard, *newer_values(key))[:12]}.parquet"
+    columns = ["model"] if has_models else []
+    return f"selections/{title}-{digest(values, selection.shard, *newer_values(key), *columns)[:12]}.parquet"

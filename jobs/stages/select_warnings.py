@@ -15,7 +15,7 @@ from ...selectors.bm25 import BM25, count_unmatched
 from ...selectors.choosing.chooser import originals_of, shown_texts
 from ...selectors.choosing.leakage import Key, example_key
 from ...selectors.choosing.steps import banned_sets
-from ...selectors.registry import parse_method, selector_class
+from ...selectors.registry import parse_method, selector_class, selector_options
 from ..config.grid import bank_of
 from ..run.context import Context
 from .select_pools import CandidatePools
@@ -44,6 +44,12 @@ def record_weak_picks(
         where = "{method} from {source} to {target}".format_map(entry["selection"])
         for flag, sentence in pick_warnings(entry):
             messages.setdefault((where, flag), f"Warning: {where}: {sentence}.")
+    for key in shards:
+        name = parse_method(key.method)[0]
+        options = selector_options(name, context.job.selectors.get(name))
+        if sentence := options.warning_for(len(pools.of(key).items)):
+            where = f"{key.method} from {key.source}"
+            messages.setdefault((where, "pool"), f"Warning: {where}: {sentence}.")
     for message in messages.values():
         context.progress.say(message)
 

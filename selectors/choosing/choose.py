@@ -6,6 +6,7 @@ from typing import Any
 
 from ...core.errors import UserError
 from ...core.records import Example, Pair
+from ...core.selector import Scorer
 from ...core.task import Task
 from ..registry import UNRELATED, parse_method, picks_for
 from .chooser import Chooser, Embed, originals_of
@@ -30,12 +31,13 @@ def choose_demonstrations(
     embed: Embed | None = None,
     task: Task | None = None,
     options: Mapping[str, Any] | None = None,
+    scorer: Scorer | None = None,
 ) -> list[Choice]:
     """Chooses demonstrations for each query, exactly as a job would from this pool.
 
     `SELECTOR+NAME` takes a pool of pairs, whatever the name; other methods use the originals of such a pool.
     No query sees its duplicate, a long text that it contains or is part of, or its twin
-    among the pool's pairs.
+    among the pool's pairs. `cone` and `mdl` need a `scorer`: `TrialScorer(task, model, engine)`.
     """
     name, partner = parse_method(method)
     if shots < 0:
@@ -50,7 +52,8 @@ def choose_demonstrations(
     candidates = originals_of(pool) if partner in (None, UNRELATED) else pairs
     examples = [Example("", (query,), "") if isinstance(query, str) else query for query in queries]
     leakage = Leakage(candidates, pairs)
-    chooser = Chooser(candidates, name, task or Task.model_validate("sentiment"), options, embed)
+    task = task or Task.model_validate("sentiment")
+    chooser = Chooser(candidates, name, task, options, embed, scorer=scorer)
     asked = chooser.queries(examples, [leak.banned for leak in leakage.find_all(examples)])
     chosen = chooser.choose(asked, method, shots, seed)
     ranks = tuple(chosen.ranks.tolist())

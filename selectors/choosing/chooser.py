@@ -1,15 +1,15 @@
 """Runs one selector over one pool: enforces bans, pairs the picks, and orders them for the prompt."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from ...core.errors import UserError
 from ...core.records import Example, Pair
-from ...core.selector import Candidates, Queries
+from ...core.selector import Candidates, ModelSelector, Queries, Scorer, Trial
 from ...core.task import Task
 from ..registry import UNRELATED, parse_method, picks_for, selector_class, selector_options
 from .leakage import first_copies
@@ -51,6 +51,7 @@ class Chooser:
         options: Mapping[str, Any] | None = None,
         embed: Embed | None = None,
         may_use_gpu: bool = False,
+        scorer: Scorer | None = None,
     ) -> None:
         self._name = name
         self._task = task
@@ -58,6 +59,9 @@ class Chooser:
         selector_type = selector_class(name)
         if selector_type.needs_embeddings and embed is None:
             raise UserError(f"{name} needs embeddings. Pass `embed`, a function from texts to vectors.")
+        if issubclass(selector_type, ModelSelector) and scorer is None:
+            raise UserError(f"{name} asks the evaluated model, so it needs one. Pass `model`.")
+        self._scorer = scorer if issubclass(selector_type, ModelSelector) else None
         self._embed = embed if selector_type.needs_embeddings else None
         self.demos = demos_of(pool)
         self._pool_size = len(pool)
@@ -68,9 +72,10 @@ class Chooser:
         self._size = len(rows)
         texts = shown_texts(task, [originals[row] for row in rows])
         labels = [originals[row].label for row in rows]
-        self._candidates = Candidates(texts, labels, self._vectors(texts), may_use_gpu)
+        ids = [originals[row].id for row in rows]
+        self._candidates = Candidates(texts, labels, self._vectors(texts), may_use_gpu, ids)
         self.selector: Any = selector_type(self._candidates, self._options)
-        self._last: tuple[Queries, int, np.ndarray] | None = None
+        self._last: tuple[Queries, tuple[int, str | None], np.ndarray] | None = None
 
     def queries(self, examples: Sequence[Example], banned: Sequence[frozenset[int]]) -> Queries:
         texts = shown_texts(self._task, examples)
@@ -78,7 +83,7 @@ class Chooser:
         if self._size < self._pool_size:
             position = {row: at for at, row in enumerate(self._rows.tolist())}
             banned = [frozenset(position[row] for row in rows if row in position) for rows in banned]
-        return Queries(texts, vectors, banned)
+        return Queries(texts, vectors, banned, [replace(example, label="") for example in examples])
 
     def choose(self, queries: Queries, method: str, shots: int, seed: int) -> ChosenPositions:
         """Chooses each query's demonstrations.
@@ -89,22 +94,39 @@ class Chooser:
         partner = parse_method(method)[1]
         self._options.check_count(k)
         self._check_room(queries, method, shots, shots if partner == UNRELATED else k)
-        picks = self._picks(queries, k, seed)
+        return self._arranged(self._picks(queries, k, seed, partner), queries.banned, partner)
+
+    def _arranged(
+        self, picks: np.ndarray, banned: Sequence[frozenset[int]], partner: str | None
+    ) -> ChosenPositions:
+        """Gives each row of picks its partners, and puts it in prompt order."""
         groups = [self._rows[picks]]
         if partner == UNRELATED:
-            groups.append(self._rows[self._partners(picks, queries)])
+            groups.append(self._rows[self._partners(picks, banned)])
         elif partner:
             groups.append(groups[0] + self._pool_size)
-        order = np.arange(k, dtype=np.int32)[:: -1 if self._options.reverse else 1]
-        positions = np.stack(groups, axis=2)[:, order].reshape(len(queries), shots)
+        order = np.arange(picks.shape[1], dtype=np.int32)[:: -1 if self._options.reverse else 1]
+        positions = np.stack(groups, axis=2)[:, order].reshape(len(picks), -1)
         return ChosenPositions(positions, order.repeat(len(groups)))
+
+    def _ask_model(
+        self, queries: Queries, partner: str | None, sets: Sequence[np.ndarray]
+    ) -> list[np.ndarray]:
+        """Scores all queries' sets together, so that the engine sees every prefix that they share."""
+        trials = []
+        for query, banned, own in zip(queries.examples, queries.banned, sets, strict=True):
+            shown = self._arranged(np.asarray(own), [banned] * len(own), partner)
+            ranks = tuple(shown.ranks.tolist())
+            trials += [Trial(tuple(self.demos[at] for at in row), ranks, query) for row in shown.positions]
+        logprobs = np.array(getattr(self._scorer, self.selector.asks_for)(trials))
+        return np.split(logprobs, np.cumsum([len(own) for own in sets[:-1]], dtype=int))
 
     @cached_property
     def _unrelated(self) -> Unrelated:
         return Unrelated(self._candidates)
 
-    def _partners(self, picks: np.ndarray, queries: Queries) -> np.ndarray:
-        cases = list(zip(map(tuple, picks.tolist()), queries.banned, strict=True))
+    def _partners(self, picks: np.ndarray, banned: Sequence[frozenset[int]]) -> np.ndarray:
+        cases = list(zip(map(tuple, picks.tolist()), banned, strict=True))
         found = {case: self._unrelated.partners(*case) for case in dict.fromkeys(cases)}
         return np.array([found[case] for case in cases])
 
@@ -123,15 +145,17 @@ class Chooser:
             "Lower `shots`, or give it a larger pool."
         )
 
-    def _picks(self, queries: Queries, k: int, seed: int) -> np.ndarray:
+    def _picks(self, queries: Queries, k: int, seed: int, partner: str | None) -> np.ndarray:
+        settings = (seed, partner if self._scorer else None)  # Only a model is shown the partners.
         if self.selector.nested and self._last:
-            last_queries, last_seed, picks = self._last
-            if last_queries is queries and last_seed == seed and picks.shape[1] >= k:
+            last_queries, last_settings, picks = self._last
+            if last_queries is queries and last_settings == settings and picks.shape[1] >= k:
                 return picks[:, :k]
-        rows = (
-            self._per_query(queries, k, seed) if self.selector.per_query else self._shared(queries, k, seed)
-        )
-        self._last = (queries, seed, np.array(rows))
+        if self.selector.per_query:
+            rows = self._per_query(queries, k, seed, partner)
+        else:
+            rows = self._shared(queries, k, seed)
+        self._last = (queries, settings, np.array(rows))
         return self._last[2]
 
     def _shared(self, queries: Queries, k: int, seed: int) -> list[list[int]]:
@@ -150,11 +174,12 @@ class Chooser:
                     choices[banned] = picks if count == k else [p for p in picks if p not in banned][:k]
         return [choices[banned] for banned in queries.banned]
 
-    def _per_query(self, queries: Queries, k: int, seed: int) -> list[list[int]]:
+    def _per_query(self, queries: Queries, k: int, seed: int, partner: str | None) -> list[list[int]]:
         """Asks for every query, and again for more picks wherever the selector ignored a ban."""
 
         def ask(count: int, some: Queries) -> list[list[int]]:
-            rows = [self._checked(row, count) for row in self.selector.choose(count, seed, some)]
+            model = [partial(self._ask_model, some, partner)] if self._scorer else []
+            rows = [self._checked(row, count) for row in self.selector.choose(count, seed, some, *model)]
             if len(rows) != len(some):
                 raise UserError(
                     f"{self._name} gave {len(rows)} choices for {len(some)} queries. Give one each."
@@ -164,7 +189,8 @@ class Chooser:
         rows = ask(k, queries)
         for row, banned in enumerate(queries.banned):
             if not banned.isdisjoint(rows[row]):
-                one = Queries([queries.texts[row]], queries.vectors[row : row + 1], [banned])
+                own = slice(row, row + 1)
+                one = Queries(queries.texts[own], queries.vectors[own], [banned], queries.examples[own])
                 rows[row] = [pick for pick in ask(k + len(banned), one)[0] if pick not in banned][:k]
         return rows
 

@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ...core.records import Example, Pair, examples_from_table
+from ...core.selector import Scorer
 from ...core.storage.store import Store
 from ...core.task import Task
 from ...core.work import Placement
@@ -21,6 +23,7 @@ SELECTION_SCHEMA = pa.schema(
 )
 LEAK_SCHEMA = pa.schema([("row", pa.int32()), ("banned", pa.list_(pa.int32())), ("kind", pa.string())])
 """A row for each query with bans. `kind` is the first that it has of duplicate, twin and contained."""
+_QUERIES = attrgetter("start", "stop", "leaks", "first")
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class SelectionRequest:
     stop: int
     """`start` and `stop` bound the target's queries in the batch."""
     leaks: str
+    first: int = 0
+    """The row in the target of the first of those queries."""
 
 
 class SelectResources:
@@ -43,11 +48,26 @@ class SelectResources:
     def __init__(self, embeddings: str | None, placement: Placement) -> None:
         self.embed = StoredEmbeddings(placement.store, embeddings) if embeddings else None
         self.may_use_gpu = placement.gpus > 0
+        self.scorer: Scorer | None = None
+        self._last: dict[tuple[str, str], tuple[Chooser, pa.ChunkedArray]] = {}
+
+    def chooser(self, step: "SelectStep", store: Store) -> tuple[Chooser, pa.ChunkedArray]:
+        """Returns the step's chooser and its examples' ids. The last is kept, for a pool's further steps."""
+        key = (step.selector, step.demos)
+        if key not in self._last:
+            self._last.clear()
+            demos = store.read(step.demos)
+            pool = _as_pool(examples_from_table(demos), step.paired)
+            chooser = Chooser(
+                pool, step.selector, step.task, step.options, self.embed, self.may_use_gpu, self.scorer
+            )
+            self._last[key] = chooser, demos["id"]
+        return self._last[key]
 
 
 @dataclass(frozen=True)
 class SelectStep:
-    """Runs one selector over one pool. It takes all their requests, so that the index is built once."""
+    """Runs one selector over one pool, for several shot counts, seeds and targets."""
 
     selector: str
     options: Mapping[str, Any]
@@ -57,22 +77,17 @@ class SelectStep:
     requests: tuple[SelectionRequest, ...]
 
     def __call__(self, batch: pa.Table, resources: SelectResources, store: Store) -> dict[str, pa.Table]:
-        demos = store.read(self.demos)
-        pool = _as_pool(examples_from_table(demos), self.paired)
-        chooser = Chooser(
-            pool, self.selector, self.task, self.options, resources.embed, resources.may_use_gpu
-        )
+        chooser, demo_ids = resources.chooser(self, store)
         metadata = {"search": chooser.selector.search} if chooser.selector.search else None
         ordered = sorted(self.requests, key=lambda r: (r.start, r.seed, -picks_for(r.method, r.shots)))
         shards = {}
-        for (start, stop, leaks), requests in groupby(ordered, lambda r: (r.start, r.stop, r.leaks)):
+        for (start, stop, leaks, first), requests in groupby(ordered, _QUERIES):
             target = batch[start:stop]
-            queries = chooser.queries(
-                examples_from_table(target), banned_sets(store.read(leaks), len(target))
-            )
+            banned = banned_sets(store.read(leaks), len(target), first)
+            queries = chooser.queries(examples_from_table(target), banned)
             for request in requests:
                 chosen = chooser.choose(queries, request.method, request.shots, request.seed)
-                ids = demos["id"].take(chosen.positions.ravel()).combine_chunks()
+                ids = demo_ids.take(chosen.positions.ravel()).combine_chunks()
                 table = _selection(target, ids, chosen.ranks)
                 shards[request.shard] = table.replace_schema_metadata(metadata)
         return shards
@@ -86,9 +101,9 @@ class ZeroShotStep:
         return {self.shard: _selection(batch, pa.array([], pa.string()), np.empty(0, np.int32))}
 
 
-def banned_sets(leaks: pa.Table, queries: int) -> list[frozenset[int]]:
+def banned_sets(leaks: pa.Table, queries: int, first: int = 0) -> list[frozenset[int]]:
     found = dict(zip(leaks["row"].to_pylist(), map(frozenset, leaks["banned"].to_pylist()), strict=True))
-    return [found.get(row, frozenset()) for row in range(queries)]
+    return [found.get(row, frozenset()) for row in range(first, first + queries)]
 
 
 def _as_pool(demos: list[Example], paired: bool) -> list[Example] | list[Pair]:

@@ -30,6 +30,7 @@ def estimate(specs, hardware=CLUSTER, rates=("100",), generation_rates=(), write
         "banks": [{"model": writer, "tokens": 24_000, "requests": 100}] if writer else [],
         "cells": [{"model": name, "tokens_to_compute": 12_000, "api_requests": 50} for name in specs] * 2,
     }
+    plan["trials"] = []
     return plan_time(plan, models, hardware, StatedRates.parse(rates, generation_rates), {})
 
 

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pandas as pd
 import pytest
-from scripted_selectors import embed
+from scripted_selectors import embed, needs
 from select_bench import ENCODER, SOURCE, TARGET, Bench, pairs_of, write_csv
 
 from contrast_icl.core.errors import UserError
@@ -19,7 +19,7 @@ from contrast_icl.jobs.run.pipeline import make_runner
 from contrast_icl.jobs.stages import select
 from contrast_icl.jobs.stages.select_pools import CandidatePools
 from contrast_icl.selectors.choosing.choose import choose_demonstrations
-from contrast_icl.selectors.registry import SELECTORS
+from contrast_icl.selectors.registry import SELECTORS, model_selector
 
 pytestmark = pytest.mark.heavy
 
@@ -31,7 +31,10 @@ def with_twins(bench, context, source):
 
 
 def test_every_method_source_and_pool_gives_what_the_plain_function_gives(bench):
-    methods = [name + partner for name in SELECTORS for partner in ("", "+cd", "+unrelated")]
+    shared = [name for name in SELECTORS if not model_selector(name)]  # The others have tests of their own.
+    ids = [f"{source}-{row}" for source in ("films", "more") for row in (5, 0, 9, 2)]
+    bench.keys["selectors"] = {"fixed": {"ids": ids}}
+    methods = [name + partner for name in shared for partner in ("", "+cd", "+unrelated")]
     sources = [*bench.keys["sources"], write_csv(bench.folder / "more.csv", SOURCE[::-1][:20])]
     targets = [*bench.keys["targets"], write_csv(bench.folder / "other.csv", SOURCE[5:7])]
     context = bench.run(
@@ -47,7 +50,8 @@ def test_every_method_source_and_pool_gives_what_the_plain_function_gives(bench)
         pool = bench.banks["cd", key.source] if paired else with_twins(bench, context, key.source)
         queries = context.targets[key.target].examples
         rows = published[tuple(vars(key).values())]
-        expected = choose_demonstrations(pool, queries, key.method, key.shots, 3, embed=embed)
+        given = needs(key.method.partition("+")[0], ids)
+        expected = choose_demonstrations(pool, queries, key.method, key.shots, 3, **given)
         demos = context.store.examples(selection.demos)
         assert list(rows.example_id) == [query.id for query in queries]
         assert [tuple(demos[id_] for id_ in ids) for ids in rows.demo_ids] == [one.demos for one in expected]

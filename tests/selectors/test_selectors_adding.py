@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from scripted_selectors import embed
+from scripted_selectors import needs
 from select_bench import SOURCE, TARGET
 
 from contrast_icl import Example, build_prompt, load_job
@@ -38,7 +38,11 @@ PINS = {
     "cluster": (1, [[21, 14, 20, 23], [21, 14, 20, 23]]),
     "dpp": (1, [[11, 1, 28, 18], [11, 1, 28, 18]]),
     "dpp-query": (1, [[25, 27, 5, 29], [6, 4, 2, 30]]),
+    "votek": (1, [[22, 13, 12, 27], [22, 13, 12, 27]]),
+    "cone": (1, [[9, 27, 24, 25], [22, 14, 2, 18]]),
+    "mdl": (1, [[27, 17, 31, 13], [28, 16, 20, 8]]),
 }
+PINNED_OPTIONS = {"votek": {"neighbours": 5}, "cone": {"candidates": 8}}
 QUERIES = ["a fine camera", "the plot was poor"]
 
 
@@ -121,7 +125,9 @@ def test_a_new_selectors_defaults_need_no_declaration_to_count(add, bench, regis
 @pytest.mark.parametrize("name", PINS)
 def test_a_selector_picks_the_same_until_its_version_is_raised(name):
     pool = [Example(str(row), (text,), label) for row, (text, label) in enumerate(SOURCE)]
-    choices = choose_demonstrations(pool, QUERIES, name, 4, 1, embed=embed)
+    choices = choose_demonstrations(
+        pool, QUERIES, name, 4, 1, **needs(name, [], **PINNED_OPTIONS.get(name, {}))
+    )
     picks = [[int(demo.id) for demo in choice.demos] for choice in choices]
     version = registry.selector_class(name).version
     pinned_version, pinned_picks = PINS[name]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scripted_selectors import embed
+from scripted_selectors import embed, needs
 
 from contrast_icl.core.errors import UserError
 from contrast_icl.core.records import Example, Pair
@@ -50,13 +50,14 @@ class Unfinished(TaskSelector):
 
 
 ALL = [*SELECTORS, "scripted_selectors:FirstRows", f"{HERE}:FirstRowsForEach"]
+IDS = {seed: [one.id for one in POOL[seed::2]] for seed in range(4)}
 
 
 @pytest.mark.parametrize("name", ALL)
 def test_a_pair_is_the_selectors_pick_followed_by_its_counterfactual(name):
     queries = ["w3x0 w9x1", "w20x2"]
-    plain = choose_demonstrations(PAIRS, queries, name, 3, 1, embed=embed)
-    paired = choose_demonstrations(PAIRS, queries, f"{name}+bank", 6, 1, embed=embed)
+    plain = choose_demonstrations(PAIRS, queries, name, 3, 1, **needs(name, IDS))
+    paired = choose_demonstrations(PAIRS, queries, f"{name}+bank", 6, 1, **needs(name, IDS))
     for one, both in zip(plain, paired, strict=True):
         assert ids(both) == [row + suffix for row in ids(one) for suffix in ("", "~cf")]
         assert (one.ranks, both.ranks) == ((0, 1, 2), (0, 0, 1, 1, 2, 2))
@@ -64,8 +65,8 @@ def test_a_pair_is_the_selectors_pick_followed_by_its_counterfactual(name):
 
 @pytest.mark.parametrize("name", ALL)
 def test_an_unrelated_partner_has_the_other_label_and_the_nearest_length(name):
-    (plain,) = choose_demonstrations(POOL, ["w3x0 w9x1"], name, 2, embed=embed)
-    (choice,) = choose_demonstrations(POOL, ["w3x0 w9x1"], f"{name}+unrelated", 4, embed=embed)
+    (plain,) = choose_demonstrations(POOL, ["w3x0 w9x1"], name, 2, **needs(name, IDS))
+    (choice,) = choose_demonstrations(POOL, ["w3x0 w9x1"], f"{name}+unrelated", 4, **needs(name, IDS))
     assert ids(choice)[::2] == ids(plain) and len(set(ids(choice))) == 4 and choice.ranks == (0, 0, 1, 1)
     for original, partner in zip(choice.demos[::2], choice.demos[1::2], strict=True):
         assert original.label != partner.label
@@ -98,15 +99,17 @@ def test_reverse_turns_the_order_of_pairs_and_not_their_halves():
 def test_no_query_sees_itself_its_duplicate_or_its_twin(name, partner):
     copies = [f"-LRB- {one.text.upper()} -RRB-<br />!" for one in POOL]
     queries = [*(one.text for one in POOL), *copies, *(pair.counterfactual.text for pair in PAIRS)]
-    for row, choice in enumerate(choose_demonstrations(PAIRS, queries, name + partner, 8, embed=embed)):
+    for row, choice in enumerate(
+        choose_demonstrations(PAIRS, queries, name + partner, 8, **needs(name, IDS))
+    ):
         assert len(set(ids(choice))) == 8
         assert not {f"row-{row % 24}", f"row-{row % 24}~cf"} & set(ids(choice))
 
 
-@pytest.mark.parametrize("name", ["random", "balanced", "cluster", "dpp"])
+@pytest.mark.parametrize("name", ["random", "balanced", "cluster", "dpp", "fixed", "votek"])
 def test_a_shared_demonstration_is_replaced_only_for_the_query_that_it_duplicates(name):
-    (shared,) = choose_demonstrations(POOL, ["new"], name, 4, embed=embed)
-    hit, other = choose_demonstrations(POOL, [shared.demos[1].text, "new"], name, 4, embed=embed)
+    (shared,) = choose_demonstrations(POOL, ["new"], name, 4, **needs(name, IDS))
+    hit, other = choose_demonstrations(POOL, [shared.demos[1].text, "new"], name, 4, **needs(name, IDS))
     assert other == shared
     assert set(shared.demos) - set(hit.demos) == {shared.demos[1]}
 
@@ -149,7 +152,8 @@ def test_which_methods_ignore_the_seed():
     for name in ALL[:-1]:
         for method in (name, f"{name}+bank", f"{name}+unrelated"):
             draws = {
-                choose_demonstrations(PAIRS, ["w1x1"], method, 8, seed, embed=embed)[0] for seed in range(4)
+                choose_demonstrations(PAIRS, ["w1x1"], method, 8, seed, **needs(name, IDS))[0]
+                for seed in range(4)
             }
             assert is_deterministic(method) == (len(draws) == 1), method
 

@@ -5,7 +5,7 @@ import re
 import unicodedata
 
 import pytest
-from scripted_selectors import embed
+from scripted_selectors import needs
 
 from contrast_icl.core.errors import UserError
 from contrast_icl.core.records import Example, Pair
@@ -129,9 +129,10 @@ def test_a_query_is_unmatched_if_only_banned_candidates_share_its_words():
 def test_skip_repeats_picks_as_from_a_pool_without_the_copies(name, partner):
     rows = examples("red fox", "Red fox!", "red fox", "RED FOX", *(f"hen {row}" for row in range(9)))
     pool = [Pair(one, one.edited([f"not {one.text}"], "other")) for one in rows]
+    ids = [one.id for one in (rows[0], *rows[4:])]
     for query in ("a red fox", "hen 0"):
-        found = picks(pool, query, name + partner, 4, embed=embed, options={"skip_repeats": True})
-        assert found == picks(pool[:1] + pool[4:], query, name + partner, 4, embed=embed)
+        found = picks(pool, query, name + partner, 4, **needs(name, ids, skip_repeats=True))
+        assert found == picks(pool[:1] + pool[4:], query, name + partner, 4, **needs(name, ids))
 
 
 def test_too_few_different_texts_are_refused():
