@@ -3,8 +3,8 @@
 import inspect
 import json
 import sys
-from itertools import chain, islice
-from typing import Annotated, Any
+from itertools import islice
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -19,12 +19,16 @@ def command(
     *,
     example_id: Annotated[list[str] | None, typer.Option(help=_FILTER_HELP)] = None,
     wrong: Annotated[bool, typer.Option("--wrong", help="Only wrong predictions.")] = False,
-    limit: Annotated[int | None, typer.Option(min=0, help="At most this many lines.")] = None,
+    limit: Annotated[int | None, typer.Option(min=0, help="At most this many predictions.")] = None,
+    form: Annotated[
+        Literal["jsonl", "text"], typer.Option("--format", help="JSON Lines, or text for people to read.")
+    ] = "jsonl",
     **filters: list[Any] | None,
 ) -> None:
-    """Print each prediction with its exact prompt, as JSON Lines."""
+    """Print each prediction with its exact prompt and its scores."""
     from ..core.errors import UserError
     from ..core.storage.output import Output
+    from ..reporting.prompt_view import is_right, readable
 
     output = Output(directory)
     cells = output.finished_cells
@@ -36,13 +40,13 @@ def command(
             raise UserError(f"No cell has {key} {unknown[0]}. There are: {', '.join(map(str, present))}.")
         cells = [cell for cell in cells if not wanted or getattr(cell, key) in wanted]
     rows = (
-        row
-        for row in chain.from_iterable(map(output.prompts, cells))
-        if (not example_id or row["example_id"] in example_id)
-        and not (wrong and row["prediction"] == row["label"])
+        cell.as_dict() | row
+        for cell in cells
+        for row in output.prompts(cell, example_id or None)
+        if not (wrong and is_right(row))
     )
     for row in islice(rows, limit):
-        sys.stdout.write(json.dumps(row) + "\n")
+        sys.stdout.write(readable(row, output.task.labels) if form == "text" else json.dumps(row) + "\n")
 
 
 def _signature_with_filters() -> inspect.Signature:

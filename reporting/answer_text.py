@@ -61,7 +61,7 @@ def comparisons(answer: Answer) -> Iterator[Comparison]:
         yield _lead(answer)
     if (zero := answer.zero_shots) is None:
         yield Comparison(
-            "Zero shots", "not run", "Add 0 to `shots` to see whether demonstrations help at all."
+            "Zero shots", "not run", "Add 0 to the job's shots to see whether demonstrations help at all."
         )
     elif zero is best:
         yield Comparison(
@@ -69,30 +69,28 @@ def comparisons(answer: Answer) -> Iterator[Comparison]:
         )
     else:
         calibrated = "" if zero.calibration == "none" else f"With {zero.calibration} calibration. "
-        detail = calibrated + _against(best.accuracy - zero.accuracy, zero.gap)
+        detail = calibrated + against(best.accuracy - zero.accuracy, zero.gap)
         yield Comparison("Zero shots", f"{points(zero.accuracy)}%", detail)
     if answer.commonest is not None:
         title = _always(answer)
-        detail = _against(best.accuracy - answer.commonest, answer.over_commonest)
+        detail = against(best.accuracy - answer.commonest, answer.over_commonest)
         yield Comparison(title[0].upper() + title[1:], f"{points(answer.commonest)}%", detail)
 
 
 def bias_note(answer: Answer) -> str:
-    """Says what label bias did to the best configuration, and what leads without calibration."""
+    """Says what label bias did to the best, or else where it did most; and what leads without calibration."""
     best = answer.best
     sentences = []
-    if leaning(best) and best.favoured_share is not None:
-        said = best.favoured_label or "one label (not always the same)"
-        true = percent(best.favoured_share - (best.label_bias or 0))
-        found = (
-            f"answers {said} for {percent(best.favoured_share)} of the examples, where {true} would be right"
+    biased = best if leaning(best) else max(answer.placings, key=lambda one: one.label_bias or 0)
+    if leaning(biased) and biased.favoured_share is not None:
+        name = "the best" if biased is best else _full_name(biased, answer)
+        said = biased.favoured_label or "one label"
+        true = percent(biased.favoured_share - (biased.label_bias or 0))
+        sentences.append(
+            f"Label bias: without calibration, {name} answers {said} for "
+            f"{percent(biased.favoured_share)} of the examples, where {true} would be right, and scores "
+            f"{points(biased.uncalibrated)}%."
         )
-        if best.calibration == "none":
-            sentences.append(f"Label bias: the best {found}.")
-        else:
-            sentences.append(
-                f"Label bias: without calibration the best {found}, and scores {points(best.uncalibrated)}%."
-            )
     plain = [one for one in answer.placings if one.calibration == "none"]
     if plain[0].method != best.method:
         is_alone = not any(_is_level(plain[0], one) for one in plain if one.method != plain[0].method)
@@ -106,8 +104,8 @@ def caveat(answer: Answer) -> str:
     if round(100 * answer.optimism) < 1:
         return ""
     return (
-        f"The best of {len(answer.placings):,} configurations is partly the luckiest: expect about "
-        f"{counted(round(100 * answer.optimism), 'point')} less on new examples."
+        f"The best was picked from {len(answer.placings):,} candidates on these same examples, so luck "
+        f"helped it: expect about {counted(round(100 * answer.optimism), 'point')} less on new ones."
     )
 
 
@@ -126,7 +124,7 @@ def _lead(answer: Answer) -> Comparison:
     close = [one for one in answer.rivals if not one.is_behind]
 
     def name(one: Placing) -> str:
-        return one.method if one.method != best.method else f"({details(one, answer)})"
+        return one.method if one.method != best.method else _full_name(one, answer)
 
     second = answer.rivals[0]
     title = "Lead over the next best"
@@ -140,13 +138,19 @@ def _lead(answer: Answer) -> Comparison:
     return Comparison(title, f"{size}, not tested", f"Next is {name(second)}. {_UNTESTED}")
 
 
-def _against(difference: float, gap: Gap | None) -> str:
+def against(difference: float, gap: Gap | None) -> str:
+    """Says how far the best is above something else, and whether that is clear."""
     if abs(difference) < 1e-12:
         return "The best is no higher."
     found = f"The best is {points(abs(difference))} points {'higher' if difference > 0 else 'lower'}"
     if gap is None:
         return f"{found}. {_UNTESTED}"
     return f"{found}, which is {'clear' if gap.is_clear else 'within noise'}."
+
+
+def _full_name(placing: Placing, answer: Answer) -> str:
+    rest = details(placing, answer)
+    return f"{placing.method} ({rest})" if rest else placing.method
 
 
 def _always(answer: Answer) -> str:

@@ -68,6 +68,15 @@ def describe_key(names: Iterable[str], values: Iterable[Any]) -> str:
     return describe(dict(zip(names, values, strict=True)))
 
 
+def fit_note(row: Mapping[str, Any]) -> str:
+    """Says how one prediction's prompt fitted the window."""
+    parts = [f"{counted(row['shots_used'], 'shot')} used"]
+    if row["prompt_tokens"]:
+        parts.append(counted(row["prompt_tokens"], "token"))
+    notes = {"overflowed": "the prompt overflowed", "query_shortened": "the query was shortened"}
+    return ", ".join([*parts, *(note for column, note in notes.items() if row[column])])
+
+
 def missing_cells(cells: Sequence[Cell]) -> list[str]:
     """Lists cells briefly: a line for each method in each setting, with its seeds."""
     return [

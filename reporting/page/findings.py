@@ -52,16 +52,20 @@ def _comparisons(summaries: Sequence[Summary], baseline: str) -> Iterator[Findin
 
 
 def _wins_and_losses(tested: Sequence[Summary], baseline: str) -> Iterator[str]:
+    """Such as `kate and bm25 clearly beat random in 2 of 3 settings`."""
+    outcomes: dict[str, list[str]] = {}
     for method, settings in grouped(tested, lambda summary: summary.method).items():
         is_higher = [(one.difference or 0) > 0 for one in settings if one.is_significant]
         for verb, count in (("beat", is_higher.count(True)), ("lost to", is_higher.count(False))):
             if count:
-                yield f"{method} clearly {verb} {baseline} in {count} of {counted(len(settings), 'setting')}"
+                where = f" in {count} of {len(settings)} settings" if len(settings) > 1 else ""
+                outcomes.setdefault(f"clearly {verb} {baseline}{where}", []).append(method)
+    return (f"{' and '.join(methods)} {outcome}" for outcome, methods in outcomes.items())
 
 
 def _calibration(summaries: Sequence[Summary], batch: Sequence[Summary]) -> Iterator[Finding]:
     calibrated = {summary.key(): summary for summary in batch}
-    pairs = [(one, calibrated[one.key()]) for one in summaries if one.key() in calibrated]
+    pairs = [(one, calibrated[one.key()]) for one in summaries if one.shots and one.key() in calibrated]
     if not pairs:
         return
     gain = fmean(after.accuracy - before.accuracy for before, after in pairs)
@@ -72,7 +76,7 @@ def _calibration(summaries: Sequence[Summary], batch: Sequence[Summary]) -> Iter
             f" Methods are {points(gaps[0])} points from the baseline on average before it, and "
             f"{points(gaps[1])} after."
         )
-    yield f"Batch calibration moves accuracy by {signed(gain)} points on average.", detail
+    yield f"Batch calibration moves the methods' accuracy by {signed(gain)} points on average.", detail
 
 
 def _seeds(summaries: Sequence[Summary]) -> Iterator[Finding]:

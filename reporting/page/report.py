@@ -1,5 +1,6 @@
 """Writes report.html, and its tables and figures as separate files under report/."""
 
+import hashlib
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from importlib import resources
@@ -9,10 +10,12 @@ import jinja2
 
 from ...core.storage.output import Output
 from .. import answer_text
+from ..combined import Combined
 from ..figures.charts import Chart, charts
 from ..flags import MEANINGS
 from ..formatting import SIGNIFICANT, describe, flag_name, leaning, missing_cells, points
 from ..paper_results import PaperResults
+from ..prompt_view import endings
 from ..results import load_numbers, publish
 from ..statistics.estimates import ALPHA, CALIBRATIONS, Numbers
 from ..tables import provenance
@@ -20,9 +23,11 @@ from ..tables.accuracy import accuracy_tables, comparison_tables, diagnostic_tab
 from ..tables.banks import bank_tables
 from ..tables.confusion import confusion_tables
 from ..tables.markup import Table, to_latex, to_markdown
+from ..tables.outputs import output_notes, output_tables
 from ..tables.overall import overall_tables
 from ..tables.ranking import ranking_tables, target_tables
 from .findings import findings
+from .predictions import browser_data
 from .ranking_figure import ranking_figure
 from .samples import bank_sample, sample_prompts
 
@@ -48,6 +53,7 @@ def _tables(output: Output, numbers: Numbers) -> dict[str, list[Table]]:
     tables = {
         "ranking": ranking_tables(numbers.answers),
         "targets": target_tables(numbers.answers),
+        "outputs": output_tables(output) if isinstance(output, Combined) else [],
         "methods": overall_tables(numbers),
     }
     for calibration in CALIBRATIONS:
@@ -91,6 +97,8 @@ def _page(
         lstrip_blocks=True,
     )
     templates.filters |= {"points": points, "leaning": leaning}
+    script = (own / "predictions.js").read_text("utf-8")
+    parts = output.parts if isinstance(output, Combined) else {"": output}
     answer = numbers.answers[0] if numbers.answers else None
     warned = [summary for summary in numbers.under("none") if summary.warnings]
     return templates.get_template("report.html.jinja").render(
@@ -101,6 +109,7 @@ def _page(
         unfinished=f"{len(numbers.missing)} of {len(output.cells)} cells" if numbers.missing else "",
         answer=answer,
         ranking=answer and ranking_figure(answer),
+        output_notes=output_notes(output, numbers.answers) if isinstance(output, Combined) else [],
         findings=list(findings(numbers)),
         tables=tables,
         figures=figures,
@@ -112,9 +121,14 @@ def _page(
         missing=missing_cells(numbers.missing),
         banks=[bank_sample(output, name) for name in output.banks],
         prompts=sample_prompts(output),
-        provenance=provenance.tables(output.run),
-        job=provenance.job_text(output.run),
+        browser=browser_data(output, answer) if output.finished_cells else None,
+        script=script,
+        script_hash=b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        runs={
+            name: (provenance.tables(part.run), provenance.job_text(part.run)) for name, part in parts.items()
+        },
         describe=describe,
+        endings=endings,
         flag_name=flag_name,
         words=answer_text,
         significant=SIGNIFICANT,

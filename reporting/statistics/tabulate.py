@@ -12,6 +12,7 @@ from ...core.cell import Cell, key_of
 from ...core.errors import UserError
 from ...core.storage.output import Output
 from .. import flags
+from ..combined import stored_in
 from .aggregate import Aggregator
 from .answer import ScoredCell, answers
 from .estimates import CALIBRATIONS, SETTING_KEYS, SUMMARY_KEYS, Numbers, Summary, grouped
@@ -71,13 +72,14 @@ def score_stored(output: Output, cell: Cell) -> CellMetrics:
 
 
 def _row(output: Output, cell: Cell, scored: CellMetrics, baseline: str) -> dict[str, Any]:
+    own, stored = stored_in(output, cell)
     return {
         **cell.as_dict(),
         **scored.metrics,
         "deterministic": bool(output.cells[cell]["deterministic"]) or not cell.shots,
         "warnings": dict(flags.prediction_warnings(cell, scored.metrics, scored.label_shares))
-        | flags.tie_warnings(scored.metrics, output.run.get("models", {}).get(cell.model, {}))
-        | dict(flags.data_warnings(cell, output.run, baseline)),
+        | flags.tie_warnings(scored.metrics, own.run.get("models", {}).get(cell.model, {}))
+        | dict(flags.data_warnings(stored, own.run, baseline)),
     }
 
 

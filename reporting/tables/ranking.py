@@ -35,7 +35,9 @@ def ranking_tables(answers: Sequence[Answer]) -> list[Table]:
             "Percent, each configuration under its best calibration. Bold: the best. Differences from it are "
             f"paired by example and seed. {SIGNIFICANT} p < {ALPHA}, Holm-corrected over all "
             f"{len(answer.placings):,} configurations and calibrations; the intervals are not corrected. "
-            "Cut prompts are left out.",
+            "Cut prompts are left out."
+            + " To keep the table short, each method stands at its best."
+            * (len({tuple(one.axes.items()) for one in answer.placings}) > _ROWS),
             [
                 "Method",
                 "Setting",
@@ -102,7 +104,12 @@ def _ranking_row(placing: Placing, answer: Answer) -> list[Entry]:
             strong=answer.best.accuracy - placing.accuracy < 1e-12,
         ),
         Entry(interval(placing.low, placing.high)),
-        Entry(signed(gap and -gap.mean), significant=placing.is_behind),
+        Entry(
+            NONE
+            if placing is answer.best
+            else signed(-gap.mean if gap else placing.accuracy - answer.best.accuracy),
+            significant=placing.is_behind,
+        ),
         Entry(interval(-gap.high, -gap.low, signed) if gap else NONE),
         Entry(p_value(gap and gap.p)),
         Entry(points(placing.uncalibrated), tuple(filter(None, [leaning(placing)]))),

@@ -107,8 +107,8 @@ def test_label_bias_is_named_where_calibration_decides_the_ranking(tmp_path):
     table = scoring(lambda cell: 90 if cell.shots else 70, lambda cell: 2 if cell.shots else 0)
     output = write_output(tmp_path, grid(methods=["kate"], shots=[0, 4]), table=table)
     assert bias_note(load_numbers(output).answers[0]) == (
-        "Label bias: without calibration the best answers Positive for 100% of the examples, where 50% would "
-        "be right, and scores 50.0%. Without calibration, zero shots beat every method (70.0%)."
+        "Label bias: without calibration, the best answers Positive for 100% of the examples, where 50% "
+        "would be right, and scores 50.0%. Without calibration, zero shots beat every method (70.0%)."
     )
     assert "50.00 (100% Positive; *constant*)" in to_markdown(accuracy_table(output))
 

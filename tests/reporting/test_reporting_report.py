@@ -1,7 +1,6 @@
 """report.html in a browser, its tables under LaTeX, and its figures."""
 
 import html
-import json
 import os
 import re
 import shutil
@@ -61,7 +60,7 @@ def awkward(tmp_path_factory):
     ]
     output.folder.write("counterfactuals/cd/part.parquet", to_parquet(pa.Table.from_pylist(rows)))
     output.folder.write("report/figures/stale.png", b"")
-    command(str(path))
+    command([str(path)])
     return path
 
 
@@ -73,6 +72,7 @@ def test_the_report_holds_its_parts_and_leaves_no_stale_file(awkward):
         "accuracy",
         "figures",
         "comparisons",
+        "predictions",
         "warnings",
         "banks",
         "prompts",
@@ -80,7 +80,7 @@ def test_the_report_holds_its_parts_and_leaves_no_stale_file(awkward):
     ]
     assert re.findall(r'<section id="(\w+)"', page) == sections
     assert "<del>fine</del> <ins>dull</ins>" in page and "1 rejected: no_edit" in page and "33.3" in page
-    assert "<script" not in page and "hunter2" not in page and ">nan<" not in page
+    assert page.count("<script") == 2 and ODD not in page and "hunter2" not in page and ">nan<" not in page
     assert sorted(os.listdir(awkward / "report/figures")) == [
         "shots-batch.pdf",
         "shots-batch.png",
@@ -97,60 +97,52 @@ def test_every_table_of_results_flags_cut_prompts(awkward):
     assert all("Long prompts are cut" in file.read_text() for file in tables)
 
 
-def test_in_a_browser_wide_and_narrow(awkward, tmp_path, monkeypatch):
-    browser = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if not browser:
-        pytest.skip("needs chromium on PATH")
+def test_in_a_browser_wide_and_narrow(awkward, tmp_path, monkeypatch, open_page):
     monkeypatch.setattr("contrast_icl.reporting.page.report.charts", lambda *summaries: [])
     usual = tmp_path / "usual"
     cells = grid(["EleutherAI/gpt-j-6b"], ["imdb"], ["sst2", "mr"], ["random", "random+human"], (2, 4, 8))
     write_report(write_output(usual, cells, 20, prompt=REVIEW))
-    frames = "".join(
-        f'<iframe width={width} src="{(path / "report.html").as_uri()}"></iframe>'
-        for path, width in ((awkward, 360), (awkward, 1280), (usual, 1280))
-    )
-    (tmp_path / "frames.html").write_text(
-        """<script>onload = () => document.body.textContent = JSON.stringify(Array.from(frames, frame => {
-          const page = frame.document, all = selector => Array.from(page.querySelectorAll(selector));
-          all("details").forEach(part => part.open = true);
-          return {
-            spill: page.documentElement.scrollWidth - page.documentElement.clientWidth,
-            scrolls: all(".scroll").some(part => part.scrollWidth > part.clientWidth),
-            images: all("img").map(image => image.naturalWidth > 0),
-            outside: all("script, link, iframe, [src]:not([src^='data:'])").length,
-            deadLinks: all("a").filter(link => !page.getElementById(link.hash.slice(1))).length,
-            prompt: page.querySelector("#prompts pre").textContent,
-          };
-        }))</script>"""
-        + frames
-    )
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    flags += "--disable-component-update --disable-sync --allow-file-access-from-files --dump-dom"
-    arguments = [
-        browser,
-        *flags.split(),
-        "--host-resolver-rules=MAP * ~NOTFOUND",
-        f"--user-data-dir={tmp_path}/p",
-    ]
-    arguments += ["--no-sandbox"] * (os.geteuid() == 0)
-    done = subprocess.run([*arguments, (tmp_path / "frames.html").as_uri()], capture_output=True, timeout=180)
-    seen = json.loads(html.unescape(re.search("<body>(.*)</body>", done.stdout.decode())[1]))
-    on_a_phone, _, on_a_laptop = [page.pop("scrolls") for page in seen]
+    seen = []
+    for path, width in ((awkward, 360), (awkward, 1280), (usual, 360), (usual, 1280)):
+        page = open_page(path / "report.html", width)
+        page.wait_for_selector("#browser-detail pre")
+        seen.append(
+            page.evaluate("""() => {
+              const all = selector => Array.from(document.querySelectorAll(selector));
+              all("details").forEach(part => part.open = true);
+              return {
+                spill: document.documentElement.scrollWidth - document.documentElement.clientWidth,
+                scrolls: all(".scroll").some(part => part.scrollWidth > part.clientWidth),
+                images: all("img").map(image => image.naturalWidth > 0),
+                outside: all("link, iframe, [src]:not([src^='data:'])").length,
+                scripts: all("script").length,
+                deadLinks: all("a").filter(link => !document.getElementById(link.hash.slice(1))).length,
+                prompts: [all("#prompts pre")[0].textContent, all("#browser-detail pre")[0].textContent],
+              };
+            }""")
+        )
+    on_a_phone, *_, on_a_laptop = [page.pop("scrolls") for page in seen]
     assert on_a_phone and not on_a_laptop
-    sound = {"spill": 0, "images": [True, True], "outside": 0, "deadLinks": 0, "prompt": REVIEW}
-    assert seen == [sound, sound, sound | {"images": []}]
+    sound = {"spill": 0, "images": [], "outside": 0, "scripts": 2, "deadLinks": 0, "prompts": [REVIEW] * 2}
+    assert seen == [sound | {"images": [True, True]}] * 2 + [sound] * 2
 
 
-def test_the_tables_compile_with_any_name_and_fit_the_page(awkward, tmp_path):
+def test_the_tables_compile_with_any_name_and_fit_the_page(awkward, tmp_path, monkeypatch):
     if not shutil.which("pdflatex"):
         pytest.skip("needs pdflatex, with booktabs, on PATH")
-    tables = "".join(file.read_text() for file in sorted((awkward / "report/tables").glob("*.tex")))
+    cells = grid([ODD], [ODD], [ODD, "mr"], [ODD, f"kate+{ODD}"], (0, 4), range(2))
+    monkeypatch.setattr("contrast_icl.reporting.page.report.charts", lambda *summaries: [])
+    write_report(write_output(tmp_path, cells, 20))
+    files = [*(awkward / "report/tables").glob("*.tex")]
+    files += [tmp_path / f"report/tables/{name}.tex" for name in ("ranking", "targets", "confusion")]
+    tables = "".join(file.read_text() for file in files)
+    labels = re.findall(r"\\label\{(.*)\}", tables)
     preamble = r"\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}\begin{document}"
     (tmp_path / "all.tex").write_text(f"{preamble}Text\n{tables}\\end{{document}}")
     arguments = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "-no-shell-escape", "all.tex"]
     done = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True, errors="replace")
     assert done.returncode == 0, done.stdout[-1500:]
-    assert "Float too large" not in done.stdout and tables.count(r"\toprule") == 7
+    assert "Float too large" not in done.stdout and tables.count(r"\toprule") == len(set(labels)) == 17
 
 
 @given(st.text("ab *_`[]()<>|\\&;#!~$:@\n", min_size=1).map(lambda text: f"x{text}x"))
@@ -228,7 +220,7 @@ def test_findings_claim_only_what_was_tested(tmp_path):
             headline for headline, _ in findings(load_numbers(write_output(tmp_path / name, grid(**keys))))
         )
 
-    assert "Before calibration, random+cd clearly beat random in 1 of 1 setting." in headlines("real")
+    assert "Before calibration, random+cd clearly beat random." in headlines("real")
     assert "no method clearly differs from random" in headlines("none", methods=["random", "dpp"])
     assert "No method was tested against random." in headlines("one", seeds=[0])
     assert headlines("cut", overflow=["cut-left"]) == "11 of 11 cells ran under a policy that cuts prompts."

@@ -1,0 +1,232 @@
+"""Several outputs read as one job's, so that every statistic, table and figure compares them."""
+
+import os
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pyarrow as pa
+
+from ..core.cell import DEFAULT_VARIANT, Cell, key_of
+from ..core.errors import UserError
+from ..core.records import Example
+from ..core.storage.folder import Folder
+from ..core.storage.output import CHECKSUMS, Output
+from .statistics.estimates import SUMMARY_KEYS, grouped
+
+_WRITTEN = ("report.html", "results.csv", "summary.csv", "report")
+_MODEL_KEYS = ("engine", "revision", "dtype", "window")
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """One target of one output."""
+
+    output: str
+    target: str
+    ids: list[str]
+    places: dict[Hashable, int]
+    """Each example's row, by its content."""
+
+
+@dataclass
+class SharedTarget:
+    """Targets of several outputs that are compared on the examples that all of them have."""
+
+    name: str
+    shared: list[Hashable]
+    members: list[_Rows] = field(default_factory=list)
+
+    def places(self, rows: _Rows) -> list[int]:
+        return [rows.places[key] for key in self.shared]
+
+    def ids(self, rows: _Rows) -> list[str]:
+        return [rows.ids[place] for place in self.places(rows)]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a combined cell is stored."""
+
+    name: str
+    cell: Cell
+    target: SharedTarget
+    rows: _Rows
+
+
+class Combined(Output):
+    """The finished cells of several outputs. What is written for it goes to a folder of its own.
+
+    Where the cells' axes would hide a difference between the outputs, each output becomes a `variant`.
+    """
+
+    def __init__(self, locations: Sequence[str], to: str) -> None:
+        self.parts = _named([Output(location) for location in locations])
+        self.folder = _destination(to)
+        _check_tasks(self.parts)
+        self.targets = _shared_targets(self.parts)
+        origins = [
+            Origin(rows.output, cell, target, rows)
+            for target in self.targets
+            for rows in target.members
+            for cell in self.parts[rows.output].finished_cells
+            if cell.target == rows.target
+        ]
+        self.is_by_variant = _clash(self.parts, origins)
+        self.origins = grouped(origins, self._combined_cell)
+        """For each cell, the outputs that hold it. If there are several, they hold the same predictions."""
+        self.finished_cells = list(self.origins)
+        self.run = self._merged_run()
+
+    def cell_table(self, cell: Cell, columns: Sequence[str] | None = None) -> pa.Table:
+        origin = self.origins[cell][0]
+        table = self.parts[origin.name].cell_table(origin.cell, columns)
+        if len(table) != len(origin.rows.ids):
+            raise UserError(f"{origin.name} lacks predictions of {origin.cell}. Run its job again.")
+        table = table.take(origin.target.places(origin.rows))
+        if "example_id" not in table.column_names:
+            return table
+        ids = pa.array(origin.target.ids(origin.target.members[0]))
+        return table.set_column(table.column_names.index("example_id"), "example_id", ids)
+
+    def prompts(self, cell: Cell, example_ids: Collection[str] | None = None) -> Iterator[dict[str, Any]]:
+        origin = self.origins[cell][0]
+        ids = zip(origin.target.ids(origin.rows), origin.target.ids(origin.target.members[0]), strict=True)
+        wanted = {own: shown for own, shown in ids if example_ids is None or shown in example_ids}
+        rows = {row["example_id"]: row for row in self.parts[origin.name].prompts(origin.cell, wanted)}
+        return (rows[own] | cell.as_dict() | {"example_id": shown} for own, shown in wanted.items())
+
+    def examples(self, target: str) -> dict[str, Example]:
+        first = next(one for one in self.targets if one.name == target).members[0]
+        return self.parts[first.output].examples(first.target)
+
+    def _combined_cell(self, origin: Origin) -> Cell:
+        variant = self._variant(origin.name, origin.cell.variant)
+        return replace(origin.cell, target=origin.target.name, variant=variant)
+
+    def _variant(self, output: str, variant: str) -> str:
+        if not self.is_by_variant:
+            return variant
+        return output if variant == DEFAULT_VARIANT else f"{output}/{variant}"
+
+    def _merged_run(self) -> dict[str, Any]:
+        first = next(iter(self.parts.values())).run["job"]
+        cells = [
+            self.parts[origin.name].cells[origin.cell] | cell.as_dict() | {"n": len(origin.target.shared)}
+            for cell, (origin, *_) in self.origins.items()
+        ]
+        variants = {
+            self._variant(name, title): variant.model_dump(mode="json")
+            for name, part in self.parts.items()
+            for title, variant in part.variants.items()
+        }
+        job = {key: first.get(key) for key in ("task", "methods", "baseline")}
+        return {"job": job | {"counterfactuals": {}, "variants": variants}, "cells": cells}
+
+
+def stored_in(output: Output, cell: Cell) -> tuple[Output, Cell]:
+    """The output that computed a cell, and what it calls the cell."""
+    if not isinstance(output, Combined):
+        return output, cell
+    origin = output.origins[cell][0]
+    return output.parts[origin.name], origin.cell
+
+
+def _named(outputs: Sequence[Output]) -> dict[str, Output]:
+    """Names each output by as much of the end of its path as tells it from the others."""
+    paths = [output.folder.location.rstrip("/").split("/") for output in outputs]
+    for output, path in zip(outputs, paths, strict=True):
+        if paths.count(path) > 1:
+            raise UserError(f"{output.folder.location} is named twice.")
+        if not output.finished_cells:
+            raise UserError(f"{output.folder.location} has no predictions yet. Run its job first.")
+    depth = next(
+        n for n in range(1, max(map(len, paths)) + 1) if len({(*p[-n:],) for p in paths}) == len(paths)
+    )
+    return {"/".join(path[-depth:]): output for path, output in zip(paths, outputs, strict=True)}
+
+
+def _destination(to: str) -> Folder:
+    """Refuses a place where writing would replace anything but an earlier comparison."""
+    folder = Folder.at(to)
+    if os.path.isfile(folder.location):
+        raise UserError(f"{folder.location} is a file. Give --to a folder.")
+    if folder.exists("run.json"):
+        raise UserError(
+            f"{folder.location} is a job's output, with a report of its own. Give --to another folder."
+        )
+    if (taken := list(filter(folder.exists, _WRITTEN))) and not folder.exists(CHECKSUMS.format("results")):
+        raise UserError(f"{folder.path(taken[0])} would be replaced. Give --to another folder.")
+    return folder
+
+
+def _check_tasks(parts: Mapping[str, Output]) -> None:
+    (first, expected), *others = ((name, part.task) for name, part in parts.items())
+    for name, task in others:
+        if task.labels != expected.labels:
+            raise UserError(
+                f"{first} has the labels {list(expected.labels)} and {name} has {list(task.labels)}, so they "
+                "cannot be compared. To try other label words, keep the labels and give a variant `words`."
+            )
+
+
+def _shared_targets(parts: Mapping[str, Output]) -> list[SharedTarget]:
+    """Joins targets of different outputs, whatever their names, if they share half of the smaller one."""
+    targets: list[SharedTarget] = []
+    for rows in _target_rows(parts):
+        free = (one for one in targets if all(member.output != rows.output for member in one.members))
+        overlaps = [([key for key in one.shared if key in rows.places], one) for one in free]
+        shared, target = max(overlaps, key=lambda pair: len(pair[0]), default=([], None))
+        if target is None or 2 * len(shared) < min(len(target.shared), len(rows.ids)):
+            targets.append(SharedTarget(rows.target, list(rows.places), [rows]))
+        else:
+            target.shared = shared
+            target.members.append(rows)
+    uses = Counter(target.name for target in targets)
+    for target in targets:
+        if uses[target.name] > 1:
+            target.name += f" ({target.members[0].output})"
+    return targets
+
+
+def _target_rows(parts: Mapping[str, Output]) -> Iterator[_Rows]:
+    """Ids go by row, so one id can name two texts. Examples are therefore matched by their content."""
+    for name, part in parts.items():
+        for target, cells in grouped(part.finished_cells, lambda cell: cell.target).items():
+            ids = part.cell_table(cells[0], ["example_id"])["example_id"].to_pylist()
+            examples = part.examples(target)
+            seen = Counter[Example]()
+            places: dict[Hashable, int] = {}
+            for place, id_ in enumerate(ids):
+                content = replace(examples[id_], id="")
+                seen[content] += 1
+                places[content, seen[content]] = place
+            yield _Rows(name, target, ids, places)
+
+
+def _clash(parts: Mapping[str, Output], origins: Sequence[Origin]) -> bool:
+    """Whether one name means different things in two outputs, or they ran one setting differently."""
+    meanings: dict[Hashable, list[Any]] = {}
+    for part in parts.values():
+        for name, meaning in _definitions(part):
+            meanings.setdefault(name, []).append(meaning)
+    settings = grouped(origins, lambda one: key_of(replace(one.cell, target=one.target.name), SUMMARY_KEYS))
+    for setting, same in settings.items():
+        meanings[setting] = [
+            {parts[name].cells[one.cell]["file"] for one in own}
+            for name, own in grouped(same, lambda one: one.name).items()
+        ]
+    return any(meaning != found[0] for found in meanings.values() for meaning in found)
+
+
+def _definitions(output: Output) -> Iterator[tuple[Hashable, Any]]:
+    """What the names in an output's cells stand for."""
+    yield "task", output.task
+    yield from ((("variants", name), variant) for name, variant in output.variants.items())
+    for kind in ("counterfactuals", "selectors"):
+        yield from (((kind, name), spec) for name, spec in output.run["job"].get(kind, {}).items())
+    for name, source in output.run.get("data", {}).get("sources", {}).items():
+        yield ("sources", name), source.get("hash")
+    for name, model in output.run.get("models", {}).items():
+        yield ("models", name), [model.get(key) for key in _MODEL_KEYS]

@@ -1,0 +1,159 @@
+"""The data of the browser for single predictions: all of them, or a sample that keeps the page small."""
+
+import gzip
+import json
+import math
+import random
+from base64 import b64encode
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...core.cell import CELL_KEYS, Cell
+from ...core.errors import UserError
+from ...core.formatting import counted
+from ...core.storage.output import Output
+from ..formatting import fit_note
+from ..prompt_view import endings
+from ..statistics.answer import configuration_of
+from ..statistics.estimates import Answer, grouped
+from ..statistics.metrics import NO_LABEL, CellMetrics
+from ..statistics.tabulate import score_stored
+
+MOST_PREDICTIONS = 50_000
+MOST_BYTES = 5_000_000
+"""In the page: compressed, and in base64."""
+_MOST_CHARACTERS = 40_000_000
+"""Of distinct text, which this process and then the reader's browser hold in memory."""
+
+
+@dataclass(frozen=True)
+class BrowserData:
+    packed: str
+    """JSON, in gzip and base64."""
+    scope: str
+    """Says which predictions it holds."""
+
+
+class _Texts(dict[str, int]):
+    """Numbers each distinct text, so that a demonstration is stored once however many prompts show it."""
+
+    characters = 0
+
+    def __missing__(self, text: str) -> int:
+        self.characters += len(text)
+        return self.setdefault(text, len(self))
+
+    def lines(self, text: str) -> list[int]:
+        return [self[line] for line in text.splitlines(keepends=True)]
+
+
+def browser_data(output: Output, answer: Answer | None) -> BrowserData:
+    """Packs the same random examples of each target for every cell, as many as fit."""
+    sizes = [output.cells[cell]["n"] for cell in output.finished_cells]
+    count = max(sizes) if sum(sizes) <= MOST_PREDICTIONS else max(MOST_PREDICTIONS // len(sizes), 1)
+    has_prompts = True
+    while True:
+        packed, excess = _pack(output, answer, count, has_prompts)
+        if excess <= 1 or not has_prompts:
+            return BrowserData(packed, _scope(sizes, count, has_prompts))
+        has_prompts = count > 1
+        count = max(int(0.8 * count / excess), 1)
+
+
+def _scope(sizes: Sequence[int], count: int, has_prompts: bool) -> str:
+    held = sum(min(size, count) for size in sizes)
+    if held == sum(sizes) and has_prompts:
+        return f"This page holds all {counted(held, 'prediction')}."
+    return (
+        f"To stay small, this page holds {held:,} of {counted(sum(sizes), 'prediction')}"
+        f"{'' if has_prompts else ', without their prompts'}: a random sample of at most "
+        f"{counted(count, 'example')} of each target, the same in every cell. The confusion matrix counts "
+        "all predictions, and `contrast-icl prompts` prints any of them."
+    )
+
+
+def _pack(output: Output, answer: Answer | None, count: int, has_prompts: bool) -> tuple[str, float]:
+    """Packs `count` examples of each target. Also returns the size as a multiple of what is allowed."""
+    texts = _Texts()
+    cells = []
+    examples = {}
+    for target, same in grouped(output.finished_cells, lambda cell: cell.target).items():
+        ids = output.cell_table(same[0], ["example_id"])["example_id"].to_pylist()
+        places = sorted(random.Random(0).sample(range(len(ids)), min(count, len(ids))))
+        examples[target] = _examples(output, target, [ids[place] for place in places], has_prompts)
+        for cell in same:
+            cells.append(_cell(output, cell, places, texts, has_prompts))
+            if has_prompts and texts.characters > _MOST_CHARACTERS:
+                return "", texts.characters / _MOST_CHARACTERS * len(output.finished_cells) / len(cells)
+    data = {
+        "axes": CELL_KEYS,
+        "labels": output.task.labels,
+        "examples": examples,
+        "cells": cells,
+        "texts": list(texts),
+        "start": _start(output, answer),
+    }
+    packed = b64encode(gzip.compress(json.dumps(data, separators=(",", ":")).encode(), 6, mtime=0)).decode()
+    return packed, len(packed) / MOST_BYTES
+
+
+def _start(output: Output, answer: Answer | None) -> dict[str, Any]:
+    """The filters' first values, which pick the best configuration."""
+    if answer is None:
+        return {}
+    best = next(cell for cell in output.finished_cells if dict(configuration_of(cell)) == answer.best.axes)
+    axes = {name: value for name, value in best.as_dict().items() if name not in ("target", "seed")}
+    return axes | {"calibration": answer.best.calibration}
+
+
+def _examples(output: Output, target: str, ids: Sequence[str], has_texts: bool) -> list[tuple[str, str]]:
+    """Each example's id and text. The text is empty in a copy of the output without its store."""
+    try:
+        stored = output.examples(target) if has_texts else {}
+    except UserError:
+        stored = {}
+    return [(id_, output.task.shown(stored[id_].text) if stored else "") for id_ in ids]
+
+
+def _cell(output: Output, cell: Cell, places: list[int], texts: _Texts, has_prompts: bool) -> dict[str, Any]:
+    scored = score_stored(output, cell)
+    rows = output.cell_table(cell).take(places).to_pylist()
+    try:
+        prompts = list(output.prompts(cell, {row["example_id"] for row in rows})) if has_prompts else []
+    except UserError:
+        prompts = []
+    said = {"none": [row["prediction"] for row in rows]}
+    for calibration in scored.predicted.keys() - said.keys():
+        said[calibration] = _names(scored, scored.predicted[calibration][places])
+    return {
+        "at": cell.as_dict(),
+        "deterministic": output.cells[cell]["deterministic"],
+        "label": [row["label"] for row in rows],
+        "said": {calibration: said[calibration] for calibration in scored.correct if calibration in said},
+        "right": {name: (own[places] == 1).astype(int).tolist() for name, own in scored.correct.items()},
+        "scores": [[_rounded(score) for score in row.get("logprobs") or ()] for row in rows],
+        "note": [texts[fit_note(row)] for row in rows],
+        "prompt": [texts.lines(row["prompt"]) for row in prompts],
+        "endings": [texts[json.dumps(endings(row))] for row in prompts],
+        "confusion": {
+            name: _sparse(scored.confusion(name)) for name in scored.predicted if scored.label_shares
+        },
+    }
+
+
+def _names(scored: CellMetrics, predicted: Any) -> list[str | None]:
+    labels = list(scored.label_shares)
+    return [None if place == NO_LABEL else labels[place] for place in predicted]
+
+
+def _rounded(score: float | None) -> float | None:
+    """JSON has no infinity."""
+    return round(score, 3) if score is not None and math.isfinite(score) else None
+
+
+def _sparse(counts: Any) -> list[list[int]]:
+    """The row, column and count of each entry that is not zero."""
+    return np.column_stack([*np.nonzero(counts), counts[counts > 0]]).tolist()

@@ -1,0 +1,179 @@
+"""The first screen and the browser for single predictions, in Chromium; and `prompts --format text`."""
+
+import gzip
+import json
+import random
+import shutil
+from base64 import b64decode
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from made_up_output import grid, write_output
+from typer.testing import CliRunner
+
+from contrast_icl.cli.main import app
+from contrast_icl.core.storage.output import Output
+from contrast_icl.reporting.page import predictions
+from contrast_icl.reporting.page.report import write_report
+
+RELEASED = Path(__file__).parents[1] / "released"
+
+
+@pytest.fixture(autouse=True)
+def no_charts(monkeypatch):
+    monkeypatch.setattr("contrast_icl.reporting.page.report.charts", lambda *summaries: [])
+
+
+def browse(open_page, folder, **filters):
+    page = open_page(folder / "report.html")
+    page.wait_for_selector("#browser-rows tbody tr")
+    choose(page, **filters)
+    return page
+
+
+def choose(page, **filters):
+    for name, label in filters.items():
+        page.select_option(f"[name={name}]", label=label)
+
+
+def count(page):
+    return int(page.text_content("#browser-count").split()[0])
+
+
+def unpacked(data):
+    return json.loads(gzip.decompress(b64decode(data.packed)))
+
+
+@pytest.mark.heavy
+def test_the_first_screen_holds_the_whole_answer_and_draws_it_to_scale(tmp_path, open_page):
+    methods = ["random", "kate", "bm25", "dpp", "random+cd"]
+    output = write_output(tmp_path, grid(methods=methods, shots=[0, 2, 4, 8], seeds=range(3)), 60)
+    write_report(output)
+    page = open_page(tmp_path / "report.html")
+    assert page.text_content("#answer h2").startswith("random+cd did best on sst2")
+    assert page.evaluate("document.getElementById('answer').getBoundingClientRect().bottom") < 800
+    assert sorted(page.locator(".ranking .method").all_text_contents()) == sorted([*methods, "zero shots"])
+
+    def middles(selector):
+        return [
+            box["x"] + box["width"] / 2
+            for box in (one.bounding_box() for one in page.locator(selector).all())
+        ]
+
+    first, *_, last = (float(text[:-1]) for text in page.locator(".tick").all_text_contents())
+    left, *_, right = middles(".tick")
+    drawn = [
+        first + (last - first) * (x - left) / (right - left) for x in middles(".track .dot:not(.hollow)")
+    ]
+    written = [
+        float(text.rstrip("%*")) for text in page.locator(".row:not(.scale) .score").all_text_contents()
+    ]
+    assert drawn == pytest.approx(written, abs=0.2) and written == sorted(written, reverse=True)
+
+
+@pytest.mark.heavy
+def test_filters_give_the_rows_that_pandas_gives(tmp_path, open_page):
+    output = write_output(tmp_path, grid(targets=["sst2", "mr"], seeds=range(2)), 40)
+    write_report(output)
+    tables = (output.cell_table(cell).to_pandas().assign(**cell.as_dict()) for cell in output.cells)
+    rows = pd.concat(tables).query("target == 'mr'")
+    kate = rows.query("method == 'kate'").set_index("example_id")
+    own = rows.query("method == 'random' and seed == 1").set_index("example_id")
+    page = browse(open_page, tmp_path, target="mr", method="random", seed="1", calibration="none")
+    assert count(page) == 40
+    matrix = page.locator("#browser-confusion td").all_text_contents()
+    assert list(map(int, matrix)) == pd.crosstab(own.label, own.prediction).to_numpy().ravel().tolist()
+
+    page.check("[name=wrong]")
+    assert count(page) == (own.label != own.prediction).sum()
+    choose(page, calibration="batch", truth="Positive")
+    assert count(page) == len(own.query("label == 'Positive' != prediction_batch"))
+    page.uncheck("[name=wrong]")
+    choose(page, calibration="none", truth="any", rival="method kate")
+    differ = list(own.index[own.prediction != kate.prediction])
+    assert count(page) == len(differ) > 10
+    assert page.locator("#browser-detail h3").all_text_contents() == [
+        "target mr, random, seed 1",
+        "target mr, kate",
+    ]
+    page.click("#browser-next")
+    page.press("#browser-rows", "ArrowDown")
+    assert page.text_content("#browser-rows .selected small") == differ[11]
+    choose(page, method="kate", rival="method random")  # A deterministic method meets the chosen seed.
+    assert count(page) == len(differ)
+
+    choose(page, rival="–")
+    page.fill("[name=search]", "TEXT 3")
+    assert count(page) == 11
+    page.fill("[name=search]", "sentiment:")
+    assert count(page) == 0 and not page.text_content("#browser-detail")
+    page.check("[name=within]")
+    assert count(page) == 40
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
+def test_the_browser_shows_the_stored_prompt_and_scores(tmp_path, open_page, name):
+    output = Output(shutil.copytree(RELEASED / name, tmp_path / "out"))
+    write_report(output)
+    cell = output.finished_cells[-1]
+    row = list(output.prompts(cell))[2]
+    page = browse(open_page, tmp_path / "out")
+    choose(
+        page,
+        **{
+            axis: str(value)
+            for axis, value in cell.as_dict().items()
+            if page.query_selector(f"[name={axis}]")
+        },
+    )
+    page.click("#browser-rows tbody tr:nth-child(3)")
+    assert page.text_content("#browser-detail pre") == row["prompt"]
+    assert page.text_content(".selected .clipped") == output.examples(cell.target)[row["example_id"]].text
+    scores = page.locator("#browser-detail td:nth-child(2)").all_text_contents()
+    assert list(map(float, scores)) == pytest.approx(sorted(row["logprobs"], reverse=True), abs=6e-4)
+
+
+def test_a_large_output_is_sampled_alike_in_every_cell_and_says_so(tmp_path, monkeypatch):
+    output = write_output(tmp_path, grid(seeds=[0]), 100)
+    assert predictions.browser_data(output, None).scope == "This page holds all 300 predictions."
+    monkeypatch.setattr(predictions, "MOST_PREDICTIONS", 60)
+    sampled = predictions.browser_data(output, None)
+    assert "holds 60 of 300 predictions: a random sample of at most 20 examples" in sampled.scope
+    data = unpacked(sampled)
+    places = [int(id_) for id_, _ in data["examples"]["sst2"]]
+    assert max(places) > 50
+    for cell, packed in zip(output.cells, data["cells"], strict=True):
+        assert packed["said"]["none"] == output.cell_table(cell)["prediction"].take(places).to_pylist()
+        assert sum(count for *_, count in packed["confusion"]["none"]) == 100
+
+
+@pytest.mark.parametrize(("length", "has_prompts"), [(500, True), (50_000, False)])
+def test_long_texts_shrink_the_sample_until_it_fits(tmp_path, monkeypatch, length, has_prompts):
+    monkeypatch.setattr(predictions, "MOST_BYTES", 20_000)
+    output = write_output(
+        tmp_path, grid(seeds=[0]), 50, text=lambda _, id_: random.Random(id_).randbytes(length).hex()
+    )
+    data = predictions.browser_data(output, None)
+    assert len(data.packed) <= 20_000 and "To stay small" in data.scope
+    assert (
+        ("without their prompts" not in data.scope)
+        == bool(unpacked(data)["cells"][0]["prompt"])
+        == has_prompts
+    )
+
+
+def test_prompts_can_be_read_by_people_and_stay_json_by_default():
+    arguments = ["prompts", str(RELEASED / "format-2"), "--limit", "1", "--wrong"]
+    row = json.loads(CliRunner().invoke(app, arguments).stdout)
+    lines = CliRunner().invoke(app, [*arguments, "--format", "text"]).stdout.splitlines()
+    assert "\n".join(line[2:] for line in lines if line.startswith("|")) == row["prompt"]
+    place = lines.index(f"Predicted {row['prediction']}: wrong, it is {row['label']}")
+    assert lines[place + 1].endswith(f'log-probability {max(row["logprobs"]):.3f} for " {row["prediction"]}"')
+
+
+def test_a_readable_prompt_cannot_steer_the_terminal(tmp_path):
+    write_output(tmp_path, grid(seeds=[0]), 2, prompt="a\x1b[2J\rb [red]\nSentiment:")
+    shown = CliRunner().invoke(app, ["prompts", str(tmp_path), "--format", "text"], color=True).stdout
+    assert shown.count("| a [2J b [red]\n| Sentiment:\n") == 6
