@@ -2,13 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
 from ..core.errors import UserError
 from ..core.formatting import counted
-from ..core.records import Example, Pair
+from ..core.records import Dataset, Example, Pair
 from ..core.task import Task
 from .column_hints import ColumnHints, label_key, name_key
 from .columns import choose_columns, columns_named, find_column
@@ -76,6 +77,14 @@ def read_pairs(spec: DataSpec, task: Task, default_split: str | None = "train") 
     pairs = [Pair(row.original, row.original.edited(row.edited or (), row.target)) for row in usable]
     places = replace(table, columns=[]).where  # The texts need not stay in memory.
     return PairSet(pairs, metadata, rows, is_export(table.names), places)
+
+
+def pairs_within(spec: DataSpec, data: Dataset, task: Task, default_split: str) -> list[Pair]:
+    """Returns the pairs of a data set such as cad-imdb, which say which of its rows are edits of which."""
+    if spec.pair_id or holds_pairs(data.metadata.get("columns", ()), task):
+        with suppress(UserError):  # The columns only looked like pairs.
+            return read_pairs(spec.model_copy(update={"sample": None}), task, default_split).pairs
+    return []
 
 
 def holds_pairs(names: Sequence[str], task: Task) -> bool:

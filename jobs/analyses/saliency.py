@@ -91,7 +91,7 @@ def _bank(job: Job, name: str | None) -> str:
 
 def _analysis_job(job: Job, bank: str, shots: int, prompts: int) -> Job:
     """Rewrites the job so that every method picks among the bank's originals, which have causal tokens."""
-    if not job.targets:
+    if not job.target_names:
         raise UserError("Saliency needs queries. Add `targets` to the job.")
     methods = [m for m in job.methods if parse_method(m)[1] not in job.counterfactuals.keys() - {bank}]
     if all(parse_method(method)[1] == bank for method in methods):

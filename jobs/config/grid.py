@@ -92,7 +92,7 @@ def in_use(job: Job, banks: Mapping[tuple[str, str], T]) -> dict[tuple[str, str]
 
 def _combinations(job: Job, names: Iterable[str]) -> Iterator[dict[str, Any]]:
     """Every combination of the job's values on the named axes. The last varies fastest."""
-    job_keys = {axis.name: axis.job_key for axis in AXES}
+    job_keys = {axis.name: axis.job_key for axis in AXES} | {"target": "target_names"}
     lists = {name: [value_of(item) for item in getattr(job, job_keys[name])] for name in names}
     return (dict(zip(lists, values, strict=True)) for values in product(*lists.values()))
 

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from ...core.cell import DEFAULT_VARIANT, RANKED, WHOLE_POOL, Cell, Overflow
 from ...core.errors import UserError
@@ -21,7 +21,9 @@ class Job(Settings):
     sources: OneOrMore[DataSpec]
     """Where demonstrations come from."""
     targets: OneOrMore[DataSpec] = ()
-    """What is predicted. A job without targets only generates its banks."""
+    """What is predicted. A job without targets or a holdout only generates its banks."""
+    holdout: float | None = Field(default=None, gt=0, lt=1)
+    """Takes this share out of each source, as the target SOURCE-holdout."""
     models: OneOrMore[ModelSpec] = ()
     counterfactuals: dict[str, BankSpec] = {}
     """Banks of pairs, under names of your choice."""
@@ -44,9 +46,19 @@ class Job(Settings):
     baseline: str | None = None
     """The method that the others are compared with; by default the first."""
 
+    @property
+    def target_names(self) -> tuple[str, ...]:
+        """The targets as results name them, with each source's holdout."""
+        holdouts = [holdout_name(spec.title) for spec in self.sources if self.holdout]
+        return (*(spec.title for spec in self.targets), *holdouts)
+
     def presentation(self, cell: Cell) -> Presentation:
         """The task as this cell words it, and how it arranges its demonstrations."""
         return Presentation.of(self.task, self.variants, cell)
+
+
+def holdout_name(source: str) -> str:
+    return f"{source}-holdout"
 
 
 def is_same_job(stored: Any, job: Job) -> bool:

@@ -19,7 +19,7 @@ from ...engines.registry import check_spec
 from ...selectors.registry import UNRELATED, parse_method, selector_class, selector_options
 from .data_entries import data_entries
 from .grid import value_of
-from .spec import Job
+from .spec import Job, holdout_name
 
 MAX_CELLS = 100_000
 _AXES = tuple(key for key in Job.model_fields if key in {axis.job_key for axis in AXES})
@@ -108,7 +108,9 @@ def _keys_under(annotation: Any) -> set[str]:
 
 def _conflicts(job: dict[str, Any], banks: set[str]) -> Iterator[str]:
     """Yields the conflicts between keys. `job` holds only the keys that are valid by themselves."""
-    if (size := prod(max(len(job.get(axis, ())), 1) for axis in _AXES)) > MAX_CELLS:
+    sizes = {axis: len(job.get(axis, ())) for axis in _AXES}
+    sizes["targets"] += sizes["sources"] if job.get("holdout") else 0
+    if (size := prod(max(count, 1) for count in sizes.values())) > MAX_CELLS:
         yield f"the grid has {size:,} cells, and the limit is {MAX_CELLS:,}. Split it into several jobs."
         return
     for axis in (axis for axis in _AXES if axis in job):
@@ -117,7 +119,9 @@ def _conflicts(job: dict[str, Any], banks: set[str]) -> Iterator[str]:
         yield from (f"{axis}: '{name}' stands twice. {hint}" for name, n in Counter(names).items() if n > 1)
         if not names and axis not in ("targets", "models"):
             yield f"{axis}: is empty. Give at least one."
-    lacking = [f"`{key}`" for key in ("targets", "models") if job.get(key) == ()]
+    # A holdout that is invalid has its own message.
+    needed = ("models",) if job.get("holdout", True) else ("targets", "models")
+    lacking = [f"`{key}`" for key in needed if job.get(key) == ()]
     if len(lacking) == 1 or (lacking and not banks):
         yield f"there is nothing to evaluate. Add {' and '.join(lacking)}."
     yield from _shared_titles(job)
@@ -140,6 +144,9 @@ def _shared_titles(job: dict[str, Any]) -> Iterator[str]:
     for spec in (entry.spec for entry in data_entries(job)):
         if (other := first.setdefault(spec.title, spec.name)) != spec.name:
             yield f"{other} and {spec.name} are both called '{spec.title}'. Give one an `alias`."
+    for name in (holdout_name(spec.title) for spec in job.get("sources", ()) if job.get("holdout")):
+        if name in first:
+            yield f"{first[name]}: '{name}' is also the name of a holdout. Give it another `alias`."
 
 
 def _bank_conflicts(job: dict[str, Any], banks: set[str]) -> Iterator[str]:

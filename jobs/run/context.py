@@ -12,11 +12,13 @@ from ...core.storage.folder import Folder
 from ...core.storage.store import Store
 from ...core.work import Failure, Runner, WorkerGroup, WorkResult
 from ...data import load_dataset, read_pairs
-from ...data.pairs import PairSet
+from ...data.pairs import PairSet, pairs_within
+from ...data.spec import DataSpec
 from ...workers.local import LocalRunner
 from ..config.data_entries import data_entries
 from ..config.models import ModelKind, resolve_model
 from ..config.spec import Job
+from .holdout import split_source, without_held_out
 from .progress import Progress
 from .record import RunRecord
 
@@ -36,11 +38,11 @@ class Context:
 
     @cached_property
     def sources(self) -> dict[str, Dataset]:
-        return self._load("sources", "train")
+        return self._recorded("sources", [source for source, _ in self._split_sources])
 
     @cached_property
     def targets(self) -> dict[str, Dataset]:
-        return self._load("targets", "test")
+        return self._recorded("targets", [*self._load(self.job.targets, "test"), *self._holdouts])
 
     def check_data(self) -> None:
         """Read all of the job's data, and refuse all that is wrong with it at once."""
@@ -54,6 +56,8 @@ class Context:
             spec = self.job.counterfactuals[bank].data
             assert spec, "a bank that is read has data"
             found = read_pairs(spec, self.job.task)
+            if self.job.holdout:
+                found = without_held_out(found, self._holdouts)
             self._pairs[bank] = found
             halves = [half for pair in found.pairs for half in (pair.original, pair.counterfactual)]
             metadata = {"hash": hash_examples(halves), "rows": len(found.pairs), **found.metadata}
@@ -119,9 +123,26 @@ class Context:
     def save(self, state: str) -> None:
         self.output.write_json("run.json", self.record.as_json(state))
 
-    def _load(self, key: str, default_split: str) -> dict[str, Dataset]:
-        specs = getattr(self.job, key)
-        loaded = all_or_refuse(partial(load_dataset, spec, self.job.task, default_split) for spec in specs)
+    @cached_property
+    def _split_sources(self) -> list[tuple[Dataset, Dataset | None]]:
+        """Each source without its holdout, and that holdout."""
+        job = self.job
+        loaded = zip(job.sources, self._load(job.sources, "train"), strict=True)
+        if not job.holdout:
+            return [(data, None) for _, data in loaded]
+        return [
+            split_source(data, job.holdout, pairs_within(spec, data, job.task, "train"))
+            for spec, data in loaded
+        ]
+
+    @property
+    def _holdouts(self) -> list[Dataset]:
+        return [held for _, held in self._split_sources if held] if self.job.holdout else []
+
+    def _load(self, specs: Sequence[DataSpec], default_split: str) -> list[Dataset]:
+        return all_or_refuse(partial(load_dataset, spec, self.job.task, default_split) for spec in specs)
+
+    def _recorded(self, key: str, loaded: Sequence[Dataset]) -> dict[str, Dataset]:
         self.record.metadata["data"][key] = {
             data.name: {"hash": data.hash, "rows": len(data.examples), **data.metadata} for data in loaded
         }

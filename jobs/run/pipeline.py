@@ -75,7 +75,7 @@ def _check(context: Context, until: Until) -> None:
         path.is_file() for path in (Path(output.path()), *Path(output.path()).parents)
     ):
         raise UserError(f"{output.location} is a file, or inside one. Give --out a folder.")
-    if until in ("select", "evaluate") and not job.targets:
+    if until in ("select", "evaluate") and not job.target_names:
         raise UserError(f"The job has nothing to {until}. Add `targets` and `models`.")
     if until == "generate" and not job.counterfactuals:
         raise UserError("The job has nothing to generate. Add a bank under `counterfactuals`.")
@@ -166,7 +166,7 @@ def _run_stages(context: Context, until: Until) -> None:
     used = grid.in_use(job, banks)
     hashes = {" from ".join(key): hash_examples(demos_of(pairs)) for key, pairs in used.items()}
     _unpublish_if_changed(context, hashes, "predictions", "selections")
-    if until != "generate" and job.targets:
+    if until != "generate" and job.target_names:
         context.save("running")
         with context.record.timing("select"):
             selections, unselected = select.select_what_can_be(context, _keys_with_banks(banks, job), used)

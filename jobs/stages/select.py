@@ -57,7 +57,7 @@ def check_methods(context: Context) -> None:
     job = context.job
     for name, options in job.selectors.items():
         selector_options(name, options)
-    if not job.targets:
+    if not job.target_names:
         return
     for method, shots in product(job.methods, job.shots):
         name = parse_method(method)[0]
@@ -85,7 +85,7 @@ def _example_ids(context: Context) -> dict[str, None]:
     """Lists the ids that a pool can hold: those of the sources, and of the originals in human banks."""
     banks = [name for name, spec in context.job.counterfactuals.items() if spec.is_human]
     examples = [example for data in context.sources.values() for example in data.examples]
-    examples += [pair.original for bank in banks for pair in context.human_pairs(bank)]
+    examples += [pair.original for bank in banks for pair in context.pairs(bank).pairs]
     return dict.fromkeys(example.id for example in examples)
 
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,11 +11,11 @@ import pyarrow as pa
 from ...core.cell import WHOLE_POOL, SelectionKey
 from ...core.errors import UserError
 from ...core.hashing import digest
-from ...core.records import Example, Pair
+from ...core.records import Dataset, Example, Pair
 from ...core.storage.keys import shard_name
 from ...core.storage.store import examples_shard
 from ...core.text import is_plain, word_count
-from ...data.pairs import holds_pairs, read_pairs
+from ...data.pairs import pairs_within
 from ...selectors.choosing.chooser import demos_of, originals_of, shown_texts
 from ...selectors.choosing.leakage import Leak, Leakage, example_key
 from ...selectors.choosing.steps import LEAK_SCHEMA
@@ -52,6 +51,20 @@ class LeakTable:
     def hash(self) -> str:
         """Hashes only the bans, so that a new bank renames no selection that it does not change."""
         return digest(self.table["row"].to_pylist(), self.table["banned"].to_pylist())
+
+
+def gather_pool(
+    source_named: Callable[[str], Dataset], banks: Banks, source: str, bank: str | None, within: str
+) -> CandidatePool:
+    """Returns a source's examples or a bank's pairs, restricted to the originals of the bank `within`."""
+    if bank is None and within == WHOLE_POOL:
+        data = source_named(source)
+        return CandidatePool(data.examples, data.shard)
+    items = banks[bank, source] if bank else originals_of(banks[within, source])
+    if bank and within != WHOLE_POOL:  # By text, since a human bank has ids of its own.
+        allowed = {example_key(pair.original) for pair in banks[within, source]}
+        items = [pair for pair in banks[bank, source] if example_key(pair.original) in allowed]
+    return CandidatePool(items, examples_shard(demos_of(items)))
 
 
 def all_plain(examples: Sequence[Example]) -> bool:
@@ -165,18 +178,8 @@ class CandidatePools:
     def _pool(self, source: str, bank: str | None, within: str) -> CandidatePool:
         which = (source, bank, WHOLE_POOL if within == bank else within)
         if which not in self._pools:
-            self._pools[which] = self._gather(*which)
+            self._pools[which] = gather_pool(lambda name: self._context.sources[name], self._banks, *which)
         return self._pools[which]
-
-    def _gather(self, source: str, bank: str | None, within: str) -> CandidatePool:
-        if bank is None and within == WHOLE_POOL:
-            data = self._context.sources[source]
-            return CandidatePool(data.examples, data.shard)
-        items = self._banks[bank, source] if bank else originals_of(self._banks[within, source])
-        if bank and within != WHOLE_POOL:  # By text, since a human bank has ids of its own.
-            allowed = {example_key(pair.original) for pair in self._banks[within, source]}
-            items = [pair for pair in self._banks[bank, source] if example_key(pair.original) in allowed]
-        return CandidatePool(items, examples_shard(demos_of(items)))
 
     @cached_property
     def _twins_hash(self) -> str:
@@ -185,16 +188,11 @@ class CandidatePools:
 
     @cached_property
     def _target_pairs(self) -> list[Pair]:
-        """The pairs within targets such as cad-imdb, which say which rows are edits of which."""
         job = self._context.job
-        pairs = []
-        for spec in job.targets:
-            if spec.pair_id or holds_pairs(
-                self._context.targets[spec.title].metadata.get("columns", ()), job.task
-            ):
-                with suppress(UserError):  # The columns only looked like pairs.
-                    pairs += read_pairs(spec.model_copy(update={"sample": None}), job.task, "test").pairs
-        return pairs
+        targets = self._context.targets
+        return [
+            pair for spec in job.targets for pair in pairs_within(spec, targets[spec.title], job.task, "test")
+        ]
 
     def _find(self, pool: CandidatePool, queries: Sequence[Example]) -> pa.Table:
         if pool.shard not in self._leakages:

@@ -57,7 +57,7 @@ class SelectResources:
         if key not in self._last:
             self._last.clear()
             demos = store.read(step.demos)
-            pool = _as_pool(examples_from_table(demos), step.paired)
+            pool = as_pool(examples_from_table(demos), step.paired)
             chooser = Chooser(
                 pool, step.selector, step.task, step.options, self.embed, self.may_use_gpu, self.scorer
             )
@@ -106,7 +106,7 @@ def banned_sets(leaks: pa.Table, queries: int, first: int = 0) -> list[frozenset
     return [found.get(row, frozenset()) for row in range(first, first + queries)]
 
 
-def _as_pool(demos: list[Example], paired: bool) -> list[Example] | list[Pair]:
+def as_pool(demos: list[Example], paired: bool) -> list[Example] | list[Pair]:
     half = len(demos) // 2
     return list(map(Pair, demos[:half], demos[half:])) if paired else demos
 

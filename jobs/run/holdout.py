@@ -1,0 +1,81 @@
+"""`holdout`: takes a share out of each source, to be scored as a target."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from ...core.errors import UserError
+from ...core.formatting import counted
+from ...core.hashing import digest
+from ...core.records import Dataset, Example, Pair
+from ...data import sample_examples
+from ...data.pairs import PairRow, PairSet
+from ...selectors.choosing.leakage import Key, example_key
+from ..config.spec import holdout_name
+
+_OF_THE_WHOLE_FILE = ("notes", "skipped", "skipped_rows")
+
+
+def split_source(source: Dataset, share: float, twins: Iterable[Pair] = ()) -> tuple[Dataset, Dataset]:
+    """Returns what stays a source, and the holdout. Both keep their rows' order and ids.
+
+    Each label gives its share. Duplicates stay on one side, and so do the halves of a pair among `twins`.
+    """
+    examples = source.examples
+    room = Counter(example.label for example in sample_examples(examples, round(share * len(examples))))
+    held_ids = set()
+    for group in _groups(examples, twins):
+        labels = Counter(example.label for example in group)
+        if all(count <= room[label] for label, count in labels.items()):
+            room.subtract(labels)
+            held_ids.update(example.id for example in group)
+    held = tuple(example for example in examples if example.id in held_ids)
+    kept = tuple(example for example in examples if example.id not in held_ids)
+    if not held or not kept:
+        raise UserError(
+            f"`holdout: {share}` would take {'all' if held else 'none'} of the "
+            f"{counted(len(examples), 'row')} of {source.name}, since duplicates stay together. "
+            f"{'Lower' if held else 'Raise'} it, or add rows."
+        )
+    shared = {key: value for key, value in source.metadata.items() if key not in _OF_THE_WHOLE_FILE}
+    return (
+        Dataset(source.name, kept, {**source.metadata, "held_out": len(held)}),
+        Dataset(holdout_name(source.name), held, shared),
+    )
+
+
+def without_held_out(bank: PairSet, holdouts: Iterable[Dataset]) -> PairSet:
+    """Leaves out the pairs of which either half is a held-out text."""
+    held = {example_key(example) for data in holdouts for example in data.examples}
+
+    def is_held(row: PairRow) -> bool:
+        edit = row.original.edited(row.edited or (), row.target)
+        return example_key(row.original) in held or example_key(edit) in held
+
+    dropped = {row.original.id for row in bank.rows if is_held(row)}
+    notes = [f"Left out {counted(len(dropped), 'pair')} with a held-out text."] * bool(dropped)
+    return replace(
+        bank,
+        pairs=[pair for pair in bank.pairs if pair.original.id not in dropped],
+        rows=[row for row in bank.rows if row.original.id not in dropped],
+        metadata={**bank.metadata, "notes": [*bank.metadata["notes"], *notes]},
+    )
+
+
+def _groups(examples: Sequence[Example], twins: Iterable[Pair]) -> list[list[Example]]:
+    """Lists the rows that must stay together. Their order is random, and follows from the texts alone."""
+    parents: dict[Key, Key] = {}
+
+    def root(key: Key) -> Key:
+        while key in parents:
+            key = parents[key]
+        return key
+
+    for pair in twins:
+        first, second = sorted(root(example_key(half)) for half in (pair.original, pair.counterfactual))
+        if first != second:
+            parents[second] = first
+    groups = defaultdict[Key, list[Example]](list)
+    for example in examples:
+        groups[root(example_key(example))].append(example)
+    return [groups[key] for key in sorted(groups, key=digest)]
