@@ -133,8 +133,8 @@ def _lead(answer: Answer) -> Comparison:
         return Comparison(
             title, f"{size}, clear", f"Next is {name(second)}. Chance alone is unlikely to give this."
         )
-    if within := [name(one) for one in close if one.gap]:
-        return Comparison(title, f"{size}, not clear", f"Within noise of the best: {_listed(within)}.")
+    if any(one.gap for one in close):
+        return Comparison(title, f"{size}, not clear", f"Could be as good: {_listed(map(name, close))}.")
     return Comparison(title, f"{size}, not tested", f"Next is {name(second)}. {_UNTESTED}")
 
 
@@ -145,7 +145,11 @@ def against(difference: float, gap: Gap | None) -> str:
     found = f"The best is {points(abs(difference))} points {'higher' if difference > 0 else 'lower'}"
     if gap is None:
         return f"{found}. {_UNTESTED}"
-    return f"{found}, which is {'clear' if gap.is_clear else 'within noise'}."
+    if gap.is_clear:
+        return f"{found}, which is clear."
+    if gap.low > 0:  # Only the correction for picking the best stands in the way.
+        return f"{found}. It takes more seeds or examples to make that clear."
+    return f"{found}, which is within noise."
 
 
 def _full_name(placing: Placing, answer: Answer) -> str:

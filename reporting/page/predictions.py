@@ -23,8 +23,6 @@ from ..statistics.metrics import NO_LABEL, CellMetrics
 from ..statistics.tabulate import score_stored
 
 MOST_PREDICTIONS = 50_000
-MOST_BYTES = 5_000_000
-"""In the page: compressed, and in base64."""
 _MOST_CHARACTERS = 40_000_000
 """Of distinct text, which this process and then the reader's browser hold in memory."""
 
@@ -50,13 +48,13 @@ class _Texts(dict[str, int]):
         return [self[line] for line in text.splitlines(keepends=True)]
 
 
-def browser_data(output: Output, answer: Answer | None) -> BrowserData:
-    """Packs the same random examples of each target for every cell, as many as fit."""
+def browser_data(output: Output, answer: Answer | None, room: int) -> BrowserData:
+    """Packs the same random examples of each target for every cell, as many as fit in `room` bytes."""
     sizes = [output.cells[cell]["n"] for cell in output.finished_cells]
     count = max(sizes) if sum(sizes) <= MOST_PREDICTIONS else max(MOST_PREDICTIONS // len(sizes), 1)
     has_prompts = True
     while True:
-        packed, excess = _pack(output, answer, count, has_prompts)
+        packed, excess = _pack(output, answer, count, has_prompts, room)
         if excess <= 1 or not has_prompts:
             return BrowserData(packed, _scope(sizes, count, has_prompts))
         has_prompts = count > 1
@@ -75,7 +73,9 @@ def _scope(sizes: Sequence[int], count: int, has_prompts: bool) -> str:
     )
 
 
-def _pack(output: Output, answer: Answer | None, count: int, has_prompts: bool) -> tuple[str, float]:
+def _pack(
+    output: Output, answer: Answer | None, count: int, has_prompts: bool, room: int
+) -> tuple[str, float]:
     """Packs `count` examples of each target. Also returns the size as a multiple of what is allowed."""
     texts = _Texts()
     cells = []
@@ -97,7 +97,7 @@ def _pack(output: Output, answer: Answer | None, count: int, has_prompts: bool) 
         "start": _start(output, answer),
     }
     packed = b64encode(gzip.compress(json.dumps(data, separators=(",", ":")).encode(), 6, mtime=0)).decode()
-    return packed, len(packed) / MOST_BYTES
+    return packed, len(packed) / room
 
 
 def _start(output: Output, answer: Answer | None) -> dict[str, Any]:

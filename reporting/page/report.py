@@ -3,7 +3,9 @@
 import hashlib
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
+from functools import partial
 from importlib import resources
+from itertools import accumulate
 from typing import Any
 
 import jinja2
@@ -30,6 +32,12 @@ from .findings import findings
 from .predictions import browser_data
 from .ranking_figure import ranking_figure
 from .samples import bank_sample, sample_prompts
+
+_PAGE_BYTES = 9_000_000
+"""The browser's predictions get what the rest leaves of this, and at least `_BROWSER_BYTES`."""
+_BROWSER_BYTES = 1_000_000
+_FIGURE_BYTES = 3_000_000
+"""Further figures are only in report/figures/."""
 
 
 def write_report(output: Output) -> None:
@@ -101,7 +109,10 @@ def _page(
     parts = output.parts if isinstance(output, Combined) else {"": output}
     answer = numbers.answers[0] if numbers.answers else None
     warned = [summary for summary in numbers.under("none") if summary.warnings]
-    return templates.get_template("report.html.jinja").render(
+    sizes = accumulate(len(figure["png"]) for figure in figures)
+    embedded = [figure for figure, size in zip(figures, sizes, strict=True) if size <= _FIGURE_BYTES]
+    render = partial(
+        templates.get_template("report.html.jinja").render,
         style=(own / "report.css").read_text("utf-8"),
         task=output.task,
         description=output.run["job"].get("description"),
@@ -112,7 +123,8 @@ def _page(
         output_notes=output_notes(output, numbers.answers) if isinstance(output, Combined) else [],
         findings=list(findings(numbers)),
         tables=tables,
-        figures=figures,
+        figures=embedded,
+        more_figures=len(figures) - len(embedded),
         warnings={
             flag: (meaning, found)
             for flag, meaning in MEANINGS.items()
@@ -121,7 +133,6 @@ def _page(
         missing=missing_cells(numbers.missing),
         banks=[bank_sample(output, name) for name in output.banks],
         prompts=sample_prompts(output),
-        browser=browser_data(output, answer) if output.finished_cells else None,
         script=script,
         script_hash=b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         runs={
@@ -134,3 +145,8 @@ def _page(
         significant=SIGNIFICANT,
         alpha=ALPHA,
     )
+    page = render(browser=None)
+    if not output.finished_cells:
+        return page
+    room = max(_PAGE_BYTES - len(page.encode(errors="replace")), _BROWSER_BYTES)
+    return render(browser=browser_data(output, answer, room))

@@ -81,7 +81,7 @@ def test_the_best_is_compared_with_zero_shots_and_the_commonest_label(tmp_path):
         ]
 
     assert cards("all", shots=[0, 4]) == [
-        "Lead over the next best: 1.0 points, not clear. Within noise of the best: zero shots.",
+        "Lead over the next best: 1.0 points, not clear. Could be as good: zero shots.",
         "Zero shots: 79.0%. The best is 1.0 points higher, which is within noise.",
         "Always answering Negative: 50.0%. The best is 30.0 points higher, which is clear.",
     ]

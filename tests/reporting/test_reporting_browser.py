@@ -137,9 +137,9 @@ def test_the_browser_shows_the_stored_prompt_and_scores(tmp_path, open_page, nam
 
 def test_a_large_output_is_sampled_alike_in_every_cell_and_says_so(tmp_path, monkeypatch):
     output = write_output(tmp_path, grid(seeds=[0]), 100)
-    assert predictions.browser_data(output, None).scope == "This page holds all 300 predictions."
+    assert predictions.browser_data(output, None, 10**6).scope == "This page holds all 300 predictions."
     monkeypatch.setattr(predictions, "MOST_PREDICTIONS", 60)
-    sampled = predictions.browser_data(output, None)
+    sampled = predictions.browser_data(output, None, 10**6)
     assert "holds 60 of 300 predictions: a random sample of at most 20 examples" in sampled.scope
     data = unpacked(sampled)
     places = [int(id_) for id_, _ in data["examples"]["sst2"]]
@@ -150,12 +150,11 @@ def test_a_large_output_is_sampled_alike_in_every_cell_and_says_so(tmp_path, mon
 
 
 @pytest.mark.parametrize(("length", "has_prompts"), [(500, True), (50_000, False)])
-def test_long_texts_shrink_the_sample_until_it_fits(tmp_path, monkeypatch, length, has_prompts):
-    monkeypatch.setattr(predictions, "MOST_BYTES", 20_000)
+def test_long_texts_shrink_the_sample_until_it_fits(tmp_path, length, has_prompts):
     output = write_output(
         tmp_path, grid(seeds=[0]), 50, text=lambda _, id_: random.Random(id_).randbytes(length).hex()
     )
-    data = predictions.browser_data(output, None)
+    data = predictions.browser_data(output, None, 20_000)
     assert len(data.packed) <= 20_000 and "To stay small" in data.scope
     assert (
         ("without their prompts" not in data.scope)

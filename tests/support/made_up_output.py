@@ -83,7 +83,9 @@ def write_output(
         entries.append(cell.as_dict() | {"deterministic": is_deterministic(cell), "n": n, "file": file})
         if cell not in unfinished:
             rows = table(cell, n)
-            folder.write(file, to_parquet(rows.replace_schema_metadata({"shards": "texts"})))
+            folder.write(
+                file, to_parquet(rows.replace_schema_metadata(rows.schema.metadata or {"shards": "texts"}))
+            )
             if cell.target not in targets:
                 labelled = zip(rows["example_id"].to_pylist(), rows["label"].to_pylist(), strict=True)
                 examples = [Example(id_, (text(cell.target, id_),), label) for id_, label in labelled]
