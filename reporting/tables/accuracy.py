@@ -153,7 +153,7 @@ def diagnostic_tables(numbers: Numbers, labels: Sequence[str]) -> list[Table]:
     seeds = grouped(numbers.rows, lambda row: tuple(row[key] for key in SUMMARY_KEYS))
 
     def mean(summary: Summary, column: str) -> float | None:
-        values = [row.get(column) for row in seeds[summary.key()]]
+        values: list[Any] = [row.get(column) for row in seeds[summary.key()]]
         return None if None in values else fmean(values)
 
     shares = {"Macro-F1": "macro_f1", "AUROC": "auroc", "Batch-calibrated": "accuracy_batch"}

@@ -65,7 +65,7 @@ def _table(output: Output, answer: Answer, placing: Placing, cells: Sequence[Cel
 def _mistakes(labels: Sequence[str], counts: Sequence[Counts]) -> list[list[Entry]]:
     """The commonest mistakes by the last matrix, with their counts in each."""
     said = [*labels, _NO_LABEL]
-    wrong = [(true, given) for true, given in np.argwhere(counts[-1]) if true != given]
+    wrong = [(true, given) for true, given in np.argwhere(counts[-1]).tolist() if true != given]
     return [
         [Entry(labels[true]), Entry(said[given]), *(Entry(f"{own[true, given]:,}") for own in counts)]
         for true, given in sorted(wrong, key=lambda pair: -counts[-1][pair])[:_MISTAKES]
