@@ -99,6 +99,7 @@ def _load_task(name: str) -> "Task":
 
 def _format_description(description: dict[str, Any]) -> Iterator[str]:
     """Yields plain lines. Most of this is a user's text, so it gets no markup and no control character."""
+    from ..core.records import option_letter
     from ..data.messages import listed, visible
 
     how = [
@@ -125,11 +126,18 @@ def _format_description(description: dict[str, Any]) -> Iterator[str]:
         "Split": description.get("split") and f"{description['split']} (of {listed(description['splits'])})",
         "Task": description["task"] or "none of the built-in ones",
         "Text column": listed(description["text_columns"]),
+        "Option column": listed(description.get("option_columns", ())),
         "Label column": description["label_column"],
+        "Labels are": description.get("labels_read_as"),
         "Label file": description.get("label_file"),
         "Rows": f"{description['rows']:,} of {description['rows_read']:,}",
         "Pairs": description["pairs"] and f"{description['pairs']:,}",
         "Labels": listed(shares, 30),
+        **{
+            key.title(): " to ".join(map(str, dict.fromkeys(description[key].values()))) + " a row"
+            for key in ("options", "answers")
+            if key in description
+        },
         "Words": ", ".join(f"{key} {value:,g}" for key, value in description["words"].items()),
         "Duplicates": f"{description['duplicates']:,}"
         + conflicts * bool(description["conflicting_duplicates"]),
@@ -139,7 +147,10 @@ def _format_description(description: dict[str, Any]) -> Iterator[str]:
         yield ""
     for row in description["first_rows"]:
         texts = " | ".join(visible(text, 80 // len(row["fields"])) for text in row["fields"])
-        yield f"{visible(row['id'])}  {visible(row['label'])}  {texts}"
+        label = listed(map(visible, row.get("answers", [row["label"]])), 3)
+        yield f"{visible(row['id'])}  {label}  {texts}"
+        for index, option in enumerate(row.get("options", ())):
+            yield f"    {option_letter(index)}. {visible(option, 80)}"
     if description["notes"]:
         yield ""
     for note in description["notes"]:

@@ -11,19 +11,31 @@ from .hashing import digest
 
 EXAMPLE_SCHEMA = pa.schema([("id", pa.string()), ("fields", pa.list_(pa.string())), ("label", pa.string())])
 COUNTERFACTUAL_SUFFIX = "~cf"
+_OPTIONAL_COLUMNS = ("options", "answers")
+"""Stored and hashed only for the tasks that have them."""
 
 
 @dataclass(frozen=True, slots=True)
 class Example:
-    """A labelled row: one text per field of its task, and one of the task's label words."""
+    """A labelled row: one text per field of its task, and its label."""
 
     id: str
     fields: tuple[str, ...]
     label: str
+    """One of the task's labels, the right option's letter, or the answer that a demonstration shows."""
+    options: tuple[str, ...] = ()
+    """What a multiple-choice question offers."""
+    answers: tuple[str, ...] = ()
+    """Every right answer to a free-form question, `label` among them."""
 
     @property
     def text(self) -> str:
         return "\n".join(self.fields)
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """What a prompt is written from: the fields, then any options."""
+        return self.fields + self.options if self.options else self.fields
 
     def edited(self, fields: Sequence[str], label: str) -> "Example":
         """The counterfactual of this example."""
@@ -54,16 +66,40 @@ class Dataset:
         return f"examples/{self.hash}"
 
 
+def option_letter(index: int) -> str:
+    """Names an option as a spreadsheet does a column: A to Z, then AA."""
+    return (option_letter(index // 26 - 1) if index >= 26 else "") + chr(ord("A") + index % 26)
+
+
+def option_index(letter: str) -> int:
+    return ((option_index(letter[:-1]) + 1) * 26 if letter[:-1] else 0) + ord(letter[-1]) - ord("A")
+
+
 def hash_examples(examples: Sequence[Example]) -> str:
-    return digest([(example.id, example.fields, example.label) for example in examples])
+    rows = [(example.id, example.fields, example.label) for example in examples]
+    optional = _optional_columns(examples)
+    return digest(rows, optional) if optional else digest(rows)
 
 
 def examples_to_table(examples: Sequence[Example]) -> pa.Table:
-    return pa.table(
+    table = pa.table(
         [[getattr(e, name) for e in examples] for name in EXAMPLE_SCHEMA.names], EXAMPLE_SCHEMA.names
     ).cast(EXAMPLE_SCHEMA)
+    for name, values in _optional_columns(examples).items():
+        table = table.append_column(name, pa.array(values, pa.list_(pa.string())))
+    return table
 
 
 def examples_from_table(table: pa.Table) -> list[Example]:
-    columns = (table[name].to_pylist() for name in EXAMPLE_SCHEMA.names)
-    return [Example(id_, tuple(fields), label) for id_, fields, label in zip(*columns, strict=True)]
+    columns = [table[name].to_pylist() for name in EXAMPLE_SCHEMA.names]
+    for name in _OPTIONAL_COLUMNS:
+        columns.append(table[name].to_pylist() if name in table.column_names else [()] * len(table))
+    return [
+        Example(id_, tuple(fields), label, tuple(options), tuple(answers))
+        for id_, fields, label, options, answers in zip(*columns, strict=True)
+    ]
+
+
+def _optional_columns(examples: Sequence[Example]) -> dict[str, list[tuple[str, ...]]]:
+    columns = {name: [getattr(example, name) for example in examples] for name in _OPTIONAL_COLUMNS}
+    return {name: values for name, values in columns.items() if any(values)}

@@ -1,17 +1,29 @@
-"""A task: its fields, its labels and how an example is written in a prompt."""
+"""A task: its fields, its labels and how an example is written in a prompt.
+
+Where a method takes an example's `fields`, a multiple-choice example's options follow them: `Example.parts`.
+"""
 
 import re
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import PositiveInt, model_validator
 
 from .errors import did_you_mean
+from .records import option_index, option_letter
 from .settings import OneOrMore, Settings
 from .text import without_break_tags
 
 _MARKER = re.compile(r"\{(\w+)\}")
+
+TaskType = Literal["classification", "multiple-choice", "free-form"]
+_KEYS_OF_TYPE = {
+    "classification": ("labels", "words", "edit"),
+    "multiple-choice": ("choices",),
+    "free-form": ("metric", "max_tokens", "stop", "pattern", "strict"),
+}
+"""The keys that only one type of task takes."""
 
 BUILT_IN_TASKS: dict[str, dict[str, Any]] = {
     "sentiment": {
@@ -35,7 +47,7 @@ class Task(Settings):
     """The texts that make up an example."""
     template: str
     """One demonstration, with a `{marker}` for each field, ending in `{label}`."""
-    labels: tuple[str, ...]
+    labels: tuple[str, ...] = ()
     """The words that a model chooses between. In a numbered file, 0 is the first."""
     instruction: str = ""
     """Stands before the demonstrations."""
@@ -51,6 +63,20 @@ class Task(Settings):
     """What prompts show for the labels, in their order. In a job, this is for variants."""
     scoring: Literal["direct", "channel"] = "direct"
     """`channel` scores the query's text after each label. In a job, this is for variants."""
+    type: TaskType = "classification"
+    """In `multiple-choice` each row has options of its own. In `free-form` the model writes its answer."""
+    choices: OneOrMore[str] = ()
+    """Multiple-choice: the column that lists a row's options, or a column for each. By default, by name."""
+    metric: Literal["exact-match", "f1"] = "exact-match"
+    """Free-form: the one that `accuracy` and its tests use. Both are reported."""
+    max_tokens: PositiveInt = 32
+    """Free-form: the longest reply."""
+    stop: OneOrMore[str] | None = None
+    """Free-form: texts that end a reply. By default a line break, and the separator."""
+    pattern: str | None = None
+    """Free-form: a regular expression that picks the answer out of a reply, as its first group."""
+    strict: bool = False
+    """Free-form: compare answers as they are written, with their case, punctuation and articles."""
 
     _omitted_from_keys = {
         "name": "text classification",
@@ -62,6 +88,13 @@ class Task(Settings):
         "edit": None,
         "words": None,
         "scoring": "direct",
+        "type": "classification",
+        "choices": (),
+        "metric": "exact-match",
+        "max_tokens": 32,
+        "stop": None,
+        "pattern": None,
+        "strict": False,
     }
 
     @model_validator(mode="before")
@@ -80,18 +113,27 @@ class Task(Settings):
             )
         return BUILT_IN_TASKS[base] | {key: item for key, item in value.items() if key != "base"}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _named_by_type(cls, value: Any) -> Any:
+        if isinstance(value, dict) and value.get("type") in ("multiple-choice", "free-form"):
+            return {"name": f"{value['type']} questions"} | value
+        return value
+
     @model_validator(mode="after")
     def _check(self) -> Self:
+        self._check_type()
         names = {name for name in self.fields if _MARKER.fullmatch(f"{{{name}}}")} - {"label"}
         if not names or len(names) < len(self.fields):
             raise ValueError("fields must be different names of letters, digits and _, other than `label`.")
-        for key, text in (("template", self.template), ("separator", self.separator)):
+        stops = (("stop", text) for text in self.stop or ())
+        for key, text in (("template", self.template), ("separator", self.separator), *stops):
             if "\\n" in text and "\n" not in text:
                 raise ValueError(
                     f"the {key} holds \\n, which is a line break only in double quotes. Use those."
                 )
         markers = _MARKER.findall(self.template)
-        if sorted(markers) != sorted([*self.fields, "label"]):
+        if sorted(markers) != sorted([*self.fields, "label", *["choices"] * self.lists_options]):
             wanted = ", ".join(f"{{{name}}}" for name in (*self.fields, "label"))
             raise ValueError(f"the template must hold each of {wanted} once, and no other marker.")
         if self.scoring == "channel" and markers[-1] == "label":
@@ -100,13 +142,41 @@ class Task(Settings):
             )
         if self.scoring == "direct" and not self.template.rstrip().endswith("{label}"):
             raise ValueError("the template must end with {label}, where the model answers.")
-        if len(self.labels) < 2 or not _are_different(self.labels):
-            raise ValueError("labels must be two or more different words.")
+        if self.type == "classification" and (len(self.labels) < 2 or not _are_different(self.labels)):
+            hint = " A task without fixed labels has a `type`: multiple-choice or free-form." * (
+                not self.labels
+            )
+            raise ValueError(f"labels must be two or more different words.{hint}")
         if self.words is not None and (len(self.words) != len(self.labels) or not _are_different(self.words)):
             raise ValueError(f"words must be one different word for each label ({', '.join(self.labels)}).")
         if self.edit is not None and self.edit not in self.fields:
             raise ValueError(f"edit must be one of the fields ({', '.join(self.fields)}).")
         return self
+
+    def _check_type(self) -> None:
+        """Refuses the keys of another type of task, and those of this type that cannot work."""
+        for kind, keys in _KEYS_OF_TYPE.items():
+            given = [key for key in keys if getattr(self, key) != Task.model_fields[key].default]
+            if given and kind != self.type:
+                raise ValueError(
+                    f"`{given[0]}` is for a task of `type: {kind}`, and this one is {self.type}."
+                )
+        if braced := [label for label in (*self.labels, *(self.words or ())) if _MARKER.search(label)]:
+            raise ValueError(
+                f"labels are fixed words, so {braced[0]} would be scored with its braces. For options that "
+                "differ from row to row, set `type: multiple-choice` and name their columns under `choices` "
+                "(docs/tasks.md)."
+            )
+        if self.type == "multiple-choice" and "choices" in self.fields:
+            raise ValueError("`choices` is no field: name the options' column under the key `choices`.")
+        if self.scoring == "channel" and (self.type == "free-form" or self.lists_options):
+            raise ValueError("channel scoring needs labels, or options that the template does not list.")
+        if "" in (self.stop or ()):
+            raise ValueError("a stop string cannot be empty. For none, write `stop: []`.")
+        try:
+            re.compile(self.pattern or "")
+        except (re.error, OverflowError) as error:
+            raise ValueError(f"the pattern is no regular expression: {error}.") from None
 
     @property
     def edit_index(self) -> int:
@@ -115,7 +185,7 @@ class Task(Settings):
     @property
     def needs_logprobs(self) -> bool:
         """Whether it scores texts that no reply would name, so that a server must echo its prompts."""
-        return self.scoring == "channel"
+        return self.scoring == "channel" or (self.type == "multiple-choice" and not self.lists_options)
 
     @property
     def shown_labels(self) -> tuple[str, ...]:
@@ -125,9 +195,37 @@ class Task(Settings):
     @property
     def continuations(self) -> tuple[str, ...]:
         """What follows a query for each label. The space goes here, as tokenizers attach it to a word."""
-        stem = self._stem
-        space = stem[len(stem.rstrip(" ")) :]
-        return tuple(space + word for word in self.shown_labels)
+        return self._after_query(self.shown_labels)
+
+    @property
+    def lists_options(self) -> bool:
+        """Whether prompts list each row's options under letters, so that the letter is the answer."""
+        return self.type == "multiple-choice" and "{choices}" in self.template
+
+    @property
+    def stops(self) -> tuple[str, ...]:
+        """The texts that end a free-form reply."""
+        return self.stop if self.stop is not None else tuple(filter(None, ("\n", self.separator.strip())))
+
+    def labels_for(self, fields: Sequence[str]) -> tuple[str, ...]:
+        """The labels that an example can have: the task's, or its options' letters."""
+        return self.labels or tuple(map(option_letter, range(len(fields) - len(self.fields))))
+
+    def continuations_for(self, fields: Sequence[str]) -> tuple[str, ...]:
+        """What follows this query for each of its labels. A chat's answer has no leading space."""
+        words = tuple(self._word(fields, label) for label in self.labels_for(fields))
+        return words if self.chat else self._after_query(words)
+
+    def extract(self, text: str) -> str | None:
+        """The answer in a free-form reply: all of it, or what `pattern` first finds. None if it has none."""
+        if self.pattern:
+            found = re.search(self.pattern, text)
+            text = next(filter(None, found.groups() or [found[0]]), "") if found else ""
+        return text.strip() or None
+
+    def right_answers(self, written: Sequence[str]) -> list[str]:
+        """What replies are compared with. `pattern` picks the answer out of a worked solution too."""
+        return [self.extract(text) or text for text in written]
 
     def shown(self, text: str) -> str:
         """A field's text as prompts show it."""
@@ -135,7 +233,7 @@ class Task(Settings):
 
     def demonstration(self, fields: Sequence[str], label: str) -> str:
         stem, _, tail = self.template.rstrip().partition("{label}")
-        return self._filled(stem, fields) + self._word(label) + (tail and self._filled(tail, fields))
+        return self._filled(stem, fields) + self._word(fields, label) + (tail and self._filled(tail, fields))
 
     def query(self, fields: Sequence[str]) -> str:
         """An example as far as its label."""
@@ -147,7 +245,7 @@ class Task(Settings):
         whole = self.demonstration(fields, label)
         if self.scoring == "channel":
             between = _MARKER.split(self.template.partition("{label}")[2])[0]
-            given = self._filled(self._stem, fields) + self._word(label) + between.rstrip(" ")
+            given = self._filled(self._stem, fields) + self._word(fields, label) + between.rstrip(" ")
         return given, whole[len(given) :]
 
     def blocks(self, demos: Sequence[tuple[Sequence[str], str]], query: Sequence[str]) -> list[str]:
@@ -161,10 +259,22 @@ class Task(Settings):
     def _stem(self) -> str:
         return self.template.partition("{label}")[0]
 
-    def _word(self, label: str) -> str:
+    def _after_query(self, words: Sequence[str]) -> tuple[str, ...]:
+        stem = self._stem
+        space = stem[len(stem.rstrip(" ")) :]
+        return tuple(space + word for word in words)
+
+    def _word(self, fields: Sequence[str], label: str) -> str:
+        if self.type == "multiple-choice" and not self.lists_options:
+            return self.shown(fields[len(self.fields) + option_index(label)])
         return self.words[self.labels.index(label)] if self.words else label
 
     def _filled(self, template: str, fields: Sequence[str]) -> str:
+        if self.type == "multiple-choice":
+            options = enumerate(fields[len(self.fields) :])
+            listed = "\n".join(f"{option_letter(index)}. {text}" for index, text in options)
+            texts = (*fields[: len(self.fields)], listed)
+            return _filled(template, (*self.fields, "choices"), texts, self.keep_break_tags)
         return _filled(template, self.fields, tuple(fields), self.keep_break_tags)
 
 

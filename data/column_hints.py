@@ -24,6 +24,20 @@ LABEL_NAMES = (
     _word_set("class classlabel target gold y labeltext labelname"),
     _word_set("category topic intent"),
 )
+# For multiple-choice and free-form tasks, each name wins over those after it.
+QUESTION_NAMES = ("question", "questionstem", "ctx", "goal", "problem", "query", "prompt", "input", "text")
+OPTION_NAMES = ("choices", "options", "endings", "candidates")
+ANSWER_NAMES = (
+    "answerkey",
+    "answer",
+    "answers",
+    "label",
+    "correctanswer",
+    "correct",
+    "target",
+    "gold",
+    "output",
+)
 LABEL_WORD_NAMES = _word_set("labeltext labelname")
 INDEX_NAMES = _word_set("id idx index row unnamed0 indexlevel0")
 
@@ -99,6 +113,8 @@ class ColumnHints:
     def __init__(self, spec: DataSpec, tasks: Iterable[Task]) -> None:
         self.spec = spec
         self._tasks = tuple(tasks)
+        self.keeps_lists = any(task.type != "classification" for task in self._tasks)
+        self.choices = spec.choices or tuple(name for task in self._tasks for name in task.choices)
 
     def for_entry(self, spec: DataSpec) -> "ColumnHints":
         """Returns the hints for another entry of the same tasks."""
@@ -107,12 +123,16 @@ class ColumnHints:
     @cached_property
     def _label_words(self) -> frozenset[str]:
         given = [*(self.spec.labels or ()), *(label for task in self._tasks for label in task.labels)]
+        if any(task.type == "multiple-choice" for task in self._tasks):
+            given += "ABCDE"
         return frozenset(map(label_key, given)).union(*SYNONYMS) - {""}
 
     @cached_property
     def _column_names(self) -> frozenset[str]:
         fields = [name for task in self._tasks for name in task.fields]
-        given = {name_key(name) for name in (*self.spec.text, self.spec.label or "", *fields)}
+        given = {name_key(name) for name in (*self.spec.text, self.spec.label or "", *fields, *self.choices)}
+        if self.keeps_lists:
+            given |= {*QUESTION_NAMES, *OPTION_NAMES, *ANSWER_NAMES}
         usual = frozenset({"sentence1", "sentence2"}).union(*TEXT_NAMES, *LABEL_NAMES)
         return usual | {name for name in given if name and not name.isdigit()}
 

@@ -85,10 +85,10 @@ def choose_columns(
         table.notes.append(f"Took the text from {table.headings(texts)}. To change that, set `text`.")
     if label in texts:
         raise UserError(f"`text` and `label` of {spec.name} are both {table.heading(label)}. Change one.")
-    return [_join_columns(table, texts)] if len(texts) > len(fields) else texts, label
+    return [join_columns(table, texts)] if len(texts) > len(fields) else texts, label
 
 
-def _join_columns(table: TextTable, columns: Sequence[int]) -> int:
+def join_columns(table: TextTable, columns: Sequence[int]) -> int:
     """Adds a column of these columns' filled cells with a space between them, and returns its index."""
     rows = zip(*(table.columns[column] for column in columns), strict=True)
     table.columns.append([" ".join(filter(str.strip, cells)) for cells in rows])

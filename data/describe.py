@@ -40,13 +40,17 @@ def describe(spec: DataSpec, task: Task | None = None, first: int = 5) -> dict[s
         data = load_dataset(spec, task, None)
     examples = data.examples
     counts = Counter(example.label for example in examples)
+    labels = (task and task.labels) or sorted(counts)
+    if task and task.type == "free-form":
+        labels = []
     words = sorted(word_count(example.text) for example in examples)
     built_in = next((name for name in BUILT_IN_TASKS if task == Task.model_validate(name)), None)
     return {
         "name": data.name,
         "task": built_in or (task and task.name),
         "rows": len(examples),
-        "labels": {label: counts[label] for label in (task.labels if task else sorted(counts))},
+        "labels": {label: counts[label] for label in labels},
+        **_counts_per_row(examples),
         "words": {
             "min": words[0],
             "median": median(words),
@@ -57,10 +61,23 @@ def describe(spec: DataSpec, task: Task | None = None, first: int = 5) -> dict[s
         **_duplicates(examples),
         "pairs": _pairs(spec, task, data),
         **data.metadata,
-        "first_rows": [
-            {"id": e.id, "text": e.text, "fields": list(e.fields), "label": e.label} for e in examples[:first]
-        ],
+        "first_rows": [_row(example, task) for example in examples[:first]],
     }
+
+
+def _row(example: Example, task: Task | None) -> dict[str, Any]:
+    row = {"id": example.id, "text": example.text, "fields": list(example.fields), "label": example.label}
+    if example.options:
+        row["options"] = list(example.options)
+    if task and example.answers:
+        row["answers"] = list(task.right_answers(example.answers))
+    return row
+
+
+def _counts_per_row(examples: Sequence[Example]) -> dict[str, dict[str, int]]:
+    """The fewest and the most options or answers in a row, for the tasks that have them."""
+    counts = {name: {len(getattr(example, name)) for example in examples} for name in ("options", "answers")}
+    return {name: {"min": min(found), "max": max(found)} for name, found in counts.items() if any(found)}
 
 
 def _load_with_any_task(spec: DataSpec, explain: bool = False) -> tuple[Dataset, Task | None]:
@@ -100,7 +117,7 @@ def _is_nli(table: TextTable, nli: Task, hints: ColumnHints) -> bool:
 def _duplicates(examples: Sequence[Example]) -> dict[str, int]:
     labels = defaultdict(list)
     for example in examples:
-        labels[tuple(map(duplicate_key, example.fields))].append(example.label)
+        labels[tuple(map(duplicate_key, example.parts))].append(example.label)
     return {
         "duplicates": len(examples) - len(labels),
         "conflicting_duplicates": sum(len(set(seen)) > 1 for seen in labels.values()),
@@ -109,6 +126,8 @@ def _duplicates(examples: Sequence[Example]) -> dict[str, int]:
 
 def _pairs(spec: DataSpec, task: Task | None, data: Dataset) -> int | None:
     """Counts the pairs that the file would give as a human bank. Returns None if it holds none."""
+    if task and task.type != "classification":
+        return None
     if task and (spec.pair_id or spec.counterfactual):
         return len(read_pairs(spec, task, None).pairs)
     if task and holds_pairs(data.metadata["columns"], task):

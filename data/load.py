@@ -9,6 +9,9 @@ from ..core.formatting import counted
 from ..core.records import Dataset, Example
 from ..core.task import Task
 from .advice import with_advice
+from .answers.columns import choose_answer_columns
+from .answers.free_form import read_answers
+from .answers.multiple_choice import read_choices
 from .column_hints import ColumnHints
 from .columns import choose_columns
 from .labels import map_labels
@@ -31,9 +34,40 @@ def load_dataset(spec: DataSpec, task: Task, default_split: str | None = "train"
 def read_dataset(spec: DataSpec, task: Task, default_split: str | None) -> Dataset:
     """Does the work of `load_dataset`, and raises each `Question` without advice."""
     hints = ColumnHints(spec, [task])
+    if spec.choices and task.type != "multiple-choice":
+        raise UserError(f"`choices` is for a task of `type: multiple-choice`. Remove it from {spec.name}.")
     table = read_table(hints, default_split)
+    if task.type != "classification":
+        return _dataset_with_answers(table, task, hints)
     texts, label = choose_columns(table, task.fields, hints)
     return make_dataset(table, texts, label, map_labels(table, label, task.labels, spec), spec)
+
+
+def _dataset_with_answers(table: TextTable, task: Task, hints: ColumnHints) -> Dataset:
+    """Makes the examples of a multiple-choice or free-form task."""
+    spec = hints.spec
+    columns = choose_answer_columns(table, task, hints)
+    _refuse_long_texts(table, [*columns.texts, *columns.options, *columns.label], spec)
+    if columns.options:
+        outcomes = read_choices(table, columns, spec)
+        table.metadata["option_columns"] = [table.key(column) for column in columns.options]
+    else:
+        outcomes = read_answers(table, columns, task, spec)
+    skipped: SkippedRows = defaultdict(list)
+    examples = []
+    prefix = _id_prefix(table, spec)
+    rows = zip(*(table.columns[column] for column in columns.texts), strict=True)
+    for row, (fields, outcome) in enumerate(zip(rows, outcomes, strict=True)):
+        if not all(text.strip() for text in fields):
+            skipped["empty text"].append(row)
+        elif isinstance(outcome, str):
+            skipped[outcome].append(row)
+        else:
+            examples.append(Example(f"{prefix}-{row}", fields, **outcome))
+    metadata = make_metadata(table, columns.texts, columns.label[0], skipped, len(examples), spec)
+    if len(columns.label) > 1:
+        metadata["label_column"] = table.names[columns.label[0]].rpartition(".")[0]
+    return Dataset(spec.title, tuple(sample_examples(examples, spec.sample)), metadata)
 
 
 def make_dataset(
@@ -55,12 +89,9 @@ def make_examples(
     spec: DataSpec,
     skipped: SkippedRows,
 ) -> dict[int, Example]:
-    """Makes an example of each usable row, and adds the others to `skipped`.
-
-    Ids count skipped rows too, so that repairing one row renames no other.
-    """
+    """Makes an example of each usable row, and adds the others to `skipped`."""
     _refuse_long_texts(table, texts, spec)
-    prefix = "-".join(filter(None, (spec.title, table.metadata.get("split"))))
+    prefix = _id_prefix(table, spec)
     rows = zip(*(table.columns[column] for column in texts), strict=True)
     examples = {}
     for row, (fields, cell) in enumerate(zip(rows, labels, strict=True)):
@@ -103,6 +134,11 @@ def make_metadata(
         "row_unit": table.unit,
         "notes": notes,
     }
+
+
+def _id_prefix(table: TextTable, spec: DataSpec) -> str:
+    """An id is this and the row's number. Skipped rows count, so that repairing one renames no other."""
+    return "-".join(filter(None, (spec.title, table.metadata.get("split"))))
 
 
 def _refuse_long_texts(table: TextTable, texts: Sequence[int], spec: DataSpec) -> None:

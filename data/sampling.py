@@ -15,7 +15,8 @@ def sample_examples(examples: Sequence[Example], n: int | None) -> list[Example]
     rng = random.Random(0).random
     by_label: dict[str, list[tuple[float, int]]] = defaultdict(list)
     for row, example in enumerate(examples):
-        by_label[example.label].append((rng(), row))
+        # Free-form answers are no classes: the commonest ones would fill the sample.
+        by_label["" if example.answers else example.label].append((rng(), row))
     # Sainte-Lague's apportionment: one queue in which every prefix is proportional.
     queue = sorted(
         ((place + 0.5) / len(rows), tie_break, row)

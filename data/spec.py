@@ -28,7 +28,7 @@ Word = Annotated[str, BeforeValidator(_as_text)]
 
 
 class DataSpec(Settings):
-    _omitted_from_keys = {"pattern": None, "label_file": None}
+    _omitted_from_keys = {"pattern": None, "label_file": None, "choices": ()}
 
     name: Annotated[Word, Field(min_length=1)]
     """A known name, a path or a hub id."""
@@ -42,6 +42,8 @@ class DataSpec(Settings):
     """The text's column: a name, a position from 1 or a JSON path. Several are one per field, or joined."""
     label: Word | None = None
     """The label's column."""
+    choices: OneOrMore[Word] = ()
+    """For a multiple-choice task: this file's column or columns of options, if not the task's `choices`."""
     label_file: Annotated[str, Field(min_length=1)] | None = None
     """A second file that holds the labels, line for line."""
     pattern: str | None = None

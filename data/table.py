@@ -1,5 +1,6 @@
 """The table that every reader returns: columns of text, and a record of how they were read."""
 
+import json
 from collections import UserList
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,16 @@ from .messages import listed, quote
 MAX_FILE_BYTES = 2 << 30
 MAX_ROWS = 50_000_000
 MAX_TEXT_CHARACTERS = 1_000_000
+
+
+class ListCell(str):
+    """A list in a file that has types, written as JSON. Its class tells it from a text that looks alike."""
+
+    __slots__ = ()
+
+    @classmethod
+    def of(cls, items: list[Any]) -> "ListCell":
+        return cls(json.dumps(items, ensure_ascii=False, default=str))
 
 
 class LazyColumn(UserList[str]):
@@ -64,6 +75,8 @@ class TextTable:
     """By column, the class name of each value, in the data set's own order. `None` drops the class."""
     label_column: int | None = None
     """The labels' column, if they came from a file of their own."""
+    lists: dict[int, list[str]] = field(default_factory=dict)
+    """By column, the `ListCell`s that an Arrow file has where `columns` is empty. Most tasks ignore them."""
 
     def __len__(self) -> int:
         return len(self.places)

@@ -6,7 +6,7 @@ A column is read when it is first used, so that embeddings or images beside the 
 import json
 import mmap
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
@@ -17,9 +17,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...core.errors import UserError
-from ..table import MAX_ROWS, LazyColumn, TextTable, cell_text
+from ..table import MAX_ROWS, LazyColumn, ListCell, TextTable, cell_text
 from .text_files import chunks_within_limit, refuse_if_no_room, refuse_if_too_large, refusing_without_memory
 
+IsWanted = Callable[[pa.DataType], bool]
 ColumnKey = tuple[str, int]
 """A column's name, and how many earlier columns have that name."""
 _BATCH_BYTES = 16 << 20
@@ -40,7 +41,7 @@ class ParquetPart:
         self._paths = [self.metadata.schema.column(i).path for i in range(self.metadata.num_columns)]
 
     def batches(self, name: str) -> Iterator[pa.RecordBatch]:
-        leaves = [i for i, path in enumerate(self._paths) if path == name]
+        leaves = [i for i, path in enumerate(self._paths) if f"{path}.".startswith(f"{name}.")]
         with self.path.open("rb") as file:
             parquet = pq.ParquetFile(file, metadata=self.metadata, buffer_size=1 << 20, pre_buffer=False)
             for index in range(self.metadata.num_row_groups):
@@ -96,8 +97,13 @@ def read_arrow(paths: Sequence[Path]) -> TextTable:
         raise UserError(f"{origin} has {rows:,} rows; the limit is {MAX_ROWS:,}. Save a sample of them.")
     refuse_if_no_room(origin, rows * _ROW_BYTES)
     keys = list(dict.fromkeys(key for part in parts for key in part.types))
-    columns = [LazyColumn(partial(_read_column, origin, parts, key), rows) for key in keys]
-    table = TextTable([name for name, _ in keys], cast(list[list[str]], columns), range(rows), "row")
+
+    def column(key: ColumnKey, is_wanted: IsWanted) -> list[str]:
+        return cast(list[str], LazyColumn(partial(_read_column, origin, parts, key, is_wanted), rows))
+
+    table = TextTable([name for name, _ in keys], [column(k, _may_be_text) for k in keys], range(rows), "row")
+    listed = {key for part in parts for key, kind in part.types.items() if _is_list(kind)}
+    table.lists = {index: column(key, _is_list) for index, key in enumerate(keys) if key in listed}
     table.metadata["format"] = "parquet" if _is_parquet(paths[0]) else "arrow"
     for name, classes in _class_names(parts[0].schema).items():
         if name in table.names:
@@ -144,11 +150,13 @@ def _column_types(schema: pa.Schema) -> dict[ColumnKey, pa.DataType]:
     return {key: column.type for key, column in _flat_columns(pa.Table.from_batches([], schema)).items()}
 
 
-def _read_column(origin: Path, parts: Sequence[Part], key: ColumnKey, rows: Sequence[int]) -> list[str]:
+def _read_column(
+    origin: Path, parts: Sequence[Part], key: ColumnKey, is_wanted: IsWanted, rows: Sequence[int]
+) -> list[str]:
     """Reads a column's cells in these rows, which ascend."""
     with _refusing_faults(origin):
         try:
-            chunks = chunks_within_limit(origin, lambda: _chunks(parts, key, rows), _characters)
+            chunks = chunks_within_limit(origin, lambda: _chunks(parts, key, is_wanted, rows), _characters)
             cells = list(chain.from_iterable(chunks))
         except _NotText:
             return [""] * len(rows)
@@ -161,9 +169,11 @@ def _characters(cells: list[str]) -> int:
     return sum(map(len, cells))
 
 
-def _chunks(parts: Sequence[Part], key: ColumnKey, rows: Sequence[int]) -> Iterator[list[str]]:
+def _chunks(
+    parts: Sequence[Part], key: ColumnKey, is_wanted: IsWanted, rows: Sequence[int]
+) -> Iterator[list[str]]:
     start = 0
-    for length, array in _arrays(parts, key):
+    for length, array in _arrays(parts, key, is_wanted):
         wanted = rows[bisect_left(rows, start) : bisect_left(rows, start + length)]
         if array is None:
             yield [""] * len(wanted)
@@ -176,10 +186,12 @@ def _chunks(parts: Sequence[Part], key: ColumnKey, rows: Sequence[int]) -> Itera
             return
 
 
-def _arrays(parts: Sequence[Part], key: ColumnKey) -> Iterator[tuple[int, pa.Array | None]]:
-    """Yields a column piece by piece, each with its length. A part that has no text there gives None."""
+def _arrays(
+    parts: Sequence[Part], key: ColumnKey, is_wanted: IsWanted
+) -> Iterator[tuple[int, pa.Array | None]]:
+    """Yields a column piece by piece, each with its length. A part that has another type there gives None."""
     for part in parts:
-        if key not in part.types or not _may_be_text(part.types[key]):
+        if key not in part.types or not is_wanted(part.types[key]):
             yield part.rows, None
             continue
         for batch in part.batches(key[0]):
@@ -196,11 +208,17 @@ def _may_be_text(kind: pa.DataType) -> bool:
     return not (pa.types.is_nested(kind) or pa.types.is_temporal(kind))
 
 
+def _is_list(kind: pa.DataType) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
 class _NotText(Exception):
     """A column of bytes, such as images, is not UTF-8."""
 
 
 def _cells(array: pa.Array) -> list[str]:
+    if _is_list(array.type):
+        return [ListCell.of(items or []) for items in array.to_pylist()]
     if pa.types.is_dictionary(array.type):
         # Rows that repeat a value share one string.
         indices = array.indices.to_pylist()

@@ -11,7 +11,7 @@ from ..column_hints import ColumnHints
 from ..encoding import DecodedText
 from ..messages import listed, quote
 from ..splits import choose_split, is_split
-from ..table import TextTable, cell_text
+from ..table import ListCell, TextTable, cell_text
 from .header import filled_rows, table_from_rows
 from .json_paths import is_list_path, value_at, values_in_lists
 
@@ -78,7 +78,20 @@ def _from_document(value: Any, hints: ColumnHints, origin: str, default_split: s
         table = _from_document(nested[split], hints, origin, default_split)
         table.metadata |= {"split": split, "splits": list(nested)}
         return table
-    return _from_records(enumerate(_records(value, nested, hints, origin), 1), hints, origin, "record")
+    records = (row for record in _records(value, nested, hints, origin) for row in _questions_in(record))
+    return _from_records(enumerate(records, 1), hints, origin, "record")
+
+
+def _questions_in(record: Any) -> Iterable[Any]:
+    """Returns a row for each question of an article in SQuAD's layout. Any other record is one row."""
+    try:
+        return [
+            {"title": record.get("title"), "context": paragraph["context"], **question}
+            for paragraph in record["paragraphs"]
+            for question in paragraph["qas"]
+        ] or [record]
+    except (KeyError, TypeError):
+        return [record]
 
 
 def _records(value: dict[str, Any], nested: dict[str, Any], hints: ColumnHints, origin: str) -> Iterable[Any]:
@@ -117,23 +130,25 @@ def _from_records(
     in_lists: dict[str, list[str]] = {}
     spec = hints.spec
     named = (*spec.text, *spec.counterfactual, spec.label, spec.counterfactual_label, spec.pair_id)
+    named += hints.choices
+    cell = _cell_with_lists if hints.keeps_lists else _cell
     paths = [name for name in named if name and is_list_path(name)]
     places = []
     arrays = []
     for place, record in records:
         if isinstance(record, list) and not places:
-            arrays.append((place, [_cell(item) for item in record]))
+            arrays.append((place, [cell(item) for item in record]))
             continue
         if not isinstance(record, dict) or arrays:
             raise UserError(f"{origin}: {unit} {place} is not an object such as {{text: ..., label: ...}}.")
-        _append_row(columns, dict(_flatten(record, "")), len(places))
+        _append_row(columns, {name: cell(value) for name, value in _flatten(record, "")}, len(places))
         if len(columns) > _MAX_KEYS:
             raise UserError(f"{origin} has more than {_MAX_KEYS:,} keys. Keep the text and the label.")
         inner = {path: value for path in paths if (value := value_at(record, path)) is not None}
         for path, value in values_in_lists(record):
             if path in in_lists or len(in_lists) + len(inner) < _MAX_LIST_PATHS:
                 inner[path] = value
-        _append_row(in_lists, {path: _cell(value) for path, value in inner.items()}, len(places))
+        _append_row(in_lists, {path: cell(value) for path, value in inner.items()}, len(places))
         places.append(place)
     if arrays:
         return table_from_rows(filled_rows(arrays), hints, origin, unit)
@@ -149,17 +164,21 @@ def _append_row(columns: dict[str, list[str]], cells: dict[str, str], rows_befor
         column.append(cells.get(name, ""))
 
 
-def _flatten(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
+def _flatten(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     for key, value in record.items():
         if isinstance(value, dict):
             yield from _flatten(value, f"{prefix}{key}.")
         else:
-            yield prefix + key, _cell(value)
+            yield prefix + key, value
 
 
 def _cell(value: Any) -> str:
     """Converts a value to text. A list is joined, since annotation tools wrap a single label in one."""
     return " ".join(map(_cell, value)) if isinstance(value, list) else cell_text(value)
+
+
+def _cell_with_lists(value: Any) -> str:
+    return ListCell.of(value) if isinstance(value, list) else cell_text(value)
 
 
 def _replace_half_characters(table: TextTable) -> None:
@@ -169,7 +188,7 @@ def _replace_half_characters(table: TextTable) -> None:
     for cells in table.columns:
         for row, cell in enumerate(cells):
             if not cell.isascii() and _HALF_CHARACTER.search(cell):
-                cells[row] = _HALF_CHARACTER.sub("\ufffd", cell)
+                cells[row] = type(cell)(_HALF_CHARACTER.sub("\ufffd", cell))
                 rows.add(row)
     if rows:
         where = table.where(sorted(rows))

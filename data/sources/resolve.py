@@ -41,6 +41,8 @@ def read_table(hints: ColumnHints, default_split: str | None) -> TextTable:
         )
     if not len(table):
         raise UserError(f"{hints.spec.name} has no rows.")
+    if hints.keeps_lists:
+        table.columns = [table.lists.get(column, cells) for column, cells in enumerate(table.columns)]
     return table if "split" in table.metadata else _rows_of_split(table, hints.spec)
 
 

@@ -1,0 +1,55 @@
+"""Reads each row's right answers."""
+
+import re
+from typing import Any
+
+from ...core.errors import UserError
+from ...core.formatting import counted
+from ...core.task import Task
+from ..messages import quote
+from ..spec import DataSpec
+from ..table import TextTable
+from .columns import AnswerColumns
+from .nested import cell_values, texts_in
+
+_WITHOUT_LISTS = ("csv", "tsv", "xlsx")
+_LIST_OF_TEXTS = re.compile(r"""\s*(\[\s*(\]\s*$|['"{])|\{\s*['"])""")
+
+
+def read_answers(
+    table: TextTable, columns: AnswerColumns, task: Task, spec: DataSpec
+) -> list[dict[str, Any] | str]:
+    """Returns each row's `answers` and its `label`, which is the first of them, or the reason to skip it."""
+    if spec.labels is not None:
+        raise UserError(f"A free-form task has no labels to map. Remove `labels` from {spec.name}.")
+    values = cell_values(table, columns.label, spelt_out=False)
+    if table.metadata.get("format") in _WITHOUT_LISTS:
+        # `[1, 2]` and `{"x": 1}` may well be what the model should write.
+        parsed = cell_values(table, columns.label)
+        values = [
+            new if not isinstance(old, str) or (_LIST_OF_TEXTS.match(old) and _holds_answers(new)) else old
+            for old, new in zip(values, parsed, strict=True)
+        ]
+    if names := table.classes.get(columns.label[0]):
+        values = [names.get(value) for value in values]
+    rows = [tuple(dict.fromkeys(filter(None, map(str.strip, texts_in(value))))) for value in values]
+    _check_stops(table, {row: answers[0] for row, answers in enumerate(rows) if answers}, task, spec)
+    return [{"label": answers[0], "answers": answers} if answers else "missing label" for answers in rows]
+
+
+def _holds_answers(value: Any) -> bool:
+    return not isinstance(value, dict) or bool(texts_in(value)) or [] in value.values()
+
+
+def _check_stops(table: TextTable, answers: dict[int, str], task: Task, spec: DataSpec) -> None:
+    """Refuses a stop string that would cut most right answers short, and notes one that cuts a few."""
+    for stop in task.stops:
+        if rows := [row for row, answer in answers.items() if stop in answer]:
+            problem = (
+                f"Replies stop at {quote(stop)}, which stands inside {counted(len(rows), 'answer')} "
+                f"of {spec.title} ({table.where(rows, 3)}). Set the task's `stop` to what follows an answer, "
+                'such as "\\n\\n".'
+            )
+            if len(rows) > len(answers) / 2:
+                raise UserError(problem)
+            table.notes.append(problem)

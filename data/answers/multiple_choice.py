@@ -1,0 +1,172 @@
+"""Reads each row's options, and finds the one that its label names."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ...core.errors import UserError
+from ...core.formatting import counted
+from ...core.records import option_index, option_letter
+from ..column_hints import label_key
+from ..messages import listed, quote
+from ..questions import Question
+from ..spec import DataSpec
+from ..table import TextTable
+from .columns import AnswerColumns
+from .nested import as_text, by_name, cell_values
+
+_LETTER = re.compile(r"\(?([a-z]{1,2})[).:]?")
+_NO_LABEL = ("", "-1", "nan", "null", "na", "n/a", "none")
+
+
+class Options(NamedTuple):
+    texts: list[str]
+    keys: Sequence[str] = ()
+    """What the file itself calls each, if anything."""
+
+
+Reading = Callable[[str, Options], int | None]
+"""One way to read a label: it gives the option's position, or None."""
+
+
+def read_choices(table: TextTable, columns: AnswerColumns, spec: DataSpec) -> list[dict[str, Any] | str]:
+    """Returns each row's `label` and `options`, or the reason to skip it."""
+    rows = _options_by_row(table, columns, spec)
+    labels = [as_text(cell).strip() for cell in table.columns[columns.label[0]]]
+    dropped: set[int] = set()
+    if isinstance(spec.labels, Mapping):
+        mapping = {label_key(key): value for key, value in spec.labels.items()}
+        mapped = [mapping.get(label_key(label), label) for label in labels]
+        dropped = {row for row, label in enumerate(mapped) if label is None}
+        labels = [label or "" for label in mapped]
+    usable = {row for row, options in enumerate(rows) if sum(map(bool, options.texts)) > 1}
+    asked = {row: (labels[row], rows[row]) for row in sorted(usable) if labels[row]}
+    answers = _find_answers(table, asked, _readings(table, columns.label[0], spec), spec)
+
+    def outcome(row: int) -> dict[str, Any] | str:
+        if row in dropped:
+            return "dropped label"
+        if row not in usable:
+            return "fewer than two options"
+        if row not in answers:
+            return "missing label"
+        texts = rows[row].texts
+        if not texts[answers[row]]:
+            return "the right option is empty"
+        place = sum(map(bool, texts[: answers[row]]))
+        return {"label": option_letter(place), "options": tuple(filter(None, texts))}
+
+    return list(map(outcome, range(len(rows))))
+
+
+def _options_by_row(table: TextTable, columns: AnswerColumns, spec: DataSpec) -> list[Options]:
+    if columns.one_for_each_option:
+        names = [table.names[column] for column in columns.options]
+        keys = () if any(name.isdecimal() for name in names) else names  # pandas numbers every column.
+        cells = zip(*(table.columns[column] for column in columns.options), strict=True)
+        return [Options([as_text(cell).strip() for cell in row], keys) for row in cells]
+    values = cell_values(table, columns.options)
+    if plain := [row for row, value in enumerate(values) if isinstance(value, str) and value.strip()]:
+        raise Question(
+            f"{table.headings(columns.options)} of {spec.name} holds no list of options in "
+            f'{table.where(plain)}, but {quote(values[plain[0]])}. Write a list as ["one", "two"], or name '
+            "a column for each option with `choices`.",
+            table=table,
+        )
+    return list(map(_options_in, values))
+
+
+def _options_in(value: Any) -> Options:
+    """Reads a list of texts, a list of {text, label}, {text: [...], label: [...]}, or {A: ..., B: ...}."""
+    keys: Any = []
+    if isinstance(value, dict):
+        parts = by_name(value)
+        keys, value = (
+            (parts.get("label"), parts["text"]) if "text" in parts else (list(value), [*value.values()])
+        )
+    if not isinstance(value, list):
+        return Options([])
+    if value and all(isinstance(item, dict) for item in value):
+        keys = [by_name(item).get("label", by_name(item).get("key")) for item in value]
+    texts = [as_text(item).strip() for item in value]
+    return Options(
+        texts, list(map(as_text, keys)) if isinstance(keys, list) and len(keys) == len(texts) else ()
+    )
+
+
+def _readings(table: TextTable, column: int, spec: DataSpec) -> dict[str, Reading]:
+    """Returns the ways in which this column's labels may name options, the likeliest first."""
+    if isinstance(given := spec.labels, tuple):
+        return {"the places that `labels` gives them": lambda label, _: _position(label, given)}
+    if column in table.classes and spec.labels is None:
+        return {"numbers from 0": _by_number}
+    return {
+        "the options' names": lambda label, options: _position(label, options.keys),
+        "the options' texts": _by_text,
+        "letters": _by_letter,
+        "numbers from 0": _by_number,
+        "numbers from 1": lambda label, options: _by_number(label, options, first=1),
+    }
+
+
+def _position(label: str, names: Sequence[str]) -> int | None:
+    key = label_key(label)
+    return next((place for place, name in enumerate(names) if name and label_key(name) == key), None)
+
+
+def _by_text(label: str, options: Options) -> int | None:
+    return options.texts.index(label) if label in options.texts else _position(label, options.texts)
+
+
+def _by_letter(label: str, _: Options) -> int | None:
+    found = _LETTER.fullmatch(label.lower())
+    return option_index(found[1].upper()) if found else None
+
+
+def _by_number(label: str, _: Options, first: int = 0) -> int | None:
+    key = label_key(label)
+    return int(key) - first if len(key) < 9 and key.isdecimal() else None
+
+
+def _find_answers(
+    table: TextTable,
+    asked: Mapping[int, tuple[str, Options]],
+    readings: Mapping[str, Reading],
+    spec: DataSpec,
+) -> dict[int, int]:
+    """Returns the right option of each row that has a label, by the one reading that fits most rows.
+
+    Deciding row by row would take the label 2 for a text wherever an option happens to be 2.
+    """
+    found = {
+        name: {
+            row: place
+            for row, (label, options) in asked.items()
+            if (place := reading(label, options)) is not None and 0 <= place < len(options.texts)
+        }
+        for name, reading in readings.items()
+    }
+    best = max(found, key=lambda name: len(found[name]))
+    answers = found[best]
+    # People mix letters and texts. A number beside them could count from 0 or from 1.
+    for name in ("the options' texts", "letters"):
+        answers = found.get(name, {}) | answers
+    unknown = [row for row in asked if row not in answers and label_key(asked[row][0]) not in _NO_LABEL]
+    if unknown:
+        label, options = asked[unknown[0]]
+        raise UserError(
+            f"In {counted(len(unknown), 'row')} of {spec.name} the label names no option "
+            f"({table.where(unknown)}): {quote(label)} beside {listed(map(quote, options.texts))}. A label "
+            "is its option's text, letter or number from 0. List any others in the options' order, as in "
+            "`labels: [1, 2, 3, 4]`, or name another column with `label`."
+        )
+    table.metadata["labels_read_as"] = best
+    rivals = [name for name, other in found.items() if len(other) == len(answers) and other != answers]
+    if rivals and best != "the options' names":
+        table.notes.append(
+            f"Read the labels as {best}, though they could be {rivals[0]}. To change that, list them in the "
+            "options' order, as in `labels: [0, 1, 2, 3]`."
+        )
+    elif best == "numbers from 1":
+        table.notes.append("Read the labels as numbers from 1, since they do not fit as numbers from 0.")
+    return answers
