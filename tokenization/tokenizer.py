@@ -13,6 +13,7 @@ from ..core.errors import UserError
 from ..core.model import Model
 from .block_encoder import BlockEncoder, Ids, split_at_labels
 from .chat_template import render_chat, render_for_scoring
+from .word_encoder import word_encoder
 
 CHARACTERS_PER_TOKEN = 4
 """The average in English, for estimates that need no tokenizer."""
@@ -26,6 +27,8 @@ class Tokenizer:
         self.pretrained = pretrained
         self._chat_template_kwargs = chat_template_kwargs or {}
         self._in_use = threading.Lock()  # A step tokenises while the model's thread decodes.
+        self._backend = getattr(pretrained, "backend_tokenizer", None)
+        self._by_words = word_encoder(self._backend, self._encode_whole) if self._backend else None
         default = pretrained("a")["input_ids"]
         bare = self.encode("a")
         adds_bos = default[0] == pretrained.bos_token_id != bare[0]
@@ -42,14 +45,7 @@ class Tokenizer:
     def encode(self, text: str, specials: bool = False) -> Ids:
         """Returns the text's ids, with no BOS. With `specials`, special tokens in it are read as such."""
         with self._in_use:
-            if backend := getattr(self.pretrained, "backend_tokenizer", None):  # Skips a slow Python wrapper.
-                backend.encode_special_tokens = not specials
-                backend.no_truncation()
-                backend.no_padding()
-                # Unlike `encode`, this skips the offsets and lets other threads run.
-                return tuple(backend.encode_batch_fast([text], add_special_tokens=False)[0].ids)
-            options = {"add_special_tokens": False, "split_special_tokens": not specials, "verbose": False}
-            return tuple(self.pretrained(text, **options)["input_ids"])
+            return (self._by_words and self._by_words.encode(text)) or self._encode_whole(text, specials)
 
     def decode(self, ids: Sequence[int], specials: bool = False) -> str:
         with self._in_use:
@@ -121,6 +117,16 @@ class Tokenizer:
     def block_length(self, block: str, after: str, chat: bool) -> int:
         """Estimates how many tokens a block adds to a prompt that ends in the word `after`."""
         return (self._chat_blocks if chat else self._text_blocks).length(block, after)
+
+    def _encode_whole(self, text: str, specials: bool = False) -> Ids:
+        if backend := self._backend:  # Skips a slow Python wrapper.
+            backend.encode_special_tokens = not specials
+            backend.no_truncation()
+            backend.no_padding()
+            # Unlike `encode`, this skips the offsets and lets other threads run.
+            return tuple(backend.encode_batch_fast([text], add_special_tokens=False)[0].ids)
+        options = {"add_special_tokens": False, "split_special_tokens": not specials, "verbose": False}
+        return tuple(self.pretrained(text, **options)["input_ids"])
 
     def _chat_ids_in_parts(self, messages: Sequence[Message], render: Callable[..., str]) -> Ids:
         """Tokenises the template and the messages apart, so that only the template has special tokens."""
