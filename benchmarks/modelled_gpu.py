@@ -27,8 +27,8 @@ class ModelledGpu(LocalEngine):
     def _logprobs(self, lookups: Sequence[Lookup]) -> LookupResults:
         found: LookupResults = []
         tokens = 0
-        for context, wanted in lookups:
-            tokens += max(len(context) - common_length(self._cached, context), 1)
+        for context, wanted, shared in lookups:
+            tokens += max(len(context) - common_length(self._cached, context, shared), 1)
             self._cached = context
             found.append({token: hash((context[-9:], token)) % 99991 / -9999 for token in wanted})
             if tokens >= TOKENS_A_PASS:

@@ -27,7 +27,9 @@ def scoring_workers(
     replicas = model.spec.replicas or (int(context.runner.hardware.gpus / model.gpus) if model.gpus else 1)
     max_tokens = _ITEM_TOKENS_GPU if model.gpus or is_served else _ITEM_TOKENS_CPU
     items = []
-    for packed in pack(_sized_shards(context, model, cells, unassigned), max_tokens, replicas):
+    for packed in pack(
+        _sized_shards(context, model, cells, unassigned), max_tokens, replicas, model.gpus > 0
+    ):
         shards = tuple(sized.shard for sized in packed)
         item = WorkItem(
             step=ScoreShards(model, shards),
