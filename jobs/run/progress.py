@@ -29,6 +29,9 @@ class Tally:
     """What the finished items took, summed over the replicas."""
     seconds_in_hand: float = 0
     """What has gone so far into the items that are not finished, likewise."""
+    warm_up_cost: float = 0
+    warm_up_seconds: float = 0
+    """Of `cost_done` and `seconds_done`, the part of each replica's first item, when its caches are cold."""
 
     @property
     def title(self) -> str:
@@ -43,7 +46,11 @@ class Tally:
         # A status.json may have neither costs nor the replicas' seconds.
         share = self.cost_done / self.cost_total if self.cost_done else self.done / self.total
         spent = self.seconds_done or self.updated - self.started
-        return max(spent / share - spent - self.seconds_in_hand, 0) / self.replicas
+        left = spent / share - spent
+        if self.cost_done > 2 * self.warm_up_cost > 0:
+            pace = (self.seconds_done - self.warm_up_seconds) / (self.cost_done - self.warm_up_cost)
+            left = pace * (self.cost_total - self.cost_done)
+        return max(left - self.seconds_in_hand, 0) / self.replicas
 
     @property
     def pace(self) -> str:
@@ -103,6 +110,9 @@ class Progress:
         tally.replicas = result.replicas
         tally.updated = time.time()
         replica = (result.replica.get("host"), result.replica.get("pid"))
+        if replica not in self._last_results[stage, result.group]:
+            tally.warm_up_cost += result.cost
+            tally.warm_up_seconds += result.seconds
         self._last_results[stage, result.group][replica] = tally.updated
         self._show(tally)
 

@@ -59,6 +59,15 @@ def test_time_left_counts_every_replica_and_runs_down_between_receipts(monkeypat
     assert tally.seconds_left == pytest.approx(160)
 
 
+def test_a_slow_first_item_does_not_set_the_pace(monkeypatch):
+    monkeypatch.setattr("contrast_icl.jobs.run.progress.time", SimpleNamespace(time=lambda: 0))
+    progress = Progress(quiet=True)
+    progress.add("evaluate", WorkerGroup("m", print, [WorkItem(print, (), 10)] * 30))
+    for seconds in (20, 2, 2):
+        progress.advance("evaluate", WorkResult("m", (), 10, Counter(), 0, seconds, {}, 10))
+    assert progress.tallies["evaluate", "m"].seconds_left == pytest.approx(27 * 2)
+
+
 class CountingEngine(LocalEngine):
     """Counts tokens as an engine with a prefix cache computes them."""
 
