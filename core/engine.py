@@ -1,7 +1,7 @@
 """The engine protocol, with its requests and answers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from .work import Usage
@@ -15,6 +15,8 @@ class TokenIds:
 
     prompt: tuple[int, ...]
     continuations: tuple[tuple[int, ...], ...]
+    prefix: tuple[int, ...] = field(default=(), compare=False, repr=False)
+    """A beginning of `prompt`. Prompts that hold the same object here need be compared only after it."""
 
     @property
     def length(self) -> int:

@@ -1,7 +1,7 @@
 """The base class of engines that hold weights. It tokenises, checks the window and counts tokens."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -22,6 +22,8 @@ class Lookup(NamedTuple):
 
     context: Ids
     tokens: Ids
+    shared: int = 0
+    """How many of the context's first ids are known to be those of the lookup before. More may be."""
 
 
 LookupResults = list[dict[int, float]]
@@ -62,24 +64,32 @@ _label_tree = lru_cache(maxsize=8)(_LabelTree)
 
 
 def _distinct_lookups(
-    prompts: Sequence[Ids], trees: Sequence[_LabelTree]
+    all_ids: Sequence[TokenIds], trees: Sequence[_LabelTree]
 ) -> tuple[list[Lookup], list[list[int]]]:
     """Returns the sorted lookups that these prompts need, and each prompt's indices into them.
 
     Contexts are long, so they are never hashed, and they are listed so nearly in order that sorting is quick.
     """
+    by_prefix = defaultdict[int, list[tuple[Ids, int]]](list)
+    for request, ids in enumerate(all_ids):
+        by_prefix[id(ids.prefix)].append((ids.prompt[len(ids.prefix) :], request))
     wanted = [
-        (prompts[request] + stem, tokens, request)
-        for request in sorted(range(len(prompts)), key=prompts.__getitem__)
+        (all_ids[request].prompt + stem, tokens, request)
+        for endings in by_prefix.values()
+        for _, request in sorted(endings)
         for stem, tokens in trees[request].tokens_after.items()
     ]
     lookups: list[Lookup] = []
-    places: list[list[int]] = [[] for _ in prompts]
+    places: list[list[int]] = [[] for _ in all_ids]
+    last_prefix = None
     for context, tokens, request in sorted(wanted, key=itemgetter(0)):
-        if lookups and lookups[-1].context == context:
-            lookups[-1] = Lookup(context, tuple(dict.fromkeys(lookups[-1].tokens + tokens)))
+        prefix = all_ids[request].prefix
+        shared = len(prefix) if prefix is last_prefix else 0
+        last_prefix = prefix
+        if lookups and len(last := lookups[-1].context) == len(context) and last[shared:] == context[shared:]:
+            lookups[-1] = lookups[-1]._replace(tokens=tuple(dict.fromkeys(lookups[-1].tokens + tokens)))
         else:
-            lookups.append(Lookup(context, tokens))
+            lookups.append(Lookup(context, tokens, shared))
         places[request].append(len(lookups) - 1)
     return lookups, places
 
@@ -101,7 +111,7 @@ class LocalEngine(ABC):
         """Scores the requests. `tokens_submitted` counts each prompt once, and its labels' stems."""
         all_ids = [self._scoring_ids(request) for request in requests]
         trees = [_label_tree(ids.continuations) for ids in all_ids]
-        lookups, places = _distinct_lookups([ids.prompt for ids in all_ids], trees)
+        lookups, places = _distinct_lookups(all_ids, trees)
         results = on_model_thread(self._logprobs, lookups) if lookups else []
         self.usage["tokens_submitted"] += sum(len(ids.prompt) for ids in all_ids)
         self.usage["tokens_submitted"] += sum(tree.inner_tokens for tree in trees)

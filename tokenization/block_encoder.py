@@ -42,11 +42,12 @@ class BlockEncoder:
 
     def scoring_ids(self, blocks: Sequence[str], continuations: tuple[str, ...]) -> TokenIds:
         """The ids of the joined blocks, and of each continuation after them, as if tokenised whole."""
-        prompt = self._prompt_ids(blocks)
+        prompt, prefix = self._prompt_ids(blocks)
         ending = _last_word(blocks[-1])
         if ending is not None:
             absorbed, labels = self._labels_after(ending, continuations)
-            ids = TokenIds(prompt[: len(prompt) - absorbed], labels)
+            kept = len(prompt) - absorbed
+            ids = TokenIds(prompt[:kept], labels, prefix if len(prefix) <= kept else ())
             kinds = _label_joins(ending if absorbed else ending[-1:], continuations)
             if kinds <= self._exact_label_joins:
                 return ids
@@ -61,20 +62,21 @@ class BlockEncoder:
         """The number of tokens that a block adds after a word. The work is kept for `scoring_ids`."""
         return len(self._block(after, block).ids or self._after("", block) or ())
 
-    def _prompt_ids(self, blocks: Sequence[str]) -> Ids:
+    def _prompt_ids(self, blocks: Sequence[str]) -> tuple[Ids, Ids]:
+        """Returns the prompt's ids, and the beginning of them that other queries share, if it is known."""
         leading = self._leading(tuple(blocks[:-1]))
         last = _SPANNED if leading.last_word is None else self._block(leading.last_word, blocks[-1])
         if leading.ids is None or last.ids is None:
-            return self._whole("".join(blocks))
+            return self._whole("".join(blocks)), ()
         ids = leading.ids + last.ids
+        if leading.joins <= self._exact_joins and last.joins <= self._exact_joins:
+            return ids, leading.ids
         joins = leading.joins | last.joins
-        if joins <= self._exact_joins:
-            return ids
         whole = self._whole("".join(blocks))
         if joins.isdisjoint(self._inexact_joins):
             verdict = self._exact_joins if whole == ids else self._inexact_joins
             verdict |= joins - self._exact_joins
-        return whole
+        return whole, ()
 
     def _encode_leading(self, blocks: Sequence[str]) -> _EncodedBlock:
         """All blocks before the query as one, which many queries share."""

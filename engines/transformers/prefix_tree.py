@@ -34,7 +34,7 @@ class TreeScorer:
         size = min(self._block_size, tokens_per_pass)
         cached, self._path = self._path, ()  # A failure half way leaves the cache holding anything.
         self._reserve(max(map(len, contexts)) + size, len(cached))
-        blocks = self._blocks(contexts, cached, size)
+        blocks = self._blocks(lookups, cached, size)
         results: LookupResults = []
         while batch := list(islice(blocks, tokens_per_pass // size)):
             logprobs = self._network.logits(batch).float().log_softmax(-1)
@@ -47,11 +47,11 @@ class TreeScorer:
         self._path = contexts[-1]
         return results
 
-    def _blocks(self, contexts: Sequence[Ids], path: Ids, size: int) -> Iterator[Block]:
+    def _blocks(self, lookups: Sequence[Lookup], path: Ids, size: int) -> Iterator[Block]:
         block = None
         slots = np.arange(len(path))
-        for context in contexts:
-            done = min(common_length(path, context), len(context) - 1)
+        for context, _, shared in lookups:
+            done = min(common_length(path, context, shared), len(context) - 1)
             while done < len(context):
                 # A context that leaves most of the block's prefix would attend to all of it, only to mask it.
                 if block is None or block.size == size or done < block.start - size // 2:
