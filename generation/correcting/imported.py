@@ -8,12 +8,14 @@ from dataclasses import replace
 from ...core.errors import UserError
 from ...core.formatting import counted
 from ...core.records import Pair
+from ...data.column_hints import name_key
 from ...data.messages import listed, quote
 from ...data.pairs import PairRow, PairSet
 from ..attempts import Attempt, distance, words
 from ..outcomes import Outcome, human_outcome
 from .authorship import AUTHORS, Authorship, checksum, public
 
+RowsByName = dict[str, list[PairRow]]
 REJECTED_IN_REVIEW = "rejected_in_review"
 _TRUE = ("true", "1", "1.0", "yes", "y", "x", "wahr", "vrai", "verdadero", "vero", "verdadeiro", "waar")
 """A spreadsheet saves `true` in its own language."""
@@ -29,24 +31,30 @@ def human_rows(found: PairSet, data_name: str) -> list[Outcome]:
 
 
 def imported_rows(found: PairSet, data_name: str, sources: Sequence[str]) -> dict[str, list[Outcome]]:
-    """Reads `method: imported`: every row under its own id, by source.
-
-    With one source, a file that names no more than one belongs to it, whatever its name.
-    """
-    named = found.metadata.get("sources", ())
-    belongs = len(sources) == 1 and len(named) <= 1
-    by_source = {}
-    for source in sources:
-        rows = [row for row in found.rows if belongs or row.cells.get("source", "").strip() == source]
-        if not rows:
-            raise UserError(
-                f"{data_name} has no rows from {source}; its column `source` has "
-                f"{listed(map(quote, named)) or 'no names'}. Give the bank the `source` that it belongs to."
-            )
-        by_source[source] = [_outcome(row) for row in _with_own_ids(rows, found, data_name)]
-    if not belongs and (unplaced := [row for row in found.rows if not row.cells.get("source", "").strip()]):
+    """Reads `method: imported`: every row under its own id, by source."""
+    by_source, others = _split_by_source(found, sources)
+    if lacking := [source for source, rows in by_source.items() if not rows]:
+        named = listed(map(quote, found.metadata.get("sources", ()))) or "no names"
+        raise UserError(
+            f"{data_name} has no rows from {lacking[0]}; its column `source` has {named}. "
+            "Give the bank the `source` that it belongs to."
+        )
+    if unplaced := others.get(""):
         raise UserError(f"In {data_name}, `source` is empty ({found.where(unplaced)}). Fill it in.")
-    return by_source
+    return {
+        source: [_outcome(row) for row in _with_own_ids(rows, found, data_name)]
+        for source, rows in by_source.items()
+    }
+
+
+def left_out_notes(found: PairSet, sources: Sequence[str]) -> list[str]:
+    """Names the rows that `imported_rows` leaves out, since their `source` may be a slip of the hand."""
+    _, others = _split_by_source(found, sources)
+    return [
+        f"Left out {counted(len(rows), 'row')} from {quote(name)}, which is not a source of this bank: "
+        f"{found.where(rows)}."
+        for name, rows in others.items()
+    ]
 
 
 def import_notes(found: PairSet) -> list[str]:
@@ -65,6 +73,25 @@ def import_notes(found: PairSet) -> list[str]:
     if not any("checksum" in row.cells for row in found.rows):
         notes.append("It has no `checksum` column, so a correction shows only if it changed the distance.")
     return notes
+
+
+def _split_by_source(found: PairSet, sources: Sequence[str]) -> tuple[RowsByName, RowsByName]:
+    """Returns the rows of each source, and the other rows by the source that they name.
+
+    With one source, a file that names no more than one belongs to it, whatever its name.
+    """
+    if len(sources) == 1 and len(set(map(name_key, found.metadata.get("sources", ())))) <= 1:
+        return {sources[0]: found.rows}, {}
+    by_source: RowsByName = {source: [] for source in sources}
+    by_key = {name_key(source): source for source in sources}
+    others: RowsByName = {}
+    for row in found.rows:
+        name = row.cells.get("source", "").strip()
+        if source := name if name in by_source else by_key.get(name_key(name)):
+            by_source[source].append(row)
+        else:
+            others.setdefault(name, []).append(row)
+    return by_source, others
 
 
 def _with_own_ids(rows: Sequence[PairRow], found: PairSet, data_name: str) -> list[PairRow]:

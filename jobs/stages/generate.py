@@ -12,7 +12,7 @@ from ...core.storage.store import to_parquet
 from ...core.work import Failure
 from ...generation.bank_state import BankState, estimate
 from ...generation.correcting.authorship import with_authorship
-from ...generation.correcting.imported import import_notes
+from ...generation.correcting.imported import import_notes, left_out_notes
 from ...generation.outcomes import Outcome, accepted_pairs, bank_table
 from ...generation.quality.summary import describe
 from ...generation.retry_loop import RetryLoop
@@ -29,9 +29,16 @@ def check(context: Context) -> None:
     """Refuses a bank that could not be made, before any model loads."""
     for name, spec in context.job.counterfactuals.items():
         (read_outcomes if spec.is_read else resolve_bank)(context, name)
-        for note in import_notes(context.pairs(name)) if spec.is_read else ():
+        for note in _notes_on_file(context, name) if spec.is_read else ():
             context.progress.say(f"{name}: {note}")
         quality_metrics(context, name)
+
+
+def _notes_on_file(context: Context, name: str) -> list[str]:
+    spec = context.job.counterfactuals[name]
+    found = context.pairs(name)
+    sources = spec.sources_among([source.title for source in context.job.sources])
+    return import_notes(found) + ([] if spec.is_human else left_out_notes(found, sources))
 
 
 def generate(context: Context, names: Sequence[str], published: bool = True) -> Banks:

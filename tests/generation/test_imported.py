@@ -20,6 +20,7 @@ from contrast_icl.data import read_pairs
 from contrast_icl.data.spec import DataSpec
 from contrast_icl.generation.correcting.imported import import_notes, imported_rows
 from contrast_icl.jobs.export import export_bank
+from contrast_icl.jobs.run.progress import Progress
 from contrast_icl.jobs.stages import generate
 from contrast_icl.reporting.tables.banks import bank_tables
 
@@ -181,6 +182,16 @@ def test_what_is_unclear_is_refused_with_its_line(bench, column, value, message)
     rows.loc[2, column] = value
     with pytest.raises(UserError, match=message):
         read_back(bench, rows)
+
+
+def test_a_source_in_another_spelling_is_kept_and_a_row_from_an_unknown_one_is_named(bench, monkeypatch):
+    said = []
+    monkeypatch.setattr(Progress, "say", lambda _, message: said.append(message))
+    rows = sheet(bench)
+    rows.loc[:2, "source"] = ["Reviews.", "ｒｅｖｉｅｗｓ", "reveiws"]
+    frame, _ = read_back(bench, rows)
+    assert [id_[-1] for id_ in frame.id] == [*"0134567"]
+    assert "cd: Left out 1 row from 'reveiws', which is not a source of this bank: line 4." in said
 
 
 def test_each_row_goes_back_to_its_source(tmp_path):
