@@ -21,7 +21,7 @@ class TokenIds:
     @property
     def length(self) -> int:
         """The number of tokens in the prompt and its longest continuation."""
-        return len(self.prompt) + max(map(len, self.continuations))
+        return len(self.prompt) + max(map(len, self.continuations), default=0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +63,8 @@ class GenerateRequest:
     stop: tuple[str, ...] = ()
     json_schema: Mapping[str, Any] | None = None
     """Honoured by engines whose `structured_output` is true."""
+    ids: tuple[int, ...] | None = None
+    """Where given, the model continues these, and the prompt is not tokenised again."""
 
 
 @dataclass(frozen=True, slots=True)

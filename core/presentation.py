@@ -118,7 +118,8 @@ class Presentation:
         wrong = int(self.label_noise * len(demos) + draw.random())
         noisy = list(demos)
         for place in draw.sample(range(len(demos)), len(demos))[:wrong]:
-            others = [label for label in self.task.labels if label != demos[place].label]
+            labels = self.task.labels_for(demos[place].parts)
+            others = [label for label in labels if label != demos[place].label]
             noisy[place] = replace(demos[place], label=draw.choice(others))
         return noisy
 

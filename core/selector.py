@@ -107,6 +107,8 @@ class Selector:
     """Raise it when the same pool, options and seed would give another choice, so that none is reused."""
     per_query: ClassVar[bool]
     needs_embeddings: ClassVar[bool] = False
+    needs_labels: ClassVar[bool] = False
+    """It works with the set of labels, which a free-form task lacks."""
     gpus: ClassVar[float] = 0
     """GPUs to reserve for it: a share of one, or a whole number. Where there are none it runs on the CPU."""
     uses_encoder_gpus: ClassVar[bool] = False

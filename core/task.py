@@ -185,7 +185,7 @@ class Task(Settings):
     @property
     def needs_logprobs(self) -> bool:
         """Whether it scores texts that no reply would name, so that a server must echo its prompts."""
-        return self.scoring == "channel" or (self.type == "multiple-choice" and not self.lists_options)
+        return self.scoring == "channel" or self.scores_option_texts
 
     @property
     def shown_labels(self) -> tuple[str, ...]:
@@ -201,6 +201,11 @@ class Task(Settings):
     def lists_options(self) -> bool:
         """Whether prompts list each row's options under letters, so that the letter is the answer."""
         return self.type == "multiple-choice" and "{choices}" in self.template
+
+    @property
+    def scores_option_texts(self) -> bool:
+        """Whether each option's own text is scored, so that a long one is at a disadvantage."""
+        return self.type == "multiple-choice" and not self.lists_options and self.scoring == "direct"
 
     @property
     def stops(self) -> tuple[str, ...]:

@@ -123,7 +123,7 @@ class LocalEngine(ABC):
         replies = [Reply("", "too_long")] * len(requests)
         fitting: dict[int, TokenizedRequest] = {}
         for index, request in enumerate(requests):
-            ids = self.tokenizer.prompt_ids(request.prompt) or self._empty_prompt()
+            ids = request.ids or self.tokenizer.prompt_ids(request.prompt) or self._empty_prompt()
             if request.max_tokens < 1:
                 replies[index] = Reply("", "length")
             elif not self.window or len(ids) + request.max_tokens <= self.window:

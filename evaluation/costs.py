@@ -49,6 +49,9 @@ class CostEstimator:
         task = shard.presentation.task
         room = self._window - _tokens(task.instruction)
         label_tokens = sum(max(_tokens(label) - 2, 0) for label in task.shown_labels)
+        if task.type == "free-form":
+            room -= task.max_tokens
+            label_tokens = task.max_tokens / 2
         seen = self._seen[neighbours]
         scale = shard.rows / len(sample)
         submitted = computed = 0.0
@@ -58,7 +61,7 @@ class CostEstimator:
                 _Block(demo.id, _demonstration_tokens(task, demo), rank)
                 for demo, rank in zip(*arranged, strict=True)
             ]
-            for fields in shard.probes or [queries[row["example_id"]].fields]:
+            for fields in shard.probes or [queries[row["example_id"]].parts]:
                 query = _Block(fields, _query_tokens(task, fields) + label_tokens)
                 blocks = self._fitted(demos, query, shard, room)
                 submitted += scale * sum(block.tokens for block in blocks)
@@ -95,13 +98,14 @@ class CostEstimator:
 
 
 def _demonstration_tokens(task: Task, demo: Example) -> float:
-    return _tokens(task.separator + task.demonstration(demo.fields, demo.label))
+    return _tokens(task.separator + task.demonstration(demo.parts, demo.label))
 
 
 def _query_tokens(task: Task, fields: Sequence[str]) -> float:
     if task.scoring == "channel":  # The text is computed once after each label.
-        return sum(_tokens(task.demonstration(fields, label)) for label in task.labels)
-    return _tokens(task.query(fields))
+        return sum(_tokens(task.demonstration(fields, label)) for label in task.labels_for(fields))
+    options = () if task.lists_options else fields[len(task.fields) :]
+    return _tokens(task.query(fields)) + sum(map(_tokens, options))
 
 
 def _tokens(text: str) -> float:

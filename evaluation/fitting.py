@@ -67,6 +67,7 @@ class Fitter:
         self.tokenizer = tokenizer
         self.window = window
         self._chat_server = chat_server
+        self.blank_query = ("",) * len(task.fields) + ("a", "b") * (task.type == "multiple-choice")
         # A server is not asked for a given text's probability. Its engine tells labels apart by the reply.
         self.continuations = bare_continuations(task) if served else scored_continuations(task, tokenizer)
         self._count = lru_cache(maxsize=65_536)(self._count_tokens)
@@ -82,8 +83,8 @@ class Fitter:
     ) -> Fitted:
         """Writes a prompt that fits. Each demonstration has a rank: 0 is the best, and a pair shares one."""
         if overflow in ("drop", "shorten") and self.tokenizer and self.window:
-            return self._fit_by_rank(self._ranked(tuple(demos), tuple(ranks)), query.fields, overflow)
-        whole = self.write(tuple(demos), query.fields)
+            return self._fit_by_rank(self._ranked(tuple(demos), tuple(ranks)), query.parts, overflow)
+        whole = self.write(tuple(demos), query.parts)
         if whole.ids is None or self.fits(whole):
             return whole
         if overflow == "error":
@@ -94,7 +95,7 @@ class Fitter:
         """Keeps the demonstrations as they are, and as much of the query's beginning as there is room for."""
         fitted = self.write(demos, query)
         fields = [self.task.shown(text) for text in query]
-        for index in sorted(range(len(fields)), key=lambda index: -len(fields[index])):
+        for index in sorted(range(len(self.task.fields)), key=lambda index: -len(fields[index])):
             if self.fits(fitted):
                 return fitted
 
@@ -104,8 +105,10 @@ class Fitter:
             fields[index] = longest_prefix(fields[index], lambda text: self.fits(with_field(text)))
             fitted = replace(self.write(demos, tuple(fields)), query_shortened=True)
         if not self.fits(fitted) and not demos:
+            options = query[len(self.task.fields) :]
+            beside = f", with the options {list(options)!s:.80}," if options else ""
             raise UserError(
-                f"The task's template and instruction alone exceed a window of {self.window} tokens. "
+                f"The task's template and instruction alone{beside} exceed a window of {self.window} tokens. "
                 "Shorten them, or raise `window`."
             )
         return fitted
@@ -114,7 +117,9 @@ class Fitter:
         """Writes the prompt with nothing left out."""
         if self.task.scoring == "channel":
             return self._write_channel(demos, query)
-        return self._write(demos, self.task.query(query), self.continuations)
+        return self._write(
+            demos, self.task.query(query), self.continuations or self.task.continuations_for(query)
+        )
 
     def fits(self, fitted: Fitted) -> bool:
         return self.window is None or fitted.ids is None or fitted.ids.length <= self.window
@@ -155,14 +160,15 @@ class Fitter:
     def _write_channel(self, demos: Demos, query: Fields) -> Fitted:
         """Writes a prompt for each label, with the query's text to follow. `prompt` is what they share."""
         each = []
-        for label in self.task.labels:
+        labels = self.task.labels_for(query)
+        for label in labels:
             given, text = self.task.halves(query, label)
             each.append(self._write(demos, given, (text.lstrip(" ") if self.task.chat else text,)))
         prompts = [one.prompt for one in each]
         if self.task.chat:
             prompt = commonprefix(prompts)
         else:  # As far as the label, so that it can be written again from its examples.
-            given = self.task.halves(query, self.task.labels[0])[0]
+            given = self.task.halves(query, labels[0])[0]
             prompt = prompts[0][: len(prompts[0]) - len(given)] + self.task.query(query)
         contexts = tuple(text[len(prompt) :] for text in prompts)
         continuations = tuple(one.continuations[0] for one in each)
@@ -178,7 +184,7 @@ class Fitter:
     def _turns_before_query(self, demos: Demos) -> list[Message]:
         turns: list[Message] = []
         for demo in demos:
-            given, answer = self.task.halves(demo.fields, demo.label)
+            given, answer = self.task.halves(demo.parts, demo.label)
             turns += [
                 {"role": "user", "content": given},
                 {"role": "assistant", "content": answer.lstrip(" ")},
@@ -186,8 +192,7 @@ class Fitter:
         return turns
 
     def _blocks_before_query(self, demos: Demos) -> list[str]:
-        blank = ("",) * len(self.task.fields)
-        return self.task.blocks([(demo.fields, demo.label) for demo in demos], blank)[:-1]
+        return self.task.blocks([(demo.parts, demo.label) for demo in demos], self.blank_query)[:-1]
 
     def _count_tokens(self, text: str) -> int:
         return len(self.tokenizer.encode(" " + text)) if self.tokenizer and text else 0
@@ -216,12 +221,14 @@ class Fitter:
 
     def _demonstration_length(self, demo: Example) -> int:
         assert self.tokenizer
-        block = self.task.separator + self.task.demonstration(demo.fields, demo.label)
+        block = self.task.separator + self.task.demonstration(demo.parts, demo.label)
         return self.tokenizer.block_length(block, " " + demo.label, bool(self.task.chat))
 
     def _shorten_most(self, ranked: _Ranked, query: Fields, fit_whole: int) -> Fitted | None:
         """Keeps as many demonstrations as there is room for at their shortest."""
         needed = sum(self._count(self.task.shown(text)) for text in query)
+        if self.task.type == "multiple-choice":  # Options bring letters, or only the longest counts.
+            needed = max(self._spare_beside(self.blank_query) - self._spare_beside(query), 0)
 
         def has_a_token_for_each_text(count: int) -> bool:
             room, lengths = self._room(ranked.best(count))
@@ -250,7 +257,7 @@ class Fitter:
         return self._spare_for_query(demos) + sum(lengths), lengths
 
     def _spare_for_query(self, demos: Demos) -> int:
-        return self._spare(self.write(demos, ("",) * len(self.task.fields)))
+        return self._spare(self.write(demos, self.blank_query))
 
     def _shorten_demos(self, demos: Demos, query_room: int) -> Demos | None:
         """Trims every text to one limit, the highest that fits. Short ones leave their room to the rest."""
@@ -299,7 +306,7 @@ class Fitter:
         survivors = []
         position = 0
         for demo in whole.demos:
-            block = self.task.demonstration(demo.fields, demo.label)
+            block = self.task.demonstration(demo.parts, demo.label)
             found = whole.prompt.find(block, position)
             position = found + len(block)
             if start <= found and position <= end:

@@ -32,6 +32,13 @@ def fitter_for(task: Task, model: Model) -> Fitter:
     window = model.window
     if window and served and task.needs_logprobs:
         window -= 1  # A server writes a token after the text that it scores.
+    if window and task.type == "free-form":
+        if window <= task.max_tokens:
+            raise UserError(
+                f"`max_tokens: {task.max_tokens}` leaves no room for a prompt in the window of "
+                f"{model.spec.label}, which is {window:,} tokens. Lower it."
+            )
+        window -= task.max_tokens
     return _fitter(task_for(task, model), load_tokenizer(model), window, served, model.is_served_chat)
 
 
@@ -45,6 +52,9 @@ def check_task(task: Task, model: Model) -> None:
         if not tokenizer or not tokenizer.has_chat_template:
             raise UserError(f"{label} has no chat template. Set `chat: false` on that model.")
     corrections(task, model)  # Refuses labels that cannot be told apart.
+    if task.type == "free-form":
+        fitter = fitter_for(task, model)
+        fitter.fit_query((), fitter.blank_query)  # Refuses a `max_tokens` that leaves no room.
 
 
 def corrections(task: Task, model: Model) -> tuple[dict[str, object], ...]:

@@ -15,7 +15,7 @@ class Fitted:
 
     prompt: str
     continuations: tuple[str, ...]
-    """They may differ from query to query, in number too."""
+    """They may differ from query to query, in number too. A free-form task has none."""
     ids: TokenIds | None
     """None without a tokenizer. Each continuation's ids begin with those of its context."""
     demos: Demos
@@ -32,7 +32,7 @@ class Fitted:
 
     @property
     def labels_cut_off(self) -> bool:
-        return self.ids is not None and not any(self.ids.continuations)
+        return self.ids is not None and not any(self.ids.continuations) and bool(self.continuations)
 
     @property
     def key(self) -> Hashable:

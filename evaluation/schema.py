@@ -2,6 +2,8 @@
 
 import pyarrow as pa
 
+from ..core.task import TaskType
+
 LOGPROBS = pa.list_(pa.float64())
 
 PREDICTION_SCHEMA = pa.schema(
@@ -19,6 +21,28 @@ PREDICTION_SCHEMA = pa.schema(
         ("scored_by", pa.string()),  # logprobs, top-logprobs, answer, failed, or cut-off.
     ]
 )
+
+_CHOICE_SCHEMA = PREDICTION_SCHEMA.append(pa.field("prediction_length", pa.string()))
+"""That is the best option by log-probability per character."""
+
+_REPLY_SCHEMA = pa.schema(
+    [
+        *map(PREDICTION_SCHEMA.field, ("example_id", "label")),
+        ("answers", pa.list_(pa.string())),
+        ("reply", pa.string()),
+        ("reasoning", pa.string()),  # What the model wrote before its reply. Null if it did not reason.
+        ("finish", pa.string()),  # stop, length, refusal or error.
+        *map(PREDICTION_SCHEMA.field, ("demo_ids", "shots_used", "prompt_tokens")),
+        *map(PREDICTION_SCHEMA.field, ("overflowed", "query_shortened")),
+    ]
+)
+"""grading.py adds the prediction and its grades when a cell is published."""
+
+SCHEMAS: dict[TaskType, pa.Schema] = {
+    "classification": PREDICTION_SCHEMA,
+    "multiple-choice": _CHOICE_SCHEMA,
+    "free-form": _REPLY_SCHEMA,
+}
 
 CALIBRATION_COLUMNS = {"contextual": "contextual_logprobs", "domain": "domain_logprobs"}
 """Published where the job asks: the log of the mean label probabilities of the content-free queries."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from itertools import islice
+from operator import truediv
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -24,9 +25,9 @@ from .calibration import Probes, log_mean_probabilities, over_labels
 from .fitting import Fitter
 from .per_model import fitter_for
 from .prompt import Demos, Fitted
-from .schema import LOGPROBS, PREDICTION_SCHEMA
+from .schema import LOGPROBS, SCHEMAS
 
-_SHARD_SCHEMA = pa.unify_schemas([PREDICTION_SCHEMA, PATCH_SCHEMA, pa.schema([OWN_TEXTS])])
+_SHARD_SCHEMAS = {kind: pa.schema([*own, *PATCH_SCHEMA, OWN_TEXTS]) for kind, own in SCHEMAS.items()}
 _FAILED_ROWS = b"failed_rows"
 
 
@@ -63,13 +64,7 @@ class ScoreShards:
     shards: tuple[PredictionShard, ...]
 
     def __call__(self, batch: pa.Table, engine: Engine, store: Store) -> Mapping[str, pa.Table]:
-        planned = []
-        start = 0
-        for shard in self.shards:
-            fitter = fitter_for(shard.presentation.task, self.model)
-            rows = list(fit_rows(batch[start : start + shard.rows], shard, fitter, store))
-            planned.append((shard, fitter, rows))
-            start += shard.rows
+        planned = fit_shards(batch, self.shards, self.model, store)
         prompts = [prompt for _, _, rows in planned for row in rows for prompt in row.prompts]
         scores = iter(score_prompts(prompts, engine, self.model))
         tables = {}
@@ -82,15 +77,40 @@ class ScoreShards:
                 table = pa.table({"logprobs": pa.array(means, LOGPROBS)})
             else:
                 predictions = [
-                    _prediction(row, score, fitter.task)
-                    | _patch(row, fitter.task, shard.overflow)
-                    | _own_texts(row, fitter)
-                    for row, (score,) in zip(rows, by_row, strict=True)
+                    _prediction(row, score, fitter.task) for row, (score,) in zip(rows, by_row, strict=True)
                 ]
-                metadata = shard_metadata(shard.demos, shard.queries, fitter.continuations)
-                table = pa.Table.from_pylist(predictions, _SHARD_SCHEMA.with_metadata(metadata))
-            tables[shard.name] = _with_failed_rows(table, by_row) if self.model.capabilities.served else table
+                table = shard_table(shard, fitter, rows, predictions)
+            if self.model.capabilities.served:
+                failed = sum(any(score.scored_by == "failed" for score in own) for own in by_row)
+                table = with_failed_rows(table, failed)
+            tables[shard.name] = table
         return tables
+
+
+def fit_shards(
+    batch: pa.Table, shards: Sequence[PredictionShard], model: Model, store: Store
+) -> list[tuple[PredictionShard, Fitter, list[FittedRow]]]:
+    """Writes the prompts of each shard. `batch` holds their selections, one after the other."""
+    planned = []
+    start = 0
+    for shard in shards:
+        fitter = fitter_for(shard.presentation.task, model)
+        rows = list(fit_rows(batch[start : start + shard.rows], shard, fitter, store))
+        planned.append((shard, fitter, rows))
+        start += shard.rows
+    return planned
+
+
+def shard_table(
+    shard: PredictionShard, fitter: Fitter, rows: Sequence[FittedRow], outcomes: Sequence[dict[str, Any]]
+) -> pa.Table:
+    """Makes a shard from the columns of what the model said to each row, and those of its prompt."""
+    records = [
+        _prompt_columns(row) | outcome | _patch(row, fitter.task, shard.overflow) | _own_texts(row, fitter)
+        for row, outcome in zip(rows, outcomes, strict=True)
+    ]
+    metadata = shard_metadata(shard.demos, shard.queries, fitter.continuations)
+    return pa.Table.from_pylist(records, _SHARD_SCHEMAS[fitter.task.type].with_metadata(metadata))
 
 
 def score_prompts(prompts: Sequence[Fitted], engine: Engine, model: Model) -> list[Score]:
@@ -124,23 +144,35 @@ def _joined(scores: Sequence[Score]) -> Score:
 def _prediction(row: FittedRow, score: Score, task: Task) -> dict[str, Any]:
     (fitted,) = row.prompts
     best = list(range(len(fitted.continuations))) if fitted.labels_cut_off else best_labels(score)
+    labels = task.labels or task.labels_for(row.query.parts)
+    columns = {
+        "prediction": labels[best[0]] if best else None,
+        "logprobs": score.logprobs,
+        "tie": len(best) > 1,
+        "scored_by": "cut-off" if fitted.labels_cut_off else score.scored_by,
+    }
+    if row.query.options:
+        if task.scores_option_texts and None not in score.logprobs:
+            lengths = (len(text.lstrip(" ")) or 1 for text in fitted.continuations)
+            best = best_labels(Score(tuple(map(truediv, score.logprobs, lengths))))
+        columns["prediction_length"] = labels[best[0]] if best else None
+    return columns
+
+
+def _prompt_columns(row: FittedRow) -> dict[str, Any]:
+    (fitted,) = row.prompts
     return {
         "example_id": row.query.id,
         "label": row.query.label,
-        "prediction": task.labels[best[0]] if best else None,
-        "logprobs": score.logprobs,
         "demo_ids": [demo.id for demo in fitted.demos],
         "shots_used": len(fitted.demos),
         "prompt_tokens": len(fitted.ids.prompt) if fitted.ids else None,
         "overflowed": fitted.overflowed,
         "query_shortened": fitted.query_shortened,
-        "tie": len(best) > 1,
-        "scored_by": "cut-off" if fitted.labels_cut_off else score.scored_by,
     }
 
 
-def _with_failed_rows(table: pa.Table, by_row: Sequence[Sequence[Score]]) -> pa.Table:
-    count = sum(any(score.scored_by == "failed" for score in scores) for scores in by_row)
+def with_failed_rows(table: pa.Table, count: int) -> pa.Table:
     return table.replace_schema_metadata({**(table.schema.metadata or {}), _FAILED_ROWS: str(count)})
 
 

@@ -105,7 +105,7 @@ def generate_pairs(
 
 def build_prompt(
     pool: Iterable[ExampleLike] | Iterable[PairLike],
-    query: Text,
+    query: Text | Example,
     *,
     shots: int = 4,
     selector: str = "random",
@@ -122,6 +122,7 @@ def build_prompt(
 
     With `model`, the prompt is fitted to its window, for which only its tokenizer is loaded.
     `cone` and `mdl` ask that model, so they load its weights too.
+    A multiple-choice or free-form task takes `Example`s, as from `read_examples`.
     `variant` has the keys of one of a job's `variants`, and `order` is one of its `orders`.
     """
     if overflow not in get_args(Overflow):
@@ -132,7 +133,7 @@ def build_prompt(
     method = (
         f"{selector}+pairs" if "+" not in selector and any(isinstance(i, Pair) for i in items) else selector
     )
-    asked = Example("query", _fields(query, task), "")
+    asked = _query(query, task)
     encoder = _settings(ModelSpec, encoder or Job.model_fields["encoder"].default, "encoder")
 
     def embed(texts: Sequence[str]) -> Any:
@@ -198,20 +199,37 @@ def _fields(text: Text, task: Task) -> tuple[str, ...]:
     return fields  # pyright: ignore
 
 
+def _query(query: Text | Example, task: Task) -> Example:
+    asked = query if isinstance(query, Example) else Example("query", _fields(query, task), "")
+    if task.type == "multiple-choice" and len(asked.options) < 2:
+        raise UserError("A multiple-choice query is an Example with two or more `options`.")
+    return replace(asked, fields=_fields(asked.fields, task), options=tuple(asked.options), answers=())
+
+
+def _label(example: Example, task: Task) -> str | None:
+    if task.type == "free-form":
+        return str(example.label)
+    return label_given_in_code(example.label, task.labels_for(example.parts))
+
+
 def _example(item: Any, row: int, task: Task) -> Example:
     if not isinstance(item, Example) and not (isinstance(item, list | tuple) and len(item) == 2):
         raise UserError(f"Item {row} is {item!r:.80}. Give an Example or (text, label).")
     example = item if isinstance(item, Example) else Example(f"example-{row}", item[0], item[1])
-    label = label_given_in_code(example.label, task.labels)
-    if label is None:
-        raise UserError(
-            f"Item {row} has the label {example.label!r}, and the task's are {', '.join(task.labels)}."
-            + did_you_mean(str(example.label), task.labels)
-        )
     fields = _fields(example.fields, task)
+    example = replace(example, fields=fields, options=tuple(example.options), answers=tuple(example.answers))
+    if task.type == "multiple-choice" and len(example.options) < 2:
+        raise UserError(f"Item {row} has no options. Give an Example with two or more `options`.")
+    label = _label(example, task)
+    if label is None:
+        labels = task.labels_for(example.parts)
+        raise UserError(
+            f"Item {row} has the label {example.label!r}, and the task's are {', '.join(labels)}."
+            + did_you_mean(str(example.label), labels)
+        )
     if not all(field.strip() for field in fields):
         raise UserError(f"Item {row} has an empty text. Leave it out.")
-    return replace(example, fields=fields, label=label)
+    return replace(example, label=label)
 
 
 def _item(item: Any, row: int, task: Task) -> Example | Pair:

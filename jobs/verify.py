@@ -4,24 +4,28 @@ import math
 import random
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import accumulate, islice
 from os.path import commonprefix
 from typing import Any
 
 from ..core.cell import CELL_KEYS, Cell
-from ..core.engine import TokenIds
+from ..core.engine import Reply, TokenIds
 from ..core.errors import UserError, did_you_mean
 from ..core.model import Model, ModelSpec
+from ..core.records import option_letter
 from ..core.storage.output import Output
 from ..core.work import Hardware
 from ..engines import load_reference
 from ..engines.registry import capabilities_of, on_transformers
+from ..engines.stops import cut_at_stop
 from ..evaluation.fitting import Fitter
 from ..evaluation.per_model import fitter_for
-from ..tokenization.block_encoder import split_at_labels
+from ..tokenization.block_encoder import Ids, split_at_labels
+from ..tokenization.chat_template import open_reasoning
 from .config.models import resolve_model
 
 FLOAT32_TOLERANCE = 1e-3
@@ -56,6 +60,14 @@ class Verification:
     @property
     def passed(self) -> bool:
         return self.tolerance is None or (self.largest_difference or 0) <= self.tolerance
+
+    def add(self, row: Row, difference: float) -> None:
+        self.rows += 1
+        if self.largest_difference is None or difference > self.largest_difference:
+            self.largest_difference = difference
+            self.largest_at = row
+        if row["plain_prediction"] != row["prediction"]:
+            self.changed.append(row)
 
 
 def verify(output: Output, labels: Sequence[str], options: VerifyOptions) -> Iterator[Verification]:
@@ -94,13 +106,19 @@ def _verify_model(
     with closing(load_reference(model, options.device)) as reference:
         for row in rows:
             fitter = fitter_for(output.presentation(Cell.from_dict(row)).task, model)
-            if all(value is None for value in row["logprobs"]):
+            if "reply" in row and row["finish"] not in ("stop", "length"):
+                skipped["the server gave no reply"] += 1
+            elif "logprobs" in row and all(value is None for value in row["logprobs"]):
                 skipped["no label has a log-probability"] += 1
-            elif requests := _requests_of(row, fitter):
-                plain = [score for ids in requests for score in reference.score(ids)]
-                _compare(result, row, plain, output.task.labels)
-            else:
+            elif not (requests := _requests_of(row, fitter)):
                 skipped["the text does not give back the tokens that were scored"] += 1
+            elif "reply" in row:
+                _compare_reply(result, row, partial(reference.greedy, requests[0].prompt), fitter)
+            else:
+                plain = [score for ids in requests for score in reference.score(ids)]
+                _compare(
+                    result, row, plain, output.task.labels or list(map(option_letter, range(len(plain))))
+                )
     return replace(result, skipped=dict(skipped))
 
 
@@ -169,7 +187,8 @@ def _ids_of(row: Row, fitter: Fitter) -> TokenIds | None:
         after_break = tokenizer.encode("\n" + prompt, specials=True)
         if prompt.startswith("\ufffd") or (prompt[:1].strip() and after_break[-len(tokens) :] != tokens):
             return None  # Half a character, or a tokenizer that puts a space before every text.
-    example = fitter.write((), ("a",) * len(fitter.task.fields))
+    options = tuple(text.removeprefix(" ") for text in row["continuations"]) * (not fitter.task.labels)
+    example = fitter.write((), ("a",) * len(fitter.task.fields) + options)
     assert example.ids
     if not cut:  # A label's first token may absorb the end of the template.
         absorbed = len(tokenizer.encode(example.prompt, specials=True)) - len(example.ids.prompt)
@@ -186,9 +205,26 @@ def _compare(result: Verification, row: Row, plain: Sequence[float], labels: Seq
     gaps = [abs(ours - new) for ours, new in zip(row["logprobs"], plain, strict=True) if ours is not None]
     if any(map(math.isnan, gaps)):
         raise UserError(f"The plain pass of {result.model} gave NaN. Use --dtype float32.")
-    result.rows += 1
-    if result.largest_difference is None or max(gaps) > result.largest_difference:
-        result.largest_difference = max(gaps)
-        result.largest_at = shown
-    if shown["plain_prediction"] != row["prediction"]:
-        result.changed.append(shown)
+    result.add(shown, max(gaps))
+
+
+def _compare_reply(
+    result: Verification, row: Row, greedy: Callable[..., Iterator[tuple[Ids, float]]], fitter: Fitter
+) -> None:
+    """Adds one free-form reply, and the plain pass's, to the result.
+
+    A reply keeps no scores. If the two differ, their scores did by at least the narrowest lead of a token.
+    """
+    assert fitter.tokenizer, "a model with weights has a tokenizer"
+    plain = Reply("", "length")
+    narrowest = math.inf
+    for ids, lead in greedy(fitter.task.max_tokens, fitter.tokenizer.pretrained.eos_token_id):
+        narrowest = min(narrowest, lead)
+        plain = Reply(fitter.tokenizer.decode(ids), "length")
+        plain = cut_at_stop(plain, fitter.task.stops, open_reasoning(row["prompt"]))
+        if plain.finish == "stop":
+            break
+    stored = (row["reasoning"] or "") + row["reply"]
+    shown = {key: row[key] for key in (*CELL_KEYS, "example_id")}
+    shown |= {"prediction": stored, "plain_prediction": plain.text}
+    result.add(shown, 0.0 if stored == plain.text else narrowest)

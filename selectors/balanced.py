@@ -11,6 +11,7 @@ class Balanced(TaskSelector):
     """Picks equally many of each label. If k does not divide evenly, the seed says which get one more."""
 
     cost = "trivial"
+    needs_labels = True
 
     def choose(self, k: int, seed: int, banned: frozenset[int]) -> list[int]:
         labels = self.candidates.labels

@@ -18,6 +18,7 @@ class Mdl(Reranker):
 
     Options = MdlOptions
     asks_for = "labels"
+    needs_labels = True
 
     @classmethod
     def trials(cls, k: int, options: MdlOptions) -> tuple[int, int]:

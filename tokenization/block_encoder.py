@@ -124,7 +124,7 @@ class BlockEncoder:
 
 def split_at_labels(prompt: Ids, wholes: Sequence[Ids]) -> TokenIds:
     """Cuts each whole after the prompt. A token that spans the prompt's end counts as the label's."""
-    shared = min(len(commonprefix([prompt, *wholes])), *(len(whole) - 1 for whole in wholes))  # pyright: ignore
+    shared = min([len(commonprefix([prompt, *wholes])), *(len(whole) - 1 for whole in wholes)])  # pyright: ignore
     return TokenIds(prompt[:shared], tuple(whole[shared:] for whole in wholes))
 
 

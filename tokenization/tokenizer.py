@@ -96,10 +96,14 @@ class Tokenizer:
     def _templated_ids(
         self, messages: Sequence[Message], blocks: Sequence[str], continuations: Sequence[str]
     ) -> tuple[str, TokenIds]:
-        """Renders the messages, and tokenises the text in pieces that start where the blocks do."""
-        text = self.scoring_text(messages)
+        """Renders the messages, and tokenises the text in pieces that start where the blocks do.
+
+        With no continuations the model writes its own answer, and so may reason first.
+        """
+        render = self.scoring_text if continuations else self.chat_text
+        text = render(messages)
         if any(self._special.search(message["content"]) for message in messages):
-            ids = self._chat_ids_in_parts(messages, self.scoring_text)
+            ids = self._chat_ids_in_parts(messages, render)
             whole = self.encode(text, specials=True)
             split = split_at_labels(
                 whole, [self.encode(text + label, specials=True) for label in continuations]

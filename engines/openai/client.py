@@ -15,7 +15,8 @@ from ...core.engine import GenerateRequest
 from ...core.errors import JobFailed, UserError, did_you_mean
 from ...core.model import ModelSpec
 from ...core.work import Usage
-from ..stops import answer_start, has_answer
+from ...tokenization.reasoning import answer_start
+from ..stops import has_answer
 from .access import ApiKey, base_url
 from .broken_replies import is_broken
 from .completion import Completion, read_completion

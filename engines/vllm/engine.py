@@ -13,10 +13,11 @@ from ...core.engine import GenerateRequest, Reply
 from ...core.errors import UserError
 from ...core.model import Model
 from ...core.work import Placement
+from ...tokenization.reasoning import answer_start
 from ...tokenization.tokenizer import Ids
 from ..device import MEMORY_HINT, AdaptiveBatchSize, is_out_of_memory, release_memory
 from ..local import LocalEngine, Lookup, LookupResults, TokenizedRequest
-from ..stops import answer_start, cut_at_stop, has_answer
+from ..stops import cut_at_stop, has_answer
 from .setup import check_supported, choose_dtype, gpu_lock, llm_arguments, prepare_environment
 
 logger = logging.getLogger(__name__)

@@ -20,6 +20,7 @@ from ...selectors.registry import UNRELATED, parse_method, selector_class, selec
 from .data_entries import data_entries
 from .grid import value_of
 from .spec import Job, holdout_name
+from .task_conflicts import task_conflicts
 
 MAX_CELLS = 100_000
 _AXES = tuple(key for key in Job.model_fields if key in {axis.job_key for axis in AXES})
@@ -127,6 +128,7 @@ def _conflicts(job: dict[str, Any], banks: set[str]) -> Iterator[str]:
     yield from _shared_titles(job)
     yield from _bank_conflicts(job, banks)
     yield from _variant_conflicts(job)
+    yield from task_conflicts(job)
     for method in job.get("methods", ()):
         yield from _method_conflicts(method, job, banks)
     for name, options in job.get("selectors", {}).items():

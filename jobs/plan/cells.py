@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
+from statistics import fmean
 from typing import Any
 
 from ...core.cell import Cell
 from ...core.selector import Selection
+from ...core.task import Task
 from ...evaluation.per_model import fitter_for
 from ...evaluation.scoring import PredictionShard
 from ..config import grid
@@ -49,9 +51,14 @@ def plan_cells(context: Context, sampler: SelectionSampler) -> list[dict[str, An
         shards = [replace(shard, rows=failed.get(shard.name, shard.rows)) for shard in shards]
         work = _work(shards, sample, groups, measurer, batch)
         if model.capabilities.served:
+            echoes = _echoes_per_prompt(presentation.task, groups)
+            work["api_requests"] *= echoes
+            work["tokens_submitted"] *= echoes
             work["tokens_to_compute"] = work["tokens_submitted"]
         else:
             work["api_requests"] = 0
+        if presentation.task.type == "free-form":  # At most: a reply mostly stops sooner.
+            work["tokens_to_compute"] += work["prompts_left"] * presentation.task.max_tokens
         entry = cell.as_dict() | {"deterministic": grid.is_unseeded(context.job, cell), "n": queries}
         entry["done"] = not any(shard.name in missing for shard in shards_of[cell].shards)
         entry |= _fit(groups, knows_window=bool(model.window and model.tokenizer))
@@ -59,6 +66,7 @@ def plan_cells(context: Context, sampler: SelectionSampler) -> list[dict[str, An
         sampled = sum(group.queries for group in groups)
         reasons = [f"stand-in for {what}" for what in sample.stand_ins]
         reasons += [f"{sampled} of {queries} queries"] if sampled < queries else []
+        reasons += ["replies of `max_tokens`"] * (presentation.task.type == "free-form")
         reasons += [] if model.tokenizer else ["no tokenizer"]
         entries.append(entry | {"estimated": bool(reasons), "estimated_from": reasons})
     return entries
@@ -69,6 +77,13 @@ def _selection(cell: Cell, sampler: SelectionSampler, sample: QuerySample) -> Se
     return sampler.selections.get(grid.selection_key(cell)) or Selection(
         repr(grid.selection_key(cell)), "", sample.per_query
     )
+
+
+def _echoes_per_prompt(task: Task, groups: Sequence[PromptGroup]) -> float:
+    """To score options' texts, a server is sent the prompt alone and again with each option."""
+    if not task.scores_option_texts:
+        return 1
+    return 1 + fmean(len(group.fitted.continuations) for group in groups)
 
 
 def _fit(groups: Sequence[PromptGroup], knows_window: bool) -> dict[str, float | None]:

@@ -39,7 +39,8 @@ class PromptMeasurer:
     def __init__(self, fitter: Fitter) -> None:
         self._fitter = fitter
         self.query_tokens = cache(self._query_tokens)
-        self._frame = tokens_of(fitter.write((), ("",) * len(fitter.task.fields)))
+        self._frame = tokens_of(fitter.write((), fitter.blank_query))
+        self._window_use = cache(lambda parts: (ids := fitter.write((), parts).ids) and ids.length)
 
     def groups(
         self, sample: QuerySample, presentation: Presentation, overflow: Overflow
@@ -54,11 +55,16 @@ class PromptMeasurer:
     def _query_tokens(self, fields: tuple[str, ...]) -> int:
         return tokens_of(self._fitter.write((), fields))
 
+    def _room_needed(self, query: Example) -> int:
+        """All of a query's options are computed, but only the longest must fit the window."""
+        return (query.options and self._window_use(query.parts)) or self.query_tokens(query.parts)
+
     def _groups(
         self, demos: Demos, ranks: Sequence[int], queries: Sequence[Example], overflow: Overflow
     ) -> Iterator[PromptGroup]:
-        queries = sorted(queries, key=lambda query: self.query_tokens(query.fields))
-        lengths = [self.query_tokens(query.fields) for query in queries]
+        queries = sorted(queries, key=self._room_needed)
+        needs = list(map(self._room_needed, queries))
+        lengths = [self.query_tokens(query.parts) for query in queries]
         fit = cache(lambda index: self._fitter.fit(demos, ranks, queries[index], overflow))
         start = 0
         while start < len(queries):
@@ -67,7 +73,7 @@ class PromptMeasurer:
             beyond = len(queries)
             probe = beyond - 1
             while last + 1 < beyond:
-                alike = lengths[probe] == lengths[last] or _outcome(fit(probe)) == _outcome(first)
+                alike = needs[probe] == needs[last] or _outcome(fit(probe)) == _outcome(first)
                 last, beyond = (probe, beyond) if alike else (last, probe)
                 probe = (last + beyond) // 2
             count = beyond - start

@@ -18,14 +18,16 @@ from ...core.task import Task
 from ...core.work import Rows
 from ...engines.registry import scoring_identity
 from ...evaluation.calibration import Probes, content_free_queries
+from ...evaluation.grading import GRADING_KEYS, GRADING_VERSION, graded
 from ...evaluation.per_model import corrections, task_for
-from ...evaluation.schema import CALIBRATION_COLUMNS, PREDICTION_SCHEMA
+from ...evaluation.schema import CALIBRATION_COLUMNS, SCHEMAS
 from ...evaluation.scoring import PredictionShard
 from ..run.context import Context
 
 # Queries per shard. They are part of its name: changing one makes every stored job compute again.
 _SHARED_PREFIX_ROWS = 256
 _PER_QUERY_ROWS = 64
+_NOT_IN_PROMPTS = ("name", "edit", "choices", "metric", *GRADING_KEYS)
 
 
 def shard_rows(per_query: bool) -> int:
@@ -47,23 +49,30 @@ class CellShards:
         for shards in self.calibrations.values():
             yield from shards
 
+    @property
+    def task(self) -> Task:
+        return self.predictions[0].presentation.task
+
     @cached_property
     def file(self) -> str:
         """The published file's name, which changes whenever its content would."""
         names = [shard.name for shard in self.shards]
+        if self.task.type == "free-form":
+            names.append(digest(GRADING_VERSION, [getattr(self.task, key) for key in GRADING_KEYS]))
         return f"predictions/{digest(original_values(self.cell), names, *newer_values(self.cell))}.parquet"
 
     def publish(self, store: Store) -> None:
         """Joins the shards into the cell's file under predictions/."""
-        table = pa.concat_tables(
-            store.read(shard.name, PREDICTION_SCHEMA.names) for shard in self.predictions
-        )
+        columns = SCHEMAS[self.task.type].names
+        table = pa.concat_tables(store.read(shard.name, columns) for shard in self.predictions)
+        if self.task.type == "free-form":
+            table = graded(table, self.task)
         for index, (key, value) in enumerate(self.cell.as_dict().items()):
             table = table.add_column(index, key, pa.repeat(value, len(table)))
         for kind, shards in self.calibrations.items():
             column = pa.concat_tables(store.read(shard.name) for shard in shards)["logprobs"]
             table = table.append_column(CALIBRATION_COLUMNS[kind], column)
-        table = with_calibrated_labels(table, self.predictions[0].presentation.task.labels)
+        table = with_calibrated_labels(table, self.task.labels)
         names = " ".join(shard.name for shard in self.predictions)
         store.output.write(self.file, to_parquet(table.replace_schema_metadata({"shards": names})))
 
@@ -93,7 +102,7 @@ class ShardNames:
         """What determines how this model's prompts are written: the task's settings, and any corrections."""
         model = self.models[label]
         settings = key_values(task_for(task, model))
-        shown = {name: value for name, value in settings.items() if name not in ("name", "edit")}
+        shown = {name: value for name, value in settings.items() if name not in _NOT_IN_PROMPTS}
         return shown, corrections(task, model)
 
     def _shards(self, cell: Cell, selection: Selection, probes: Probes) -> tuple[PredictionShard, ...]:

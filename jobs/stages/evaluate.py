@@ -22,7 +22,9 @@ from .evaluate_work import scoring_workers
 
 def check(context: Context) -> None:
     for spec in context.job.models:
-        model = check_scores(context.model(spec))
+        model = context.model(spec)
+        if context.job.task.type != "free-form":
+            check_scores(model)
         for variant in context.job.variants.values():
             check_task(variant.applied_to(context.job.task), model)
 

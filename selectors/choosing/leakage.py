@@ -12,8 +12,9 @@ Key = tuple[str, ...]
 
 
 def example_key(example: Example) -> Key:
-    """Returns a key that duplicates share."""
-    return tuple(map(duplicate_key, example.fields))
+    """Returns a key that duplicates share. Options count in any order, since many questions read alike."""
+    key = tuple(map(duplicate_key, example.fields))
+    return (*key, "\n".join(sorted(map(duplicate_key, example.options)))) if example.options else key
 
 
 def first_copies(examples: Sequence[Example]) -> list[int]:

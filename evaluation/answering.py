@@ -1,0 +1,63 @@
+"""The evaluation step of a free-form task: selections in, replies out. They are graded when published."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from ..core.engine import Engine, GenerateRequest, Reply
+from ..core.errors import UserError
+from ..core.model import Model
+from ..core.storage.store import Store
+from ..core.task import Task
+from ..tokenization.chat_template import open_reasoning
+from ..tokenization.reasoning import answer_start
+from .prompt import Fitted
+from .scoring import FittedRow, PredictionShard, fit_shards, shard_table, with_failed_rows
+
+
+@dataclass(frozen=True)
+class AnswerShards:
+    """Has the model answer a group of shards. One engine call covers them, so shared prefixes are reused."""
+
+    model: Model
+    shards: tuple[PredictionShard, ...]
+
+    def __call__(self, batch: pa.Table, engine: Engine, store: Store) -> Mapping[str, pa.Table]:
+        planned = fit_shards(batch, self.shards, self.model, store)
+        prompts = [(row.prompts[0], fitter.task) for _, fitter, rows in planned for row in rows]
+        replies = iter(self._replies(prompts, engine))
+        tables = {}
+        for shard, fitter, rows in planned:
+            own = [next(replies) for _ in rows]
+            table = shard_table(shard, fitter, rows, list(map(_reply_columns, rows, own)))
+            failed = sum(reply.finish == "error" for reply in own)
+            tables[shard.name] = with_failed_rows(table, failed) if self.model.capabilities.served else table
+        return tables
+
+    def _replies(self, prompts: Sequence[tuple[Fitted, Task]], engine: Engine) -> list[Reply]:
+        """Returns a greedy reply to each prompt. Equal ones are answered once."""
+        keys = [(fitted.key, task.stops) for fitted, task in prompts]
+        requests = {key: self._request(*prompt) for key, prompt in zip(keys, prompts, strict=True)}
+        replies = dict(zip(requests, engine.generate(list(requests.values())), strict=True))
+        if any(reply.finish == "too_long" for reply in replies.values()):
+            raise UserError(
+                f"A prompt and `max_tokens` exceed the window of {self.model.spec.label}. Use fewer shots, "
+                "or set the model's `tokenizer` and its true `window`, so that prompts are fitted."
+            )
+        return [replies[key] for key in keys]
+
+    def _request(self, fitted: Fitted, task: Task) -> GenerateRequest:
+        ids = fitted.ids.prompt if fitted.ids and not self.model.capabilities.served else None
+        return GenerateRequest(fitted.messages or fitted.prompt, task.max_tokens, stop=task.stops, ids=ids)
+
+
+def _reply_columns(row: FittedRow, reply: Reply) -> dict[str, Any]:
+    start = answer_start(reply.text, open_reasoning(row.prompts[0].prompt))
+    return {
+        "answers": row.query.answers,
+        "reply": "" if start is None else reply.text[start:],
+        "reasoning": reply.text[:start] or None,
+        "finish": reply.finish,
+    }
