@@ -19,16 +19,18 @@ LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 SMALL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 LENGTHS = range(40, 101)
 SEED = 0
-FIGURES = ("accepted", "flip_rate", "distance", "only_adds", "tokens_per_pair")
+FIGURES = ("accepted", "flip_rate", "consistency", "distance", "only_adds", "tokens_per_pair")
 
 
-def generated(method: str, model: str, dtype: str, **keys: Any) -> dict[str, Any]:
-    return {"method": method, "model": {"name": model, "dtype": dtype}, "judge": FILTER, **keys}
+def generated(method: str, model: str, **keys: Any) -> dict[str, Any]:
+    return {"method": method, "model": {"name": model, "dtype": "float32"}, "judge": FILTER, **keys}
 
 
 BANKS = {
-    "spans": generated("spans", LARGE, "bfloat16", guide=FILTER, tries=1),
-    "rationale": generated("rationale", LARGE, "bfloat16", tries=1),
+    "sentences": generated("sentences", LARGE, guide=FILTER, tries=1),
+    "sentences-360m": generated("sentences", SMALL, guide=FILTER, tries=1),
+    "spans": generated("spans", LARGE, guide=FILTER, tries=1),
+    "rationale": generated("rationale", LARGE, tries=1),
 }
 
 

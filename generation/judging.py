@@ -11,6 +11,7 @@ from ..core.model import Model
 from ..core.task import Task
 from ..tokenization.label_endings import begins_another, scored_continuations
 from ..tokenization.tokenizer import load_tokenizer
+from .attempts import Assignment
 from .loaded_models import ModelToLoad
 from .prompts import built_in_examples, is_sentiment
 
@@ -25,6 +26,11 @@ class Verdict:
     """In the task's label order."""
     failed: bool = False
     """A server gave no reply. Such a verdict is not stored."""
+
+    def log_odds(self, task: Task, row: Assignment) -> float:
+        """How much likelier the row's old label is than the one wanted."""
+        chances = dict(zip(task.labels, self.probabilities, strict=True))
+        return math.log((chances[row.example.label] + 1e-9) / (chances[row.target] + 1e-9))
 
 
 @dataclass(frozen=True)

@@ -65,13 +65,11 @@ def built_in_examples(task: Task) -> Sequence[Mapping[str, str]]:
     return [dict(zip(labels, texts, strict=True)) for texts in _SENTIMENT_EXAMPLES]
 
 
-def worked_examples(given: Sequence[Mapping[str, str]] | None, task: Task) -> Sequence[Mapping[str, str]]:
-    """Returns the bank's own examples, or else the built-in ones for the task.
+def worked_examples(task: Task) -> Sequence[Mapping[str, str]]:
+    """Returns the built-in examples for the task, if there are any.
 
     Each has the edited field under its labels, and any other fields under their names.
     """
-    if given is not None:
-        return given
     nli = BUILT_IN_TASKS["nli"]
     if (task.fields, task.labels, task.edit_index) == (nli["fields"], nli["labels"], 1):
         return [dict(zip(("premise", *task.labels), texts, strict=True)) for texts in _NLI_EXAMPLES]

@@ -23,6 +23,7 @@ from .methods.registry import HUMAN, METHODS, READ_METHODS, method_class, method
 from .prompts import check_template
 
 _READ_KEYS = ("method", "data", "source", "sample", "measure")
+_NEEDS = {"guide": "needs_guide", "examples": "needs_examples", "examples_from": "needs_examples"}
 
 
 class Templates(Settings):
@@ -37,6 +38,8 @@ class Templates(Settings):
     prompt: str | None = None
     spans: str | None = None
     """The instruction before the worked examples. It takes no {text}."""
+    sentences: str | None = None
+    """Likewise."""
 
     @property
     def given(self) -> dict[str, str]:
@@ -94,9 +97,11 @@ class BankSpec(Settings):
     templates: Templates = Templates()
     decoding: Decoding = Decoding()
     guide: ModelSpec | None = None
-    """For `spans`: a classifier that finds what to rewrite. By default `model` finds it."""
+    """For `sentences` and `spans`: a classifier that finds what to rewrite. By default `model` finds it."""
     examples: tuple[dict[str, str], ...] | None = None
-    """For `spans`: worked examples, each one short text under two or more labels, with any other fields."""
+    """Their worked examples, each one short text under two or more labels, with any other fields."""
+    examples_from: DataSpec | None = None
+    """Or pairs to take the worked examples from: a file, an exported bank or a known data set."""
     measure: Measure = Measure()
 
     @field_validator("method")
@@ -141,12 +146,12 @@ class BankSpec(Settings):
             )
         if self.model is None:
             raise ValueError(f"a `{self.method}` bank needs `model`, the language model that writes it.")
-        for key in ("guide", "examples"):
-            if key in given and not getattr(method_class(self.method), f"needs_{key}"):
-                users = [
-                    f"`method: {name}`" for name in METHODS if getattr(method_class(name), f"needs_{key}")
-                ]
+        for key, need in _NEEDS.items():
+            if key in given and not getattr(method_class(self.method), need):
+                users = [f"`method: {name}`" for name in METHODS if getattr(method_class(name), need)]
                 raise ValueError(f"`{key}` is for {' or '.join(users)}.")
+        if self.examples is not None and self.examples_from:
+            raise ValueError("`examples` and `examples_from` both give the worked examples. Keep one.")
         if self.fluency and self.candidates == 1:
             raise ValueError("`fluency` chooses among `candidates`. Set that to 2 or more.")
         method_options(self.method, self.options)

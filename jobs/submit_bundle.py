@@ -44,7 +44,8 @@ def pack(job: Job, folder: Path, with_data: bool) -> dict[str, str]:
 def _pack_data(keys: Mapping[str, Any], folder: Path) -> None:
     """Copies the files that the job names, and points its entries at the copies."""
     entries = [*keys["sources"], *keys["targets"]]
-    entries += [bank["data"] for bank in keys["counterfactuals"].values() if bank["data"]]
+    banks = keys["counterfactuals"].values()
+    entries += [bank[key] for bank in banks for key in ("data", "examples_from") if bank[key]]
     copies: dict[Path, Path] = {}
     for entry in entries:
         known = Path(os.environ.get(DATA_VARIABLE, "")).expanduser() / entry["name"]

@@ -14,7 +14,7 @@ from ...tokenization.tokenizer import CHARACTERS_PER_TOKEN, load_tokenizer
 from ..attempts import Attempt, EditRequest
 from ..decoding import Decoding
 from ..judging import Fields, Verdict
-from ..prompts import PROMPT_TOKENS, edit_format, edit_schema, fill
+from ..prompts import PROMPT_TOKENS, edit_format, edit_schema, fill, worked_examples
 from ..replies import UnusableReply, answer, parse_edit
 from .feedback import feedback
 
@@ -77,6 +77,11 @@ class GenerationMethod(ABC):
         self.settings = settings
         self.task = settings.task
         self.options: Any = settings.options
+
+    @staticmethod
+    def default_examples(task: Task) -> Sequence[Mapping[str, str]]:
+        """Returns the worked examples for a bank that gives none, if the method `needs_examples`."""
+        return worked_examples(task)
 
     @property
     def uses_chat(self) -> bool:

@@ -1,9 +1,8 @@
 """Tells the writer why its last attempt was rejected."""
 
-from rapidfuzz.distance import Levenshtein
-
 from ...core.task import Task
 from ..attempts import EditRequest, words
+from .phrases import differences
 
 _STILL_OLD = "the text was still {label}. Change everything that makes it {label}, so that it is {target}."
 _CUT_OFF = "it ran out of room. Answer at once, and add nothing."
@@ -44,12 +43,8 @@ def _changes(original: str, edited: str) -> str:
     """Lists what an edit replaced. Shown the whole rejected text, a model tends to copy it."""
     before = words(original)
     after = words(edited)
-    replaced = []
-    old_start = new_start = 0
-    for same in Levenshtein.opcodes(before, after).as_matching_blocks():
-        sides = before[old_start : same.a], after[new_start : same.b]
-        if any(sides):
-            replaced.append(" to ".join(f'"{" ".join(side[:_MOST_WORDS])}"' for side in sides))
-        old_start = same.a + same.size
-        new_start = same.b + same.size
+    replaced = [
+        " to ".join(f'"{" ".join(side[:_MOST_WORDS])}"' for side in (before[old], after[new]))
+        for old, new in differences(before, after)
+    ]
     return f"which changed {', '.join(replaced[:_MOST_CHANGES])}" if replaced else ""

@@ -1,9 +1,11 @@
-"""Cuts a text into phrases, the units that `spans` rewrites."""
+"""Cuts a text into phrases, splices rewrites into it, and finds where two texts differ."""
 
 import re
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence, Set
 from itertools import groupby
 from typing import NamedTuple
+
+from rapidfuzz.distance import Levenshtein
 
 from ...core.text import Span, sentence_spans
 
@@ -55,6 +57,18 @@ def spliced(text: str, rewrites: dict[Span, str]) -> str:
     for (start, end), rewrite in sorted(rewrites.items(), reverse=True):
         text = text[:start] + rewrite + text[end:]
     return text
+
+
+def differences(before: Sequence[str], after: Sequence[str]) -> list[tuple[slice, slice]]:
+    """Finds each stretch of words or sentences that an edit replaced, and its replacement."""
+    found = []
+    old_start = new_start = 0
+    for same in Levenshtein.opcodes(before, after).as_matching_blocks():
+        if (old_start, new_start) != (same.a, same.b):
+            found.append((slice(old_start, same.a), slice(new_start, same.b)))
+        old_start = same.a + same.size
+        new_start = same.b + same.size
+    return found
 
 
 def cuts(text: str, left_out: Set[Span]) -> list[Span]:

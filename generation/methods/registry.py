@@ -13,6 +13,7 @@ from .base import GenerationMethod, MethodOptions
 METHODS = {
     "rationale": "rationale:RationaleMethod",
     "prompt": "prompt:PromptMethod",
+    "sentences": "sentences:SentencesMethod",
     "spans": "spans:SpansMethod",
 }
 HUMAN = "human"

@@ -6,7 +6,6 @@ A phrase that fails is asked for again with more of it marked, and a text that h
 has its weaker phrases rewritten too. A sentence that still speaks for the old label is then left out.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -98,10 +97,7 @@ class SpansMethod(GenerationMethod):
         for (draft, _), verdict in zip(parts, verdicts, strict=True):
             if verdict.failed:
                 draft.faults.append(("error", ""))
-            chances = dict(zip(self.task.labels, verdict.probabilities, strict=True))
-            found.append(
-                math.log((chances[draft.edit.example.label] + 1e-9) / (chances[draft.edit.target] + 1e-9))
-            )
+            found.append(verdict.log_odds(self.task, draft.edit))
         return found
 
     def _replace_words(self, phrases: Sequence[Phrase], models: MethodModels) -> None:

@@ -177,6 +177,8 @@ def _settings(spec: Mapping[str, Any]) -> str:
     """Lists the bank's settings, without the models' entries, which may hold a private server's address."""
     private = {"model", "judge", "guide", "fluency", "measure", "data", "source"}
     shown = {key: value for key, value in spec.items() if key not in private}
+    if pairs := spec.get("examples_from"):
+        shown["examples_from"] = pairs["name"] if credit(pairs["name"]) else public(pairs["name"])
     shown["options"] = {
         key: public(value) if isinstance(value, str) else value
         for key, value in spec.get("options", {}).items()

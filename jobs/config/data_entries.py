@@ -28,6 +28,7 @@ def data_entries(job: Mapping[str, Any]) -> list[DataEntry]:
     """Lists the entries of `dict(job)`. Keys may be missing, as in a job that failed validation."""
     entries = [DataEntry(key, spec) for key in ("sources", "targets") for spec in job.get(key, ())]
     for name, bank in job.get("counterfactuals", {}).items():
-        if bank.data:
-            entries.append(DataEntry(f"counterfactuals.{name}.data", bank.data, name))
+        for key in ("data", "examples_from"):
+            if spec := getattr(bank, key):
+                entries.append(DataEntry(f"counterfactuals.{name}.{key}", spec, name))
     return entries

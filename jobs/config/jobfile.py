@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 JobLike = Job | Mapping[str, Any] | str | os.PathLike[str]
 READY = Path(__file__).parents[1] / "ready"
-_DATA_KEYS = ("sources", "targets", "data")
+_DATA_KEYS = ("sources", "targets", "data", "examples_from")
 _MODEL_KEYS = ("models", "model", "encoder", "judge", "guide", "fluency", "perplexity")
 _PARENT_KEYS = ("counterfactuals", "measure")
 

@@ -51,10 +51,11 @@ class Context:
         all_or_refuse([lambda: self.sources, lambda: self.targets, *pairs])
 
     def pairs(self, bank: str) -> PairSet:
-        """Reads the data of a human or imported bank."""
+        """Reads the data of a human or imported bank, or the pairs that give a bank its worked examples."""
         if bank not in self._pairs:
-            spec = self.job.counterfactuals[bank].data
-            assert spec, "a bank that is read has data"
+            keys = self.job.counterfactuals[bank]
+            spec = keys.data or keys.examples_from
+            assert spec, "the bank names pairs"
             found = read_pairs(spec, self.job.task)
             if self.job.holdout:
                 found = without_held_out(found, self._holdouts)

@@ -1,6 +1,6 @@
 """Resolves a bank's entry in the job into its method, models and rows, or refuses it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ...core.errors import UserError, did_you_mean
 from ...core.model import Model, ModelSpec
@@ -15,8 +15,8 @@ from ...generation.correcting.imported import human_rows, imported_rows
 from ...generation.judging import Judge, classifier_judge
 from ...generation.methods.base import MethodSettings
 from ...generation.methods.registry import METHODS, method_class, method_options
+from ...generation.methods.sentence_examples import WorkedExample, aligned_examples
 from ...generation.outcomes import Outcome
-from ...generation.prompts import worked_examples
 from ...generation.quality.metrics import Consistency, FlipRate, Perplexity, QualityMetric, sampled_indices
 from ..config.models import check_scores, read_config
 from ..run.context import Context
@@ -62,13 +62,27 @@ def resolve_bank(context: Context, name: str) -> ResolvedBank:
         seed=spec.seed,
         templates={key: spec.templates.given.get(key, text) for key, text in method.templates.items()},
         options=method_options(spec.method, spec.options),
-        examples=worked_examples(spec.examples, task) if method.needs_examples else (),
+        examples=_worked_examples(context, name) if method.needs_examples else (),
     )
     method(settings)  # It may refuse them.
     users_code = None if spec.method in METHODS else code_hash(spec.method)
     return ResolvedBank(
         spec, method, settings, judge, guide, users_code, _fluency_model(context, name, model)
     )
+
+
+def _worked_examples(context: Context, name: str) -> Sequence[WorkedExample]:
+    spec = context.job.counterfactuals[name]
+    task = context.job.task
+    if not spec.examples_from:
+        return method_class(spec.method).default_examples(task) if spec.examples is None else spec.examples
+    examples = aligned_examples(context.pairs(name).pairs, task, spec.seed)
+    if not examples:
+        raise UserError(
+            f"{spec.examples_from.title} gives {name} no worked example. That takes a pair in which a short "
+            f"sentence of the {task.fields[task.edit_index]} is edited, and any other field is not."
+        )
+    return examples
 
 
 def _fluency_model(context: Context, name: str, writer: Model) -> Model | None:

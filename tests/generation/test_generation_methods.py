@@ -100,7 +100,7 @@ def test_raising_a_version_computes_again(bench, monkeypatch, method):
         ({"method": "own_methods:PlainOptions"}, "subclass of MethodOptions"),
         ({"method": SWAP, "options": {"swap": {}}}, "Did you mean 'swaps'"),
         ({"method": SWAP, "options": {"swaps": 1}}, "`options.swaps` of the method"),
-        ({"method": SWAP, "guide": "g"}, "is for `method: spans`"),
+        ({"method": SWAP, "guide": "g"}, "is for `method: sentences` or `method: spans`"),
         ({"options": {"swaps": {}}}, "has no `options.swaps`"),
         ({"templates": {"promt": "{text}"}}, "Did you mean 'prompt'"),
     ],

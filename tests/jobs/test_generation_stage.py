@@ -245,7 +245,7 @@ def test_mistakes_are_refused_before_a_load(bench, name, bank, message):
         ({"method": "human"}, "needs `data`"),
         ({"method": "human", "data": "x", "judge": "m"}, "Remove `judge`"),
         ({"model": "m", "data": "x"}, "is for `method: human`"),
-        ({"model": "m", "guide": "g"}, "is for `method: spans`"),
+        ({"model": "m", "guide": "g"}, "is for `method: sentences` or `method: spans`"),
         ({"model": "m", "templates": {"prompt": "Flip it"}}, "must hold {text}"),
         ({"model": "m", "templates": {"prompt": "{text} {rationale}"}}, "no marker {rationale}"),
     ],

@@ -58,6 +58,8 @@ class Editor:
             return Reply("", "too_long") if "HUGE" in asked else Reply("the adjective", "stop", 2)
         if "are changed." in asked:
             return self._continuation(request)
+        if "stay as they are." in asked:
+            return Reply(swapped(asked.splitlines()[-2].partition(":")[2]), "stop", 9)
         text = re.search(
             r"(?:text: |counterfactual of )(.*?)(?:\. Generate| with its rationale)", asked, re.S
         )[1]

@@ -1,0 +1,103 @@
+"""Asks a model to rewrite one sentence, and reads its answer.
+
+The worked examples come first and depend only on the two labels, so that engines compute them once.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from ...core.engine import GenerateRequest, Reply
+from ...core.text import split_words, word_count
+from ..attempts import EditRequest, is_unchanged
+from ..replies import UnusableReply, answer, parse_edit
+from .base import GenerationMethod
+from .phrases import differences
+
+_PUNCTUATION = '.,;:!?"()'
+_SPARE_WORDS = 6
+
+
+class SentencePrompts:
+    """Builds the requests for the sentences of one edit."""
+
+    def __init__(self, method: GenerationMethod, edit: EditRequest) -> None:
+        self._method = method
+        self._edit = edit
+        self._old = edit.example.label
+        self._new = edit.target
+        task = method.task
+        self._context = dict(zip(task.fields, map(task.shown, edit.example.fields), strict=True))
+        del self._context[task.fields[task.edit_index]]
+        self._examples = [one for one in method.settings.examples if self._old in one and self._new in one]
+        # A model that has no pattern to continue, or cannot continue one, has to be told.
+        self._asks_in_words = method.settings.model.is_served_chat or not self._examples
+
+    def request(self, sentence: str, guilty: str, sampled: bool, *seed: object) -> GenerateRequest:
+        """Asks for a rewrite. With `guilty` words it asks for a repair, which must replace them.
+
+        A small model copies a sentence that it finds hard. So a repair has no unchanged example, and its
+        reply is begun for it, at the point where it has to name a replacement.
+        """
+        method = self._method
+        lists_changes = bool(guilty) and not self._asks_in_words
+        blocks = [method.fill("sentences", self._edit)]
+        for example in self._examples:
+            original = example[self._old]
+            rewrite = example[self._new]
+            if not (guilty and is_unchanged(original, rewrite)):
+                listed = "; ".join(f"{old} -> {new}" for old, new in replacements(original, rewrite))
+                changes = f"Changes: {listed}\n" if lists_changes else ""
+                blocks.append(f"{self._question(example, original)}{changes}{self._new}: {rewrite}")
+        opening = f"Changes: {guilty} ->" if lists_changes else f"{self._new}:"
+        blocks += [method.feedback(self._edit), self._question(self._context, sentence) + opening]
+        prompt = "\n\n".join(filter(None, blocks))
+        if self._asks_in_words:
+            demand = f'Replace "{guilty}", and change' if guilty else "Change"
+            prompt = method.chat(
+                f"{prompt}\n\n{demand} as few words as will make the last text {self._new}. "
+                "Reply with the rewritten text alone."
+            )
+        edit = replace(self._edit, number=self._edit.number + sampled)
+        spare = 40 if guilty or self._asks_in_words else 12
+        request = method.request(edit, prompt, self._edit.number, *seed, like=sentence, spare=spare)
+        if self._asks_in_words:  # It may announce its answer on a line before it.
+            return request
+        return replace(request, stop=("\n\n", f"\n{self._old}:") if lists_changes else ("\n",))
+
+    def rewrite(self, reply: Reply, sentence: str, guilty: str) -> str:
+        """Reads the rewritten sentence from a reply, or raises UnusableReply."""
+        text = answer(reply, sentence)
+        _, found, after = f"\n{text}".partition(f"\n{self._new}:")
+        if self._asks_in_words:
+            is_labelled = found and f"{self._new}:" not in sentence
+            text = parse_edit(after.strip() if is_labelled else text, sentence, self._method.task.labels)[0]
+        elif guilty:  # The list of changes comes first.
+            text = after
+        text = text.strip().partition("\n")[0].rstrip()
+        if not text:
+            raise UnusableReply("empty")
+        if is_unchanged(sentence, text):
+            raise UnusableReply("unchanged")
+        length = word_count(sentence)
+        if abs(word_count(text) - length) > max(_SPARE_WORDS, length // 2):
+            raise UnusableReply("too_distant")
+        return text
+
+    def _question(self, fields: Mapping[str, str], sentence: str) -> str:
+        context = "".join(f"{name.capitalize()}: {fields[name]}\n" for name in self._context)
+        return f"{context}{self._old}: {sentence}\n"
+
+
+def replacements(original: str, edited: str) -> list[tuple[str, str]]:
+    """Lists the words that an edit took out, each with what it put in their place."""
+    before = split_words(original)
+    after = split_words(edited)
+    found = []
+    for old, new in differences(before, after):
+        if not (before[old] and after[new]):  # A pure insertion or deletion is shown with a word beside it.
+            left = int(old.stop == len(before) and old.start > 0)
+            old, new = (slice(side.start - left, side.stop + 1 - left) for side in (old, new))
+        removed, added = (" ".join(side).strip(_PUNCTUATION) for side in (before[old], after[new]))
+        if removed != added:
+            found.append((removed, added))
+    return found
