@@ -144,6 +144,9 @@ class ColumnHints:
         """Whether at least 80% of these filled cells are known labels."""
         return bool(cells) and sum(map(self.is_label, cells)) >= 0.8 * len(cells)
 
+    def is_column_name(self, cell: str) -> bool:
+        return name_key(cell) in self._column_names
+
     def names_in(self, row: Sequence[str]) -> int:
         """Counts the known column names in a row. Returns 0 if the row cannot be a header."""
         filled = [cell for cell in row if cell.strip()]

@@ -1,7 +1,7 @@
 """Chooses the text and label columns: as the job says, else by name, else by content."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import combinations, islice
 from statistics import fmean
 from typing import NoReturn
@@ -68,9 +68,7 @@ def choose_columns(
     Several columns for a task of one field are joined into a new one.
     """
     spec = hints.spec
-    if spec.text and len(fields) not in (1, len(spec.text)):
-        raise UserError(f"`text` of {spec.name} must name one column for each field: {', '.join(fields)}.")
-    texts = [find_column(table, name, hints) for name in spec.text]
+    texts = _given_texts(table, fields, hints)
     label = table.label_column if spec.label is None else find_column(table, spec.label, hints)
     if label is None:
         label = _label_by_name(
@@ -88,10 +86,33 @@ def choose_columns(
     return [join_columns(table, texts)] if len(texts) > len(fields) else texts, label
 
 
+def choose_text_columns(table: TextTable, fields: Sequence[str], hints: ColumnHints) -> list[int]:
+    """Returns the columns that hold the texts of data that needs no labels."""
+    texts = _given_texts(table, fields, hints) or _texts_by_name(table, fields, hints, ())
+    if not texts and len(table.names) == len(fields) == 1:
+        return [0]
+    if not texts:
+        labels = [i for i, cells in enumerate(table.columns) if hints.are_labels(sample_cells(cells))]
+        texts = _texts_by_content(table, fields, hints, labels)
+        table.notes.append(f"Took the text from {table.headings(texts)}. To change that, set `text`.")
+    return texts
+
+
+def _given_texts(table: TextTable, fields: Sequence[str], hints: ColumnHints) -> list[int]:
+    spec = hints.spec
+    if spec.text and len(fields) not in (1, len(spec.text)):
+        raise UserError(f"`text` of {spec.name} must name one column for each field: {', '.join(fields)}.")
+    return [find_column(table, name, hints) for name in spec.text]
+
+
+def joined_cells(columns: Iterable[Sequence[str]]) -> list[str]:
+    """Joins each row's filled cells with a space between them."""
+    return [" ".join(filter(str.strip, cells)) for cells in zip(*columns, strict=True)]
+
+
 def join_columns(table: TextTable, columns: Sequence[int]) -> int:
     """Adds a column of these columns' filled cells with a space between them, and returns its index."""
-    rows = zip(*(table.columns[column] for column in columns), strict=True)
-    table.columns.append([" ".join(filter(str.strip, cells)) for cells in rows])
+    table.columns.append(joined_cells(table.columns[column] for column in columns))
     table.names.append(" + ".join(str(table.key(column)) for column in columns))
     return len(table.names) - 1
 
@@ -225,7 +246,7 @@ def _texts_by_content(
     found = [column for column in words if words[column] and not _is_index(table, column)]
     found = [column for column in found if not are_dates(sample_cells(table.columns[column], 200))]
     found = [column for column in found if not is_list_path(table.names[column])] or found
-    if len(table.names) == len(fields) + 1 and not any(table.names):
+    if len(table.names) == len(fields) + 1 and not any(table.names) and taken:
         found = list(words)
     if len(found) > len(fields):
         longest = max(words[column] for column in found)

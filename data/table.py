@@ -77,6 +77,8 @@ class TextTable:
     """The labels' column, if they came from a file of their own."""
     lists: dict[int, list[str]] = field(default_factory=dict)
     """By column, the `ListCell`s that an Arrow file has where `columns` is empty. Most tasks ignore them."""
+    parts: Sequence[Any] = ()
+    """The Parquet or Arrow files that it was read from, whose rows `places` counts."""
 
     def __len__(self) -> int:
         return len(self.places)
@@ -111,7 +113,7 @@ def _select(cells: Sequence[str], rows: Sequence[int]) -> list[str]:
 def cell_text(value: object) -> str:
     """Converts a typed cell to the text that a CSV file would hold."""
     if isinstance(value, str):
-        return value
+        return str(value)  # Without the subclass that a reader may have marked it with.
     if value is None or value != value:
         return ""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)

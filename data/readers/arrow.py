@@ -7,7 +7,8 @@ import json
 import mmap
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -51,6 +52,14 @@ class ParquetPart:
                 size = _batch_size(stored, group.num_rows)
                 yield from parquet.iter_batches(size, [index], [name], use_threads=False)
 
+    def whole_rows(self, size: int) -> Iterator[pa.RecordBatch]:
+        with self.path.open("rb") as file:
+            parquet = pq.ParquetFile(file, metadata=self.metadata, buffer_size=1 << 20, pre_buffer=False)
+            for index in range(self.metadata.num_row_groups):
+                group = self.metadata.row_group(index)
+                fitting = _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
+                yield from parquet.iter_batches(min(max(fitting, 1), size), [index], use_threads=False)
+
 
 class ArrowPart:
     """One Arrow file or stream of a data set. It stays readable after the file is removed."""
@@ -72,6 +81,10 @@ class ArrowPart:
         return self._batches(
             [i for i, own in enumerate(self.schema.names) if f"{name}.".startswith(f"{own}.")]
         )
+
+    def whole_rows(self, size: int) -> Iterator[pa.RecordBatch]:
+        for batch in self._batches([]):
+            yield from (batch.slice(start, size) for start in range(0, len(batch), size))
 
     def _batches(self, fields: list[int]) -> Iterator[pa.RecordBatch]:
         reader = self._open(fields)
@@ -104,11 +117,38 @@ def read_arrow(paths: Sequence[Path]) -> TextTable:
     table = TextTable([name for name, _ in keys], [column(k, _may_be_text) for k in keys], range(rows), "row")
     listed = {key for part in parts for key, kind in part.types.items() if _is_list(kind)}
     table.lists = {index: column(key, _is_list) for index, key in enumerate(keys) if key in listed}
+    table.parts = parts
     table.metadata["format"] = "parquet" if _is_parquet(paths[0]) else "arrow"
     for name, classes in _class_names(parts[0].schema).items():
         if name in table.names:
             table.classes[table.names.index(name)] = {str(i): word for i, word in enumerate(classes)}
     return table
+
+
+def original_batches(table: TextTable, size: int) -> Iterator[tuple[TextTable, pa.Table]]:
+    """Yields the rows of a table that `read_arrow` made, `size` at most at a time: as text, and as stored."""
+    places = cast(Sequence[int], table.places)
+    origin = Path(table.metadata.get("path", "The data"))
+    start = 0
+    with _refusing_faults(origin):
+        for batch in chain.from_iterable(part.whole_rows(size) for part in table.parts):
+            wanted = places[bisect_left(places, start) : bisect_left(places, start + len(batch))]
+            if wanted:
+                rows = batch if len(wanted) == len(batch) else batch.take([row - start for row in wanted])
+                original = pa.Table.from_batches([rows])
+                flat = _flat_columns(original)
+                columns = [LazyColumn(partial(_text_cells, own), len(wanted)) for own in flat.values()]
+                names = [name for name, _ in flat]
+                yield replace(table, names=names, columns=columns, places=wanted), original
+            start += len(batch)
+
+
+def _text_cells(column: pa.ChunkedArray, rows: Sequence[int]) -> list[str]:
+    with suppress(_NotText):
+        if _may_be_text(column.type):
+            cells = list(chain.from_iterable(map(_cells, column.chunks)))
+            return [cells[row] for row in rows]
+    return [""] * len(rows)
 
 
 @contextmanager

@@ -1,10 +1,14 @@
 """Chooses the reader for a file. Its first bytes count for more than its name."""
 
 import re
+from collections.abc import Set
 from pathlib import Path
+from typing import Literal
 
 from ...core.errors import UserError
 from ..column_hints import ColumnHints
+from ..encoding import DecodedText
+from ..spec import DataSpec
 from ..table import TextTable
 from .arrow import read_arrow
 from .delimited import read_delimited
@@ -15,6 +19,8 @@ from .patterns import read_by_pattern
 from .text_files import read_text
 from .workbook import read_workbook
 
+TABLE_SUFFIXES = {".csv", ".tsv", ".tab"}
+_JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 _ARROW_MAGIC = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")
 _JSON_START = re.compile(rb'\s*(\{\s*"|\[\s*(\{|\[|\]\s*$))')
 _NOT_DATA = {
@@ -26,27 +32,19 @@ _NOT_DATA = {
 
 
 def read_file(path: Path, hints: ColumnHints, default_split: str | None) -> TextTable:
-    with path.open("rb") as file:
-        head = file.read(64)
-    if not head:
-        raise UserError(f"{path} is empty.")
-    for start, problem in _NOT_DATA.items():
-        if re.match(start, head):
-            raise UserError(f"{path} {problem}.")
-    form = hints.spec.format
-    if head.startswith(_ARROW_MAGIC) or form == "parquet" or path.suffix.lower() == ".parquet":
+    spec = hints.spec
+    binary = binary_format(path, spec)
+    if binary == "arrow":
         return read_arrow([path])
-    if head.startswith(b"PK\x03\x04") or form == "xlsx":
+    if binary == "xlsx":
         return unescape_table(read_workbook(path, hints, default_split))
-    text = read_text(path, hints.spec)
-    suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
-    named_json = suffixes & {".json", ".jsonl", ".ndjson"}
-    named_table = named_json or suffixes & {".csv", ".tsv", ".tab"} or hints.spec.delimiter
-    if hints.spec.pattern:
+    text = read_text(path, spec)
+    named_table = has_suffix(path, _JSON_SUFFIXES | TABLE_SUFFIXES) or spec.delimiter
+    if spec.pattern:
         table = read_by_pattern(text, hints, str(path))
-    elif hints.spec.label_file and (form == "txt" or (form is None and not named_table)):
+    elif spec.label_file and (spec.format == "txt" or (spec.format is None and not named_table)):
         table = read_unlabelled_lines(text)
-    elif form in ("json", "jsonl") or (form is None and (named_json or _JSON_START.match(text.data))):
+    elif is_json(path, text, spec):
         table = read_json(text, hints, str(path), default_split)
     else:
         table = read_delimited(text, hints, str(path))
@@ -54,3 +52,28 @@ def read_file(path: Path, hints: ColumnHints, default_split: str | None) -> Text
     table.metadata["encoding"] = text.encoding
     table.notes[:0] = text.notes
     return table
+
+
+def binary_format(path: Path, spec: DataSpec) -> Literal["arrow", "xlsx"] | None:
+    """Returns None for a text file. Refuses a file that holds no data."""
+    with path.open("rb") as file:
+        head = file.read(64)
+    if not head:
+        raise UserError(f"{path} is empty.")
+    for start, problem in _NOT_DATA.items():
+        if re.match(start, head):
+            raise UserError(f"{path} {problem}.")
+    if head.startswith(_ARROW_MAGIC) or spec.format == "parquet" or path.suffix.lower() == ".parquet":
+        return "arrow"
+    return "xlsx" if head.startswith(b"PK\x03\x04") or spec.format == "xlsx" else None
+
+
+def is_json(path: Path, text: DecodedText, spec: DataSpec) -> bool:
+    if spec.format:
+        return spec.format in ("json", "jsonl")
+    return has_suffix(path, _JSON_SUFFIXES) or bool(_JSON_START.match(text.data))
+
+
+def has_suffix(path: Path, suffixes: Set[str]) -> bool:
+    """Whether the name ends in one of these, perhaps before an ending such as `.gz`."""
+    return any(suffix.lower() in suffixes for suffix in path.suffixes[-2:])

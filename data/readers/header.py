@@ -81,6 +81,8 @@ def _find_start(rows: Sequence[Row], hints: ColumnHints, origin: str, unit: str)
     if scores[best] > 1 or (scores[best] and not any(_is_data(rows, i, hints) for i in range(best + 1))):
         return best, True
     filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in rows[:HEADER_WITHIN]]
+    if max(filled) == 1 and hints.is_column_name("".join(rows[0][1])):  # A single column of texts.
+        return 0, True
     start = next((i for i, count in enumerate(filled) if count > 1 or _is_data(rows, i, hints)), 0)
     cells = list(rows[start][1])
     numbered = [str(column) for column in range(len(cells))]

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from ...core.errors import UserError
@@ -18,47 +19,60 @@ from .json_paths import is_list_path, value_at, values_in_lists
 _MAX_KEYS = 1000
 _MAX_LIST_PATHS = 100
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
-# Numbers stay as they are written, and a raw line break or tab inside a string is let through.
-_parse = json.JSONDecoder(parse_int=str, parse_float=str, strict=False).decode
+
+
+class JsonNumber(str):
+    """A number as it was written. Its class tells it from a text of the same digits."""
+
+    __slots__ = ()
+
+
+# A raw line break or tab inside a string is let through.
+_decode = json.JSONDecoder(parse_int=JsonNumber, parse_float=JsonNumber, strict=False).decode
 
 
 def read_json(text: DecodedText, hints: ColumnHints, origin: str, default_split: str | None) -> TextTable:
     """Reads JSON or JSON Lines. The content decides, since each is often saved under the other's name."""
-    try:
-        if _is_one_value_a_line(text):
-            values = (
-                (number, _parse_or_refuse(line, origin, number)) for number, line in text.filled_lines()
-            )
-            table = _from_records(values, hints, origin, "line")
+    with refusing_depth(origin):
+        if is_one_value_a_line(text):
+            values = ((number, parse(line, origin, number)) for number, line in text.filled_lines())
+            table = table_from_records(values, hints, origin, "line")
             table.metadata["format"] = "jsonl"
         else:
-            whole = _parse_or_refuse("".join(text.lines()), origin, 1)
-            table = _from_document(whole, hints, origin, default_split)
-            table.metadata["format"] = "json"
-    except RecursionError:
-        raise UserError(f"{origin} is nested too deeply. Save it as a list of flat objects.") from None
+            whole = parse("".join(text.lines()), origin, 1)
+            records, split = document_records(whole, hints, origin, default_split)
+            table = table_from_records(enumerate(records, 1), hints, origin, "record")
+            table.metadata |= split | {"format": "json"}
     if re.search(rb"\\u[dD][89a-fA-F]", text.data):
-        _replace_half_characters(table)
+        replace_half_characters(table)
     return table
 
 
-def _is_one_value_a_line(text: DecodedText) -> bool:
+@contextmanager
+def refusing_depth(origin: str) -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise UserError(f"{origin} is nested too deeply. Save it as a list of flat objects.") from None
+
+
+def is_one_value_a_line(text: DecodedText) -> bool:
     lines = text.filled_lines()
     first, second = next(lines, None), next(lines, None)
     if first is None or second is None:
         return False
     try:
-        _parse(first[1])
+        _decode(first[1])
     except json.JSONDecodeError:
         return False
     return True
 
 
-def _parse_or_refuse(source: str, origin: str, first_line: int) -> Any:
+def parse(source: str, origin: str, first_line: int) -> Any:
     if not source.strip():
         raise UserError(f"{origin} is empty.")
     try:
-        return _parse(source)
+        return _decode(source)
     except json.JSONDecodeError as error:
         near = source[max(0, error.pos - 25) : error.pos + 25].strip()
         raise UserError(
@@ -67,19 +81,20 @@ def _parse_or_refuse(source: str, origin: str, first_line: int) -> Any:
         ) from None
 
 
-def _from_document(value: Any, hints: ColumnHints, origin: str, default_split: str | None) -> TextTable:
+def document_records(
+    value: Any, hints: ColumnHints, origin: str, default_split: str | None
+) -> tuple[Iterable[Any], dict[str, Any]]:
+    """Returns the rows of a whole document, and the metadata of the split that they were taken from."""
     if isinstance(value, list):
-        return _from_records(enumerate(value, 1), hints, origin, "record")
+        return value, {}
     if not isinstance(value, dict) or not value:
         raise UserError(f"{origin} holds no rows. Save it as a list of objects with a text and a label.")
     nested = {key: item for key, item in value.items() if isinstance(item, list | dict)}
     if nested and all(map(is_split, nested)):
         split = choose_split(list(nested), hints.spec, default_split)
-        table = _from_document(nested[split], hints, origin, default_split)
-        table.metadata |= {"split": split, "splits": list(nested)}
-        return table
-    records = (row for record in _records(value, nested, hints, origin) for row in _questions_in(record))
-    return _from_records(enumerate(records, 1), hints, origin, "record")
+        records, _ = document_records(nested[split], hints, origin, default_split)
+        return records, {"split": split, "splits": list(nested)}
+    return (row for record in _records(value, nested, hints, origin) for row in _questions_in(record)), {}
 
 
 def _questions_in(record: Any) -> Iterable[Any]:
@@ -123,7 +138,7 @@ def _records(value: dict[str, Any], nested: dict[str, Any], hints: ColumnHints, 
     return nested.values()
 
 
-def _from_records(
+def table_from_records(
     records: Iterable[tuple[int, Any]], hints: ColumnHints, origin: str, unit: str
 ) -> TextTable:
     columns: dict[str, list[str]] = {}
@@ -181,7 +196,7 @@ def _cell_with_lists(value: Any) -> str:
     return ListCell.of(value) if isinstance(value, list) else cell_text(value)
 
 
-def _replace_half_characters(table: TextTable) -> None:
+def replace_half_characters(table: TextTable) -> None:
     """Replaces lone surrogates, as from an emoji cut in two. No tokenizer or parquet file takes them."""
     rows = set()
     table.names = [_HALF_CHARACTER.sub("\ufffd", name) for name in table.names]
