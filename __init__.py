@@ -34,6 +34,9 @@ if TYPE_CHECKING:
     from .generation.methods.base import TokenEstimate as TokenEstimate
     from .jobs.api import load as load
     from .jobs.api import run as run
+    from .jobs.classifier.api import Classifier as Classifier
+    from .jobs.classifier.api import Prediction as Prediction
+    from .jobs.classifier.api import choose as choose
     from .jobs.config.jobfile import load_job as load_job
     from .jobs.config.spec import Job as Job
     from .jobs.in_memory import build_prompt as build_prompt
@@ -67,6 +70,7 @@ _NAMES = {
         "TokenEstimate",
     ),
     "jobs.api": ("load", "run"),
+    "jobs.classifier.api": ("Classifier", "Prediction", "choose"),
     "jobs.in_memory": ("build_prompt", "generate_pairs", "read_examples", "read_pairs"),
     "jobs.config.jobfile": ("load_job",),
     "jobs.config.spec": ("Job",),

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ..core.task import Task
     from ..data.spec import DataSpec
 
-_Name = Annotated[
+DataArgument = Annotated[
     str,
     typer.Argument(
         metavar="NAME_OR_PATH",
@@ -31,7 +31,7 @@ _Labels = Annotated[
 
 
 def command(
-    name: _Name,
+    name: DataArgument,
     task: _Task = None,
     split: Annotated[str | None, typer.Option(help="By default train, or the only one.")] = None,
     text: Annotated[
@@ -50,7 +50,7 @@ def command(
 
     keys = {"split": split, "text": text, "label": label, "config": config, "sample": sample}
     keys["labels"] = _parse_labels(labels) if labels else None
-    spec = _parse_entry(name, {key: value for key, value in keys.items() if value is not None})
+    spec = parse_entry(name, {key: value for key, value in keys.items() if value is not None})
     description = describe(spec, _load_task(task) if task else None, rows)
     printed = json.dumps(description, indent=2) if as_json else "\n".join(_format_description(description))
     encoding = sys.stdout.encoding or "ascii"
@@ -65,7 +65,8 @@ def _parse_labels(option: str) -> list[str] | dict[str, str | None]:
     return {key.strip(): None if word.strip() in ("", "null") else word.strip() for key, _, word in halves}
 
 
-def _parse_entry(name: str, keys: dict[str, Any]) -> "DataSpec":
+def parse_entry(name: str, keys: dict[str, Any]) -> "DataSpec":
+    """Reads a `DataArgument`, and adds the keys that flags give."""
     from pydantic import ValidationError
 
     from ..data.spec import DataSpec

@@ -1,8 +1,12 @@
 """Arguments and flags that several commands take."""
 
+import inspect
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
+
+from ..core.cell import AXES
 
 JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="A job file, or a ready-made job's name.")]
 OutputArgument = Annotated[str, typer.Argument(metavar="DIR", help="A job's output: a folder or s3://...")]
@@ -16,3 +20,20 @@ Address = Annotated[
     str | None, typer.Option("--address", metavar="HOST:PORT", help="Join this Ray cluster, or `auto`.")
 ]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress.")]
+FILTER_HELP = "Only this one; may be repeated."
+
+
+def with_axis_filters(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command a flag for each axis in place of its `**filters`, in the signature that Typer reads."""
+    directory, *options, _ = inspect.signature(command).parameters.values()
+    filters = [
+        inspect.Parameter(
+            axis.name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[list[axis.type] | None, typer.Option(help=FILTER_HELP)],
+        )
+        for axis in AXES
+    ]
+    vars(command)["__signature__"] = inspect.Signature([directory, *filters, *options])
+    return command

@@ -1,6 +1,5 @@
 """`contrast-icl prompts`: prints exactly what was scored."""
 
-import inspect
 import json
 import sys
 from itertools import islice
@@ -8,16 +7,14 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from ..core.cell import AXES
-from .options import OutputArgument
-
-_FILTER_HELP = "Only this one; may be repeated."
+from .options import FILTER_HELP, OutputArgument, with_axis_filters
 
 
+@with_axis_filters
 def command(
     directory: OutputArgument,
     *,
-    example_id: Annotated[list[str] | None, typer.Option(help=_FILTER_HELP)] = None,
+    example_id: Annotated[list[str] | None, typer.Option(help=FILTER_HELP)] = None,
     wrong: Annotated[bool, typer.Option("--wrong", help="Only wrong predictions.")] = False,
     limit: Annotated[int | None, typer.Option(min=0, help="At most this many predictions.")] = None,
     form: Annotated[
@@ -47,21 +44,3 @@ def command(
     )
     for row in islice(rows, limit):
         sys.stdout.write(readable(row, output.task.labels) if form == "text" else json.dumps(row) + "\n")
-
-
-def _signature_with_filters() -> inspect.Signature:
-    """The command's signature with a flag for each axis in place of `**filters`. Typer reads it."""
-    directory, *options, _ = inspect.signature(command).parameters.values()
-    filters = [
-        inspect.Parameter(
-            axis.name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=None,
-            annotation=Annotated[list[axis.type] | None, typer.Option(help=_FILTER_HELP)],
-        )
-        for axis in AXES
-    ]
-    return inspect.Signature([directory, *filters, *options])
-
-
-command.__signature__ = _signature_with_filters()  # pyright: ignore[reportFunctionMemberAccess]

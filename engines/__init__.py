@@ -15,7 +15,7 @@ from .local import LocalEngine
 from .registry import backend_of
 
 if TYPE_CHECKING:
-    from .encoders.classifier import Classifier
+    from .encoders.classifier import SequenceClassifier
     from .encoders.embedder import Embedder
     from .transformers.reference import ReferenceModel
 
@@ -44,10 +44,10 @@ def load_engine(model: Model, placement: Placement) -> Engine:
     return engine if isinstance(engine, LocalEngine) else cast(Engine, _EngineProxy(engine))
 
 
-def load_classifier(model: Model, placement: Placement) -> "Classifier":
-    from .encoders.classifier import Classifier
+def load_classifier(model: Model, placement: Placement) -> "SequenceClassifier":
+    from .encoders.classifier import SequenceClassifier
 
-    return cast(Classifier, ModelProxy(Classifier(model, placement)))
+    return cast(SequenceClassifier, ModelProxy(SequenceClassifier(model, placement)))
 
 
 def load_embedder(model: Model, placement: Placement) -> "Embedder":

@@ -16,6 +16,8 @@ from itertools import count
 from queue import PriorityQueue
 from typing import Any, TypeVar
 
+from ..core.errors import PromptTooLong
+
 T = TypeVar("T")
 _STOP = -1
 _SWITCH_SECONDS = 5e-5
@@ -74,7 +76,11 @@ class ModelThread:
                 while (entry := self._calls.get())[0] != _STOP:
                     _, call, future = entry
                     started = time.perf_counter()
-                    result = call()
+                    try:
+                        result = call()
+                    except PromptTooLong as error:  # The model is sound, and the step may ask for less.
+                        future.set_exception(error)
+                        continue
                     self.busy_seconds += time.perf_counter() - started
                     future.set_result(result)
             self._refuse_calls(future, CancelledError())

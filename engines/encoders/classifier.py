@@ -18,7 +18,7 @@ from .batching import by_length
 Encoding = dict[str, list[int]]
 
 
-class Classifier:
+class SequenceClassifier:
     def __init__(self, model: Model, placement: Placement) -> None:
         device, dtype = claim_device(model, placement)
         tokenizer = load_tokenizer(model)

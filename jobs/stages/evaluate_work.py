@@ -1,16 +1,16 @@
 """Turns a model's missing shards of predictions into a worker group."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 from ...core.cell import NEWER_AXES, Cell
 from ...core.model import Model
-from ...core.work import WorkerGroup, WorkItem
+from ...core.work import Step, WorkerGroup, WorkItem
 from ...engines import load_engine
 from ...engines.registry import server_of
 from ...evaluation.costs import CostEstimator
 from ...evaluation.packing import SizedShard, pack
-from ...evaluation.scoring import ScoreShards
+from ...evaluation.scoring import PredictionShard, ScoreShards
 from ..run.context import Context
 from .cell_shards import CellShards
 
@@ -23,23 +23,32 @@ def scoring_workers(
     context: Context, model: Model, cells: Sequence[CellShards], unassigned: set[str]
 ) -> WorkerGroup:
     """Takes this model's shards out of `unassigned`, and returns the group that scores them."""
+    shards = _sized_shards(context, model, cells, unassigned)
+    return engine_workers(model, packed_items(context, model, shards, partial(ScoreShards, model)))
+
+
+def packed_items(
+    context: Context,
+    model: Model,
+    sized_shards: Iterable[SizedShard],
+    step_for: Callable[[tuple[PredictionShard, ...]], Step],
+) -> list[WorkItem]:
+    """Packs shards into work items of a size that suits the model."""
     is_served = model.capabilities.served
     replicas = model.spec.replicas or (int(context.runner.hardware.gpus / model.gpus) if model.gpus else 1)
     max_tokens = _ITEM_TOKENS_GPU if model.gpus or is_served else _ITEM_TOKENS_CPU
     items = []
-    for packed in pack(
-        _sized_shards(context, model, cells, unassigned), max_tokens, replicas, model.gpus > 0
-    ):
+    for packed in pack(sized_shards, max_tokens, replicas, model.gpus > 0):
         shards = tuple(sized.shard for sized in packed)
         item = WorkItem(
-            step=ScoreShards(model, shards),
+            step=step_for(shards),
             inputs=tuple(shard.selection for shard in shards),
             rows=sum(shard.rows for shard in shards),
             # A server is sent every prompt whole.
             tokens=sum(sized.submitted if is_served else sized.tokens for sized in packed),
         )
         items.append(item)
-    return engine_workers(model, items)
+    return items
 
 
 def engine_workers(model: Model, work_items: Sequence[WorkItem]) -> WorkerGroup:

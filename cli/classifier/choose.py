@@ -1,0 +1,61 @@
+"""`contrast-icl choose`: ranks an output's configurations, and saves the best as a classifier."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ..options import FILTER_HELP, OutputArgument, with_axis_filters
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+    from ...jobs.classifier.choose import RankedConfigurations
+
+
+@with_axis_filters
+def command(
+    directory: OutputArgument,
+    *,
+    calibration: Annotated[list[str] | None, typer.Option(help=FILTER_HELP)] = None,
+    to: Annotated[
+        str | None, typer.Option(metavar="FILE.json", help="Save the best here. Without it, only rank.")
+    ] = None,
+    top: Annotated[int, typer.Option(min=1, help="How many of the ranking to show.")] = 10,
+    **filters: list[Any] | None,
+) -> None:
+    """Rank an output's configurations on a target, and save the best as a classifier."""
+    from rich.console import Console
+
+    from ...core.storage.output import Output
+    from ...jobs.classifier.choose import rank_configurations
+    from ...jobs.classifier.extract import extract_classifier
+    from ...jobs.classifier.saved import write_classifier
+
+    output = Output(directory)
+    ranked = rank_configurations(output, filters | {"calibration": calibration})
+    notes = ranked.notes()
+    if to:
+        saved = extract_classifier(output, ranked.best, notes)
+        write_classifier(saved, to)
+        notes = [*saved.notes, f"Wrote {to}. Use it with: contrast-icl predict {to} DATA --to labelled.csv"]
+    console = Console(markup=False, highlight=False)
+    console.print(_table(ranked, top))
+    console.print("\n".join(notes), soft_wrap=True)
+
+
+def _table(ranked: "RankedConfigurations", top: int) -> "Table":
+    """Lays the ranking out, with a column for each axis on which its configurations differ."""
+    from rich.table import Table
+
+    standings = ranked.ranking.standings
+    rows = [standing.key.as_dict() for standing in standings]
+    varying = [name for name in rows[0] if name == "method" or len({row[name] for row in rows}) > 1]
+    hidden = len(standings) - top
+    table = Table(box=None, pad_edge=False, caption=f"and {hidden:,} more" if hidden > 0 else None)
+    for name in (*varying, "accuracy", "against the best"):
+        table.add_column(name, overflow="fold")
+    for standing, row in zip(standings[:top], rows, strict=False):
+        verdict = "clearly worse" if standing.is_behind else "within noise"
+        cells = [*(str(row[name]) for name in varying), f"{standing.accuracy.mean:.1%}"]
+        table.add_row(*cells, "" if standing is standings[0] else verdict)
+    return table

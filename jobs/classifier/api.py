@@ -1,0 +1,145 @@
+"""Choosing and using a classifier from Python, with no Ray."""
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from tempfile import TemporaryDirectory
+from typing import Any, Self
+
+from ...core.errors import UserError
+from ...core.storage.folder import Folder
+from ...core.storage.output import Output
+from ...core.storage.store import Store
+from ...core.work import Placement
+from ...workers.hardware import local_hardware
+from .labeller import Fields, Labeller, QueryTables
+from .models import differences, resolve_models
+from .saved import SavedClassifier, read_classifier, write_classifier
+
+_TEXTS_AT_ONCE = 1024
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """What a classifier gives one text."""
+
+    label: str | None
+    """None if the text could not be labelled."""
+    probabilities: dict[str, float]
+    """Of each label, after calibration. Empty without a label, and where a server gives only its answer."""
+    reason: str | None = None
+    """Why there is no label, or what is wrong with it."""
+
+    @property
+    def confidence(self) -> float | None:
+        """The probability of the label."""
+        return None if self.label is None else self.probabilities.get(self.label)
+
+
+class Classifier:
+    """One configuration of a sweep, which labels new texts. Its model loads on first use, and then stays."""
+
+    def __init__(self, saved: SavedClassifier) -> None:
+        self._saved = saved
+        self._cleanup = ExitStack()
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Self:
+        """Open a file that `choose` wrote. `overrides` change its models, as in `model.base_url=...`."""
+        return cls(read_classifier(path, overrides))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_classifier(self._saved, path)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self._saved.task.labels
+
+    @property
+    def configuration(self) -> dict[str, Any]:
+        """Its cell in the sweep, and its calibration."""
+        return self._saved.cell.as_dict() | {"calibration": self._saved.calibration.kind}
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """How it was chosen, and what its accuracy is worth."""
+        return self._saved.notes
+
+    def predict(self, texts: Iterable[str | Sequence[str] | Mapping[str, str] | None]) -> list[Prediction]:
+        """Label each text. For a task of several fields, give each a tuple, or a mapping by field."""
+        if isinstance(texts, str | bytes | Mapping) or hasattr(texts, "columns"):
+            raise UserError("Give a list of texts, as in predict([text]) or predict(frame['text']).")
+        rows = [self._fields(text, row) for row, text in enumerate(texts)]
+        predictions = []
+        for start in range(0, len(rows), _TEXTS_AT_ONCE):
+            batch = self._tables.of(rows[start : start + _TEXTS_AT_ONCE])
+            for row in self._labeller.label(batch).to_pylist():
+                probabilities = dict[str, float](zip(self.labels, row["probabilities"] or (), strict=False))
+                predictions.append(Prediction(row["label"], probabilities, row["reason"]))
+        return predictions
+
+    def close(self) -> None:
+        """Release the model. The next `predict` loads it again."""
+        vars(self).pop("_labeller", None)
+        self._cleanup.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Classifier{self._saved.cell}"
+
+    @cached_property
+    def _tables(self) -> QueryTables:
+        return QueryTables(self._saved)
+
+    @cached_property
+    def _labeller(self) -> Labeller:
+        models = resolve_models(self._saved, local_hardware())
+        for difference in differences(self._saved, models):
+            warnings.warn(difference, stacklevel=4)
+        # A served model's engine keeps its replies there.
+        store = Store(Folder.at(self._cleanup.enter_context(TemporaryDirectory())))
+        labeller = Labeller(self._saved, models, Placement(store, models.model.gpus))
+        self._cleanup.callback(labeller.close)
+        return labeller
+
+    def _fields(self, text: Any, row: int) -> Fields:
+        """A missing value, as pandas has for an empty cell, is an empty text."""
+        names = self._saved.task.fields
+        if isinstance(text, Mapping):
+            fields = [text[name] for name in names if name in text]
+        else:
+            fields = list(text) if isinstance(text, Iterable) and not isinstance(text, str) else [text]
+        fields = ["" if _is_missing(field) else field for field in fields]
+        if len(fields) != len(names) or not all(isinstance(field, str) for field in fields):
+            raise UserError(f"Item {row} is {text!r:.80}. Give one text for each field: {', '.join(names)}.")
+        # Half a character becomes U+FFFD, as it does in a file.
+        return tuple(field.encode("utf-16", "surrogatepass").decode("utf-16", "replace") for field in fields)
+
+
+def _is_missing(value: object) -> bool:
+    return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>")
+
+
+def choose(out: Output | str | os.PathLike[str], **filters: Any) -> Classifier:
+    """Return an output's best configuration as a classifier.
+
+    Each filter names an axis or `calibration`, with a value or a list of them, as in `shots=[2, 4]`.
+    """
+    from .choose import rank_configurations
+    from .extract import extract_classifier
+
+    output = out if isinstance(out, Output) else Output(out)
+    listed = {
+        name: value if value is None or isinstance(value, list | tuple) else [value]
+        for name, value in filters.items()
+    }
+    ranked = rank_configurations(output, listed)
+    return Classifier(extract_classifier(output, ranked.best, ranked.notes()))

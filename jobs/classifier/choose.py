@@ -1,0 +1,136 @@
+"""Ranks an output's configurations on one target. A configuration is a cell with one calibration."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ...core.cell import CELL_KEYS, Cell
+from ...core.errors import UserError, did_you_mean
+from ...core.formatting import counted
+from ...core.storage.output import Output
+from ...reporting.statistics.estimates import CALIBRATIONS
+from ...reporting.statistics.metrics import score_cell
+from ...reporting.statistics.ranking import Candidate, Ranking, rank
+from ..config.spec import holdout_name
+
+Filters = Mapping[str, Sequence[Any] | None]
+"""The values to keep, for any of the axes and for `calibration`."""
+
+
+class CalibratedCell(NamedTuple):
+    """One configuration."""
+
+    cell: Cell
+    calibration: str
+
+    def as_dict(self) -> dict[str, Any]:
+        return self.cell.as_dict() | {"calibration": self.calibration}
+
+
+@dataclass(frozen=True)
+class RankedConfigurations:
+    ranking: Ranking[CalibratedCell]
+    queries: int
+    commonest_share: float
+    """The accuracy of always giving the commonest label."""
+    missing: int
+    """Cells that the filters allow, and that have not finished."""
+
+    @property
+    def best(self) -> CalibratedCell:
+        return self.ranking.leader.key
+
+    def notes(self) -> list[str]:
+        """Says what was chosen, and how far its accuracy can be trusted."""
+        ranking = self.ranking
+        cell, calibration = self.best
+        accuracy = ranking.leader.accuracy
+        others = len(ranking.standings) - 1
+        notes = [
+            f"Chose {cell} with {'no' if calibration == 'none' else calibration} calibration.",
+            f"It gets {accuracy.mean:.1%} of the {self.queries:,} texts of {cell.target} right (95% interval "
+            f"{accuracy.low:.1%} to {accuracy.high:.1%}). Always giving the commonest label gets "
+            f"{self.commonest_share:.1%}.",
+        ]
+        if ranking.is_clear:
+            notes.append(
+                f"Its lead is clear: it beats {counted(others, 'other configuration')} beyond noise."
+            )
+        elif others:
+            notes.append(
+                f"Its lead is within noise: {len(ranking.contenders):,} of the "
+                f"{counted(others, 'other configuration')} may be as good."
+            )
+        if others:
+            points = 100 * ranking.optimism
+            notes.append(
+                "That accuracy is optimistic, since the same texts chose it"
+                + (f": expect about {points:.1f} points less on new ones." if points >= 0.05 else ".")
+            )
+        if self.missing:
+            notes.append(f"Left out {counted(self.missing, 'unfinished cell')}.")
+        return notes
+
+
+def rank_configurations(output: Output, filters: Filters) -> RankedConfigurations:
+    """Ranks what the filters allow. Of equal accuracies, the uncalibrated and the earlier in the job win."""
+    if not output.task.labels:
+        raise UserError(
+            f"A classifier needs one set of labels for all texts, and a {output.task.type} task has none. "
+            "To compare its configurations, read its report."
+        )
+    if not output.finished_cells:
+        raise UserError(f"{output.folder.location} has no predictions yet. Run its job first.")
+    cells = _matching(list(output.cells), filters)
+    target = _target(cells)
+    asked = [cell for cell in cells if cell.target == target]
+    finished = set(output.finished_cells)
+    scored = {}
+    for cell in filter(finished.__contains__, asked):
+        table = output.cell_table(cell)
+        # Cells with the same prompts, such as every method's at zero shots, are one configuration.
+        prompts = table.schema.metadata[b"shards"]
+        if prompts not in scored:
+            scored[prompts] = (cell, score_cell(table, output.task.labels))
+    if not scored:
+        raise UserError("None of the cells that match has finished. Run the job again.")
+    present = [name for name in CALIBRATIONS if any(name in own.correct for _, own in scored.values())]
+    _refuse_unknown("calibration", filters.get("calibration") or (), present)
+    candidates = [
+        Candidate(CalibratedCell(cell, name), {cell.seed: own.correct[name]})
+        for name in present
+        for cell, own in scored.values()
+        if name in own.correct and name in (filters.get("calibration") or present)
+    ]
+    first, metrics = next(iter(scored.values()))
+    missing = sum(cell not in finished for cell in asked)
+    commonest = max(metrics.label_shares.values())
+    return RankedConfigurations(rank(candidates), output.cells[first]["n"], commonest, missing)
+
+
+def _matching(cells: list[Cell], filters: Filters) -> list[Cell]:
+    names = (*CELL_KEYS, "calibration")
+    if unknown := [name for name in filters if name not in names]:
+        raise UserError(f"'{unknown[0]}' is none of {', '.join(names)}.{did_you_mean(unknown[0], names)}")
+    for axis in CELL_KEYS:
+        if wanted := filters.get(axis):
+            _refuse_unknown(axis, wanted, list(dict.fromkeys(getattr(cell, axis) for cell in cells)))
+            cells = [cell for cell in cells if getattr(cell, axis) in wanted]
+    return cells
+
+
+def _refuse_unknown(name: str, wanted: Sequence[Any], present: Sequence[Any]) -> None:
+    if unknown := [value for value in wanted if value not in present]:
+        raise UserError(
+            f"No configuration that matches has {name} {unknown[0]!r}. "
+            f"They have: {', '.join(map(str, present))}."
+        )
+
+
+def _target(cells: Sequence[Cell]) -> str:
+    """Returns the only target, or else the only source's holdout."""
+    targets = list(dict.fromkeys(cell.target for cell in cells))
+    holdouts = {holdout_name(cell.source) for cell in cells}.intersection(targets)
+    if len(targets) > 1 and len(holdouts) != 1:
+        raise UserError(f"Name the one target to choose on, with --target: {', '.join(targets)}.")
+    return targets[0] if len(targets) == 1 else holdouts.pop()

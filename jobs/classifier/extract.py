@@ -1,0 +1,192 @@
+"""Takes one configuration out of an output. It needs the output alone: no data file, and no model."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ...core.calibrated import as_matrix, calibration_offsets
+from ...core.cell import SELECTION_KEYS, Cell
+from ...core.errors import UserError
+from ...core.model import ModelSpec
+from ...core.records import Dataset, Example, Pair
+from ...core.storage.checksum import has_valid_checksum
+from ...core.storage.keys import shard_name
+from ...core.storage.output import Output
+from ...core.storage.store import Store, from_parquet
+from ...data.spec import DataSpec
+from ...engines.registry import capabilities_of
+from ...evaluation.calibration import content_free_queries
+from ...selectors.choosing.chooser import demos_of, originals_of, shown_texts
+from ...selectors.choosing.leakage import Leakage
+from ...selectors.registry import parse_method, selector_class
+from ...selectors.vectors.embeddings import StoredEmbeddings
+from ..config import grid
+from ..config.spec import holdout_name
+from ..stages.select_pools import Banks, gather_pool
+from .choose import CalibratedCell
+from .saved import (
+    Calibration,
+    Demonstration,
+    Retrieval,
+    SavedClassifier,
+    SharedSelection,
+    encode_vectors,
+    text_key,
+)
+
+_SECRET = re.compile(r"(?i)(.*[_-])?(key|apikey|token|secret|password|authorization|headers|credentials?)")
+_TOKENIZERS_OWN = re.compile(r"(bos|eos|unk|sep|pad|cls|mask)_token")
+SCORED_WITH = ("engine", "revision", "dtype", "window", "tokenizer", "code", "files")
+"""The parts of a model's identity that may differ where its classifier is used."""
+
+
+def extract_classifier(
+    output: Output, configuration: CalibratedCell, notes: Sequence[str]
+) -> SavedClassifier:
+    cell = configuration.cell
+    job = output.run["job"]
+    selector = parse_method(cell.method)[0]
+    retrieves = cell.shots > 0 and selector_class(selector).per_query
+    queries = list(output.examples(cell.target).values())
+    banks = _banks(output) if cell.shots else {}
+    pool = _pool(output, cell, banks) if cell.shots else []
+    specs = {"model": next(s for s in map(ModelSpec.model_validate, job["models"]) if s.label == cell.model)}
+    demos = demos_of(pool)
+    shared = None
+    retrieval = None
+    if retrieves:
+        vectors = ""
+        if selector_class(selector).needs_embeddings:
+            specs["encoder"] = ModelSpec.model_validate(job["encoder"])
+            vectors = encode_vectors(_vectors(output, specs["encoder"], pool))
+        options = job["selectors"].get(selector, {})
+        retrieval = Retrieval(options=options, twins=_twins(pool, banks), vectors=vectors)
+    else:
+        shared = _shared_selection(_selection(output, cell), queries)
+        used = set(shared.ids).union(*shared.exceptions.values())
+        demos = [demo for demo in demos if demo.id in used]
+    secrets: list[str] = []
+    identities = {role: output.run["models"][spec.label] for role, spec in specs.items()}
+    pinned = {role: _pinned(spec, identities[role], secrets) for role, spec in specs.items()}
+    return SavedClassifier(
+        notes=(*notes, *(f"The option `{name}` may hold a key, and was not saved." for name in secrets)),
+        cell=cell,
+        task=output.task,
+        variant=output.variants[cell.variant],
+        text_columns=_text_columns(job, cell),
+        model=pinned["model"],
+        encoder=pinned.get("encoder"),
+        scored_with={role: {k: own[k] for k in SCORED_WITH if k in own} for role, own in identities.items()},
+        calibration=_calibration(output, configuration, queries, shared),
+        shared=shared,
+        retrieval=retrieval,
+        demonstrations=tuple(Demonstration(id=d.id, fields=d.fields, label=d.label) for d in demos),
+    )
+
+
+def _source(output: Output, name: str) -> Dataset:
+    shard = _present(output, f"examples/{output.run['data']['sources'][name]['hash']}")
+    return Dataset(name, tuple(Store(output.folder).examples(shard).values()))
+
+
+def _present(output: Output, shard: str) -> str:
+    if not Store(output.folder).has(shard):
+        raise UserError(f"{output.folder.path('store')} lacks {shard}. Run the job again.")
+    return shard
+
+
+def _banks(output: Output) -> Banks:
+    """Reads the accepted pairs of the banks that the job's selections could see."""
+    used = {name for cell in output.cells for name in grid.banks_of(cell.method, cell.pool)}
+    banks = defaultdict[tuple[str, str], list[Pair]](list)
+    for name in filter(used.__contains__, output.banks):
+        for row in output.counterfactuals(name).query("status == 'accepted'").to_dict("records"):
+            original = Example(row["id"], tuple(row.get("fields", [row["text"]])), row["label"])
+            fields = row.get("counterfactual_fields", [row["counterfactual"]])
+            edit = original.edited(fields, row["counterfactual_label"])
+            banks[name, row["source"]].append(Pair(original, edit))
+    return banks
+
+
+def _pool(output: Output, cell: Cell, banks: Banks) -> Sequence[Example | Pair]:
+    bank = grid.bank_of(cell.method)
+    pool = gather_pool(partial(_source, output), banks, cell.source, bank, cell.pool)
+    _present(output, pool.shard)  # Named after its content, so this is the pool that the sweep had.
+    return pool.items
+
+
+def _vectors(output: Output, encoder: ModelSpec, pool: Sequence[Example | Pair]) -> np.ndarray:
+    identity = {key: value for key, value in output.run["models"][encoder.label].items() if key != "gpus"}
+    stored = StoredEmbeddings(Store(output.folder), shard_name("embeddings", identity))
+    return stored(shown_texts(output.task, originals_of(pool)))
+
+
+def _twins(pool: Sequence[Example | Pair], banks: Banks) -> dict[str, tuple[int, ...]]:
+    pairs = [pair for own in banks.values() for pair in own]
+    halves = demos_of(pairs)
+    leaks = zip(halves, Leakage(pool, pairs).find_all(halves), strict=True)
+    return {text_key(half): tuple(sorted(leak.twins)) for half, leak in leaks if leak.twins}
+
+
+def _selection(output: Output, cell: Cell) -> pa.Table:
+    for file in output.folder.files("selections"):
+        if file.endswith(".parquet") and has_valid_checksum(content := output.folder.read(file)):
+            table = from_parquet(content)
+            if all(table[name][0].as_py() == getattr(cell, name) for name in SELECTION_KEYS):
+                return table
+    raise UserError(f"{output.folder.path('selections')} lacks the selection of {cell}. Run the job again.")
+
+
+def _shared_selection(selection: pa.Table, queries: Sequence[Example]) -> SharedSelection:
+    rows = list(map(tuple, selection["demo_ids"].to_pylist()))
+    usual = Counter(rows).most_common(1)[0][0]
+    exceptions = {text_key(query): ids for query, ids in zip(queries, rows, strict=True) if ids != usual}
+    return SharedSelection(ids=usual, ranks=selection["ranks"][0].as_py(), exceptions=exceptions)
+
+
+def _calibration(
+    output: Output, configuration: CalibratedCell, queries: Sequence[Example], shared: SharedSelection | None
+) -> Calibration:
+    cell, kind = configuration
+    if kind == "none":
+        return Calibration()
+    table = output.cell_table(cell)
+    offsets = calibration_offsets(table, as_matrix(table["logprobs"], len(output.task.labels)))[kind]
+    if kind == "batch":
+        return Calibration(kind=kind, offsets=offsets.tolist())
+    usual = (
+        row.tolist()
+        for query, overflowed, row in zip(queries, table["overflowed"].to_pylist(), offsets, strict=True)
+        if shared and not overflowed and text_key(query) not in shared.exceptions and np.isfinite(row).all()
+    )
+    probes = content_free_queries(kind, output.presentation(cell).task, queries)
+    return Calibration.model_validate({"kind": kind, "offsets": next(usual, None), "probes": probes})
+
+
+def _text_columns(job: Mapping[str, Any], cell: Cell) -> tuple[str, ...]:
+    """Returns the job's names for the target's text columns. A position says nothing of another file."""
+    named = {holdout_name(spec.title): spec for spec in map(DataSpec.model_validate, job["sources"])}
+    named |= {spec.title: spec for spec in map(DataSpec.model_validate, job["targets"])}
+    columns = named[cell.target].text
+    return () if any(map(str.isdecimal, columns)) else columns
+
+
+def _pinned(spec: ModelSpec, identity: Mapping[str, Any], secrets: list[str]) -> ModelSpec:
+    """Fixes a hub model at the sweep's commit. Options that may be keys go, and their names to `secrets`."""
+
+    def without_secrets(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        found = [key for key in value if _SECRET.fullmatch(key) and not _TOKENIZERS_OWN.fullmatch(key)]
+        secrets.extend(found)
+        return {key: without_secrets(item) for key, item in value.items() if key not in found}
+
+    is_on_hub = capabilities_of(identity["engine"]).loads_weights and not Path(spec.name).is_absolute()
+    revision = identity["revision"] if is_on_hub else spec.revision
+    return spec.model_copy(update={"revision": revision, "options": without_secrets(spec.options)})

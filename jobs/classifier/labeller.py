@@ -1,0 +1,259 @@
+"""Labels texts with a saved classifier, through the selection and scoring code that the sweep ran."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from ...core.calibrated import NO_LABEL, Floats, as_matrix, calibrate, calibrated_scores, label_indices
+from ...core.errors import PromptTooLong, UserError
+from ...core.records import Example
+from ...core.storage.store import Store
+from ...core.work import Placement, Rows, Usage
+from ...data.table import MAX_TEXT_CHARACTERS
+from ...engines import load_embedder, load_engine
+from ...evaluation.calibration import Probes
+from ...evaluation.scoring import PredictionShard, ScoreShards, failed_rows
+from ...evaluation.trials import TrialScorer
+from ...selectors.choosing.chooser import Chooser, originals_of, shown_texts
+from ...selectors.choosing.leakage import Leakage
+from ...selectors.choosing.steps import SELECTION_SCHEMA
+from ...selectors.registry import model_selector, parse_method
+from ...workers.model_thread import on_model_thread
+from .models import ClassifierModels
+from .saved import SavedClassifier, text_key
+
+T = TypeVar("T")
+R = TypeVar("R")
+Fields = tuple[str, ...]
+QUERY_SCHEMA = pa.schema([("fields", pa.list_(pa.string())), ("banned", pa.list_(pa.int32()))])
+LABEL_SCHEMA = pa.schema(
+    [
+        ("label", pa.string()),
+        ("confidence", pa.float64()),
+        ("probabilities", pa.list_(pa.float64())),
+        ("reason", pa.string()),
+        ("failed", pa.bool_()),  # A server's reply was empty or cut, and the next run asks again.
+    ]
+)
+_REASONS = {
+    "failed": "the server's reply stayed empty or cut",
+    "cut-off": "the labels were cut off the prompt, so all tie and the first was taken",
+}
+
+
+class QueryTables:
+    """Makes a labeller's input: the texts, each with the candidates that would give its answer away.
+
+    Finding those reads the whole pool, so it is done for many texts at once and not by each replica.
+    """
+
+    def __init__(self, saved: SavedClassifier) -> None:
+        self._leakage = Leakage(saved.pool) if saved.retrieval else None
+        self._twins = saved.retrieval.twins if saved.retrieval else {}
+
+    def of(self, texts: Sequence[Fields]) -> pa.Table:
+        banned: list[list[int]] = [[]] * len(texts)
+        if self._leakage:
+            queries = [Example("", fields, "") for fields in texts]
+            twins = [self._twins.get(text_key(query), ()) if self._twins else () for query in queries]
+            leaks = zip(self._leakage.find_all(queries), twins, strict=True)
+            banned = [sorted(leak.banned.union(own)) for leak, own in leaks]
+        return pa.table([list(texts), banned], schema=QUERY_SCHEMA)
+
+
+class _Query(NamedTuple):
+    example: Example
+    banned: frozenset[int]
+    demo_ids: tuple[str, ...] = ()
+    ranks: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class _ExamplesInMemory(Store):
+    shards: Mapping[str, dict[str, Example]] = field(default_factory=dict)
+
+    def examples(self, name: str) -> dict[str, Example]:
+        return self.shards[name]
+
+
+class Labeller:
+    """A classifier whose models are loaded."""
+
+    def __init__(self, saved: SavedClassifier, models: ClassifierModels, placement: Placement) -> None:
+        self._saved = saved
+        self._model = models.model
+        self._output = placement.store.output
+        self._engine = load_engine(models.model, placement)
+        self._embedder = None
+        self._known_vectors = {}
+        if models.encoder:
+            self._embedder = load_embedder(models.encoder, placement)
+            texts = shown_texts(saved.task, originals_of(saved.pool))
+            self._known_vectors = dict(zip(texts, saved.vectors, strict=True))
+        self._chooser = None
+        if saved.retrieval:
+            method = saved.cell.method
+            scorer = TrialScorer(saved.task, models.model, self._engine) if model_selector(method) else None
+            name = parse_method(method)[0]
+            options = saved.retrieval.options
+            self._chooser = Chooser(saved.pool, name, saved.task, options, self._embed, scorer=scorer)
+
+    @property
+    def usage(self) -> Usage:
+        return self._engine.usage
+
+    @property
+    def run_metadata(self) -> Mapping[str, Any]:
+        return getattr(self._engine, "run_metadata", {})
+
+    def close(self) -> None:
+        for loaded in (self._embedder, self._engine):
+            if close := getattr(loaded, "close", None):
+                close()
+
+    def label(self, batch: pa.Table) -> pa.Table:
+        """Labels the rows of a table that `QueryTables` made."""
+        texts = list(map(tuple, batch["fields"].to_pylist()))
+        results: dict[Fields, dict[str, Any]] = {}
+        queries = []
+        for fields, banned in dict(zip(texts, batch["banned"].to_pylist(), strict=True)).items():
+            if fault := _fault(fields):
+                results[fields] = {"reason": fault}
+            else:
+                queries.append(_Query(Example(f"text {len(queries)}", fields, ""), frozenset(banned)))
+
+        def give_up(query: _Query, error: UserError) -> None:
+            reason = str(error).replace(f" for {query.example.id} ", " ", 1)  # That id is no row's.
+            results[query.example.fields] = {"reason": reason}
+
+        # Only bans can leave one text too few candidates. Any other error is the whole classifier's.
+        selected = _isolating(self._select, queries, lambda _, some: any(q.banned for q in some), give_up)
+        results |= _isolating(
+            self._score, selected, lambda error, _: isinstance(error, PromptTooLong), give_up
+        )
+        return pa.Table.from_pylist([results[fields] for fields in texts], LABEL_SCHEMA)
+
+    def _embed(self, texts: list[str]) -> np.ndarray:
+        assert self._embedder, "a selector that needs embeddings has an encoder"
+        known = self._known_vectors
+        new = [text for text in texts if text not in known]
+        found = dict(zip(new, on_model_thread(self._embedder.embed, new), strict=True)) if new else {}
+        return np.stack([found[text] if text in found else known[text] for text in texts])
+
+    def _select(self, queries: Sequence[_Query]) -> list[_Query]:
+        if shared := self._saved.shared:
+            others = shared.exceptions
+            ids = [others.get(text_key(q.example), shared.ids) if others else shared.ids for q in queries]
+            ranks = shared.ranks
+        else:
+            assert self._chooser, "a classifier without shared demonstrations retrieves"
+            cell = self._saved.cell
+            asked = self._chooser.queries([q.example for q in queries], [q.banned for q in queries])
+            chosen = self._chooser.choose(asked, cell.method, cell.shots, cell.seed)
+            ids = [tuple(self._chooser.demos[at].id for at in row) for row in chosen.positions.tolist()]
+            ranks = tuple(chosen.ranks.tolist())
+        return [query._replace(demo_ids=own, ranks=ranks) for query, own in zip(queries, ids, strict=True)]
+
+    def _score(self, queries: Sequence[_Query]) -> list[tuple[Fields, dict[str, Any]]]:
+        labels = self._saved.task.labels
+        scored = self._scored(queries)
+        logprobs = as_matrix(scored["logprobs"], len(labels))
+        offsets, probes_failed = self._offsets(queries, scored["overflowed"].to_pylist())
+        chosen = calibrate(logprobs, offsets, label_indices(scored["prediction"], labels))
+        probabilities = _softmax(calibrated_scores(logprobs, offsets)[0])
+        results = []
+        rows = zip(queries, chosen.tolist(), probabilities, scored["scored_by"].to_pylist(), strict=True)
+        for query, index, own, scored_by in rows:
+            result = {"reason": _REASONS.get(scored_by), "failed": probes_failed or scored_by == "failed"}
+            if index == NO_LABEL:
+                result["reason"] = result["reason"] or "the model's reply names no label"
+            else:
+                result |= {"label": labels[index], "probabilities": own, "confidence": own and own[index]}
+            results.append((query.example.fields, result))
+        return results
+
+    def _offsets(self, queries: Sequence[_Query], overflowed: Sequence[bool]) -> tuple[Floats, bool]:
+        """Returns each query's offsets, and whether a server failed on a probe."""
+        calibration = self._saved.calibration
+        width = len(self._saved.task.labels)
+        offsets = np.tile(np.array(calibration.offsets or [0] * width, float), (len(queries), 1))
+        shared = self._saved.shared
+        saved_for = shared.ids if shared and calibration.offsets else None
+        # The saved offsets are those of one prefix. A query with another is calibrated for its own.
+        rows = [row for row, query in enumerate(queries) if overflowed[row] or query.demo_ids != saved_for]
+        if not (calibration.probes and rows):
+            return offsets, False
+        probed = self._scored([queries[row] for row in rows], calibration.probes)
+        offsets[rows] = as_matrix(probed["logprobs"], width)
+        return offsets, self._model.capabilities.served and failed_rows(probed) > 0
+
+    def _scored(self, queries: Sequence[_Query], probes: Probes = ()) -> pa.Table:
+        """Runs the sweep's scoring step on these queries, or on the probes in their place."""
+        saved = self._saved
+        examples = {query.example.id: query.example for query in queries}
+        store = _ExamplesInMemory(self._output, {"demos": saved.examples, "queries": examples})
+        columns = [list(examples), [query.demo_ids for query in queries], [query.ranks for query in queries]]
+        shard = replace(prediction_shard(saved, "scores", "queries", len(queries)), probes=probes)
+        selection = pa.table(columns, schema=SELECTION_SCHEMA)
+        return ScoreShards(self._model, (shard,))(selection, self._engine, store)[shard.name]
+
+
+def prediction_shard(saved: SavedClassifier, name: str, queries: str, rows: int) -> PredictionShard:
+    return PredictionShard(
+        name, Rows(queries), rows, "demos", queries, saved.cell.overflow, saved.presentation
+    )
+
+
+@dataclass(frozen=True)
+class LabelShards:
+    """The step of `predict`. It labels a batch, and splits it into these shards."""
+
+    shards: tuple[PredictionShard, ...]
+
+    def __call__(self, batch: pa.Table, labeller: Labeller, store: Store) -> dict[str, pa.Table]:
+        labelled = labeller.label(batch)
+        tables = {}
+        for shard in self.shards:
+            tables[shard.name] = labelled[: shard.rows]
+            labelled = labelled[shard.rows :]
+        return tables
+
+
+def _fault(fields: Fields) -> str | None:
+    """Says why a job would skip or refuse a row."""
+    if not all(text.strip() for text in fields):
+        return "empty text"
+    if max(map(len, fields)) > MAX_TEXT_CHARACTERS:
+        return f"the text has over {MAX_TEXT_CHARACTERS:,} characters"
+    return None
+
+
+def _isolating(
+    run: Callable[[Sequence[T]], list[R]],
+    items: Sequence[T],
+    is_an_items_fault: Callable[[UserError, Sequence[T]], bool],
+    give_up: Callable[[T, UserError], None],
+) -> list[R]:
+    """Runs all items together. Where one may have caused an error, halves them until it stands alone."""
+    try:
+        return run(items) if items else []
+    except UserError as error:
+        if not is_an_items_fault(error, items):
+            raise
+        if len(items) == 1:
+            give_up(items[0], error)
+            return []
+    halves = (items[: len(items) // 2], items[len(items) // 2 :])
+    return [result for half in halves for result in _isolating(run, half, is_an_items_fault, give_up)]
+
+
+def _softmax(scores: Floats) -> list[list[float] | None]:
+    """Normalises each row over the labels. A row without scores has no probabilities."""
+    with np.errstate(invalid="ignore"):
+        weights = np.exp(scores - scores.max(1, keepdims=True))
+        rows = weights / weights.sum(1, keepdims=True)
+    known = np.isfinite(rows).all(1).tolist()
+    return [row if is_known else None for row, is_known in zip(rows.tolist(), known, strict=True)]

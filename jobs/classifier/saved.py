@@ -1,0 +1,174 @@
+"""A classifier's file: plain JSON that holds all that its prompts are made from."""
+
+import base64
+import json
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import NonNegativeInt, ValidationError, model_validator
+
+from ...core.cell import Cell
+from ...core.errors import UserError
+from ...core.hashing import digest
+from ...core.model import ModelSpec
+from ...core.presentation import Presentation, Variant
+from ...core.records import Example, Pair
+from ...core.settings import Settings
+from ...core.storage.folder import Folder
+from ...core.task import Task
+from ...selectors.choosing.leakage import example_key
+from ...selectors.choosing.steps import as_pool
+from ..config.grid import bank_of
+from ..config.overrides import override
+from ..config.validation import explain_errors
+
+FORMAT = 1
+KIND = "contrast-icl classifier"
+_CHANGEABLE = ("model", "encoder")
+
+
+class Demonstration(Settings):
+    id: str
+    fields: tuple[str, ...]
+    label: str
+
+
+class SharedSelection(Settings):
+    """The demonstrations of a selector that makes one choice for all texts."""
+
+    ids: tuple[str, ...]
+    ranks: tuple[int, ...]
+    exceptions: dict[str, tuple[str, ...]] = {}
+    """By `text_key`, what the sweep showed instead where those would have given a text's answer away."""
+
+
+class Retrieval(Settings):
+    """What a selector needs to choose among all the demonstrations, for each text."""
+
+    options: dict[str, Any] = {}
+    twins: dict[str, tuple[NonNegativeInt, ...]] = {}
+    """By `text_key`, the candidates that a bank knows to be edits of that text, or its original."""
+    vectors: str = ""
+    """The candidates' embeddings, as little-endian float32 in base64."""
+
+
+class Calibration(Settings):
+    kind: Literal["none", "batch", "contextual", "domain"] = "none"
+    offsets: tuple[float | None, ...] | None = None
+    """Subtracted from the labels' log-probabilities. With probes, for the shared demonstrations in full."""
+    probes: tuple[tuple[str, ...], ...] = ()
+    """The content-free queries, to be scored after any other demonstrations."""
+
+
+class SavedClassifier(Settings):
+    kind: Literal["contrast-icl classifier"] = KIND
+    format: int = FORMAT
+    notes: tuple[str, ...] = ()
+    """How it was chosen, and what its accuracy is worth."""
+    cell: Cell
+    task: Task
+    variant: Variant = Variant()
+    text_columns: tuple[str, ...] = ()
+    """Those that the job named for its own data."""
+    model: ModelSpec
+    encoder: ModelSpec | None = None
+    scored_with: dict[str, dict[str, Any]] = {}
+    """For `model` and `encoder`: the engine, revision, precision and window in the sweep."""
+    calibration: Calibration = Calibration()
+    shared: SharedSelection | None = None
+    retrieval: Retrieval | None = None
+    demonstrations: tuple[Demonstration, ...]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        shared = self.shared
+        width = len(self.task.fields)
+        if (shared is None) == (self.retrieval is None):
+            raise ValueError("it must have either `shared` or `retrieval`.")
+        if any(len(d.fields) != width or d.label not in self.task.labels for d in self.demonstrations):
+            raise ValueError("a demonstration lacks the task's fields or one of its labels.")
+        for ids in (shared.ids, *shared.exceptions.values()) if shared else ():
+            if shared and (len(ids) != len(shared.ranks) or not self.examples.keys() >= set(ids)):
+                raise ValueError("`shared` must list ids of its demonstrations, each with a rank.")
+        offsets = self.calibration.offsets
+        if offsets is not None and len(offsets) != len(self.task.labels):
+            raise ValueError("the calibration must have one offset for each label.")
+        if any(len(probe) != width for probe in self.calibration.probes):
+            raise ValueError("a probe must have one text for each field.")
+        if self.encoder and self.retrieval and not self.vectors.size:
+            raise ValueError("it has an encoder, and no vectors.")
+        self.presentation  # noqa: B018 (it refuses a variant that does not fit the task)
+        return self
+
+    @cached_property
+    def examples(self) -> dict[str, Example]:
+        return {demo.id: Example(demo.id, demo.fields, demo.label) for demo in self.demonstrations}
+
+    @cached_property
+    def pool(self) -> list[Example] | list[Pair]:
+        """The candidates of a retrieval."""
+        return as_pool(list(self.examples.values()), bank_of(self.cell.method) is not None)
+
+    @cached_property
+    def vectors(self) -> np.ndarray:
+        content = base64.b64decode(self.retrieval.vectors if self.retrieval else "", validate=True)
+        return np.frombuffer(content, "<f4").reshape(len(self.pool), -1)
+
+    @cached_property
+    def presentation(self) -> Presentation:
+        return Presentation.of(self.task, {self.cell.variant: self.variant}, self.cell)
+
+    @cached_property
+    def key(self) -> str:
+        """Hashes all that determines its labels, but for its models."""
+        return digest(self.model_dump(mode="json", exclude={"notes", "scored_with", *_CHANGEABLE}))
+
+
+def text_key(example: Example) -> str:
+    """Returns a hash that a text shares with its duplicates."""
+    return digest(example_key(example))
+
+
+def encode_vectors(vectors: np.ndarray) -> str:
+    return base64.b64encode(vectors.astype("<f4").tobytes()).decode()
+
+
+def write_classifier(saved: SavedClassifier, path: str | os.PathLike[str]) -> None:
+    """Writes the file. It replaces an earlier classifier, and nothing else."""
+    file = Folder.at(path)
+    try:
+        if file.exists("") and KIND.encode() not in file.read("")[:200]:
+            raise UserError(f"{file.location} exists, and is no classifier. Choose another name.")
+        file.write("", saved.model_dump_json(indent=1).encode() + b"\n")
+    except OSError as error:
+        raise UserError(f"Cannot write {file.location}: {error.strerror or error}.") from None
+
+
+def read_classifier(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> SavedClassifier:
+    """Reads the file, and applies `key=value` overrides to its models."""
+    name = os.fspath(path)
+    advice = "Name a file that `contrast-icl choose` wrote."
+    try:
+        keys = json.loads(Folder.at(path).read(""))
+    except OSError:
+        raise UserError(f"There is no file {name} to read. {advice}") from None
+    except (ValueError, RecursionError):
+        raise UserError(f"{name} is no JSON, or is cut off. {advice}") from None
+    if not isinstance(keys, dict) or keys.get("kind") != KIND or type(keys.get("format")) is not int:
+        raise UserError(f"{name} is no classifier. {advice}")
+    if keys["format"] > FORMAT:
+        raise UserError(f"{name} has format {keys['format']}, and this release reads {FORMAT}. Upgrade it.")
+    for assignment in [overrides] if isinstance(overrides, str) else overrides:
+        if assignment.partition(".")[0].strip() not in _CHANGEABLE:
+            raise UserError(
+                f"--set {assignment}: only a key of `model` or `encoder`, such as model.replicas=4."
+            )
+        keys = override(keys, assignment)
+    try:
+        return SavedClassifier.model_validate(keys)
+    except ValidationError as error:
+        problems = list(explain_errors(error, "classifier", SavedClassifier))[:10]
+        raise UserError("\n  ".join([f"{name} cannot be used:", *problems])) from None

@@ -1,0 +1,81 @@
+"""Stores a file's texts as shards, and turns those that have no labels yet into a worker group."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from statistics import fmean
+
+from ...core.hashing import digest
+from ...core.storage.keys import VERSIONS, shard_name
+from ...core.work import WorkerGroup
+from ...engines.registry import scoring_identity
+from ...evaluation.packing import SizedShard
+from ...evaluation.per_model import corrections
+from ...selectors.registry import parse_method, selector_identity
+from ...tokenization.tokenizer import CHARACTERS_PER_TOKEN
+from ..run.context import Context
+from ..stages.cell_shards import shard_rows
+from ..stages.evaluate_work import engine_workers, packed_items
+from .labeller import Fields, Labeller, LabelShards, QueryTables, prediction_shard
+from .models import ClassifierModels
+from .saved import SavedClassifier
+
+
+class LabelWork:
+    def __init__(self, saved: SavedClassifier, models: ClassifierModels, context: Context) -> None:
+        self._saved = saved
+        self._models = models
+        self._context = context
+        self._tables = QueryTables(saved)
+        self._missing: dict[str, SizedShard] = {}
+        self.reused_rows = 0
+        task = saved.presentation.task
+        name = parse_method(saved.cell.method)[0]
+        selector = saved.retrieval and selector_identity(name, saved.retrieval.options, models.encoder)
+        versions = [VERSIONS[kind] for kind in ("leaks", "selections", "predictions", "calibrations")]
+        model = models.model
+        self._key = digest(saved.key, scoring_identity(model), corrections(task, model), selector, versions)
+        lengths = [len(task.demonstration(demo.fields, demo.label)) for demo in saved.demonstrations]
+        self._prefix_tokens = saved.cell.shots * fmean(lengths or [0]) / CHARACTERS_PER_TOKEN
+
+    def add(self, texts: Sequence[Fields]) -> list[str]:
+        """Returns the names of the shards that will hold these texts' labels, in order."""
+        size = shard_rows(per_query=bool(self._saved.retrieval))
+        parts = {start: texts[start : start + size] for start in range(0, len(texts), size)}
+        names = {start: shard_name("predictions", self._key, part) for start, part in parts.items()}
+        missing = self._unfinished(list(names.values()))
+        self.reused_rows += sum(len(parts[start]) for start, name in names.items() if name not in missing)
+        table = self._tables.of(texts) if missing else None
+        for start, name in names.items():
+            if table and name in missing and name not in self._missing:
+                queries = shard_name("texts", name)
+                self._context.store.write(queries, table[start : start + size])
+                self._missing[name] = self._sized(name, queries, parts[start])
+        return list(names.values())
+
+    def worker_group(self) -> WorkerGroup:
+        model = self._models.model
+        items = packed_items(self._context, model, self._missing.values(), LabelShards)
+        group = replace(engine_workers(model, items), load=partial(Labeller, self._saved, self._models))
+        return replace(group, cpus=None) if self._saved.retrieval else group  # Retrieving takes a CPU.
+
+    def _unfinished(self, names: Sequence[str]) -> set[str]:
+        store = self._context.store
+        missing = store.missing(names)
+        if self._models.model.capabilities.served:
+            stored = set(names) - missing
+            missing.update(name for name in stored if any(store.read(name, ["failed"])["failed"].to_pylist()))
+        return missing
+
+    def _sized(self, name: str, queries: str, texts: Sequence[Fields]) -> SizedShard:
+        """Counts a shard's tokens roughly, for packing and for the time left."""
+        saved = self._saved
+        window = self._models.model.window or float("inf")
+        characters = fmean(sum(map(len, fields)) for fields in texts) + len(saved.presentation.task.template)
+        query = min(characters / CHARACTERS_PER_TOKEN, window)
+        prompt = min(self._prefix_tokens + query, window)
+        shard = prediction_shard(saved, name, queries, len(texts))
+        probes = saved.calibration.probes if saved.retrieval else ()
+        computed = (prompt if saved.retrieval else query) * len(texts)
+        submitted = prompt * len(texts) * (1 + len(probes))
+        return SizedShard(replace(shard, probes=probes), (len(self._missing),), computed, submitted)

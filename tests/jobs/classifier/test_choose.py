@@ -1,0 +1,166 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from data_files import as_csv, save
+from sweeps import HASHED, sweep
+from typer.testing import CliRunner
+
+import contrast_icl
+from contrast_icl import Classifier, Score, UserError, choose
+from contrast_icl.cli.main import app
+
+RELEASED = Path(__file__).parents[2] / "released"
+
+
+class Learner:
+    """Knows the answer once it is shown any demonstration, and leans toward Positive by `bias`."""
+
+    def __init__(self, model, placement):
+        self._bias = model.spec.options["bias"]
+
+    def score(self, requests):
+        return [Score((-9.0, self._evidence(r.prompt) + self._bias - 9)) for r in requests]
+
+    def _evidence(self, prompt):
+        *demos, query = prompt.split("\n\n")
+        return 0 if not demos else 1 if "good" in query else -1
+
+
+@pytest.fixture(scope="module")
+def output(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sweep")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("contrast_icl.reporting.page.report.write_report", lambda output: None)
+        model = HASHED | {
+            "options": {"api_key": "sk-very-secret", "inner": {"hf_token": "hf-secret", "top": 1}}
+        }
+        keys = {
+            "methods": ["random", "bm25"],
+            "shots": [0, 2, 4],
+            "seeds": [0, 1],
+            "calibration": "contextual",
+        }
+        return sweep(folder, models=model, **keys)
+
+
+def command(*arguments):
+    return CliRunner().invoke(app, ["choose", *map(str, arguments)], catch_exceptions=False).output
+
+
+def test_the_best_accuracy_of_any_cell_and_calibration_is_chosen_and_called_optimistic(output, tmp_path):
+    printed = command(output.folder.location, "--to", tmp_path / "best.json", "--top", 3)
+    chosen = Classifier.load(tmp_path / "best.json").configuration
+    results = output.results.rename(columns={"accuracy": "accuracy_none"})
+    best = results.filter(like="accuracy_").max().max()
+    own = results.query(
+        "method == @chosen['method'] and shots == @chosen['shots'] and seed == @chosen['seed']"
+    )
+    assert own[f"accuracy_{chosen['calibration']}"].item() == best
+    assert f"It gets {best:.1%} of the 11 texts of rows-holdout" in printed
+    # Seven different cells, as both methods have the same at zero shots, under three calibrations.
+    assert "of the 20 other configurations may be as good" in printed and "and 18 more" in printed
+    assert "lead is within noise" in printed and "is optimistic" in printed
+
+
+@pytest.mark.usefixtures("without_figures")
+def test_a_lead_that_calibration_gives_is_found_and_called_clear(tmp_path):
+    rows = [
+        (f"a {word} one, number {n}", label) for n in range(50) for word, label in (("bad", 0), ("good", 1))
+    ]
+    model = {"name": "learner", "engine": f"{__name__}:Learner", "options": {"bias": 3}}
+    job = {
+        "sources": str(save(tmp_path, "a.csv", as_csv(rows))),
+        "holdout": 0.4,
+        "models": model,
+        "shots": [0, 2],
+    }
+    classifier = choose(contrast_icl.run(job, tmp_path / "out", local=True, quiet=True))
+    assert (classifier.configuration["shots"], classifier.configuration["calibration"]) == (2, "batch")
+    assert "Its lead is clear: it beats 3 other configurations beyond noise." in classifier.notes
+    # Batch calibration on these texts themselves would give half of them the other label.
+    assert [one.label for one in classifier.predict(["bad", "so bad", "bad too"])] == ["Negative"] * 3
+
+
+def test_filters_name_a_configuration_and_then_nothing_is_optimistic(output):
+    classifier = choose(output, method="random", shots=2, seed=1, calibration="none")
+    assert classifier.configuration.items() >= {"shots": 2, "seed": 1, "calibration": "none"}.items()
+    assert not any("optimistic" in note or "lead" in note for note in classifier.notes)
+
+
+@pytest.mark.parametrize(
+    ("filters", "message"),
+    [
+        ({"method": "kate"}, "has method 'kate'. They have: random, bm25"),
+        ({"method": "bm25", "seed": 1}, "has seed 1. They have: 0"),
+        ({"calibration": "domain"}, "They have: none, batch, contextual"),
+        ({"shot": 2}, "Did you mean 'shots'"),
+    ],
+)
+def test_a_filter_that_matches_nothing_is_refused(output, filters, message):
+    with pytest.raises(UserError, match=message):
+        choose(output, **filters)
+
+
+@pytest.mark.usefixtures("without_figures")
+def test_of_several_targets_the_holdout_is_the_default_and_otherwise_one_must_be_named(tmp_path):
+    other = str(save(tmp_path, "other.csv", as_csv()))
+    targets = [other, {"name": other, "alias": "third"}]
+    output = sweep(tmp_path, targets=targets)
+    assert choose(output).configuration["target"] == "rows-holdout"
+    assert choose(output, target="third").configuration["target"] == "third"
+    with pytest.raises(UserError, match="with --target: other, third"):
+        choose(sweep(tmp_path, targets=targets, holdout=None))
+
+
+def test_the_file_holds_no_key_and_only_the_demonstrations_that_it_needs(output, tmp_path):
+    for method, fewest, most in (("random", 2, 8), ("bm25", 25, 25)):
+        choose(output, method=method, shots=2).save(tmp_path / "a.json")
+        text = (tmp_path / "a.json").read_text()
+        saved = json.loads(text)
+        assert "secret" not in text and saved["model"]["options"] == {"inner": {"top": 1}}
+        assert saved["format"] == 1 and fewest <= len(saved["demonstrations"]) <= most
+    assert "The option `api_key` may hold a key, and was not saved." in saved["notes"]
+
+
+def test_saving_replaces_no_other_file(output, tmp_path):
+    path = save(tmp_path, "data.json", "[]")
+    with pytest.raises(UserError, match="is no classifier"):
+        choose(output).save(path)
+    assert path.read_text() == "[]"
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda text: text[:-40], "cut off"),
+        (lambda text: "[1]", "is no classifier"),
+        (lambda text: text.replace('"format": 1', '"format": 2'), "has format 2, and this release reads 1"),
+        (lambda text: text.replace('"id": "rows-', '"id": "other-'), "must list ids of its demonstrations"),
+        (lambda text: text.replace('"label": "', '"label": "Very '), "one of its labels"),
+        (lambda text: text.replace('"offsets": [', '"offsets": [0,'), "one offset for each label"),
+    ],
+)
+def test_a_damaged_or_newer_file_is_refused(output, tmp_path, change, message):
+    path = tmp_path / "a.json"
+    choose(output, method="random", shots=2, calibration="batch").save(path)
+    path.write_text(change(path.read_text()))
+    with pytest.raises(UserError, match=message):
+        Classifier.load(path)
+
+
+def test_an_output_of_the_first_release_gives_a_classifier(tmp_path):
+    output = contrast_icl.load(RELEASED / "format-1")
+    cell = next(cell for cell in output.cells if "+" in cell.method and cell.shots)
+    choose(output, **cell.as_dict()).save(tmp_path / "a.json")
+    saved = json.loads((tmp_path / "a.json").read_text())
+    shown = next(output.prompts(cell))["demos"]
+    assert saved["shared"]["ids"] == [demo["id"] for demo in shown]
+    assert {demo["fields"][0] for demo in saved["demonstrations"]} == {demo["text"] for demo in shown}
+
+
+def test_an_output_without_its_store_is_refused(output, tmp_path):
+    copy = shutil.copytree(output.folder.location, tmp_path / "out", ignore=shutil.ignore_patterns("store"))
+    with pytest.raises(UserError, match="Run the job again"):
+        choose(copy)

@@ -1,0 +1,108 @@
+"""On the holdout, a saved classifier gives what its configuration gave in the sweep."""
+
+import shutil
+from functools import cache
+
+import numpy as np
+import pytest
+from data_files import as_csv, save
+from small_jobs import ENCODER, MODEL
+from sweeps import HASHED, expected, read_rows, sweep
+
+from contrast_icl import Classifier, choose
+from contrast_icl.data.spec import DataSpec
+from contrast_icl.engines import load_embedder
+from contrast_icl.jobs.classifier import labeller
+from contrast_icl.jobs.classifier.predict import predict_file
+from contrast_icl.jobs.classifier.saved import read_classifier
+
+pytestmark = [pytest.mark.heavy, pytest.mark.usefixtures("without_figures", "one_encoder")]
+CALIBRATIONS = ("none", "batch", "contextual", "domain")
+FITTED = HASHED | {"tokenizer": MODEL, "window": 100}
+VARIANTS = {
+    "words": {"words": ["bad", "good"], "instruction": "Judge each.", "separator": "\n"},
+    "channel": {"scoring": "channel", "template": "{label}: {text}"},
+    "noisy": {"label_noise": 0.5},
+}
+SWEEPS = {
+    "selectors": {
+        "methods": ["random", "balanced", "bm25", "random+human", "bm25+human", "random+unrelated"],
+        "selectors": {"bm25": {"reverse": True, "skip_repeats": True}},
+        "pool": ["all", "human"],
+        "seeds": [1],
+    },
+    "zero shots": {"shots": 0},
+    "embeddings": {"methods": ["kate", "dpp-query+human", "cluster", "dpp", "votek"], "encoder": ENCODER},
+    "chosen by the model": {
+        "methods": ["cone", "mdl+human"],
+        "selectors": {"cone": {"candidates": 5}, "mdl": {"candidates": 5, "sets": 3}},
+        "encoder": ENCODER,
+        "variants": {"words": VARIANTS["words"]},
+        "seeds": [3],
+    },
+    "overflow": {
+        "models": FITTED,
+        "methods": ["random+human", "bm25"],
+        "overflow": ["drop", "shorten", "cut-left"],
+    },
+    "prompts": {
+        "methods": ["random", "bm25+human"],
+        "variants": VARIANTS,
+        "orders": ["reversed", "shuffled-2"],
+    },
+}
+
+
+@pytest.fixture
+def one_encoder(monkeypatch):
+    loaded = cache(lambda: load_embedder(*arguments))
+
+    def load(*given):
+        arguments[:] = given
+        return type("Kept", (), {"embed": loaded().embed})
+
+    arguments = []
+    monkeypatch.setattr(labeller, "load_embedder", load)
+
+
+def assert_same_as_sweep(folder, calibrations=CALIBRATIONS, tolerance=1e-9, **keys):
+    """Returns the classifiers' files, each of which was used with the output and the data gone."""
+    output = sweep(folder, calibration=calibrations[1:], **keys)
+    wanted = {}
+    for number, cell in enumerate(output.cells):
+        for calibration in calibrations:
+            path = folder / f"{number}-{calibration}.json"
+            choose(output, **cell.as_dict(), calibration=calibration).save(path)
+            wanted[path] = expected(output, cell, calibration)
+    shutil.rmtree(folder / "out")
+    for number, (path, (texts, labels, probabilities)) in enumerate(wanted.items()):
+        with Classifier.load(path) as classifier:
+            # In another order, beside another text, and alone.
+            found = classifier.predict(["some other text", *texts[:0:-1]])[:0:-1]
+            found[:0] = classifier.predict(texts[:1])
+        assert [one.label for one in found] == labels, classifier.configuration
+        np.testing.assert_allclose(
+            [[*one.probabilities.values()] for one in found], probabilities, atol=tolerance
+        )
+        if number % 5 == 2:  # The cells and the calibrations in turn.
+            data = DataSpec(name=str(save(folder, "new.csv", as_csv(zip(texts), ("text",)))))
+            predict_file(read_classifier(path), data, folder / "labelled.csv", local=True)
+            rows = read_rows(folder / "labelled.csv")
+            assert [row["prediction"] for row in rows] == labels
+            np.testing.assert_allclose(
+                [float(row["confidence"]) for row in rows], probabilities.max(1), atol=tolerance
+            )
+    return [read_classifier(path) for path in wanted]
+
+
+@pytest.mark.parametrize("name", SWEEPS)
+def test_every_configuration(tmp_path, name):
+    saved = assert_same_as_sweep(tmp_path, **SWEEPS[name])
+    if name == "selectors":  # Otherwise the bans were not tested.
+        assert any(one.shared and one.shared.exceptions for one in saved)
+
+
+def test_a_real_model(tmp_path):
+    keys = {"models": {"name": MODEL, "window": 80}, "methods": "random", "shots": 2, "overflow": "shorten"}
+    saved = assert_same_as_sweep(tmp_path, CALIBRATIONS[:3], 1e-4, **keys)
+    assert len(saved[0].model.revision) == 40

@@ -1,0 +1,194 @@
+import json
+import math
+import sys
+
+import pandas as pd
+import pytest
+from data_files import as_csv, save
+from hash_engine import HashEngine
+from scripted_server import ScriptedServer, error
+from served import KEY, quick_retries  # noqa: F401
+from small_jobs import MODEL
+from sweeps import HASHED, ROWS, expected, read_rows, sweep
+from typer.testing import CliRunner
+
+from contrast_icl import Classifier, JobFailed, UserError, choose
+from contrast_icl.cli.main import app
+
+pytestmark = pytest.mark.usefixtures("without_figures")
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sweep")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("contrast_icl.reporting.page.report.write_report", lambda output: None)
+        output = sweep(folder, methods=["random", "bm25"])
+    for method in ("random", "bm25"):
+        choose(output, method=method, calibration="batch").save(folder / f"{method}.json")
+    return folder / "random.json"
+
+
+def predict(classifier, data, to, *flags, local=True):
+    arguments = ["predict", classifier, data, "--to", to, *flags, *["--local"] * local]
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).output
+
+
+def numbered(folder, count):
+    rows = [(f"{n:03}", f"the film number {n} is so very {n % 7} and slow") for n in range(count)]
+    return save(folder, "new.csv", as_csv(rows, ("id", "text")))
+
+
+def test_every_row_and_column_stays_and_a_row_without_a_label_has_its_reason(saved, tmp_path):
+    header = ("id", "prediction", "Review", "amount")
+    rows = [
+        ("007", "x", "=a fine\nfilm", "-1.50"),
+        ("008", "", " ", "NA"),
+        ("007", "", "dull " * 200_001, ""),
+    ]
+    printed = predict(saved, save(tmp_path, "a.csv", as_csv(rows, header)), tmp_path / "b.csv")
+    found = read_rows(tmp_path / "b.csv")
+    assert list(found[0]) == [*header, "prediction_2", "confidence", "reason"]
+    assert [tuple(row.values())[:4] for row in found] == rows
+    (alone,) = Classifier.load(saved).predict([rows[0][2]])
+    assert [tuple(row.values())[4:] for row in found] == [
+        (alone.label, str(alone.confidence), ""),
+        ("", "", "empty text"),
+        ("", "", "the text has over 1,000,000 characters"),
+    ]
+    assert "Wrote 3 rows" in printed and "No label for 2 rows" in printed and "`prediction_2`" in printed
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.csv", "b.csv", "b.csv.work"]
+
+
+def test_each_kind_of_file_gets_the_same_labels(saved, tmp_path):
+    data = numbered(tmp_path, 5)
+    readers = {
+        "csv": lambda path: pd.read_csv(path, dtype={"id": str}),
+        "tsv": lambda path: pd.read_csv(path, sep="\t", dtype={"id": str}),
+        "jsonl": lambda path: pd.DataFrame(map(json.loads, path.read_text().splitlines())),
+        "parquet": pd.read_parquet,
+    }
+    wanted = Classifier.load(saved).predict(pd.read_csv(data).text)
+    for ending, read in readers.items():
+        predict(saved, data, tmp_path / f"b.{ending}")
+        frame = read(tmp_path / f"b.{ending}")
+        assert list(frame.id) == ["000", "001", "002", "003", "004"]
+        assert list(frame.prediction) == [one.label for one in wanted]
+        assert list(frame.confidence) == pytest.approx([one.confidence for one in wanted])
+
+
+def test_a_run_that_failed_resumes_and_another_classifier_reuses_nothing(saved, tmp_path, monkeypatch):
+    data = numbered(tmp_path, 2000)
+    to = save(tmp_path, "b.csv", "earlier")
+    monkeypatch.setattr(HashEngine, "requests", 0)
+    monkeypatch.setattr(HashEngine, "calls_left", 2)
+    with pytest.raises(JobFailed, match="no luck"):
+        predict(saved, data, to)
+    assert to.read_text() == "earlier" and 0 < HashEngine.requests < 2000
+    monkeypatch.setattr(HashEngine, "calls_left", None)
+    predict(saved, data, to)
+    assert "Took 2,000 rows from an earlier run" in predict(saved, data, to) and HashEngine.requests == 2000
+    for classifier in (saved, saved.with_name("bm25.json")):
+        predict(classifier, data, to)
+        wanted = Classifier.load(classifier).predict(pd.read_csv(data).text)
+        assert [row["confidence"] for row in read_rows(to)] == [str(one.confidence) for one in wanted]
+
+
+@pytest.mark.heavy
+def test_ray_gives_what_this_process_gives(saved, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", ":".join(path for path in sys.path if path.endswith("support")))
+    data = numbered(tmp_path, 600)
+    predict(saved.with_name("bm25.json"), data, tmp_path / "ray.csv", local=False)
+    predict(saved.with_name("bm25.json"), data, tmp_path / "local.csv")
+    assert (tmp_path / "ray.csv").read_text() == (tmp_path / "local.csv").read_text()
+    assert list((tmp_path / "ray.csv.work/logs/replicas").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("to", "flags", "message"),
+    [
+        ("new.csv", (), "is the data itself"),
+        ("b.xlsx", (), "End its name in one of .csv"),
+        ("b.csv", ("--text", "body"), "has no column 'body'"),
+        ("b.csv", ("--set", "shots=2"), "only a key of `model`"),
+        ("b.csv", ("--set", "model.replicas=0"), "model.replicas: should be greater than 0"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_is_written(saved, tmp_path, to, flags, message):
+    data = numbered(tmp_path, 3)
+    before = data.read_text()
+    with pytest.raises(UserError, match=message):
+        predict(saved, data, tmp_path / to, *flags)
+    assert list(tmp_path.iterdir()) == [data] and data.read_text() == before
+
+
+def test_from_python_a_missing_text_has_a_reason_and_a_bare_string_is_refused(saved):
+    classifier = Classifier.load(saved)
+    first, *missing, last = classifier.predict(["fine", None, math.nan, pd.NA, "", {"text": "fine", "id": 7}])
+    assert first == last and sum(first.probabilities.values()) == pytest.approx(1)
+    assert {(one.label, one.confidence, one.reason) for one in missing} == {(None, None, "empty text")}
+    assert classifier.predict([]) == []
+    for wrong in ("fine", [("two", "fields")], [7], pd.DataFrame({"text": ["fine"]})):
+        with pytest.raises(UserError, match="Give "):
+            classifier.predict(wrong)
+
+
+def test_a_model_that_is_not_the_sweeps_gets_a_warning(saved):
+    with pytest.warns(UserWarning, match="differs from the sweep's.*dtype float16, not float32"):
+        Classifier.load(saved, ["model.dtype=float16"]).predict(["fine"])
+
+
+@pytest.mark.heavy
+def test_a_text_that_overflows_or_leaves_no_candidates_fails_alone(tmp_path):
+    model = HASHED | {"tokenizer": MODEL, "window": 400}
+    classifier = choose(sweep(tmp_path, models=model, overflow="error", methods="bm25"))
+    everything = " ".join(text for text, _ in ROWS)
+    first, long, banned, last = classifier.predict(["fine", "word " * 400, everything, "dull"])
+    assert [first, last] == classifier.predict(["fine", "dull"]) and first.label and last.label
+    assert (
+        long.label is None and long.reason.startswith("the prompt takes 4") and "of 400 tokens" in long.reason
+    )
+    assert banned.label is None and "bm25 with 4 shots needs 4 candidates" in banned.reason
+
+
+@pytest.mark.heavy
+@pytest.mark.usefixtures("quick_retries")
+def test_a_served_model_matches_its_sweep_and_is_asked_again_only_for_what_failed(tmp_path):
+    broken = True
+
+    def script(call):
+        query = call.prompt.rpartition("Sentence: ")[2]
+        if "endless" in query:
+            return error(400, "This model's maximum context length is 99 tokens.")
+        if "weather" in query:
+            return "It is raining."
+        if "flaky" in query and broken:
+            return ""
+        top = {"Negative": -1 - len(call.prompt) % 5 / 3, "Positive": -1.5}
+        word = max(top, key=top.get)
+        return call.reply(word, steps=[(word, top)])
+
+    with ScriptedServer(script) as server:
+        model = {"name": "scripted", "engine": "openai", "base_url": server.url}
+        output = sweep(tmp_path, models=model, calibration="domain", variants={"turns": {"chat": "turns"}})
+        choose(output, calibration="domain").save(tmp_path / "a.json")
+    assert KEY not in (tmp_path / "a.json").read_text()
+    texts, labels, _ = expected(output, next(iter(output.cells)), "domain")
+    data = save(tmp_path, "new.txt", "\n".join(["endless", "weather", "flaky", *texts]))
+    with ScriptedServer(script) as server:
+        moved = f"model.base_url={server.url}"
+        assert "Run this again" in predict(tmp_path / "a.json", data, tmp_path / "b.csv", "--set", moved)
+        endless, weather, flaky, *rest = read_rows(tmp_path / "b.csv")
+        assert [row["prediction"] for row in rest] == labels
+        assert "exceeds the server's window" in endless["reason"]
+        assert (weather["reason"], flaky["reason"]) == (
+            "the model's reply names no label",
+            "the server's reply stayed empty or cut",
+        )
+        broken = False
+        server.calls.clear()
+        predict(tmp_path / "a.json", data, tmp_path / "b.csv", "--set", moved)
+        assert read_rows(tmp_path / "b.csv")[2]["prediction"]
+        assert {call.prompt.split()[1] for call in server.calls} == {"endless", "flaky"}
+        with Classifier.load(tmp_path / "a.json", [moved]) as classifier:
+            assert [one.label for one in classifier.predict(texts)] == labels
