@@ -20,6 +20,7 @@ from .quality.card import DATA_FILE, card
 Format = Literal["dataset", "csv", "jsonl"]
 _OF_PAIRS = ("text", "counterfactual", "fields", "counterfactual_fields")
 _OF_REJECTIONS = ("status", "reason", "reply")
+_FIRST_FIELD = 2
 
 
 def choose_bank(output: Output, name: str | None) -> str:
@@ -61,8 +62,19 @@ def export_table(output: Output, bank: str, with_rejected: bool) -> pa.Table:
         rows = lists[f"{prefix}fields"].to_pylist()
         for index, field in reversed([*enumerate(output.task.fields)]):
             name = prefix + field + "_" * (prefix + field in table.column_names)
-            table = table.add_column(2, name, pa.array([row and row[index] for row in rows], pa.string()))
+            table = table.add_column(
+                _FIRST_FIELD, name, pa.array([row and row[index] for row in rows], pa.string())
+            )
     return table
+
+
+def text_columns(table: pa.Table, task: Task) -> tuple[list[str], list[str]]:
+    """Names the columns of an `export_table` that hold the original's fields, and those of the edit."""
+    count = len(task.fields)
+    if count == 1:
+        return ["text"], ["counterfactual"]
+    names = table.column_names[_FIRST_FIELD:]
+    return names[:count], names[count : 2 * count]
 
 
 def own_column(name: str, task: Task) -> str:

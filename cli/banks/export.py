@@ -4,14 +4,14 @@ from typing import Annotated, Literal
 
 import typer
 
-from .options import OutputArgument
+from ..options import OutputArgument
+
+BankOption = Annotated[str | None, typer.Option(metavar="NAME", help="The bank, where there are several.")]
 
 
 def command(
     folder: OutputArgument,
-    bank: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The bank, where there are several.")
-    ] = None,
+    bank: BankOption = None,
     to: Annotated[
         str | None, typer.Option("--to", "--out", metavar="PATH", help="By default DIR/exports/BANK.")
     ] = None,
@@ -23,8 +23,8 @@ def command(
     force: Annotated[bool, typer.Option("--force", help="Replace files at PATH that differ.")] = False,
 ) -> None:
     """Write a bank as a data set with a card, as CSV, or as JSON Lines."""
-    from ..core.storage.output import Output
-    from ..jobs.export import export_bank
+    from ...core.storage.output import Output
+    from ...jobs.export import export_bank
 
     written = export_bank(Output(folder), bank, to, form, rejected=rejected, force=force)
     typer.echo(f"Wrote {written.rows:,} rows of {written.name} to {written.location}")
