@@ -21,7 +21,7 @@ class Job(Settings):
     sources: OneOrMore[DataSpec]
     """Where demonstrations come from."""
     targets: OneOrMore[DataSpec] = ()
-    """What is predicted. A job without targets or a holdout only generates its banks."""
+    """What is predicted. A job without models only generates its banks, and tests their utility on these."""
     holdout: float | None = Field(default=None, gt=0, lt=1)
     """Takes this share out of each source, as the target SOURCE-holdout."""
     models: OneOrMore[ModelSpec] = ()
@@ -48,7 +48,9 @@ class Job(Settings):
 
     @property
     def target_names(self) -> tuple[str, ...]:
-        """The targets as results name them, with each source's holdout."""
+        """The targets as results name them, with each source's holdout. Without models, there are none."""
+        if not self.models:
+            return ()
         holdouts = [holdout_name(spec.title) for spec in self.sources if self.holdout]
         return (*(spec.title for spec in self.targets), *holdouts)
 

@@ -123,7 +123,9 @@ def _conflicts(job: dict[str, Any], banks: set[str]) -> Iterator[str]:
     # A holdout that is invalid has its own message.
     needed = ("models",) if job.get("holdout", True) else ("targets", "models")
     lacking = [f"`{key}`" for key in needed if job.get(key) == ()]
-    if len(lacking) == 1 or (lacking and not banks):
+    # A job of banks alone may have targets, for their utility. One that names methods has forgotten `models`.
+    only_banks = banks and job.get("models") == () and (len(lacking) == 2 or _has_default_methods(job))
+    if lacking and not only_banks:
         yield f"there is nothing to evaluate. Add {' and '.join(lacking)}."
     yield from _shared_titles(job)
     yield from _bank_conflicts(job, banks)
@@ -138,6 +140,10 @@ def _conflicts(job: dict[str, Any], banks: set[str]) -> Iterator[str]:
             yield f"selectors: {error}".replace("selectors: selectors.", "selectors.")
     if (baseline := job.get("baseline")) and baseline not in job.get("methods", (baseline,)):
         yield f"baseline: '{baseline}' is not among the methods.{did_you_mean(baseline, job['methods'])}"
+
+
+def _has_default_methods(job: dict[str, Any]) -> bool:
+    return job.get("methods") == Job.model_fields["methods"].default
 
 
 def _shared_titles(job: dict[str, Any]) -> Iterator[str]:

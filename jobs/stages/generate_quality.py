@@ -103,7 +103,7 @@ def _beside_human(
 
 def _utility(context: Context, source: str, pairs: Sequence[Pair], compute: bool) -> list[dict[str, Any]]:
     """Reads the pairs' utility on each of the job's targets. With `compute`, it is computed if need be."""
-    if not (pairs and context.job.target_names):
+    if not (pairs and context.targets):
         return []
     data = context.sources[source]
     targets = list(context.targets.values())

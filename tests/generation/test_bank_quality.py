@@ -9,6 +9,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
+from contrast_icl import UserError, load_job, run
 from contrast_icl.core.records import Dataset, Example, Pair
 from contrast_icl.core.storage.output import Output
 from contrast_icl.data import load_dataset, read_pairs
@@ -87,6 +88,22 @@ def test_both_stand_beside_peoples_pairs_in_the_report_and_the_card(tmp_path, mo
     monkeypatch.setattr("contrast_icl.jobs.stages.generate_quality.utility", None)
     bench.run(rows, **keys)
     assert bench.summary == first and LOADS == []
+
+
+def test_a_job_without_models_measures_utility_and_predicts_nothing(tmp_path):
+    rows = reviews(8)
+    pairs = write_rows(tmp_path / "pairs.csv", [(*row, swapped(row[0])) for row in rows], PAIR_COLUMNS)
+    job = {
+        "sources": write_rows(tmp_path / "reviews.csv", rows),
+        "targets": write_rows(tmp_path / "shop.csv", [("A good pan", "Positive"), ("A bad pan", "Negative")]),
+        "counterfactuals": {"people": {"method": "human", "data": pairs}},
+    }
+    output = run(job, tmp_path / "out", local=True, quiet=True)
+    (found,) = output.run["banks"]["people"]["utility"]
+    assert (found["target"], found["pairs"], found["with_counterfactuals"]) == ("shop", 4, 1)
+    assert not output.cells and "reviews → shop" in (tmp_path / "out/report.html").read_text()
+    with pytest.raises(UserError, match="Add `models`"):
+        load_job(job | {"methods": ["random", "random+people"]})
 
 
 def test_utility_trains_on_no_text_of_the_target_and_needs_two_labels():
