@@ -29,17 +29,19 @@ def write_rows(path: Path, rows: int, labelled: bool) -> None:
             writer.writerow([f"{row:07}", " ".join(draw.choices(words, k=30)), row % 2][: 2 + labelled])
 
 
-def measured(folder: Path, *arguments: str) -> tuple[float, float]:
-    """Runs a command. Returns its seconds, and the peak memory in GB of its largest process."""
+def measured(folder: Path, *arguments: str) -> str:
+    """Runs a command. Returns its times, and the peak memory of its largest process."""
     command = [Path(sys.executable).with_name("contrast-icl"), *arguments]
+    paths = os.pathsep.join(filter(None, (str(HERE), os.environ.get("PYTHONPATH"))))
+    environment = os.environ | {"PYTHONPATH": paths}
     started = time.perf_counter()
-    driver = subprocess.Popen(
-        command, cwd=folder, env=os.environ | {"PYTHONPATH": str(HERE)}, stdout=subprocess.DEVNULL
-    )
+    driver = subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(driver.pid, 0)
     if status:
         sys.exit(f"{arguments[0]} failed.")
-    return time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9
+    seconds = time.perf_counter() - started
+    cpu_seconds = usage.ru_utime + usage.ru_stime
+    return f"{seconds:.0f} s, {cpu_seconds:.0f} CPU s, peak {usage.ru_maxrss * 1024 / 1e9:.2f} GB"
 
 
 def check_rows(folder: Path) -> None:
@@ -64,20 +66,13 @@ def main() -> None:
         write_rows(folder / "new.csv", given.rows, labelled=False)
         job = {"sources": "pool.csv", "targets": "target.csv", "models": MODEL, "methods": given.method}
         (folder / "job.yaml").write_text(json.dumps(job))
-        measured(folder, "evaluate", "job.yaml", "--out", "out", *flags)
-        stages = json.loads((folder / "out/run.json").read_bytes())["stages"]
-        seconds = stages["select"]["seconds"] + stages["evaluate"]["seconds"]
-        print(f"sweep, selecting and scoring only: {given.sweep_rows / seconds:,.0f} rows/s", flush=True)
+        sweep = measured(folder, "evaluate", "job.yaml", "--out", "out", *flags)
+        print(f"sweep of one cell, {given.sweep_rows:,} rows: {sweep}", flush=True)
         measured(folder, "choose", "out", "--to", "best.json", "--calibration", "batch")
-        print(f"{given.rows:,} rows, {(folder / 'new.csv').stat().st_size / 1e6:,.0f} MB", flush=True)
+        megabytes = (folder / "new.csv").stat().st_size / 1e6
         for title in ("predict", "predict again"):
-            seconds, memory = measured(
-                folder, "predict", "best.json", "new.csv", "--to", "labelled.csv", *flags
-            )
-            print(
-                f"{title}: {seconds:.0f} s, {given.rows / seconds:,.0f} rows/s, peak {memory:.2f} GB",
-                flush=True,
-            )
+            found = measured(folder, "predict", "best.json", "new.csv", "--to", "labelled.csv", *flags)
+            print(f"{title}, {given.rows:,} rows of {megabytes:,.0f} MB: {found}", flush=True)
         check_rows(folder)
 
 

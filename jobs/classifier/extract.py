@@ -75,7 +75,7 @@ def extract_classifier(
     identities = {role: output.run["models"][spec.label] for role, spec in specs.items()}
     pinned = {role: _pinned(spec, identities[role], secrets) for role, spec in specs.items()}
     return SavedClassifier(
-        notes=(*notes, *(f"The option `{name}` may hold a key, and was not saved." for name in secrets)),
+        notes=(*notes, *(f"The option `{name}` may hold a key, and was not saved. Give it with --set." for name in secrets)),
         cell=cell,
         task=output.task,
         variant=output.variants[cell.variant],
@@ -183,10 +183,16 @@ def _pinned(spec: ModelSpec, identity: Mapping[str, Any], secrets: list[str]) ->
     def without_secrets(value: Any) -> Any:
         if not isinstance(value, dict):
             return value
-        found = [key for key in value if _SECRET.fullmatch(key) and not _TOKENIZERS_OWN.fullmatch(key)]
+        found = [key for key, item in value.items() if _may_be_secret(key, item)]
         secrets.extend(found)
         return {key: without_secrets(item) for key, item in value.items() if key not in found}
 
     is_on_hub = capabilities_of(identity["engine"]).loads_weights and not Path(spec.name).is_absolute()
     revision = identity["revision"] if is_on_hub else spec.revision
     return spec.model_copy(update={"revision": revision, "options": without_secrets(spec.options)})
+
+
+def _may_be_secret(name: object, value: object) -> bool:
+    """A number is no key, even under a name such as `cost_per_token`."""
+    is_named_so = _SECRET.fullmatch(str(name)) and not _TOKENIZERS_OWN.fullmatch(str(name))
+    return bool(is_named_so) and isinstance(value, str | dict | list)

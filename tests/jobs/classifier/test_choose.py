@@ -34,7 +34,7 @@ def output(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("contrast_icl.reporting.page.report.write_report", lambda output: None)
         model = HASHED | {
-            "options": {"api_key": "sk-very-secret", "inner": {"hf_token": "hf-secret", "top": 1}}
+            "options": {"api_key": "sk-very-secret", "inner": {"hf_token": "hf-secret", "per_token": 1}}
         }
         keys = {
             "methods": ["random", "bm25"],
@@ -119,9 +119,9 @@ def test_the_file_holds_no_key_and_only_the_demonstrations_that_it_needs(output,
         choose(output, method=method, shots=2).save(tmp_path / "a.json")
         text = (tmp_path / "a.json").read_text()
         saved = json.loads(text)
-        assert "secret" not in text and saved["model"]["options"] == {"inner": {"top": 1}}
+        assert "secret" not in text and saved["model"]["options"] == {"inner": {"per_token": 1}}
         assert saved["format"] == 1 and fewest <= len(saved["demonstrations"]) <= most
-    assert "The option `api_key` may hold a key, and was not saved." in saved["notes"]
+    assert "The option `api_key` may hold a key, and was not saved. Give it with --set." in saved["notes"]
 
 
 def test_saving_replaces_no_other_file(output, tmp_path):
