@@ -21,6 +21,7 @@ from .text_stream import TextStream
 
 _EVERYDAY = {"yes", "no", "maybe", "good", "bad", "great", "terrible", "true", "false"}
 """Labels with which a sentence may well begin or end."""
+_TITLE_LINES = 5
 _HEADING = re.compile(r"[\w.-]{1,60}")
 
 
@@ -101,24 +102,36 @@ def _table(
 def _one_column(stream: TextStream, hints: ColumnHints, is_named_table: bool) -> Iterator[Batch]:
     """Reads a text from each line, or from each row of a CSV file. A blank line among them stays a row."""
     spec = hints.spec
-    quoted = CsvDialect(",", quoted=True)
-    is_csv = (is_named_table if spec.quoted is None else spec.quoted) and _has_one_column(stream, quoted)
-    rows = (quoted if is_csv else CsvDialect("\n")).rows(stream.lines())
+    may_be_csv = is_named_table if spec.quoted is None else spec.quoted
+    # With one column, only what is quoted tells which delimiter the file was saved with.
+    dialects = (CsvDialect(mark, quoted=True) for mark in ",;\t" if may_be_csv)
+    dialect = next((one for one in dialects if _has_one_column(stream, one)), CsvDialect("\n"))
+    rows = dialect.rows(stream.lines())
     rows = _without_blank_end((line, cells or [""]) for line, cells in rows)
     name = "text"
-    notes = []
-    first_line, first = next(stream.head.filled_lines())
-    guessed = hints.is_column_name(first) or (is_named_table and _HEADING.fullmatch(first.strip('" ')))
-    if line := (first_line if spec.header is None and guessed else spec.header):
+    line, notes = _header_line(stream.head, hints, is_named_table)
+    if line:
         rows = dropwhile(lambda row: row[0] < line, rows)
         name = next(rows, (0, [name]))[1][0].strip()
-        if spec.header is None and not hints.is_column_name(first):
-            notes.append(f"Took line {line} for the header. If it is a text, set `header: 0`.")
     for batch in in_batches(rows, _characters):
         texts = [cells[0] for _, cells in batch]
         original = Batch.of_text(TextTable([name], [texts], [line for line, _ in batch], "line", notes=notes))
-        trimmed = texts if is_csv else [text.strip(" ") for text in texts]  # As a job reads lines.
+        trimmed = texts if dialect.quoted else [text.strip(" ") for text in texts]  # As a job reads lines.
         yield original._replace(table=replace(original.table, columns=[trimmed]))
+
+
+def _header_line(head: DecodedText, hints: ColumnHints, is_named_table: bool) -> tuple[int, list[str]]:
+    """Returns the line that heads a single column, or 0, and notes on what was guessed."""
+    if hints.spec.header is not None:
+        return hints.spec.header, []
+    (first_line, first), *others = islice(head.filled_lines(), _TITLE_LINES + 1 if is_named_table else 1)
+    if hints.is_column_name(first):
+        return first_line, []
+    line = next((number for number, text in others if hints.is_column_name(text)), 0)
+    if not line and is_named_table and _HEADING.fullmatch(first.strip('" ')):
+        line = first_line
+    above = ", and ignored what is above it" if line > first_line else ""
+    return line, [f"Took line {line} for the header{above}. If it is a text, set `header: 0`."] * bool(line)
 
 
 def _has_one_column(stream: TextStream, dialect: CsvDialect) -> bool:
