@@ -74,8 +74,11 @@ def extract_classifier(
     secrets: list[str] = []
     identities = {role: output.run["models"][spec.label] for role, spec in specs.items()}
     pinned = {role: _pinned(spec, identities[role], secrets) for role, spec in specs.items()}
+    left_out = [
+        f"The option `{name}` may hold a key, and was not saved. Give it with --set." for name in secrets
+    ]
     return SavedClassifier(
-        notes=(*notes, *(f"The option `{name}` may hold a key, and was not saved. Give it with --set." for name in secrets)),
+        notes=(*notes, *left_out),
         cell=cell,
         task=output.task,
         variant=output.variants[cell.variant],
