@@ -164,3 +164,24 @@ def test_an_output_without_its_store_is_refused(output, tmp_path):
     copy = shutil.copytree(output.folder.location, tmp_path / "out", ignore=shutil.ignore_patterns("store"))
     with pytest.raises(UserError, match="Run the job again"):
         choose(copy)
+
+
+def test_a_task_without_fixed_labels_is_refused(tmp_path):
+    task = {"type": "multiple-choice", "fields": ["question"], "template": "Q: {question}\nA: {label}"}
+    rows = [{"question": f"{n} and one?", "choices": [str(n + 1), "none"], "answer": "A"} for n in range(4)]
+    data = str(save(tmp_path, "a.json", json.dumps(rows)))
+    job = {"task": task, "sources": data, "targets": data, "models": HASHED, "shots": 0}
+    output = contrast_icl.run(job, tmp_path / "out", until="select", local=True, quiet=True)
+    with pytest.raises(UserError, match="a multiple-choice task has none"):
+        choose(output)
+
+
+@pytest.mark.parametrize("name", ["random", "bm25", pytest.param("kate", marks=pytest.mark.heavy)])
+def test_a_classifier_of_format_1_gives_what_its_sweep_gave(name):
+    """The engine's scores change with every character of a prompt."""
+    folder = RELEASED / "classifier-1"
+    wanted = json.loads((folder / "sweep.json").read_text())[name]
+    with Classifier.load(folder / f"{name}.json") as classifier:
+        found = classifier.predict(wanted["texts"])
+    assert [one.label for one in found] == wanted["labels"]
+    assert [one.confidence for one in found] == pytest.approx(wanted["confidences"])

@@ -2,6 +2,7 @@
 
 import shutil
 from functools import cache
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -24,6 +25,7 @@ VARIANTS = {
     "channel": {"scoring": "channel", "template": "{label}: {text}"},
     "noisy": {"label_noise": 0.5},
 }
+FIXED = ["rows-20", "rows-12", "rows-15", "pairs-12", "pairs-20", "pairs-15"]
 SWEEPS = {
     "selectors": {
         "methods": ["random", "balanced", "bm25", "random+human", "bm25+human", "random+unrelated"],
@@ -31,7 +33,8 @@ SWEEPS = {
         "pool": ["all", "human"],
         "seeds": [1],
     },
-    "zero shots": {"shots": 0},
+    "fixed": {"methods": ["fixed", "fixed+human"], "selectors": {"fixed": {"ids": FIXED}}, "shots": [0, 2]},
+    "domain": {"methods": ["bm25", "random"]},
     "embeddings": {"methods": ["kate", "dpp-query+human", "cluster", "dpp", "votek"], "encoder": ENCODER},
     "chosen by the model": {
         "methods": ["cone", "mdl+human"],
@@ -65,15 +68,17 @@ def one_encoder(monkeypatch):
     monkeypatch.setattr(labeller, "load_embedder", load)
 
 
-def assert_same_as_sweep(folder, calibrations=CALIBRATIONS, tolerance=1e-9, **keys):
-    """Returns the classifiers' files, each of which was used with the output and the data gone."""
+def assert_same_as_sweep(folder, calibrations, tolerance=1e-9, **keys):
+    """Returns the classifiers' files, each of which was used with the output and the data gone.
+
+    The cells take the calibrations in turn.
+    """
     output = sweep(folder, calibration=calibrations[1:], **keys)
     wanted = {}
-    for number, cell in enumerate(output.cells):
-        for calibration in calibrations:
-            path = folder / f"{number}-{calibration}.json"
-            choose(output, **cell.as_dict(), calibration=calibration).save(path)
-            wanted[path] = expected(output, cell, calibration)
+    for number, (cell, calibration) in enumerate(zip(output.cells, cycle(calibrations[::-1]))):
+        path = folder / f"{number}.json"
+        choose(output, **cell.as_dict(), calibration=calibration).save(path)
+        wanted[path] = expected(output, cell, calibration)
     shutil.rmtree(folder / "out")
     for number, (path, (texts, labels, probabilities)) in enumerate(wanted.items()):
         with Classifier.load(path) as classifier:
@@ -84,7 +89,7 @@ def assert_same_as_sweep(folder, calibrations=CALIBRATIONS, tolerance=1e-9, **ke
         np.testing.assert_allclose(
             [[*one.probabilities.values()] for one in found], probabilities, atol=tolerance
         )
-        if number % 5 == 2:  # The cells and the calibrations in turn.
+        if number % 4 == 0:
             data = DataSpec(name=str(save(folder, "new.csv", as_csv(zip(texts), ("text",)))))
             predict_file(read_classifier(path), data, folder / "labelled.csv", local=True)
             rows = read_rows(folder / "labelled.csv")
@@ -97,12 +102,13 @@ def assert_same_as_sweep(folder, calibrations=CALIBRATIONS, tolerance=1e-9, **ke
 
 @pytest.mark.parametrize("name", SWEEPS)
 def test_every_configuration(tmp_path, name):
-    saved = assert_same_as_sweep(tmp_path, **SWEEPS[name])
+    # Domain calibration scores twenty more prompts for each prefix, so it gets the smallest sweep.
+    saved = assert_same_as_sweep(tmp_path, CALIBRATIONS[: 4 if name == "domain" else 3], **SWEEPS[name])
     if name == "selectors":  # Otherwise the bans were not tested.
         assert any(one.shared and one.shared.exceptions for one in saved)
 
 
 def test_a_real_model(tmp_path):
-    keys = {"models": {"name": MODEL, "window": 80}, "methods": "random", "shots": 2, "overflow": "shorten"}
+    keys = {"models": {"name": MODEL, "window": 80}, "seeds": [0, 1], "shots": 2, "overflow": "shorten"}
     saved = assert_same_as_sweep(tmp_path, CALIBRATIONS[:3], 1e-4, **keys)
     assert len(saved[0].model.revision) == 40
