@@ -25,6 +25,7 @@ from ..stages import evaluate, generate, select, select_models
 from . import lock
 from .context import Context
 from .logs import log_folder, logging_to
+from .removals import noticing_removals
 
 Until = Literal["generate", "select", "evaluate", "report"]
 _RESULTS = ("results.csv", "summary.csv", "report.html", "report")
@@ -105,7 +106,11 @@ def _check(context: Context, until: Until) -> None:
 def _writing(context: Context, capture: bool) -> Iterator[None]:
     """Hold the output, and leave run.json saying how the job ended."""
     try:
-        with lock.hold(context) as is_held, logging_to(log_folder(context.output), context.progress, capture):
+        with (
+            lock.hold(context) as is_held,
+            noticing_removals(context.output.location),  # Outside the log, so that a quiet run shows it too.
+            logging_to(log_folder(context.output), context.progress, capture),
+        ):
             _keep_or_remove_old_outputs(context)
             context.save("running")
             try:
