@@ -11,7 +11,7 @@ from ..core.hashing import digest
 from ..core.storage.keys import VERSIONS, versioned
 from ..core.storage.output import CHECKSUMS, Output
 from ..core.storage.spreadsheet import to_csv
-from .statistics.estimates import SUMMARY_KEYS, Answer, Numbers, Overall, Summary
+from .statistics.estimates import SUMMARY_KEYS, Answer, Numbers, Overall, Sensitivity, Spread, Summary
 
 _STORED = "store/results.json"
 _METADATA_KEYS = ("job", "cells", "models", "data", "banks", "overlap", "pools", "weak_picks", "throughput")
@@ -39,6 +39,8 @@ def write_results(output: Output) -> None:
         "overall": [overall.as_row() for overall in numbers.overall],
         "missing": [cell.as_dict() for cell in numbers.missing],
         "answers": [asdict(answer) for answer in numbers.answers],
+        "spreads": [asdict(spread) for spread in numbers.spreads],
+        "sensitivities": [asdict(one) for one in numbers.sensitivities],
     }
     files[_STORED] = json.dumps(stored, indent=1).encode()
     publish(output, "results", files)
@@ -96,5 +98,7 @@ def _load_stored(output: Output) -> Numbers | None:
                 [Overall.from_row(row) for row in stored["overall"]],
                 [Cell.from_dict(row) for row in stored["missing"]],
                 [Answer.from_dict(answer) for answer in stored["answers"]],
+                [Spread(**spread) for spread in stored["spreads"]],
+                [Sensitivity.from_dict(one) for one in stored["sensitivities"]],
             )
     return None

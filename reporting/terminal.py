@@ -25,6 +25,7 @@ from .formatting import (
 )
 from .results import load_numbers
 from .statistics.estimates import ALPHA, PANEL_KEYS, Answer, Numbers, Summary, grouped
+from .tables.sensitivity import sensitivity_findings
 
 _MISSING_LINES = 10
 
@@ -39,7 +40,7 @@ def print_summary(output: Output, console: Console) -> None:
         title = f"{describe_key(PANEL_KEYS, key)} ({counted(panel[0].n, 'example')})"
         console.print(Text(f"\n{printable(title)}", "bold"), soft_wrap=True)
         console.print(_table(sorted(panel, key=lambda summary: summary.shots), batch))
-    for line, style in (*_notes(numbers), *_answer_lines(numbers.answers)):
+    for line, style in (*_notes(numbers), *_sensitivity_lines(numbers), *_answer_lines(numbers.answers)):
         console.print(Text(printable(line), style), soft_wrap=True)
 
 
@@ -69,6 +70,11 @@ def _table(panel: Sequence[Summary], batch: Mapping[tuple[Any, ...], float]) -> 
         )
         table.add_row(*(Text(printable(cell)) for cell in cells))
     return table
+
+
+def _sensitivity_lines(numbers: Numbers) -> list[tuple[str, str]]:
+    lines = [(sentence, "") for sentence, _ in sensitivity_findings(numbers)]
+    return [("", ""), *lines] if lines else []
 
 
 def _answer_lines(answers: Sequence[Answer]) -> list[tuple[str, str]]:

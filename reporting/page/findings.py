@@ -6,6 +6,7 @@ from statistics import fmean
 from ...core.formatting import counted
 from ..formatting import describe, interval, points, signed
 from ..statistics.estimates import ALPHA, Numbers, Summary, grouped
+from ..tables.sensitivity import sensitivity_findings
 
 Finding = tuple[str, str]
 """A headline, and the detail that supports it."""
@@ -16,6 +17,7 @@ def findings(numbers: Numbers) -> Iterator[Finding]:
     uncut = [summary for summary in numbers.under("none") if "cut" not in summary.warnings]
     if uncut:
         yield from _comparisons(uncut, numbers.baseline)
+        yield from sensitivity_findings(numbers)
         yield from _calibration(uncut, numbers.under("batch"))
         yield from _seeds(uncut)
     yield from _warning_findings(numbers)

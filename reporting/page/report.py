@@ -28,6 +28,7 @@ from ..tables.markup import Table, to_latex, to_markdown
 from ..tables.outputs import output_notes, output_tables
 from ..tables.overall import overall_tables
 from ..tables.ranking import ranking_tables, target_tables
+from ..tables.sensitivity import sensitivity_tables
 from .findings import findings
 from .predictions import browser_data
 from .ranking_figure import ranking_figure
@@ -68,6 +69,7 @@ def _tables(output: Output, numbers: Numbers) -> dict[str, list[Table]]:
         suffix = "" if calibration == "none" else f"-{calibration}"
         tables[f"accuracy{suffix}"] = accuracy_tables(list(output.cells), numbers, calibration, paper)
         tables[f"comparisons{suffix}"] = comparison_tables(numbers, calibration)
+        tables[f"sensitivity{suffix}"] = sensitivity_tables(numbers, calibration)
     return tables | {
         "diagnostics": diagnostic_tables(numbers, output.task.labels),
         "confusion": confusion_tables(output, numbers.answers),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from statistics import fmean
 from typing import Any, Self, TypeVar
 
 from ...core.cell import CONDITIONS, Cell, axes_except
@@ -207,6 +208,76 @@ class Answer:
 
 
 @dataclass(frozen=True)
+class Spread:
+    """How far accuracy moves among cells that differ on one axis alone, over all such groups of cells."""
+
+    axis: str
+    calibration: str
+    values: int
+    sd: float
+    mean_range: float
+    # The worst and the best accuracy of the group with the widest range, and its other axes.
+    low: float
+    high: float
+    widest_at: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class AxisValue:
+    """The methods under one variant or one order."""
+
+    name: str
+    accuracy: dict[str, float]
+    """By method."""
+    gap: Gap | None
+    """Its mean less the first value's. None for that one, and where too few seeds allow no test."""
+
+    @property
+    def mean(self) -> float:
+        return fmean(self.accuracy.values())
+
+
+@dataclass(frozen=True)
+class Reversal:
+    """Two methods, each of which leads the other under some value of an axis."""
+
+    first: str
+    second: str
+    first_under: str
+    first_lead: float
+    second_under: str
+    second_lead: float
+    is_clear: bool
+    """Whether both leads are."""
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    """The methods under each value of one axis."""
+
+    axis: str
+    calibration: str
+    values: list[AxisValue]
+    reversals: list[Reversal]
+    """Clear ones first, and then the largest."""
+    settings: int
+    """How many combinations of the other axes the means are taken over."""
+    same_leader: int
+    """In how many of those one method is best under every value."""
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        """The reverse of `dataclasses.asdict`."""
+        values = [AxisValue(**one | {"gap": one["gap"] and Gap(**one["gap"])}) for one in stored["values"]]
+        reversals = [Reversal(**one) for one in stored["reversals"]]
+        return cls(**{**stored, "values": values, "reversals": reversals})
+
+    @property
+    def methods(self) -> list[str]:
+        return list(self.values[0].accuracy)
+
+
+@dataclass(frozen=True)
 class Numbers:
     """All statistics of one output."""
 
@@ -218,6 +289,8 @@ class Numbers:
     missing: list[Cell]
     answers: list[Answer]
     """The first is the job's main answer."""
+    spreads: list[Spread]
+    sensitivities: list[Sensitivity]
 
     def under(self, calibration: str) -> list[Summary]:
         """The summaries under one calibration, or under `none`."""

@@ -19,6 +19,7 @@ from .estimates import CALIBRATIONS, SETTING_KEYS, SUMMARY_KEYS, Numbers, Summar
 from .intervals import accuracy_interval, holm, mean_difference
 from .metrics import COLUMNS, CellMetrics, label_bias, score_cell
 from .ranking import Candidate, paired_differences, shared_seeds
+from .sensitivity import sensitivities, spreads
 
 Seeds = Mapping[int, CellMetrics]
 
@@ -56,7 +57,16 @@ def tabulate(output: Output) -> Numbers:
     summaries.sort(key=lambda summary: (CALIBRATIONS.index(summary.calibration), order[summary.key()]))
     missing = [cell for cell in output.cells if cell not in rows]
     finished = [rows[cell] for cell in output.finished_cells]
-    return Numbers(baseline, finished, summaries, aggregator.estimates(), missing, answers(ranked))
+    return Numbers(
+        baseline,
+        finished,
+        summaries,
+        aggregator.estimates(),
+        missing,
+        answers(ranked),
+        spreads(ranked),
+        sensitivities(ranked),
+    )
 
 
 def score_stored(output: Output, cell: Cell) -> CellMetrics:

@@ -1,0 +1,184 @@
+"""How much accuracy depends on the prompt's variant and order, and whether the ranking of methods does."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations
+from statistics import fmean, stdev
+from typing import Any
+
+import numpy as np
+
+from ...core.cell import axes_except, key_of
+from .aggregate import join_targets
+from .answer import ScoredCell, as_gap
+from .estimates import AxisValue, Gap, Reversal, Sensitivity, Spread, grouped
+from .intervals import holm
+from .ranking import Candidate, paired_gap
+
+_SWEPT = ("variant", "order")
+_FOR_SCALE = ("seed", "method")
+_CALIBRATIONS = ("none", "batch")
+
+
+def spreads(cells: Sequence[ScoredCell]) -> list[Spread]:
+    """What each axis does to accuracy by itself. Empty unless the job varies the variant or the order."""
+    found = [
+        spread
+        for axis in (*_SWEPT, *_FOR_SCALE)
+        for calibration in _CALIBRATIONS
+        if (spread := _spread(_compared(cells, axis, calibration), axis, calibration))
+    ]
+    return found if any(spread.axis in _SWEPT for spread in found) else []
+
+
+def sensitivities(cells: Sequence[ScoredCell]) -> list[Sensitivity]:
+    """Compares the methods under each variant and under each order, where the job has several."""
+    return [
+        found
+        for axis in _SWEPT
+        for calibration in _CALIBRATIONS
+        if (found := _sensitivity(_compared(cells, axis, calibration), axis, calibration))
+    ]
+
+
+def _compared(cells: Sequence[ScoredCell], axis: str, calibration: str) -> list[ScoredCell]:
+    """The cells on which the axis can act. Zero shots, the same for every method, count only if alone."""
+    usable = [one for one in cells if "cut" not in one.flags and calibration in one.metrics.correct]
+    if axis == "order":
+        return [one for one in usable if one.cell.shots > 1]
+    with_shots = [one for one in usable if one.cell.shots]
+    return with_shots or (usable if axis == "variant" else [])
+
+
+def _spread(cells: Sequence[ScoredCell], axis: str, calibration: str) -> Spread | None:
+    """Summarises accuracy within groups of cells that differ on this axis alone."""
+    others = axes_except(axis)
+    if axis == "method":  # A deterministic method has one seed, so methods are compared by their means.
+        others = axes_except(axis, "seed")
+    groups = {
+        key: [fmean(_accuracy(one, calibration) for one in same) for same in by_value.values()]
+        for key, group in grouped(cells, lambda one: key_of(one.cell, others)).items()
+        if len(by_value := grouped(group, lambda one: getattr(one.cell, axis))) > 1
+    }
+    if not groups:
+        return None
+    widest = max(groups, key=lambda key: max(groups[key]) - min(groups[key]))
+    return Spread(
+        axis=axis,
+        calibration=calibration,
+        values=max(map(len, groups.values())),
+        sd=fmean(map(stdev, groups.values())),
+        mean_range=fmean(max(group) - min(group) for group in groups.values()),
+        low=min(groups[widest]),
+        high=max(groups[widest]),
+        widest_at=dict(zip(others, widest, strict=True)),
+    )
+
+
+def _accuracy(one: ScoredCell, calibration: str) -> float:
+    return float(one.metrics.correct[calibration].mean())
+
+
+def _sensitivity(cells: Sequence[ScoredCell], axis: str, calibration: str) -> Sensitivity | None:
+    values = list(grouped(cells, lambda one: getattr(one.cell, axis)))
+    methods = list(grouped(cells, lambda one: one.cell.method))
+    if len(values) < 2 or not (settings := _complete_settings(cells, axis, len(values) * len(methods))):
+        return None
+    kept = [one for setting in settings for one in setting]
+    by_place = grouped(kept, lambda one: (getattr(one.cell, axis), one.cell.method))
+    candidates = {place: _candidate(same, calibration) for place, same in by_place.items()}
+    overall = [_mean_of([candidates[value, method] for method in methods]) for value in values]
+    gaps = [None, *_corrected([as_gap(paired_gap(one, overall[0])) for one in overall[1:]])]
+    return Sensitivity(
+        axis=axis,
+        calibration=calibration,
+        values=[
+            AxisValue(value, {name: float(candidates[value, name].matrix().mean()) for name in methods}, gap)
+            for value, gap in zip(values, gaps, strict=True)
+        ],
+        reversals=_reversals(candidates, values, methods),
+        settings=len(settings),
+        same_leader=sum(_has_one_leader(setting, axis, calibration) for setting in settings),
+    )
+
+
+def _complete_settings(cells: Sequence[ScoredCell], axis: str, places: int) -> list[list[ScoredCell]]:
+    """Groups cells by the other axes, and keeps what has finished under every value and for every method.
+
+    A mean over whatever has finished would compare the values on different data.
+    """
+    others = axes_except(axis, "method", "seed")
+    settings = []
+    for setting in grouped(cells, lambda one: key_of(one.cell, others)).values():
+        if len({(getattr(one.cell, axis), one.cell.method) for one in setting}) == places:
+            settings.append(setting)
+    seeded = (one for setting in settings for one in setting if not one.deterministic)
+    runs = grouped(seeded, lambda one: key_of(one.cell, axes_except("seed"))).values()
+    seeds = [{one.cell.seed for one in run} for run in runs]
+    shared = set.intersection(*seeds) if seeds else set()
+    if seeds and not shared:
+        return []
+    return [[one for one in setting if one.deterministic or one.cell.seed in shared] for setting in settings]
+
+
+def _candidate(cells: Sequence[ScoredCell], calibration: str) -> Candidate[None]:
+    """One method under one value, over all settings, each of which weighs the same."""
+    seeded = sorted({one.cell.seed for one in cells if not one.deterministic})
+    seeds = seeded or [0]
+    by_seed = {seed: [one for one in cells if one.deterministic or one.cell.seed == seed] for seed in seeds}
+    sums = [
+        np.array([sum(_correct(by_seed[seed], target, calibration)) for seed in seeds])
+        for target in sorted({one.cell.target for one in cells})
+    ]
+    joined = join_targets(sums, len(by_seed[seeds[0]]))
+    return Candidate(None, dict(zip(seeds, joined, strict=True)), not seeded)
+
+
+def _correct(cells: Sequence[ScoredCell], target: str, calibration: str) -> list[Any]:
+    return [one.metrics.correct[calibration].astype(float) for one in cells if one.cell.target == target]
+
+
+def _mean_of(candidates: Sequence[Candidate[None]]) -> Candidate[None]:
+    seeded = [one for one in candidates if not one.deterministic]
+    seeds = list((seeded or candidates)[0].correct)
+    mean = np.mean(np.broadcast_arrays(*(one.matrix(seeds) for one in candidates)), 0)
+    return Candidate(None, dict(zip(seeds, mean, strict=True)), not seeded)
+
+
+def _corrected(gaps: Sequence[Gap | None]) -> list[Gap | None]:
+    adjusted = holm([gap.p if gap else 1.0 for gap in gaps])
+    return [gap and replace(gap, p=p) for gap, p in zip(gaps, adjusted, strict=True)]
+
+
+def _reversals(
+    candidates: Mapping[tuple[str, str], Candidate[None]], values: Sequence[str], methods: Sequence[str]
+) -> list[Reversal]:
+    """Finds the pairs of methods that swap places, the largest swap first."""
+    pairs = list(combinations(methods, 2))
+    places = [(value, *pair) for pair in pairs for value in values]
+    tests = [as_gap(paired_gap(candidates[value, a], candidates[value, b])) for value, a, b in places]
+    gaps = dict(zip(places, _corrected(tests), strict=True))
+    means = {place: float(candidate.matrix().mean()) for place, candidate in candidates.items()}
+    found = []
+    for first, second in pairs:
+        leads = {value: round(means[value, first] - means[value, second], 12) for value in values}
+        clear = {value for value in values if (gap := gaps[value, first, second]) and gap.is_clear}
+        # A clear lead is named before a larger one that is not.
+        ahead = max((v for v in values if leads[v] > 0), key=lambda v: (v in clear, leads[v]), default=None)
+        behind = max((v for v in values if leads[v] < 0), key=lambda v: (v in clear, -leads[v]), default=None)
+        if ahead is not None and behind is not None:
+            is_clear = {ahead, behind} <= clear
+            found.append(Reversal(first, second, ahead, leads[ahead], behind, -leads[behind], is_clear))
+    return sorted(found, key=lambda one: (not one.is_clear, -min(one.first_lead, one.second_lead)))
+
+
+def _has_one_leader(setting: Sequence[ScoredCell], axis: str, calibration: str) -> bool:
+    """Whether some method is the best, or shares that place, under every value."""
+    leaders = []
+    for same in grouped(setting, lambda one: getattr(one.cell, axis)).values():
+        means = {
+            method: round(fmean(_accuracy(one, calibration) for one in runs), 12)
+            for method, runs in grouped(same, lambda one: one.cell.method).items()
+        }
+        leaders.append({method for method, mean in means.items() if mean == max(means.values())})
+    return bool(set.intersection(*leaders))

@@ -1,0 +1,134 @@
+"""The tables and sentences on how much the prompt's variant and order matter."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from ...core.formatting import counted
+from ..formatting import NONE, SIGNIFICANT, describe, interval, points, signed
+from ..statistics.estimates import ALPHA, AxisValue, Numbers, Sensitivity, Spread, grouped
+from .markup import Entry, Table
+
+_SPREAD_COLUMNS = ("Standard deviation", "Mean range", "Widest range")
+
+
+def sensitivity_findings(numbers: Numbers) -> Iterator[tuple[str, str]]:
+    """Yields a headline and its detail for each swept axis's effect on accuracy, and on the ranking."""
+    spreads = {(one.axis, one.calibration): one for one in numbers.spreads}
+    found = {(one.axis, one.calibration): one for one in numbers.sensitivities}
+    for (axis, calibration), sensitivity in found.items():
+        if calibration != "none":
+            continue
+        if spread := spreads.get((axis, "none")):
+            yield _effect(spread, spreads.get((axis, "batch")))
+        if len(sensitivity.methods) > 1:
+            detail = _ranking_detail(sensitivity)
+            if batch := found.get((axis, "batch")):
+                detail += f" After batch calibration it {_verdict(batch)}."
+            yield f"The ranking of methods {_verdict(sensitivity)}.", detail
+
+
+def _effect(spread: Spread, batch: Spread | None) -> tuple[str, str]:
+    if spread.high == spread.low:
+        return f"The {spread.axis} never changes accuracy.", f"There are {spread.values} {spread.axis}s."
+    detail = f"At the widest, from {points(spread.low)}% to {points(spread.high)}%: {_place(spread)}."
+    if batch:
+        detail += f" After batch calibration the average is {points(batch.mean_range)} points."
+    return (
+        f"The {spread.axis} alone moves accuracy by {points(spread.mean_range)} points on average, from the "
+        f"worst of {spread.values} to the best.",
+        detail,
+    )
+
+
+def _place(spread: Spread) -> str:
+    place = spread.widest_at
+    return describe(place) + (f", seed {place['seed']}" if "seed" in place else "")
+
+
+def _verdict(found: Sensitivity) -> str:
+    if not found.reversals:
+        return f"is the same under every {found.axis}"
+    if found.reversals[0].is_clear:
+        return f"does not survive a change of {found.axis}"
+    return f"changes with the {found.axis}, though no two methods clearly swap places"
+
+
+def _ranking_detail(found: Sensitivity) -> str:
+    detail = f"One method is best under every {found.axis} in {found.same_leader} of "
+    detail += f"{counted(found.settings, 'setting')}."
+    if not found.reversals:
+        return detail
+    swap = found.reversals[0]
+    return (
+        f"{swap.first} leads {swap.second} by {points(swap.first_lead)} points under {swap.first_under}, and "
+        f"trails it by {points(swap.second_lead)} under {swap.second_under}. {detail}"
+    )
+
+
+def sensitivity_tables(numbers: Numbers, calibration: str) -> list[Table]:
+    """A table of the methods under each value, for each swept axis. Uncalibrated, the spreads come first."""
+    tables = [_values_table(one) for one in numbers.sensitivities if one.calibration == calibration]
+    return [_spread_table(numbers), *tables] if numbers.spreads and calibration == "none" else tables
+
+
+def _spread_table(numbers: Numbers) -> Table:
+    rows = []
+    for axis, same in grouped(numbers.spreads, lambda spread: spread.axis).items():
+        by_calibration = {spread.calibration: spread for spread in same}
+        entries = (
+            *_spread_entries(by_calibration.get("none")),
+            *_spread_entries(by_calibration.get("batch")),
+        )
+        rows.append([Entry(counted(same[0].values, axis)), *entries])
+    return Table(
+        "How much accuracy depends on each choice",
+        "In points, among cells that differ in that choice alone, and then averaged over such groups. "
+        "Methods are compared by their means over seeds. A range grows with the number of values, so compare "
+        "rows by the standard deviation. Few queries make all of these larger.",
+        ["Varied", *_SPREAD_COLUMNS * 2],
+        [rows],
+        spans=[("As predicted", len(_SPREAD_COLUMNS)), ("After batch calibration", len(_SPREAD_COLUMNS))],
+    )
+
+
+def _spread_entries(spread: Spread | None) -> list[Entry]:
+    if spread is None:
+        return [Entry(NONE)] * len(_SPREAD_COLUMNS)
+    widest = Entry(points(spread.high - spread.low), (f"{points(spread.low)} to {points(spread.high)}",))
+    return [Entry(points(spread.sd)), Entry(points(spread.mean_range)), widest]
+
+
+def _values_table(found: Sensitivity) -> Table:
+    first = found.values[0]
+    has_rivals = len(found.methods) > 1
+    rows = []
+    for value in found.values:
+        best = _places(value)[0] if len(_places(value)) > 1 else []
+        ranking = " > ".join(" = ".join(tied) for tied in _places(value))
+        row = [Entry(value.name), *[Entry(ranking)] * has_rivals]
+        row += [Entry(points(mean), strong=method in best) for method, mean in value.accuracy.items()]
+        row += [Entry(points(value.mean))] * has_rivals
+        gap = value.gap
+        difference = NONE if value is first else signed(value.mean - first.mean)
+        row += [Entry(difference, significant=bool(gap and gap.is_clear))]
+        rows.append([*row, Entry(interval(gap.low, gap.high, signed) if gap else NONE)])
+    names = [found.axis.capitalize(), *["Ranking"] * has_rivals]
+    return Table(
+        f"Accuracy under each {found.axis}" + ", after batch calibration" * (found.calibration == "batch"),
+        f"Percent: the mean over seeds and {counted(found.settings, 'setting')}, each a choice of model, "
+        "data, shots and the job's other axes. The last two columns compare the row's mean with "
+        f"{first.name}, on the same queries and seeds. {SIGNIFICANT} Holm-corrected p < {ALPHA}; "
+        "the interval is uncorrected, and needs two seeds if a method depends on the seed.",
+        [*names, *found.methods, *["Mean"] * has_rivals, "Difference", "95% interval"],
+        [rows],
+        names=len(names),
+    )
+
+
+def _places(value: AxisValue) -> list[list[str]]:
+    """The methods from best to worst, with equal ones together."""
+
+    def shortfall(method: str) -> float:
+        return -round(value.accuracy[method], 12)
+
+    return [list(tied) for _, tied in groupby(sorted(value.accuracy, key=shortfall), shortfall)]
