@@ -8,6 +8,7 @@ from ...core.model import Model
 from ...core.work import Step, WorkerGroup, WorkItem
 from ...engines import load_engine
 from ...engines.registry import server_of
+from ...evaluation.answering import AnswerShards
 from ...evaluation.costs import CostEstimator
 from ...evaluation.packing import SizedShard, pack
 from ...evaluation.scoring import PredictionShard, ScoreShards
@@ -24,7 +25,8 @@ def scoring_workers(
 ) -> WorkerGroup:
     """Takes this model's shards out of `unassigned`, and returns the group that scores them."""
     shards = _sized_shards(context, model, cells, unassigned)
-    return engine_workers(model, packed_items(context, model, shards, partial(ScoreShards, model)))
+    step = AnswerShards if context.job.task.type == "free-form" else ScoreShards
+    return engine_workers(model, packed_items(context, model, shards, partial(step, model)))
 
 
 def packed_items(
