@@ -90,7 +90,7 @@ class Block:
             # Heads that share keys become rows of one product: every kernel takes that, and reads keys once.
             rows = query.reshape(1, len(key), -1, channels).to(cache.dtype)
             mask = self._mask(window, only_outputs, heads // len(key))
-            keys, values = cache[:1, :, : self.stop], cache[1:, :, : self.stop]
+            keys, values = cache[:, :, self.stop - mask.shape[1] : self.stop].split(1)
             attended = scaled_dot_product_attention(rows, keys, values, mask, scale=scale)
         if self._move:
             to, slots = self._move
@@ -98,8 +98,10 @@ class Block:
         return attended.reshape(heads, count, channels).transpose(0, 1)
 
     def _mask(self, window: int | None, only_outputs: bool, repeats: int) -> torch.Tensor:
+        """Returns the mask from the first slot that any token sees. Earlier ones need no product."""
         if (window, only_outputs) not in self._masks:
-            visible = self._visible()[self.output_rows if only_outputs else slice(None)]
+            first = min(int(one.past[0]) if len(one.past) else self.start for one in self.segments)
+            visible = self._visible()[self.output_rows if only_outputs else slice(None), first:]
             if window and window < self.stop:
                 visible &= visible.sum(1, keepdim=True) - visible.cumsum(1) < window
             mask = torch.where(visible, 0.0, -torch.inf).to(self.cache.dtype)

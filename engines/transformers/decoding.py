@@ -56,7 +56,8 @@ class Decoder:
         while waiting or active:
             while waiting and self._make_room(_slots_needed(waiting[0]), active, sizes):
                 active.append(self._start(waiting.popleft(), active, sizes))
-            self._step(active, sizes)
+            if writing := [group for group in active if group.unfinished]:
+                self._step(writing, sizes)
             self._finished += (group for group in active if not group.unfinished)
             active = [group for group in active if group.unfinished]
 
@@ -70,25 +71,30 @@ class Decoder:
         return True
 
     def _start(self, batch: Sequence[ReplyState], active: Sequence[_Group], sizes: BatchSizes) -> _Group:
-        """Creates a group, and fills its cache with each prompt but its last token."""
+        """Creates a group, fills its cache with the prompts, and writes each reply's first token."""
         group = _Group(self._network.new_cache(_slots_needed(batch)))
         path = self._copy_prefix(batch[0].ids[:-1], group, [*self._finished, *active])
         slots = np.arange(len(path))
         size = min(sizes.block, sizes.tokens)
         blocks = [Block(group.cache, len(path))]
         for state in batch:
-            ids = state.ids[:-1]
-            slots = slots[: common_length(path, ids)]
+            ids = state.ids
+            slots = slots[: common_length(path, ids[:-1])]
             while len(slots) < len(ids):
                 if blocks[-1].size == size:
                     blocks.append(Block(group.cache, blocks[-1].stop))
-                slots = blocks[-1].add(Segment(ids[len(slots) : len(slots) + size - blocks[-1].size], slots))
+                tokens = ids[len(slots) : len(slots) + size - blocks[-1].size]
+                is_last = len(slots) + len(tokens) == len(ids)
+                slots = blocks[-1].add(Segment(tokens, slots, outputs=int(is_last)))
             group.sequences.append(_Sequence(state, slots))
             path = ids
         group.used = blocks[-1].stop
-        for first in range(0, len(blocks) if blocks[0].size else 0, sizes.tokens // size):
-            self._network.logits(blocks[first : first + sizes.tokens // size])
-        self._usage["tokens_computed"] += group.used - blocks[0].start + len(batch)
+        per_pass = sizes.tokens // size
+        passes = (blocks[first : first + per_pass] for first in range(0, len(blocks), per_pass))
+        logits = torch.cat([self._network.logits(some) for some in passes]).float()
+        for state, row, likeliest in zip(batch, logits, logits.max(-1).indices.tolist(), strict=True):
+            state.advance([], [(row, likeliest)])
+        self._usage["tokens_computed"] += group.used - blocks[0].start
         return group
 
     def _copy_prefix(self, ids: Ids, group: _Group, sources: Sequence[_Group]) -> Ids:
