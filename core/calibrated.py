@@ -57,9 +57,9 @@ def label_indices(column: pa.ChunkedArray, labels: Sequence[str]) -> Indices:
 
 
 def as_matrix(column: pa.ChunkedArray, width: int) -> Floats:
-    """Turns a column of lists into a matrix, with NaN for whatever is null."""
+    """Turns a column of lists into a matrix, with NaN for whatever is null or beyond a list's end."""
     lists = column.combine_chunks()
     matrix = np.full((len(lists), width), np.nan)
-    values = lists.flatten().to_numpy(zero_copy_only=False)
-    matrix[lists.is_valid().to_numpy(zero_copy_only=False)] = values.reshape(-1, width)
+    lengths = lists.value_lengths().fill_null(0).to_numpy()
+    matrix[np.arange(width) < lengths[:, None]] = lists.flatten().to_numpy(zero_copy_only=False)
     return matrix

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ..core.cell import CONDITIONS
 from ..core.formatting import counted, percent
+from ..core.task import Task
 from .formatting import leaning, points
 from .statistics.estimates import ZERO_SHOTS, Answer, Gap, Placing
 
@@ -26,7 +27,7 @@ def headline(answer: Answer) -> str:
     where = f"on {answer.targets[0]}" if len(answer.targets) == 1 else f"over {_targets(answer)}"
     score = f"{points(best.accuracy)}%"
     if answer.commonest is not None and best.accuracy <= answer.commonest + 1e-12:
-        return f"Nothing did better {where} than {_always(answer)} ({points(answer.commonest)}%)."
+        return f"Nothing did better {where} than {without_a_model(answer)} ({points(answer.commonest)}%)."
     others = [one for one in answer.rivals if one.method != best.method]
     name = "Zero shots" if best.method == ZERO_SHOTS else best.method
     if not others:
@@ -72,7 +73,7 @@ def comparisons(answer: Answer) -> Iterator[Comparison]:
         detail = calibrated + against(best.accuracy - zero.accuracy, zero.gap)
         yield Comparison("Zero shots", f"{points(zero.accuracy)}%", detail)
     if answer.commonest is not None:
-        title = _always(answer)
+        title = without_a_model(answer)
         detail = against(best.accuracy - answer.commonest, answer.over_commonest)
         yield Comparison(title[0].upper() + title[1:], f"{points(answer.commonest)}%", detail)
 
@@ -97,6 +98,19 @@ def bias_note(answer: Answer) -> str:
         did = "beat every method" if plain[0].method == ZERO_SHOTS and is_alone else "did best"
         sentences.append(f"Without calibration, {plain[0].method} {did} ({points(plain[0].accuracy)}%).")
     return " ".join(sentences)
+
+
+def metric_note(task: Task) -> str:
+    """Says what accuracy is for a task without fixed labels."""
+    if task.type == "free-form":
+        kinds = {
+            "exact-match": "exact match: the share of replies that equal a right answer",
+            "f1": "token F1: how far a reply's words overlap with those of a right answer",
+        }
+        return f"Accuracy here is {kinds[task.metric]}."
+    if task.type == "multiple-choice":
+        return "Where options' texts are scored, length calibration divides each score by the text's length."
+    return ""
 
 
 def caveat(answer: Answer) -> str:
@@ -157,7 +171,10 @@ def _full_name(placing: Placing, answer: Answer) -> str:
     return f"{placing.method} ({rest})" if rest else placing.method
 
 
-def _always(answer: Answer) -> str:
+def without_a_model(answer: Answer) -> str:
+    """Names the way of answering whose accuracy is `answer.commonest`."""
+    if answer.by_guessing:
+        return "guessing at random"
     return f"always answering {answer.commonest_label or 'the commonest label'}"
 
 

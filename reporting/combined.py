@@ -164,6 +164,12 @@ def _destination(to: str) -> Folder:
 def _check_tasks(parts: Mapping[str, Output]) -> None:
     (first, expected), *others = ((name, part.task) for name, part in parts.items())
     for name, task in others:
+        for key in ("type", "metric"):
+            if getattr(task, key) != getattr(expected, key):
+                raise UserError(
+                    f"The task's `{key}` is {getattr(expected, key)} in {first} and {getattr(task, key)} in "
+                    f"{name}, so they cannot be compared."
+                )
         if task.labels != expected.labels:
             raise UserError(
                 f"{first} has the labels {list(expected.labels)} and {name} has {list(task.labels)}, so they "

@@ -22,7 +22,9 @@ MEANINGS = {
     "fewer shots": "Demonstrations were lost to the model's window.",
     "shortened": "Demonstrations were trimmed to fit the model's window.",
     "query shortened": "Some queries alone exceeded the window and were trimmed.",
-    "unanswered": "The model gave no label for some examples. They count as wrong.",
+    "unanswered": "The model gave no answer for some examples. They count as wrong.",
+    "replies cut": "Some replies reached the task's `max_tokens` before they ended. Each is graded as it "
+    "stands, and one that was still reasoning has no answer.",
     "partial scores": "The server left out log-probabilities, so AUROC and calibration are approximate.",
     "overlap": "Target examples also occur in the source. The matches that were found are withheld from "
     "their queries, but the two are not separate distributions.",
@@ -41,7 +43,8 @@ MEANINGS = {
 
 def tie_warnings(metrics: Mapping[str, Any], model: Mapping[str, Any]) -> Warnings:
     """Warns of many ties. `model` is the model's entry in run.json, which points to their cause."""
-    ties = metrics["ties"] - metrics["labels_cut_off"]  # Those always tie, and are flagged as `cut`.
+    # Labels that were cut off always tie, and are flagged as `cut`.
+    ties = metrics.get("ties", 0) - metrics.get("labels_cut_off", 0)
     if ties < max(2, MANY_TIES * metrics["n"]):
         return {}
     if model.get("api"):  # Only a served model has one.
@@ -61,14 +64,16 @@ def prediction_warnings(
     """Yields a flag and a sentence for each problem in a cell's predictions."""
     n = metrics["n"]
     overflowed = percent(metrics["overflow_share"])
-    top = max(label_shares, key=lambda label: metrics[f"share_{label}"])
-    share = metrics[f"share_{top}"]
+    top = max(label_shares, key=lambda label: metrics[f"share_{label}"], default="")
+    share = metrics[f"share_{top}"] if label_shares else 0
     if share == 1 and label_shares[top] < 1:
         yield "constant", f"constant predictor: always {top}"
     elif share >= NEAR_CONSTANT and 1 - share <= (1 - label_shares[top]) / 2 and share < 1:
         yield "near-constant", f"near-constant predictor: {percent(share)} {top}"
     if cell.overflow.startswith("cut-"):
-        lost = f", labels cut off in {metrics['labels_cut_off']} of {n}" if metrics["labels_cut_off"] else ""
+        lost = (
+            f", labels cut off in {metrics['labels_cut_off']} of {n}" if metrics.get("labels_cut_off") else ""
+        )
         yield "cut", f"{cell.overflow}: {overflowed} of prompts were cut{lost}"
     if metrics["shots_used"] < cell.shots:
         used = min(metrics["shots_used"], cell.shots - 0.01)
@@ -78,8 +83,11 @@ def prediction_warnings(
     if count := metrics["queries_shortened"]:
         yield "query shortened", f"{count} of {n} queries were shortened to fit the window"
     if count := metrics["unanswered"]:
-        yield "unanswered", f"no label in {count} of {n} answers, counted as wrong"
-    if count := metrics["logprobs_missing"] + metrics["scored_by_answer"]:
+        lacking = "no answer in {} of {} replies" if "f1" in metrics else "no label in {} of {} answers"
+        yield "unanswered", f"{lacking.format(count, n)}, counted as wrong"
+    if count := metrics.get("replies_cut"):
+        yield "replies cut", f"{count} of {n} replies reached `max_tokens`"
+    if count := metrics.get("logprobs_missing", 0) + metrics.get("scored_by_answer", 0):
         yield "partial scores", f"log-probabilities missing in {count} of {n} predictions"
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.records import option_letter
 from .formatting import describe, fit_note, printable
 from .statistics.estimates import CALIBRATIONS
 
@@ -14,7 +15,7 @@ _MOST_SCORES = 10
 
 
 def is_right(row: Mapping[str, Any]) -> bool:
-    return row["prediction"] == row["label"]
+    return row.get("exact_match", row["prediction"] == row["label"])
 
 
 def endings(row: Mapping[str, Any]) -> list[str]:
@@ -23,9 +24,21 @@ def endings(row: Mapping[str, Any]) -> list[str]:
     return [context + text for context, text in zip(contexts, row["continuations"], strict=True)]
 
 
+def truth(row: Mapping[str, Any]) -> str:
+    """The label, or every right answer."""
+    return " or ".join(row.get("answers") or [row["label"]])
+
+
+def written(row: Mapping[str, Any]) -> str:
+    """All that the model wrote for a free-form task, with its reasoning."""
+    return (row.get("reasoning") or "") + row.get("reply", "")
+
+
 def readable(row: Mapping[str, Any], labels: Sequence[str]) -> str:
-    """Writes a row of `Output.prompts`. A bar stands before each line of the prompt."""
-    verdict = "right" if is_right(row) else f"wrong, it is {row['label']}"
+    """Writes a row of `Output.prompts`. A bar marks each line of the prompt, and > those of a reply."""
+    verdict = "right" if is_right(row) else f"wrong, it is {truth(row)}"
+    if row.get("f1") and not is_right(row):
+        verdict += f" (token F1 {row['f1']:.2f})"
     lines = [
         _RULE,
         f"{describe(row)}, seed {row['seed']}",
@@ -33,8 +46,9 @@ def readable(row: Mapping[str, Any], labels: Sequence[str]) -> str:
         "",
         *(f"| {line}" for line in row["prompt"].split("\n")),
         "",
+        *(f"> {line}" for line in written(row).splitlines()),
         f"Predicted {row['prediction'] or 'no answer'}: {verdict}",
-        *_scores(row, labels),
+        *_scores(row, labels or [option_letter(index) for index in range(len(row["continuations"]))]),
         *(
             f"After {name} calibration: {row[f'prediction_{name}']}"
             for name in CALIBRATIONS

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from ..core.formatting import counted, percent
 from ..core.storage.output import Output
-from .answer_text import bias_note, caveat, comparisons, headline, setting
+from .answer_text import bias_note, caveat, comparisons, headline, metric_note, setting
 from .flags import MEANINGS
 from .formatting import (
     NONE,
@@ -28,6 +28,7 @@ from .statistics.estimates import ALPHA, PANEL_KEYS, Answer, Numbers, Summary, g
 from .tables.sensitivity import sensitivity_findings
 
 _MISSING_LINES = 10
+_SHOWN_CALIBRATION = {"classification": "batch", "multiple-choice": "length"}
 
 
 def print_summary(output: Output, console: Console) -> None:
@@ -35,16 +36,21 @@ def print_summary(output: Output, console: Console) -> None:
     numbers = load_numbers(output)
     if description := output.run["job"].get("description"):
         console.print(Text(printable(description), "italic"), soft_wrap=True)
-    batch = {summary.key(): summary.accuracy for summary in numbers.under("batch")}
+    calibration = _SHOWN_CALIBRATION.get(output.task.type)
+    calibrated = {summary.key(): summary.accuracy for summary in numbers.under(calibration or "")}
     for key, panel in grouped(numbers.under("none"), lambda summary: summary.key(PANEL_KEYS)).items():
         title = f"{describe_key(PANEL_KEYS, key)} ({counted(panel[0].n, 'example')})"
         console.print(Text(f"\n{printable(title)}", "bold"), soft_wrap=True)
-        console.print(_table(sorted(panel, key=lambda summary: summary.shots), batch))
+        console.print(_table(sorted(panel, key=lambda summary: summary.shots), calibration, calibrated))
+    if note := metric_note(output.task):
+        console.print(Text(f"\n{note}", "dim"), soft_wrap=True)
     for line, style in (*_notes(numbers), *_sensitivity_lines(numbers), *_answer_lines(numbers.answers)):
         console.print(Text(printable(line), style), soft_wrap=True)
 
 
-def _table(panel: Sequence[Summary], batch: Mapping[tuple[Any, ...], float]) -> Table:
+def _table(
+    panel: Sequence[Summary], calibration: str | None, calibrated: Mapping[tuple[Any, ...], float]
+) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 0))
     table.add_column("method", overflow="fold")
     for name in (
@@ -52,7 +58,7 @@ def _table(panel: Sequence[Summary], batch: Mapping[tuple[Any, ...], float]) -> 
         "over-\nflow",
         "accuracy\n± sd",
         "95%\ninterval",
-        "batch\ncalib.",
+        *([f"{calibration}\ncalib."] if calibration else []),
         "vs\nbase",
     ):
         table.add_column(name, justify="right", no_wrap=True)
@@ -64,7 +70,7 @@ def _table(panel: Sequence[Summary], batch: Mapping[tuple[Any, ...], float]) -> 
             percent(summary.overflow_share),
             f"{points(summary.accuracy, 2)} {'det.' if summary.deterministic else spread(summary):>5}",
             f"{points(summary.ci_low)}{NONE}{points(summary.ci_high)}",
-            points(batch.get(summary.key())),
+            *([points(calibrated.get(summary.key()))] if calibration else []),
             signed(summary.difference) + (SIGNIFICANT if summary.is_significant else " "),
             ", ".join(flag_name(flag, summary.partly) for flag in summary.warnings),
         )

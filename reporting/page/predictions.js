@@ -7,6 +7,9 @@ const part = (name) => document.getElementById(`browser-${name}`);
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 const distinct = (values) => [...new Set(values)];
 
+// Names an option as a spreadsheet does a column: A to Z, then AA.
+const letter = (place) => (place >= 26 ? letter(Math.floor(place / 26) - 1) : "") + String.fromCharCode(65 + (place % 26));
+
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
   made.append(...children);
@@ -145,7 +148,7 @@ class Browser {
       const where = element("small", {}, [id, this.describe(cell, this.open)].filter(Boolean).join(" · "));
       const example = element("div", {}, element("div", { className: "clipped", dir: "auto" }, text.slice(0, 300)), where);
       const verdicts = [cell, rival].filter(Boolean).map((one) => this.verdict(one, i));
-      const row = tableRow("td", [example, cell.label[i], ...verdicts]);
+      const row = tableRow("td", [example, this.named(cell, i, cell.label[i]), ...verdicts]);
       row.classList.toggle("selected", first + offset === selected);
       row.addEventListener("click", () => this.select(first + offset));
       return row;
@@ -160,9 +163,19 @@ class Browser {
     for (const prompt of part("detail").querySelectorAll("pre")) prompt.scrollTop = prompt.scrollHeight;
   }
 
+  options(cell, i) {
+    return this.data.examples[cell.at.target][i].slice(2);
+  }
+
+  // A label or an answer as it is shown. An option's letter comes with its text.
+  named(cell, i, label) {
+    const text = this.options(cell, i).find((_, place) => letter(place) === label);
+    return text === undefined ? (label ?? NO_LABEL) : `${label}. ${text}`;
+  }
+
   verdict(cell, i) {
     const isRight = cell.right[this.calibration][i];
-    const said = cell.said[this.calibration][i] ?? NO_LABEL;
+    const said = this.named(cell, i, cell.said[this.calibration][i]);
     return element("span", { className: isRight ? "right" : "wrong" }, `${isRight ? "✓" : "✗"}\u00a0${said}`);
   }
 
@@ -170,19 +183,25 @@ class Browser {
     const { labels, texts } = this.data;
     const title = this.describe(cell) || cell.at.method;
     const said = Object.entries(cell.said).map(
-      ([name, own]) => `${own[i] ?? NO_LABEL}${name === "none" ? "" : ` after ${name} calibration`}`,
+      ([name, own]) => `${this.named(cell, i, own[i])}${name === "none" ? "" : ` after ${name} calibration`}`,
     );
-    const parts = [element("h3", {}, title), element("p", {}, `True: ${cell.label[i]}. Predicted: ${said.join("; ")}.`)];
+    const truth = this.named(cell, i, cell.label[i]);
+    const f1 = cell.f1.length ? ` Token F1: ${cell.f1[i].toFixed(2)}.` : "";
+    const parts = [element("h3", {}, title), element("p", {}, `True: ${truth}. Predicted: ${said.join("; ")}.${f1}`)];
     if (cell.prompt[i]) {
       parts.push(element("pre", { tabIndex: 0 }, cell.prompt[i].map((line) => texts[line]).join("")));
     }
     parts.push(element("p", { className: "caption" }, texts[cell.note[i]]));
+    if (cell.written.length) {
+      parts.push(element("p", {}, "The model wrote:"), element("pre", { tabIndex: 0 }, texts[cell.written[i]]));
+    }
     if (cell.scores[i].length) {
       const endings = cell.prompt[i] ? JSON.parse(texts[cell.endings[i]]) : [];
       const rows = probabilities(cell.scores[i]).map((share, place) => {
         const score = cell.scores[i][place];
-        const ending = endings[place]?.trim() ?? labels[place];
-        const name = element("span", {}, labels[place], ending === labels[place] ? "" : element("small", {}, ending));
+        const label = labels[place] ?? letter(place);
+        const ending = this.options(cell, i)[place] ?? endings[place]?.trim() ?? label;
+        const name = element("span", {}, label, ending === label ? "" : element("small", {}, ending));
         const bar = element("span", {}, element("meter", { value: share }), ` ${(100 * share).toFixed(1)}%`);
         return [share, tableRow("td", [name, score === null ? "–" : score.toFixed(3), score === null ? "–" : bar])];
       });
@@ -195,10 +214,10 @@ class Browser {
 
   showConfusion(cells) {
     const { labels } = this.data;
-    part("confusion").parentElement.parentElement.hidden = !labels.length;
+    part("confusion").parentElement.parentElement.hidden = !labels.length || (cells.length > 0 && !cells.some((cell) => cell.confusion.none));
     const counts = labels.map(() => Array(labels.length + 1).fill(0));
     for (const cell of cells) {
-      for (const [truth, said, count] of cell.confusion[this.calibration] ?? []) counts[truth][said] += count;
+      for (const [truth, said, count] of cell.confusion[this.calibration] ?? []) counts[truth][said < 0 ? labels.length : said] += count;
     }
     const columns = counts.some((row) => row.at(-1)) ? [...labels, NO_LABEL] : labels;
     const body = counts.map((row, truth) => {

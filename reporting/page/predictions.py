@@ -14,12 +14,13 @@ import numpy as np
 from ...core.cell import CELL_KEYS, Cell
 from ...core.errors import UserError
 from ...core.formatting import counted
+from ...core.records import option_letter
 from ...core.storage.output import Output
 from ..formatting import fit_note
-from ..prompt_view import endings
+from ..prompt_view import endings, truth, written
 from ..statistics.answer import configuration_of
 from ..statistics.estimates import Answer, grouped
-from ..statistics.metrics import NO_LABEL, CellMetrics
+from ..statistics.metrics import NO_LABEL
 from ..statistics.tabulate import score_stored
 
 MOST_PREDICTIONS = 50_000
@@ -90,7 +91,7 @@ def _pack(
                 return "", texts.characters / _MOST_CHARACTERS * len(output.finished_cells) / len(cells)
     data = {
         "axes": CELL_KEYS,
-        "labels": output.task.labels,
+        "labels": max((cell.pop("labels") for cell in cells), key=len),
         "examples": examples,
         "cells": cells,
         "texts": list(texts),
@@ -109,13 +110,15 @@ def _start(output: Output, answer: Answer | None) -> dict[str, Any]:
     return axes | {"calibration": answer.best.calibration}
 
 
-def _examples(output: Output, target: str, ids: Sequence[str], has_texts: bool) -> list[tuple[str, str]]:
-    """Each example's id and text. The text is empty in a copy of the output without its store."""
+def _examples(output: Output, target: str, ids: Sequence[str], has_texts: bool) -> list[tuple[str, ...]]:
+    """Each example's id, text and any options. A copy of the output without its store has only the id."""
     try:
         stored = output.examples(target) if has_texts else {}
     except UserError:
         stored = {}
-    return [(id_, output.task.shown(stored[id_].text) if stored else "") for id_ in ids]
+    if not stored:
+        return [(id_, "") for id_ in ids]
+    return [(id_, *map(output.task.shown, (stored[id_].text, *stored[id_].options))) for id_ in ids]
 
 
 def _cell(output: Output, cell: Cell, places: list[int], texts: _Texts, has_prompts: bool) -> dict[str, Any]:
@@ -127,11 +130,14 @@ def _cell(output: Output, cell: Cell, places: list[int], texts: _Texts, has_prom
         prompts = []
     said = {"none": [row["prediction"] for row in rows]}
     for calibration in scored.predicted.keys() - said.keys():
-        said[calibration] = _names(scored, scored.predicted[calibration][places])
+        said[calibration] = _names(output.task.labels, scored.predicted[calibration][places])
     return {
         "at": cell.as_dict(),
         "deterministic": output.cells[cell]["deterministic"],
-        "label": [row["label"] for row in rows],
+        "labels": list(scored.label_shares),
+        "label": list(map(truth, rows)),
+        "written": [texts[written(row)] for row in rows if "reply" in row],
+        "f1": [round(row["f1"], 2) for row in rows if "f1" in row],
         "said": {calibration: said[calibration] for calibration in scored.correct if calibration in said},
         "right": {name: (own[places] == 1).astype(int).tolist() for name, own in scored.correct.items()},
         "scores": [[_rounded(score) for score in row.get("logprobs") or ()] for row in rows],
@@ -144,9 +150,10 @@ def _cell(output: Output, cell: Cell, places: list[int], texts: _Texts, has_prom
     }
 
 
-def _names(scored: CellMetrics, predicted: Any) -> list[str | None]:
-    labels = list(scored.label_shares)
-    return [None if place == NO_LABEL else labels[place] for place in predicted]
+def _names(labels: Sequence[str], predicted: Any) -> list[str | None]:
+    """Without `labels`, the places are those of options."""
+    name = labels.__getitem__ if labels else option_letter
+    return [None if place == NO_LABEL else name(place) for place in predicted.tolist()]
 
 
 def _rounded(score: float | None) -> float | None:
@@ -155,5 +162,8 @@ def _rounded(score: float | None) -> float | None:
 
 
 def _sparse(counts: Any) -> list[list[int]]:
-    """The row, column and count of each entry that is not zero."""
-    return np.column_stack([*np.nonzero(counts), counts[counts > 0]]).tolist()
+    """The row, column and count of each entry that is not zero. The last column, of no answer, is -1."""
+    rows, columns = np.nonzero(counts)
+    return np.column_stack(
+        [rows, np.where(columns == len(counts), NO_LABEL, columns), counts[counts > 0]]
+    ).tolist()

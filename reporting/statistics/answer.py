@@ -84,19 +84,23 @@ def _answer(targets: Sequence[str], runs: Mapping[Configuration, Runs]) -> Answe
     answer = Answer(
         list(targets), sum(len(one.correct["none"]) for one in by_target), placings, ranking.optimism
     )
-    if not all(one.label_shares for one in by_target):
+    if all(one.label_shares for one in by_target):
+        labels = [max(one.label_shares, key=one.label_shares.__getitem__) for one in by_target]
+        right = [
+            [one.truth == list(one.label_shares).index(label)]
+            for one, label in zip(by_target, labels, strict=True)
+        ]
+        answer = replace(answer, commonest_label=labels[0] if len(set(labels)) == 1 else None)
+    elif all(one.chance is not None for one in by_target):
+        right = [[one.chance] for one in by_target]
+        answer = replace(answer, by_guessing=True)
+    else:
         return answer
-    labels = [max(one.label_shares, key=one.label_shares.__getitem__) for one in by_target]
-    right = [
-        [one.truth == list(one.label_shares).index(label)]
-        for one, label in zip(by_target, labels, strict=True)
-    ]
     always = Candidate(None, {0: _joined(right)[0]})
     if gap := as_gap(paired_gap(candidates[ranking.leader.key], always)):
         # Bonferroni's correction, since any of the candidates could have been the leader.
         gap = replace(gap, p=min(gap.p * len(candidates), 1.0))
-    label = labels[0] if len(set(labels)) == 1 else None
-    return replace(answer, commonest_label=label, commonest=float(always.matrix().mean()), over_commonest=gap)
+    return replace(answer, commonest=float(always.matrix().mean()), over_commonest=gap)
 
 
 def _placing(standing: Standing[Any], candidate: Candidate[Any], runs: Runs) -> Placing:

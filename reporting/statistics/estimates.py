@@ -13,7 +13,7 @@ ALPHA = 0.05
 BIASED = 0.2
 """The label bias from which the report points it out."""
 ZERO_SHOTS = "zero shots"
-CALIBRATIONS = ("none", "batch", "contextual", "domain")
+CALIBRATIONS = ("none", "batch", "contextual", "domain", "length")
 SUMMARY_KEYS = axes_except("seed")
 SETTING_KEYS = axes_except("seed", "method")
 """Methods are compared with each other within a setting."""
@@ -174,10 +174,12 @@ class Answer:
     """Best first."""
     optimism: float
     commonest: float | None = None
-    """The accuracy of always giving each target's commonest label. None if the task has no fixed labels."""
+    """The accuracy of always giving each target's commonest label. None for a free-form task."""
     commonest_label: str | None = None
     """None if it differs between the targets."""
     over_commonest: Gap | None = None
+    by_guessing: bool = False
+    """`commonest` is the accuracy of guessing, since each example has options of its own."""
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:

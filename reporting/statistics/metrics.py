@@ -25,20 +25,23 @@ ECE_BINS = 10
 COLUMNS = (
     "label", "prediction", "logprobs", "shots_used", "prompt_tokens", "overflowed", "query_shortened", "tie",
     "scored_by", *(f"{name}_logprobs" for name in CONTENT_FREE),
+    "prediction_length", "exact_match", "f1", "finish",
 )  # fmt: skip
 
 
 @dataclass(frozen=True)
 class CellMetrics:
     metrics: dict[str, float | int | None]
-    correct: dict[str, NDArray[np.bool_]]
-    """Per calibration (`none` too), whether each example was predicted rightly."""
+    correct: dict[str, NDArray[Any]]
+    """Per calibration (`none` too), whether each example was predicted rightly, or else its token F1."""
     label_shares: dict[str, float]
     """Each label's share of the true labels. Empty if the task has no fixed labels."""
     truth: NDArray[np.int16] = field(default_factory=lambda: np.empty(0, np.int16))
     """Each example's label, as its place in `label_shares`."""
     predicted: dict[str, NDArray[np.int16]] = field(default_factory=dict)
     """Per calibration, each prediction's place there, or NO_LABEL."""
+    chance: Floats | None = None
+    """How often a guess at each multiple-choice example would be right."""
 
     def confusion(self, calibration: str) -> NDArray[np.intp]:
         """Counts by true label (rows) and prediction (columns). A last column counts missing answers."""
@@ -52,12 +55,10 @@ def score_cell(table: pa.Table, labels: Sequence[str]) -> CellMetrics:
     truth = label_indices(table["label"], labels)
     predicted = label_indices(table["prediction"], labels)
     logprobs = as_matrix(table["logprobs"], len(labels))
-    scored_by = table["scored_by"]
-    by_answer = _count(pc.is_in(scored_by, pa.array(["answer"])))  # pyright: ignore
-    cut_off = _count(pc.is_in(scored_by, pa.array(["cut-off"])))  # pyright: ignore
     reported = ~np.isnan(logprobs)
+    counts = scoring_counts(table, ~reported.all(1))
     # Labels that were cut off count as scored, with a tie. An answer without log-probabilities does not.
-    has_scores = bool(reported.any() or cut_off)
+    has_scores = bool(reported.any() or counts["labels_cut_off"])
 
     offsets = calibration_offsets(table, logprobs)
     said = {"none": predicted}
@@ -65,7 +66,6 @@ def score_cell(table: pa.Table, labels: Sequence[str]) -> CellMetrics:
         said |= {name: calibrate(logprobs, by, predicted) for name, by in offsets.items()}
     correct = {name: own == truth for name, own in said.items()}
 
-    masses = np.nansum(np.exp(logprobs), 1)[reported.any(1)]
     metrics = {
         "n": len(table),
         "accuracy": float(correct["none"].mean()),
@@ -78,20 +78,44 @@ def score_cell(table: pa.Table, labels: Sequence[str]) -> CellMetrics:
             for name, by in offsets.items()
         },
         **{f"share_{label}": float(np.mean(predicted == i)) for i, label in enumerate(labels)},
-        "ties": _count(table["tie"]),
-        "label_mass": float(masses.mean()) if len(masses) else None,
-        "overflow_share": _count(table["overflowed"]) / len(table),
-        "shots_used": _mean(table["shots_used"]),
-        "prompt_tokens": _mean(table["prompt_tokens"]),
-        "queries_shortened": _count(table["query_shortened"]),
-        "labels_cut_off": cut_off,
-        "scored_by_answer": by_answer,
-        "logprobs_missing": int((~reported.all(1)).sum()) - cut_off - by_answer,
+        "ties": counts["ties"],
+        "label_mass": label_mass(logprobs),
+        **fit_metrics(table),
+        **counts,
         "unanswered": int((predicted == NO_LABEL).sum()),
     }
     shares = {label: float(np.mean(truth == i)) for i, label in enumerate(labels)}
     compact = {name: own.astype(np.int16) for name, own in said.items()}
     return CellMetrics(metrics, correct, shares, truth.astype(np.int16), compact)
+
+
+def fit_metrics(table: pa.Table) -> dict[str, float | int | None]:
+    """Says how the prompts fitted the window."""
+    return {
+        "overflow_share": _count(table["overflowed"]) / len(table),
+        "shots_used": _mean(table["shots_used"]),
+        "prompt_tokens": _mean(table["prompt_tokens"]),
+        "queries_shortened": _count(table["query_shortened"]),
+    }
+
+
+def scoring_counts(table: pa.Table, lacks_a_score: NDArray[np.bool_]) -> dict[str, int]:
+    """Counts the ties, and the rows without every label's score by their reason."""
+    scored_by = table["scored_by"]
+    by_answer = _count(pc.is_in(scored_by, pa.array(["answer"])))  # pyright: ignore
+    cut_off = _count(pc.is_in(scored_by, pa.array(["cut-off"])))  # pyright: ignore
+    return {
+        "ties": _count(table["tie"]),
+        "labels_cut_off": cut_off,
+        "scored_by_answer": by_answer,
+        "logprobs_missing": int(lacks_a_score.sum()) - cut_off - by_answer,
+    }
+
+
+def label_mass(logprobs: Floats) -> float | None:
+    """The mean probability of all labels together, over the rows that have a score."""
+    masses = np.nansum(np.exp(logprobs), 1)[~np.isnan(logprobs).all(1)]
+    return float(masses.mean()) if len(masses) else None
 
 
 def label_bias(cells: Sequence[CellMetrics], calibration: str) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from .intervals import accuracy_interval, holm, mean_difference
 from .metrics import COLUMNS, CellMetrics, label_bias, score_cell
 from .ranking import Candidate, paired_differences, shared_seeds
 from .sensitivity import sensitivities, spreads
+from .task_metrics import score_choices, score_replies
 
 Seeds = Mapping[int, CellMetrics]
 
@@ -78,7 +79,11 @@ def score_stored(output: Output, cell: Cell) -> CellMetrics:
             f"{output.folder.path(entry['file'])} does not hold the {entry['n']} predictions that run.json "
             "lists. Run the job again."
         )
-    return score_cell(table, output.task.labels)
+    if output.task.type == "classification":
+        return score_cell(table, output.task.labels)
+    own, stored = stored_in(output, cell)
+    score = score_replies if output.task.type == "free-form" else score_choices
+    return score(table, own.presentation(stored).task)
 
 
 def _row(output: Output, cell: Cell, scored: CellMetrics, baseline: str) -> dict[str, Any]:

@@ -26,6 +26,16 @@ _CALIBRATION_NOTES = {
     "contextual": " Contextual calibration divides by the label probabilities of content-free queries.",
     "domain": " Domain calibration divides by the label probabilities of random target words, so it uses "
     "unlabelled target data.",
+    "length": " Length calibration divides each option's log-probability by its length in characters.",
+}
+_DIAGNOSTIC_NOTES = {
+    "ties": "Ties are counted.",
+    "auroc": "AUROC ignores label bias.",
+    "accuracy_length": "By length: with each option's log-probability divided by its characters.",
+    "ece": "ECE, the expected calibration error, is the mean gap between the model's confidence and its "
+    "accuracy: lower is better.",
+    "label_mass": "Label mass is the probability that the model puts on all label words together.",
+    "f1": "Token F1 is the overlap of a reply's words with those of the closest right answer.",
 }
 _BIAS_NOTE = " Where a label is given far too often, its share of the predictions stands below."
 _OVERFLOW_NOTE = " Where prompts overflow, their share and the mean shots used stand below."
@@ -157,19 +167,26 @@ def diagnostic_tables(numbers: Numbers, labels: Sequence[str]) -> list[Table]:
         return None if None in values else fmean(values)
 
     shares = {"Macro-F1": "macro_f1", "AUROC": "auroc", "Batch-calibrated": "accuracy_batch"}
+    shares |= {"By length": "accuracy_length", "Guessing": "chance"}
+    shares |= {"Exact match": "exact_match", "Token F1": "f1"}
     shares |= {"ECE": "ece", "ECE after batch": "ece_batch"}
     shares |= {f"Said {label}": f"share_{label}" for label in labels} | {"Label mass": "label_mass"}
+    present = {column for row in numbers.rows for column in row}
+    shares = {name: column for name, column in shares.items() if column in present}
+    counts = {"Ties": "ties"} if "ties" in present else {}
+    notes = (note for column, note in _DIAGNOSTIC_NOTES.items() if column in present)
     return _by_panel(
         numbers.under("none"),
         "Diagnostics",
-        "Percent, as means over seeds; ties are counted. AUROC ignores label bias. ECE, the expected "
-        "calibration error, is the mean gap between the model's confidence and its accuracy: lower is "
-        "better. Label mass is the probability that the model puts on all label words together.",
+        " ".join(["Percent, as means over seeds.", *notes]),
         {
             summary.key(): {
                 "Accuracy": _flagged_accuracy(summary),
                 **{name: Entry(points(mean(summary, column))) for name, column in shares.items()},
-                "Ties": Entry(f"{round(mean(summary, 'ties') or 0, 1):g}"),
+                **{
+                    name: Entry(f"{round(mean(summary, column) or 0, 1):g}")
+                    for name, column in counts.items()
+                },
                 **_fit_columns(summary),
             }
             for summary in numbers.under("none")

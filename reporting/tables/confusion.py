@@ -26,17 +26,20 @@ Counts = NDArray[np.intp]
 def confusion_tables(output: Output, answers: Sequence[Answer]) -> list[Table]:
     """For each target, a table for each of its leading configurations. None without fixed labels."""
     cells = grouped(output.finished_cells, lambda cell: (cell.target, configuration_of(cell)))
-    return [
+    tables = (
         _table(output, answer, placing, cells[answer.targets[0], tuple(placing.axes.items())])
         for answer in answers
         if len(answer.targets) == 1 and answer.commonest is not None
         for placing in shortlist(answer, _PER_TARGET)
-    ]
+    )
+    return list(filter(None, tables))
 
 
-def _table(output: Output, answer: Answer, placing: Placing, cells: Sequence[Cell]) -> Table:
+def _table(output: Output, answer: Answer, placing: Placing, cells: Sequence[Cell]) -> Table | None:
     seeds = [score_stored(output, same[0]) for same in grouped(cells, lambda cell: cell.seed).values()]
     labels = list(seeds[0].label_shares)
+    if not labels:
+        return None
     headings = {"none": "Predicted"}
     if placing.calibration != "none":
         headings[placing.calibration] = f"After {placing.calibration} calibration"

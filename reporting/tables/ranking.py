@@ -80,7 +80,7 @@ def target_tables(answers: Sequence[Answer]) -> list[Table]:
         "Accuracy",
         "Lead",
         "Zero shots",
-        "Commonest label",
+        "Guessing" if any(answer.by_guessing for answer in single) else "Commonest label",
     ]
     table = Table(
         "The best on each target",
