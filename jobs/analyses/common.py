@@ -48,6 +48,11 @@ class DemoSet:
     ranks: list[int]
 
 
+def check_task(job: Job) -> None:
+    if job.task.type != "classification":
+        raise UserError(f"An analysis needs labels that all rows share, and a {job.task.type} task has none.")
+
+
 def chosen_models(job: Job, names: Sequence[str]) -> list[ModelSpec]:
     known = {spec.label: spec for spec in job.models}
     if not known:
@@ -61,8 +66,6 @@ def chosen_models(job: Job, names: Sequence[str]) -> list[ModelSpec]:
 @contextmanager
 def open_context(job: Job, options: RunOptions) -> Iterator[Context]:
     """Yields a context, once the job has passed the checks of the generate and select stages."""
-    if job.task.type != "classification":
-        raise UserError(f"An analysis needs labels that all rows share, and a {job.task.type} task has none.")
     if per_model := [method for method in job.methods if model_selector(method)]:
         raise UserError(
             f"An analysis shows all models the same demonstrations, but {per_model[0]} picks per model. "

@@ -46,6 +46,7 @@ def analyze_instructions(
     labels: Sequence[str] = (),
 ) -> InstructionResults:
     """Writes analyses/instructions/. `labels` are filled sheets, by default those in that folder."""
+    common.check_task(job)
     specs = common.chosen_models(job, models)
     judge_spec = specs[0] if judge is None else _judge_spec(job, judge)
     given = {file: blind_sheet.read_marks(_read(file), file) for file in labels}

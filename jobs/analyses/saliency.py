@@ -40,6 +40,7 @@ def analyze_saliency(
     shallow: int = 5,
 ) -> Sequence[Mapping[str, Any]]:
     """Writes analyses/saliency/, and returns the rows of its summary."""
+    common.check_task(job)
     specs = [_with_attention(spec) for spec in common.chosen_models(job, models)]
     bank = _bank(job, bank)
     with common.open_context(_analysis_job(job, bank, shots, prompts), run_options) as context:

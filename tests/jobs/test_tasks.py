@@ -325,6 +325,7 @@ def test_a_classifier_and_an_analysis_need_shared_labels(tmp_path):
     for command in (
         ["choose", tmp_path / "out", "--to", tmp_path / "best.json"],
         ["analyze", "saliency", tmp_path / "job.yaml", "--out", tmp_path / "out", "--local"],
+        ["analyze", "instructions", tmp_path / "job.yaml", "--out", tmp_path / "out", "--local"],
     ):
         assert "a multiple-choice task has none" in str(
             CliRunner().invoke(app, list(map(str, command))).exception
