@@ -29,6 +29,8 @@ class DelimiterFit:
     usual_names: int
     has_labels: bool
     regularity: float
+    whole_rows: int
+    """Decimal commas split every row evenly too, but leave the header whole, like a title."""
     has_repeating_column: bool
 
     @property
@@ -113,4 +115,4 @@ def _fit_of(rows: list[Row], hints: ColumnHints) -> DelimiterFit:
     if names == 1 and not (regular or (hints.names_in(rows[0][1]) and len(rows[0][1]) <= width)):
         names = 0
     labelled = regular and any(map(hints.are_labels, columns))
-    return DelimiterFit(names, labelled, regularity, any(map(is_categorical, columns)))
+    return DelimiterFit(names, labelled, regularity, len(whole), any(map(is_categorical, columns)))

@@ -128,6 +128,12 @@ def test_parquet_keeps_columns_that_are_no_text(tmp_path):
     assert read(tmp_path, split="train")[1][0].to_pylist() == table[1:].to_pylist()
 
 
+def test_decimal_commas_are_not_taken_for_the_delimiter(tmp_path, any_size):
+    texts = [f"The parcel came {n} days late" for n in range(9)]
+    lines = ["ticket;what they wrote;paid", *(f"{n};{text};{n},50" for n, text in enumerate(texts))]
+    assert read(save(tmp_path, "a.csv", "\n".join(lines)))[0] == texts
+
+
 def test_a_workbook_of_one_column(tmp_path):
     book = openpyxl.Workbook()
     for text in ["text", *TEXTS]:
