@@ -4,6 +4,7 @@ import base64
 import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -88,8 +89,14 @@ class SavedClassifier(Settings):
         width = len(self.task.fields)
         if (shared is None) == (self.retrieval is None):
             raise ValueError("it must have either `shared` or `retrieval`.")
-        if any(len(d.fields) != width or d.label not in self.task.labels for d in self.demonstrations):
-            raise ValueError("a demonstration lacks the task's fields or one of its labels.")
+        for demo in self.demonstrations:
+            if len(demo.fields) != width:
+                raise ValueError(f"demonstration {demo.id} must have one text for each field.")
+            if demo.label not in self.task.labels:
+                labels = ", ".join(self.task.labels)
+                raise ValueError(f"demonstration {demo.id} has the label {demo.label!r}, none of {labels}.")
+        if len(self.examples) != len(self.demonstrations):
+            raise ValueError("two demonstrations have one id.")
         for ids in (shared.ids, *shared.exceptions.values()) if shared else ():
             if shared and (len(ids) != len(shared.ranks) or not self.examples.keys() >= set(ids)):
                 raise ValueError("`shared` must list ids of its demonstrations, each with a rank.")
@@ -98,10 +105,16 @@ class SavedClassifier(Settings):
             raise ValueError("the calibration must have one offset for each label.")
         if any(len(probe) != width for probe in self.calibration.probes):
             raise ValueError("a probe must have one text for each field.")
-        if self.encoder and self.retrieval and not self.vectors.size:
-            raise ValueError("it has an encoder, and no vectors.")
+        if self.encoder and self.retrieval:
+            self._check_vectors()
         self.presentation  # noqa: B018 (it refuses a variant that does not fit the task)
         return self
+
+    def _check_vectors(self) -> None:
+        with suppress(ValueError):
+            if self.vectors.size:
+                return
+        raise ValueError("`retrieval.vectors` must hold an embedding for each candidate. Choose it again.")
 
     @cached_property
     def examples(self) -> dict[str, Example]:
@@ -140,11 +153,18 @@ def write_classifier(saved: SavedClassifier, path: str | os.PathLike[str]) -> No
     """Writes the file. It replaces an earlier classifier, and nothing else."""
     file = Folder.at(path)
     try:
-        if file.exists("") and KIND.encode() not in file.read("")[:200]:
+        if file.exists("") and not _is_classifier(file.read("")):
             raise UserError(f"{file.location} exists, and is no classifier. Choose another name.")
         file.write("", saved.model_dump_json(indent=1).encode() + b"\n")
     except OSError as error:
         raise UserError(f"Cannot write {file.location}: {error.strerror or error}.") from None
+
+
+def _is_classifier(content: bytes) -> bool:
+    try:
+        return json.loads(content)["kind"] == KIND
+    except (ValueError, RecursionError, LookupError, TypeError):
+        return False
 
 
 def read_classifier(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> SavedClassifier:
@@ -155,10 +175,12 @@ def read_classifier(path: str | os.PathLike[str], overrides: Sequence[str] = ())
         keys = json.loads(Folder.at(path).read(""))
     except OSError:
         raise UserError(f"There is no file {name} to read. {advice}") from None
-    except (ValueError, RecursionError):
-        raise UserError(f"{name} is no JSON, or is cut off. {advice}") from None
-    if not isinstance(keys, dict) or keys.get("kind") != KIND or type(keys.get("format")) is not int:
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{name} is no JSON, or is cut off ({error}). {advice}") from None
+    if not isinstance(keys, dict) or keys.get("kind") != KIND:
         raise UserError(f"{name} is no classifier. {advice}")
+    if type(keys.get("format")) not in (int, float):
+        raise UserError(f"The `format` of {name} must be a number, not {keys.get('format')!r:.60}.")
     if keys["format"] > FORMAT:
         raise UserError(f"{name} has format {keys['format']}, and this release reads {FORMAT}. Upgrade it.")
     for assignment in [overrides] if isinstance(overrides, str) else overrides:

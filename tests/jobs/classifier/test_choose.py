@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from typer.testing import CliRunner
 import contrast_icl
 from contrast_icl import Classifier, Score, UserError, choose
 from contrast_icl.cli.main import app
+from contrast_icl.jobs.classifier.saved import read_classifier
 
 RELEASED = Path(__file__).parents[2] / "released"
 
@@ -138,7 +140,10 @@ def test_saving_replaces_no_other_file(output, tmp_path):
         (lambda text: "[1]", "is no classifier"),
         (lambda text: text.replace('"format": 1', '"format": 2'), "has format 2, and this release reads 1"),
         (lambda text: text.replace('"id": "rows-', '"id": "other-'), "must list ids of its demonstrations"),
-        (lambda text: text.replace('"label": "', '"label": "Very '), "one of its labels"),
+        (lambda text: text.replace('"label": "', '"label": "Very '), "rows-.* has the label 'Very "),
+        (lambda text: text.replace('"format": 1,', '"format": 1,,'), "line 3 column 14"),
+        (lambda text: text.replace('"format": 1', '"format": "one"'), "must be a number, not 'one'"),
+        (lambda text: re.sub(r'"id": "rows-\d+', '"id": "rows-1', text), "two demonstrations have one id"),
         (lambda text: text.replace('"offsets": [', '"offsets": [0,'), "one offset for each label"),
     ],
 )
@@ -148,6 +153,23 @@ def test_a_damaged_or_newer_file_is_refused(output, tmp_path, change, message):
     path.write_text(change(path.read_text()))
     with pytest.raises(UserError, match=message):
         Classifier.load(path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_that_another_program_saved_again_is_the_same_classifier(tmp_path, encoding):
+    original = RELEASED / "classifier-1/random.json"
+    keys = json.loads(original.read_text(), parse_int=float)
+    path = save(tmp_path, "a.json", json.dumps(keys, sort_keys=True).encode(encoding))
+    assert read_classifier(path).key == read_classifier(original).key
+    Classifier.load(original).save(path)
+    assert read_classifier(path) == read_classifier(original)
+
+
+def test_embeddings_that_do_not_match_the_demonstrations_are_refused(tmp_path):
+    keys = json.loads((RELEASED / "classifier-1/kate.json").read_text())
+    del keys["demonstrations"][:2]
+    with pytest.raises(UserError, match="an embedding for each candidate"):
+        Classifier.load(save(tmp_path, "a.json", json.dumps(keys)))
 
 
 def test_an_output_of_the_first_release_gives_a_classifier(tmp_path):
