@@ -1,6 +1,6 @@
 """Whether the host can keep a GPU busy. The GPU is modelled: no figure here is measured on one.
 
-Usage: python benchmarks/host.py [busy] [cpu] [shots] [labels] [bytes]
+Usage: python benchmarks/host.py [busy] [shared] [cpu] [shots] [labels] [bytes]
 """
 
 import json
@@ -26,6 +26,7 @@ from contrast_icl.tokenization.tokenizer import Tokenizer
 GPT2 = "openai-community/gpt2"
 FLOPS = 500e12
 """What the modelled GPU sustains: half of an H100's bfloat16 peak."""
+DEVICE = tempfile.NamedTemporaryFile()  # noqa: SIM115
 SMALL_SWEEP = {
     "sources": "imdb",
     "targets": "sst2",
@@ -40,10 +41,11 @@ FULL_SWEEP = SMALL_SWEEP | {
     "seeds": [0, 1, 2, 3, 4],
     "overflow": ["drop", "shorten"],
 }
+SWEEPS = {"small": SMALL_SWEEP, "full": FULL_SWEEP}
 
 
 def modelled(name: str, parameters: float, layers: int, tokenizer: str, window: int) -> dict[str, Any]:
-    options = {"seconds_a_token": 2 * parameters / FLOPS, "layers": layers}
+    options = {"seconds_a_token": 2 * parameters / FLOPS, "layers": layers, "device": DEVICE.name}
     engine = {"engine": f"modelled_gpu:{ModelledGpu.__name__}", "gpus": 0, "replicas": 1, "options": options}
     return {"name": name, "tokenizer": tokenizer, "window": window} | engine
 
@@ -55,18 +57,27 @@ INSTANT = modelled("instant", 0, 0, GPT2, 1024)
 
 
 def busy(folder: Path) -> None:
+    on_one_gpu(folder, [(GPT2_XL, "small"), (GPT2_XL, "full"), (LLAMA_7B, "small")], replicas=1)
+
+
+def shared(folder: Path) -> None:
+    """Two replicas on the GPU, so that two processes fit its prompts."""
+    on_one_gpu(folder, [(GPT2_XL, "full")], replicas=2)
+
+
+def on_one_gpu(folder: Path, runs: list[tuple[dict[str, Any], str]], replicas: int) -> None:
     """On a Ray cluster of one node, with this machine's cores and one logical GPU."""
-    small, full = ("small", SMALL_SWEEP), ("full", FULL_SWEEP)
     with LocalCluster(num_cpus=os.cpu_count(), num_gpus=1) as cluster:
-        for model, (title, sweep) in ((GPT2_XL, small), (GPT2_XL, full), (LLAMA_7B, small)):
-            job = sweep | {"models": model | {"gpus": 1}}
+        for model, sweep in runs:
+            job = SWEEPS[sweep] | {"models": model | {"gpus": 1 / replicas, "replicas": replicas}}
             record, *_ = run_on(cluster, Path(tempfile.mkdtemp(dir=folder)), job)
             stage = record["stages"]["evaluate"]
             (rates,) = record["throughput"]
             device = stage["tokens_computed"] * model["options"]["seconds_a_token"]
-            print(f"{model['name']}, modelled: the {title} sweep, {stage['rows_computed']:,} predictions")
+            working = rates["seconds"] / replicas
+            print(f"{model['name']}, modelled: the {sweep} sweep, {stage['rows_computed']:,} predictions")
             print(f"  busy for {device:.1f} s, {device / stage['seconds']:.1%} of the evaluate stage")
-            print(f"  and {device / rates['seconds']:.1%} of the time after start-up", flush=True)
+            print(f"  and {device / working:.1%} of the time after start-up", flush=True)
 
 
 def cpu(folder: Path) -> None:
@@ -166,7 +177,14 @@ def write_json(path: Path, rows: list[dict[str, str]]) -> str:
 
 
 if __name__ == "__main__":
-    parts = {"busy": busy, "cpu": cpu, "shots": shots, "labels": labels, "bytes": stored_bytes}
+    parts = {
+        "busy": busy,
+        "shared": shared,
+        "cpu": cpu,
+        "shots": shots,
+        "labels": labels,
+        "bytes": stored_bytes,
+    }
     if set(sys.argv[1:]) - parts.keys():
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as temp:

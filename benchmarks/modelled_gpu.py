@@ -2,8 +2,12 @@
 
 It takes a fixed time for each token, and computes a shared prefix once. As in vLLM, the host queues one
 pass while the last still runs, and a call ends when the device is done. So a stalled host leaves it idle.
+Replicas that name the same file as their `device` share it: each layer waits for those queued before it.
 """
 
+import fcntl
+import mmap
+import os
 import time
 from collections.abc import Sequence
 
@@ -22,7 +26,10 @@ class ModelledGpu(LocalEngine):
         self._seconds_a_token = model.spec.options["seconds_a_token"]
         self._layers = model.spec.options["layers"]
         self._cached: tuple[int, ...] = ()
-        self._device_done = 0.0
+        self._done = 0.0
+        self._device = os.open(model.spec.options["device"], os.O_RDWR | os.O_CREAT)
+        os.truncate(self._device, 8)
+        self._device_done = memoryview(mmap.mmap(self._device, 8)).cast("d")
 
     def _logprobs(self, lookups: Sequence[Lookup]) -> LookupResults:
         found: LookupResults = []
@@ -35,7 +42,7 @@ class ModelledGpu(LocalEngine):
                 self._forward(tokens)
                 tokens = 0
         self._forward(tokens)
-        _wait_until(self._device_done)
+        _wait_until(self._done)
         return found
 
     def _generate(self, prompts: Sequence[TokenizedRequest]) -> list[Reply]:
@@ -43,11 +50,13 @@ class ModelledGpu(LocalEngine):
 
     def _forward(self, tokens: int) -> None:
         self.usage["tokens_computed"] += tokens
-        previous_pass = self._device_done
+        previous_pass = self._done
         for _ in range(self._layers):
-            time.sleep(0)  # Releases the GIL, as a torch operation does.
-            start = max(self._device_done, time.perf_counter())
-            self._device_done = start + tokens * self._seconds_a_token / self._layers
+            fcntl.flock(self._device, fcntl.LOCK_EX)  # Releases the GIL, as a torch operation does.
+            start = max(self._device_done[0], time.perf_counter())
+            self._done = start + tokens * self._seconds_a_token / self._layers
+            self._device_done[0] = self._done
+            fcntl.flock(self._device, fcntl.LOCK_UN)
         _wait_until(previous_pass)
 
 

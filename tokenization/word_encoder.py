@@ -7,7 +7,7 @@ two words, the words are tokenised apart from each other, and looking them up gi
 import re
 from collections.abc import Callable, Sequence, Set
 from functools import lru_cache
-from itertools import chain, pairwise
+from itertools import filterfalse, pairwise
 from typing import Any
 
 from .block_encoder import Ids
@@ -42,9 +42,12 @@ class WordEncoder:
             return None
         if len(self._words) > _MOST_WORDS:
             self._words.clear()
-        if new := set(words).difference(self._words):
+        if new := set(filterfalse(self._words.__contains__, words)):
             self._learn(new)
-        return tuple(chain(self._at_start(first), *map(self._words.__getitem__, words)))
+        ids = list(self._at_start(first))
+        for word in words:  # Twice as fast as `chain`, which makes an iterator for each.
+            ids += self._words[word]
+        return tuple(ids)
 
     def _learn(self, words: Set[str]) -> None:
         """Tokenises the plain words in one call, since a call costs as much as ten words."""
