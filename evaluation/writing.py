@@ -1,0 +1,104 @@
+"""Writing a prompt as text, turns and token ids, with nothing left out."""
+
+from functools import lru_cache
+from os.path import commonprefix
+
+from ..core.engine import Message, TokenIds
+from ..core.task import Task
+from ..tokenization.label_endings import bare_continuations, scored_continuations
+from ..tokenization.tokenizer import Tokenizer
+from .prompt import Demos, Fitted
+
+Fields = tuple[str, ...]
+
+
+class PromptWriter:
+    """Writes a task's prompts for one model. A `chat_server` is sent turns, and has its own template."""
+
+    def __init__(self, task: Task, tokenizer: Tokenizer | None, served: bool, chat_server: bool) -> None:
+        self.task = task
+        self.tokenizer = tokenizer
+        self._chat_server = chat_server
+        self.blank_query = ("",) * len(task.fields) + ("a", "b") * (task.type == "multiple-choice")
+        # A server is not asked for a given text's probability. Its engine tells labels apart by the reply.
+        self.continuations = bare_continuations(task) if served else scored_continuations(task, tokenizer)
+        self._leading_blocks = lru_cache(maxsize=32)(self._blocks_before_query)
+        self._leading_turns = lru_cache(maxsize=32)(self._turns_before_query)
+
+    def write(self, demos: Demos, query: Fields) -> Fitted:
+        """Writes the prompt with nothing left out."""
+        if self.task.scoring == "channel":
+            return self._write_channel(demos, query)
+        return self._write(
+            demos, self.task.query(query), self.continuations or self.task.continuations_for(query)
+        )
+
+    def _write(self, demos: Demos, question: str, continuations: tuple[str, ...]) -> Fitted:
+        """Writes the demonstrations and then `question`, which the continuations follow."""
+        if self.task.chat == "turns":
+            return self._write_turns(demos, question, continuations)
+        leading = self._leading_blocks(demos)
+        blocks = (*leading, (self.task.separator if leading else "") + question)
+        if self.tokenizer and self.task.chat:
+            prompt, ids = self.tokenizer.chat_scoring_ids(blocks, continuations)
+        else:
+            prompt = "".join(blocks)
+            ids = self.tokenizer.scoring_ids(blocks, continuations) if self.tokenizer else None
+        return Fitted(prompt, continuations, ids, demos, needs_logprobs=self.task.needs_logprobs)
+
+    def _write_turns(self, demos: Demos, question: str, continuations: tuple[str, ...]) -> Fitted:
+        """The instruction opens the first user's turn, since some templates refuse a system message."""
+        first, *rest = (*self._leading_turns(demos), {"role": "user", "content": question})
+        if self.task.instruction:
+            first = {
+                "role": "user",
+                "content": self.task.instruction + self.task.separator + first["content"],
+            }
+        messages = (first, *rest)
+        if self.tokenizer and self.tokenizer.has_chat_template:
+            prompt, ids = self.tokenizer.turn_scoring_ids(messages, continuations)
+        else:  # Only a server knows the template, so the window is counted without it.
+            blocks = [message["content"] + "\n" for message in messages]
+            prompt = "".join(blocks)
+            ids = self.tokenizer.scoring_ids(blocks, continuations) if self.tokenizer else None
+        sent = messages if self._chat_server else ()
+        return Fitted(
+            prompt, continuations, ids, demos, messages=sent, needs_logprobs=self.task.needs_logprobs
+        )
+
+    def _write_channel(self, demos: Demos, query: Fields) -> Fitted:
+        """Writes a prompt for each label, with the query's text to follow. `prompt` is what they share."""
+        each = []
+        labels = self.task.labels_for(query)
+        for label in labels:
+            given, text = self.task.halves(query, label)
+            each.append(self._write(demos, given, (text.lstrip(" ") if self.task.chat else text,)))
+        prompts = [one.prompt for one in each]
+        if self.task.chat:
+            prompt = commonprefix(prompts)
+        else:  # As far as the label, so that it can be written again from its examples.
+            given = self.task.halves(query, labels[0])[0]
+            prompt = prompts[0][: len(prompts[0]) - len(given)] + self.task.query(query)
+        contexts = tuple(text[len(prompt) :] for text in prompts)
+        continuations = tuple(one.continuations[0] for one in each)
+        all_ids = [one.ids for one in each if one.ids]
+        if not all_ids:
+            return Fitted(prompt, continuations, None, demos, contexts=contexts)
+        shared = len(commonprefix([ids.prompt for ids in all_ids]))  # pyright: ignore
+        rest = tuple(ids.prompt[shared:] + ids.continuations[0] for ids in all_ids)
+        unscored = tuple(len(ids.prompt) - shared for ids in all_ids)
+        ids = TokenIds(all_ids[0].prompt[:shared], rest)
+        return Fitted(prompt, continuations, ids, demos, contexts=contexts, context_tokens=unscored)
+
+    def _turns_before_query(self, demos: Demos) -> list[Message]:
+        turns: list[Message] = []
+        for demo in demos:
+            given, answer = self.task.halves(demo.parts, demo.label)
+            turns += [
+                {"role": "user", "content": given},
+                {"role": "assistant", "content": answer.lstrip(" ")},
+            ]
+        return turns
+
+    def _blocks_before_query(self, demos: Demos) -> list[str]:
+        return self.task.blocks([(demo.parts, demo.label) for demo in demos], self.blank_query)[:-1]
