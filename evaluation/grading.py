@@ -10,14 +10,16 @@ import pyarrow as pa
 
 from ..core.task import Task
 from ..core.text import split_words
+from ..core.typography import without_typography
 
-GRADING_VERSION = 1
+GRADING_VERSION = 2
 """Raise it when the same replies would get other grades."""
 GRADING_KEYS = ("pattern", "strict")
 """The task's keys that change only the grades, so that changing them has no reply written again."""
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLE = re.compile(r"\b(?:a|an|the)\b")
-_NUMBER = re.compile(r"([-+]?)[$€£]?((?:[0-9]{1,3}(?:,[0-9]{3})+|[0-9]+)(?:\.[0-9]+)?|\.[0-9]+)%?[.,]?")
+_DIGITS = r"(?:[0-9]{1,3}(?:,[0-9]{3})+|[0-9]+)(?:\.[0-9]+)?|\.[0-9]+"
+_NUMBER = re.compile(rf"([-+]?)[$€£]?((?:{_DIGITS})(?:[eE][-+][0-9]{{1,3}})?)%?[.,]?")
 
 
 def graded(table: pa.Table, task: Task) -> pa.Table:
@@ -48,6 +50,7 @@ def _comparable(prediction: str, answer: str, strict: bool) -> tuple[str, str]:
     """
     if strict:
         return prediction, answer
+    prediction, answer = (without_typography(text).strip() or text for text in (prediction, answer))
     ours, theirs = _number(prediction), _number(answer)
     if ours is not None and theirs is not None:
         return str(theirs if ours == theirs else ours), str(theirs)
@@ -66,7 +69,7 @@ def _without_articles(text: str) -> str:
 
 
 def _number(text: str) -> Decimal | None:
-    found = _NUMBER.fullmatch(text.replace("\u2212", "-"))
+    found = _NUMBER.fullmatch(text)
     return Decimal(found[1] + found[2].replace(",", "")) if found else None
 
 

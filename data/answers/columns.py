@@ -51,7 +51,8 @@ def choose_answer_columns(table: TextTable, task: Task, hints: ColumnHints) -> A
     elif has_header:
         label = find_nested(table, ANSWER_NAMES, taken)
     else:
-        label = [len(table.names) - 1] if options[0] or len(table.names) == len(texts) + 1 else []
+        last = _last_filled(table)
+        label = [last] if options[0] or last == len(texts) else []
     if not label or set(label) & set(taken) or (len(label) > 1 and options[0]):
         raise _not_found(table, hints, "the answer", "label")
     if not has_header and not (spec.text and spec.label):
@@ -65,6 +66,11 @@ def choose_answer_columns(table: TextTable, task: Task, hints: ColumnHints) -> A
     return AnswerColumns(
         [join_columns(table, texts)] if len(texts) > len(task.fields) else texts, label, *options
     )
+
+
+def _last_filled(table: TextTable) -> int:
+    """Returns the last column that holds anything. Some programs end each line with a delimiter."""
+    return max((index for index, cells in enumerate(table.columns) if any(map(str.strip, cells))), default=0)
 
 
 def _texts_by_name(table: TextTable, fields: Sequence[str]) -> list[int]:
@@ -85,7 +91,7 @@ def _options(table: TextTable, task: Task, hints: ColumnHints, texts: list[int])
     """Returns the options' columns, and whether each holds one option."""
     names = hints.spec.choices or task.choices
     if not any(table.names) and not (names and all(name.isdecimal() for name in names)):
-        between = [column for column in range(len(table.names) - 1) if column not in texts]
+        between = [column for column in range(_last_filled(table)) if column not in texts]
         if not between:
             raise _not_found(table, hints, "the options", "choices")
         return between, len(between) > 1

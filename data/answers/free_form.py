@@ -6,6 +6,7 @@ from typing import Any
 from ...core.errors import UserError
 from ...core.formatting import counted
 from ...core.task import Task
+from ...core.typography import without_typography
 from ..messages import quote
 from ..spec import DataSpec
 from ..table import TextTable
@@ -30,6 +31,7 @@ def read_answers(
             new if not isinstance(old, str) or (_LIST_OF_TEXTS.match(old) and _holds_answers(new)) else old
             for old, new in zip(values, parsed, strict=True)
         ]
+        _note_broken_lists(table, parsed)
     if names := table.classes.get(columns.label[0]):
         values = [names.get(value) for value in values]
     rows = [tuple(dict.fromkeys(filter(None, map(str.strip, texts_in(value))))) for value in values]
@@ -39,6 +41,17 @@ def read_answers(
 
 def _holds_answers(value: Any) -> bool:
     return not isinstance(value, dict) or bool(texts_in(value)) or [] in value.values()
+
+
+def _note_broken_lists(table: TextTable, parsed: list[Any]) -> None:
+    """Notes the cells that look like a list of texts and are none, as after an editor curled their quotes."""
+    texts = ((row, without_typography(value)) for row, value in enumerate(parsed) if isinstance(value, str))
+    if rows := [row for row, text in texts if _LIST_OF_TEXTS.match(text)]:
+        table.notes.append(
+            f"Took {quote(parsed[rows[0]])} as one answer, since it is no valid list "
+            f'({table.where(rows, 3)}). Write several answers as ["one", "two"], with straight quotes and '
+            "ordinary spaces."
+        )
 
 
 def _check_stops(table: TextTable, answers: dict[int, str], task: Task, spec: DataSpec) -> None:

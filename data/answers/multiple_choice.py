@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from ...core.errors import UserError
 from ...core.formatting import counted
 from ...core.records import option_index, option_letter
+from ...core.typography import without_typography
 from ..column_hints import label_key
 from ..messages import listed, quote
 from ..questions import Question
@@ -16,6 +17,7 @@ from .columns import AnswerColumns
 from .nested import as_text, by_name, cell_values
 
 _LETTER = re.compile(r"\(?([a-z]{1,2})[).:]?")
+_THOUSANDS_COMMA = re.compile(r"(?<=[0-9])(?<!\b0),(?=[0-9]{3}\b)")
 _NO_LABEL = ("", "-1", "nan", "null", "na", "n/a", "none")
 
 
@@ -115,7 +117,14 @@ def _position(label: str, names: Sequence[str]) -> int | None:
 
 
 def _by_text(label: str, options: Options) -> int | None:
-    return options.texts.index(label) if label in options.texts else _position(label, options.texts)
+    if label in options.texts:
+        return options.texts.index(label)
+    return _position(_plain(label), list(map(_plain, options.texts)))
+
+
+def _plain(text: str) -> str:
+    """Removes what an editor or a spreadsheet adds. `label_key` would take 2,000 for 2."""
+    return _THOUSANDS_COMMA.sub("", without_typography(text))
 
 
 def _by_letter(label: str, _: Options) -> int | None:
@@ -124,7 +133,7 @@ def _by_letter(label: str, _: Options) -> int | None:
 
 
 def _by_number(label: str, _: Options, first: int = 0) -> int | None:
-    key = label_key(label)
+    key = label_key(_plain(label))
     return int(key) - first if len(key) < 9 and key.isdecimal() else None
 
 

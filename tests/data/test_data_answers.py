@@ -125,6 +125,27 @@ def test_a_label_that_is_also_an_options_text_is_read_as_the_column_is(tmp_path)
     assert ([example.label for example in settled.examples], notes_of(settled)) == (["A", "A"], "")
 
 
+def test_a_delimiter_at_the_end_of_each_line_is_no_answer(tmp_path):
+    choices = load(save(tmp_path, "a.csv", "Why?,x,y,B,\nHow?,v,w,A,\n"), CHOICE)
+    assert choices_of(choices) == [(("Why?",), ("x", "y"), "B"), (("How?",), ("v", "w"), "A")]
+    answers = load(save(tmp_path, "b.csv", "Who wrote it?,Ada,\nWho read it?,Bob,\n"), FREE, header=0)
+    assert [example.label for example in answers.examples] == ["Ada", "Bob"]
+
+
+@pytest.mark.parametrize(
+    ("label", "options"),
+    [
+        ("it\u2019s here", ["its here", "it's here"]),
+        ("1914-18", ["1939\u201345", "1914\u201318"]),
+        ("2,000", ["2", "2000", "20"]),
+        ("0,125", ["125", "0.125"]),
+    ],
+)
+def test_a_label_finds_its_option_whatever_an_editor_made_of_either(tmp_path, label, options):
+    path = saved(tmp_path, [{"question": "Which?", "choices": options, "answer": label}], "jsonl")
+    assert choices_of(load(path, CHOICE)) == [(("Which?",), tuple(options), "B")]
+
+
 def test_unusable_rows_are_counted_and_a_label_that_names_no_option_is_refused(tmp_path):
     rows = [
         {"question": "One?", "choices": ["a", "b"], "answer": "B"},
@@ -196,6 +217,14 @@ def test_an_answer_that_looks_like_a_list_or_like_nothing_stays_text(tmp_path, f
     answers = ["[1, 2]", '{"x": 1}', "None", "007", "-1"] + ['["a", "b"]'] * (form != "csv")
     data = load(saved(tmp_path, [{"question": "What?", "answer": text} for text in answers], form), FREE)
     assert [example.answers for example in data.examples] == [(text,) for text in answers]
+
+
+@pytest.mark.parametrize("cell", ["[\u201cAda\u201d, \u201cBob\u201d]", "['Ada',\xa0'Bob']", "['Ada', 'Bob'"])
+def test_a_broken_list_of_answers_is_noted(tmp_path, cell):
+    rows = [{"question": "Who?", "answer": answer} for answer in ("['Eve']", "[1, 2]", cell)]
+    assert "as one answer, since it is no valid list (line 4)" in notes_of(
+        load(saved(tmp_path, rows, "csv"), FREE)
+    )
 
 
 def test_a_stop_string_inside_the_answers_is_refused(tmp_path):

@@ -47,6 +47,24 @@ def test_numbers_and_signs_that_squad_would_confuse(prediction, answer, is_right
     assert (exact, f1 == 1) == (is_right, is_right)
 
 
+@pytest.mark.parametrize(
+    ("prediction", "answer"),
+    [
+        ("it's here", "it\u2019s here"),
+        ("Emma", "\u201cEmma\u201d"),
+        ("1914-18", "1914\u201318"),
+        ("caf\u00e9", "cafe\u0301"),
+        ("-7", "\u22127"),
+        ("12.5", "\uff11\uff12\uff0e\uff15"),
+        ("1234.5", "1.2345E+03"),
+    ],
+)
+def test_an_answer_is_right_however_an_editor_saved_it(prediction, answer):
+    assert grade(prediction, [answer]) == grade(answer, [prediction]) == (True, 1)
+    assert not grade(prediction, [answer], strict=True)[0]
+    assert not grade(prediction + "1", [answer])[0]
+
+
 @given(st.text(min_size=1).filter(str.strip), st.text(min_size=1).filter(str.strip), st.booleans())
 def test_any_text_gets_a_grade_and_matches_itself(prediction, answer, strict):
     assert 0 <= grade(prediction, [answer], strict)[1] <= 1
