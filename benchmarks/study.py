@@ -1,4 +1,8 @@
-"""The contrasts in docs/results.md that cross shots, policies or calibrations: `study.py DIR [TARGET...]`."""
+"""Prints the tables of docs/results.md from the studies' outputs.
+
+Usage: python benchmarks/study.py pairs MAIN CONTROL
+       python benchmarks/study.py truncation DIR [TARGET ...]
+"""
 
 import sys
 from collections.abc import Sequence
@@ -13,67 +17,85 @@ from contrast_icl.reporting.statistics.intervals import mean_difference
 from contrast_icl.reporting.statistics.metrics import COLUMNS, score_cell
 
 Matrix = NDArray[np.float64]
-BASELINES = ("random", "kate", "bm25", "cluster", "dpp")
-SHOTS = (2, 4, 8)
+CALIBRATIONS = ("none", "batch")
+PAPER_BASELINES = ("random", "kate", "bm25", "cluster", "dpp")
 
 
 class Study:
-    def __init__(self, folder: str, targets: Sequence[str]) -> None:
+    def __init__(self, folder: str, targets: Sequence[str] = ()) -> None:
         output = contrast_icl.load(folder)
         self._seeds = output.run["job"]["seeds"]
         data = output.run["data"]["targets"]
-        self._targets = {name: data[name]["rows"] for name in targets or data}
-        self._apply_holm = {
+        self.targets = {name: data[name]["rows"] for name in targets or data}
+        self._correct = {
             (cell.method, cell.shots, cell.overflow, cell.target, cell.seed): score_cell(
                 output.cell_table(cell, COLUMNS), output.task.labels
             ).correct
             for cell in output.cells
         }
 
-    def accuracy(self, methods: Sequence[str], shots: Sequence[int], policy: str, calibration: str) -> Matrix:
-        """Mean accuracy, as seeds x all targets' queries. An unseeded cell serves for every seed."""
+    def correct(self, methods: Sequence[str], shots: int, calibration: str, policy: str = "error") -> Matrix:
+        """Returns the methods' mean, as seeds x all targets' queries. An unseeded cell serves every seed."""
 
-        def row(method: str, count: int, seed: int) -> Matrix:
-            keys = [(method, count, policy, target) for target in self._targets]
-            cells = [
-                self._apply_holm.get((*key, seed)) or self._apply_holm[*key, self._seeds[0]] for key in keys
-            ]
+        def row(method: str, seed: int) -> Matrix:
+            keys = [(method, shots, policy, target) for target in self.targets]
+            cells = [self._correct.get((*key, seed)) or self._correct[*key, self._seeds[0]] for key in keys]
             return np.concatenate([cell[calibration] for cell in cells]).astype(float)
 
-        return np.mean([[row(*one, seed) for seed in self._seeds] for one in product(methods, shots)], axis=0)
+        return np.mean([[row(method, seed) for seed in self._seeds] for method in methods], axis=0)
 
-    def show(self, name: str, differences: Matrix) -> None:
-        """Prints the mean difference and its interval, with targets joined as in the report."""
-        by_target = np.hsplit(differences, np.cumsum(list(self._targets.values()))[:-1])
-        found = mean_difference(join_targets(by_target, len(by_target)))
-        print(f"{name}: {100 * found.mean:+.1f} [{100 * found.low:+.1f}, {100 * found.high:+.1f}]")
+    def by_target(self, matrix: Matrix) -> list[Matrix]:
+        return np.hsplit(matrix, np.cumsum(list(self.targets.values()))[:-1])
+
+    def difference(self, differences: Matrix) -> str:
+        """Formats the mean and its interval, with targets joined as in the report."""
+        found = mean_difference(join_targets(self.by_target(differences), len(self.targets)))
+        return f"{100 * found.mean:+.1f} [{100 * found.low:+.1f}, {100 * found.high:+.1f}]"
 
 
-def main(folder: str, *targets: str) -> None:
+def pairs(main_folder: str, control_folder: str) -> None:
+    study = Study(main_folder)
+    control = Study(control_folder)
+    arms = {
+        "zero shots": (study, "balanced", 0),
+        "baseline": (study, "balanced", 8),
+        "control": (control, "balanced", 8),
+        "people's pairs": (study, "random+human", 8),
+        "generated pairs": (study, "random+cd", 8),
+    }
+    correct = {
+        name: [source.correct([method], shots, calibration) for calibration in CALIBRATIONS]
+        for name, (source, method, shots) in arms.items()
+    }
+    _print_row("", *(f"{target}, {kind}" for kind, target in product(CALIBRATIONS, study.targets)))
+    for name, matrices in correct.items():
+        _print_row(name, *(f"{100 * part.mean():.1f}" for one in matrices for part in study.by_target(one)))
+    comparisons = [
+        ("people's pairs", "control"),
+        ("people's pairs", "baseline"),
+        ("generated pairs", "baseline"),
+        *((name, "zero shots") for name in list(arms)[1:]),
+    ]
+    _print_row("", *CALIBRATIONS)
+    for first, second in comparisons:
+        gaps = (study.difference(a - b) for a, b in zip(correct[first], correct[second], strict=True))
+        _print_row(f"{first} minus {second}", *gaps)
+
+
+def truncation(folder: str, *targets: str) -> None:
     study = Study(folder, targets)
-    accuracy = study.accuracy
-    show = study.show
-    for method in ("random+human", "random+cd"):
-        raw, calibrated = (
-            accuracy([method], SHOTS, "shorten", kind) - accuracy(["balanced"], SHOTS, "shorten", kind)
-            for kind in ("none", "batch")
-        )
-        show(f"{method}, gain over balanced", raw)
-        show(f"{method}, change in that gain by calibration", calibrated - raw)
-    raw, calibrated = (accuracy(BASELINES, SHOTS, "shorten", kind) for kind in ("none", "batch"))
-    show("baselines, gain by calibration", calibrated - raw)
-    for kind in ("none", "batch"):
-        zero = accuracy(["random"], [0], "shorten", kind)
-        for method in ("kate", "random+human", "random+cd"):
-            show(f"{kind}: {method} against zero shots", accuracy([method], SHOTS, "shorten", kind) - zero)
-        at_four = {}
-        for policy in ("shorten", "cut-right"):
-            two, four, eight = (accuracy(BASELINES, [count], policy, kind) for count in SHOTS)
-            means = ", ".join(f"{100 * matrix.mean():.1f}" for matrix in (two, four, eight))
-            show(f"{kind}: baselines under {policy} ({means}), 2 to 8 shots", eight - two)
-            at_four[policy] = four
-        show(f"{kind}: cutting against shortening at 4 shots", at_four["cut-right"] - at_four["shorten"])
+    for calibration, policy in product(CALIBRATIONS, ("shorten", "cut-right")):
+        by_shots = [study.correct(PAPER_BASELINES, shots, calibration, policy) for shots in (2, 4, 8)]
+        means = (f"{100 * matrix.mean():.1f}" for matrix in by_shots)
+        _print_row(f"{policy}, {calibration}", *means, study.difference(by_shots[-1] - by_shots[0]))
+
+
+def _print_row(*cells: str) -> None:
+    print("|", " | ".join(cells), "|")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    commands = {"pairs": pairs, "truncation": truncation}
+    if len(sys.argv) < 3 or sys.argv[1] not in commands:
+        sys.exit(__doc__)
+    commands[sys.argv[1]](*sys.argv[2:])
