@@ -1,23 +1,28 @@
 """The evaluate stage: each model scores its missing shards of predictions."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 
 from ...core.cell import Cell, SelectionKey
 from ...core.errors import UserError
+from ...core.model import Model
 from ...core.selector import Selection
 from ...core.storage.store import Store, missing_files
 from ...core.work import Failure, WorkResult
 from ...engines.registry import backend_of
 from ...evaluation.fitting import PromptTooLong
-from ...evaluation.per_model import check_task, fitter_for
+from ...evaluation.per_model import check_task, fitter_for, task_for
 from ...evaluation.scoring import fit_rows
 from ..config import grid
 from ..config.models import check_scores
+from ..config.spec import Job
 from ..run.context import Context
 from .cell_shards import CellShards, ShardNames
 from .evaluate_retries import ServedShards
 from .evaluate_work import scoring_workers
+
+logger = logging.getLogger(__name__)
 
 
 def check(context: Context) -> None:
@@ -27,6 +32,19 @@ def check(context: Context) -> None:
             check_scores(model)
         for variant in context.job.variants.values():
             check_task(variant.applied_to(context.job.task), model)
+        _warn_of_overridden_chat(context.job, model)
+
+
+def _warn_of_overridden_chat(job: Job, model: Model) -> None:
+    """Else a row of the results would bear a variant's name without its prompts."""
+    for name, variant in job.variants.items():
+        chat = task_for(variant.applied_to(job.task), model).chat or model.is_served_chat
+        if variant.chat in (None, chat):
+            continue
+        form = "one chat message" if chat else "plain text"
+        needs_chat = model.is_served_chat and not variant.chat
+        reason = "its server takes only chats" if needs_chat else "the model's own `chat` comes first"
+        logger.warning("%s gets the variant %s as %s, since %s.", model.spec.label, name, form, reason)
 
 
 def check_servers(context: Context) -> None:

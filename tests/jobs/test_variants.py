@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from small_jobs import run, without_figures  # noqa: F401
+from small_jobs import SCRIPTED, run, without_figures  # noqa: F401
 from tiny_models import plain_logprob, save_tiny
 from transformers import AutoTokenizer
 from typer.testing import CliRunner
@@ -189,6 +189,15 @@ def test_a_mistake_is_refused_before_anything_is_written(tmp_path, keys, message
     with pytest.raises(UserError, match=message):
         run(tmp_path / "out", **keys)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_run_says_when_a_models_chat_overrides_a_variants(tmp_path, caplog):
+    variants = {"paper": {}, "plain": {"chat": False}, "turns": {"chat": "turns"}}
+    output = run(tmp_path, models=SCRIPTED | {"chat": False}, variants=variants, shots=2, seeds=0)
+    assert [line for line in caplog.messages if "the variant" in line] == [
+        "scripted gets the variant turns as plain text, since the model's own `chat` comes first."
+    ]
+    assert output.run["stages"]["evaluate"]["rows_computed"] == 10  # All three have the same prompts.
 
 
 def test_words_and_names_in_a_job_file_stay_text(tmp_path):
