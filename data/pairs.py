@@ -106,7 +106,10 @@ def _with_export_columns(spec: DataSpec, table: TextTable, task: Task) -> DataSp
 
 
 def _rejected_rows(table: TextTable, cells: Mapping[int, Mapping[str, str]], spec: DataSpec) -> list[int]:
-    """Finds the rows that `status` rejects. In an export, it must either accept or reject each."""
+    """Finds the rows that `status` rejects. In an export, it must either accept or reject each.
+
+    In another file the column may mean anything, so an unknown word only gets a note, beside known ones.
+    """
     exported = is_export(table.names)
     rejected = []
     unclear = []
@@ -116,13 +119,17 @@ def _rejected_rows(table: TextTable, cells: Mapping[int, Mapping[str, str]], spe
         is_added = not (own.get("status", "").strip() or own.get("id", "").strip() or has_reason)
         if _STATUS_WORDS.get(status, exported and has_reason and "status" not in own):
             rejected.append(row)
-        elif exported and "status" in own and status not in _STATUS_WORDS and not is_added:
+        elif "status" in own and status not in _STATUS_WORDS and not is_added:
             unclear.append(row)
     if unclear:
-        raise UserError(
-            f"In {spec.name}, `status` is neither accepted nor rejected in {counted(len(unclear), 'row')} "
+        problem = (
+            f"`status` is neither accepted nor rejected in {counted(len(unclear), 'row')} "
             f"({table.where(unclear)}). The first has {quote(cells[unclear[0]]['status'])}."
         )
+        if exported:
+            raise UserError(f"In {spec.name}, {problem}")
+        if any(name_key(own["status"]) in _STATUS_WORDS for own in cells.values()):
+            table.notes.append(f"{problem} Such rows are used.")
     return rejected
 
 
@@ -169,7 +176,9 @@ def _side_by_side(
         edited_label = [find_column(table, spec.counterfactual_label, hints)]
     else:
         edited_label = columns_named(table, _edited_names("label", "sentiment", "class"))[:1]
-    texts, label = choose_columns(table, task.fields, hints, [*edited.values(), *edited_label])
+    # Were an export's `text` or `label` deleted, its `rationale` or `judge_label` would pass for it.
+    of_bank = bank_columns(table, ()).values() if is_export(table.names) else ()
+    texts, label = choose_columns(table, task.fields, hints, [*edited.values(), *edited_label, *of_bank])
     if edited_label:
         labels = table.columns[edited_label[0]]
         words = map_labels(table, edited_label[0], task.labels, spec)

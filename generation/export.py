@@ -99,4 +99,6 @@ def export_files(output: Output, bank: str, table: pa.Table, form: Format) -> di
         return {"": "".join(f"{json.dumps(row)}\n" for row in table.to_pylist()).encode()}
     columns = (table[own_column(name, output.task)].to_pylist() for name in AUTHORSHIP_SCHEMA.names)
     rows = [Authorship(*values) for values in zip(*columns, strict=True)]
-    return {DATA_FILE: to_parquet(table), "README.md": card(output.run, bank, rows).encode()}
+    status = own_column("status", output.task)
+    rejected = table[status].to_pylist().count("rejected") if status in table.column_names else 0
+    return {DATA_FILE: to_parquet(table), "README.md": card(output.run, bank, rows, rejected).encode()}

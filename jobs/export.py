@@ -10,6 +10,8 @@ from ..generation.correcting.review import review_page
 from ..generation.export import Format, choose_bank, export_files, export_table
 
 _FORMAT_OF_ENDING: dict[str, Format] = {"csv": "csv", "jsonl": "jsonl", "ndjson": "jsonl"}
+_NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".tsv", ".json")
+"""Whoever gives one of these endings expects a file, and would get a folder of that name."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,11 @@ def export_bank(
 ) -> ExportedBank:
     """Writes the bank to `to`, by default under exports/. A differing file at `to` needs `force`."""
     bank = choose_bank(output, bank)
+    if not form and to and to.lower().endswith(_NOT_WRITTEN):
+        raise UserError(
+            f"Cannot export to {to}. End the name in .csv, which spreadsheets open, or in .jsonl. "
+            "A name with no ending gives a data set's folder."
+        )
     form = form or _FORMAT_OF_ENDING.get((to or "").lower().rpartition(".")[2], "dataset")
     name = bank if form == "dataset" else f"{bank}.{form}"
     destination = Folder.at(to or f"{output.folder.location.rstrip('/')}/exports/{name}")

@@ -11,9 +11,10 @@ from ..encoding import DecodedText
 from ..table import TextTable
 
 _TELLING_COLUMNS = {"tokensgenerated", "writtenby", "checksum"}
-_READ_BACK = (
+_OWN = (
     "source id status reason rationale reply distance words tries tokens_generated predicted_label "
-    "judge_label judge_probability author written_by method chosen_by reviewed corrected checksum"
+    "judge_label judge_probability author written_by method chosen_by reviewed corrected checksum "
+    "flipped consistent perplexity original_perplexity"
 )
 _FIRST_LINE = re.compile(rb"[^\r\n\0]{0,10000}")
 
@@ -28,15 +29,16 @@ class ExactText(DecodedText):
 def is_export(names: Collection[str]) -> bool:
     """Whether these are the columns of an exported bank, of which a user may have removed most."""
     keys = set(map(name_key, names))
-    return "counterfactuallabel" in keys and bool(keys & _TELLING_COLUMNS)
+    if "counterfactuallabel" in keys:
+        return bool(keys & _TELLING_COLUMNS)
+    # People's own file may well say who wrote each edit.
+    return "counterfactual" in keys and bool(keys & _TELLING_COLUMNS - {"writtenby"})
 
 
 def bank_columns(table: TextTable, texts: Collection[int]) -> dict[str, int]:
     """Finds a bank's own columns, by their usual names. Beside a field `source`, its own is `bank_source`."""
     free = {name_key(name): column for column, name in enumerate(table.names) if column not in texts}
-    found = {
-        name: free.get(name_key(f"bank_{name}"), free.get(name_key(name))) for name in _READ_BACK.split()
-    }
+    found = {name: free.get(name_key(f"bank_{name}"), free.get(name_key(name))) for name in _OWN.split()}
     return {name: column for name, column in found.items() if column is not None}
 
 

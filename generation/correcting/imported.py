@@ -1,5 +1,6 @@
 """Turns the rows of a file of pairs into a bank's rows, keeping what an export says of each."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -11,23 +12,35 @@ from ...core.records import Pair
 from ...data.column_hints import name_key
 from ...data.messages import listed, quote
 from ...data.pairs import PairRow, PairSet
-from ..attempts import Attempt, distance, words
+from ..attempts import Attempt, distance, is_unchanged, words
 from ..outcomes import Outcome, human_outcome
 from .authorship import AUTHORS, Authorship, checksum, public
 
 RowsByName = dict[str, list[PairRow]]
 REJECTED_IN_REVIEW = "rejected_in_review"
-_TRUE = ("true", "1", "1.0", "yes", "y", "x", "wahr", "vrai", "verdadero", "vero", "verdadeiro", "waar")
+_TRUE = re.compile(
+    r"true|1|1\.0|yes|y|x|wahr|vrai|verdadero|vero|verdadeiro|waar|sant|sand|sann|tosi|pra[vw]da|igaz|doğru|истина",
+    re.IGNORECASE,
+)
 """A spreadsheet saves `true` in its own language."""
 _WINDOWS_1252 = {ord(bytes([n]).decode("cp1252", "ignore") or chr(n)): n for n in range(128, 160)}
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 
 
 def human_rows(found: PairSet, data_name: str) -> list[Outcome]:
     """Reads `method: human`: the usable pairs, which are people's unless the file is an export."""
     if found.is_export:
         return [_outcome(row) for row in found.rows if row.edited and not row.is_rejected]
-    authorship = Authorship("person", public(data_name))
-    return [replace(human_outcome(pair), authorship=authorship) for pair in found.pairs]
+    people = Authorship("person", public(data_name))
+    # What is left of an export may still say that no person wrote a row.
+    others = {
+        row.original.id: Authorship(author)
+        for row in found.rows
+        if (author := name_key(row.cells.get("author", ""))) in ("model", "program")
+    }
+    return [
+        replace(human_outcome(pair), authorship=others.get(pair.original.id, people)) for pair in found.pairs
+    ]
 
 
 def imported_rows(found: PairSet, data_name: str, sources: Sequence[str]) -> dict[str, list[Outcome]]:
@@ -66,9 +79,13 @@ def import_notes(found: PairSet) -> list[str]:
         if (repaired := _repaired(row)) != row:
             kinds["Restored the characters that a spreadsheet garbled in"].append(row)
         if _is_changed(repaired):
-            kinds["`status` still rejects the changes to" if row.is_rejected else "Found changes to"].append(
-                row
-            )
+            what = "`status` still rejects the changes to" if row.is_rejected else "Found changes to"
+            kinds[what].append(row)
+        if row.edited and not row.is_rejected:
+            if is_unchanged(repaired.original.text, "\n".join(repaired.edited or ())):
+                kinds["Rejected an edit that is the same as its original in"].append(row)
+            elif row.target == row.original.label:
+                kinds["Rejected an edit that has its original's label in"].append(row)
     notes = [f"{what} {counted(len(rows), 'row')}: {found.where(rows)}." for what, rows in kinds.items()]
     if not any("checksum" in row.cells for row in found.rows):
         notes.append("It has no `checksum` column, so a correction shows only if it changed the distance.")
@@ -95,8 +112,10 @@ def _split_by_source(found: PairSet, sources: Sequence[str]) -> tuple[RowsByName
 
 
 def _with_own_ids(rows: Sequence[PairRow], found: PairSet, data_name: str) -> list[PairRow]:
-    """Gives each row the id in its file. A row without one keeps the id that is made from its position."""
-    ids = [row.cells.get("id", "").strip() or row.original.id for row in rows]
+    """Gives each row the id in its file. A row without one gets an id that is made from its position."""
+    given = [row.cells.get("id", "").strip() for row in rows]
+    taken = set(given)
+    ids = [id_ or _unused_id(row.original.id, taken) for row, id_ in zip(rows, given, strict=True)]
     if repeated := next((id_ for id_, count in Counter(ids).items() if count > 1), None):
         same = [row for row, id_ in zip(rows, ids, strict=True) if id_ == repeated]
         raise UserError(
@@ -104,6 +123,13 @@ def _with_own_ids(rows: Sequence[PairRow], found: PairSet, data_name: str) -> li
             "Keep one, or give each an id of its own."
         )
     return [replace(row, original=replace(row.original, id=id_)) for row, id_ in zip(rows, ids, strict=True)]
+
+
+def _unused_id(id_: str, taken: set[str]) -> str:
+    """A row that was added in an earlier round, at the same position, may have this id already."""
+    while id_ in taken:
+        id_ += "-new"
+    return id_
 
 
 def _outcome(row: PairRow) -> Outcome:
@@ -126,23 +152,25 @@ def _outcome(row: PairRow) -> Outcome:
     )
     if is_changed:  # The writer's and the judge's labels were for another text.
         return outcome
+    probability = _number(cells, "judge_probability")
     return replace(
         outcome,
         last=replace(outcome.last, label=cells.get("predicted_label") or None),
         judge_label=cells.get("judge_label") or None,
-        judge_probability=_number(cells, "judge_probability"),
+        # A spreadsheet that takes the point for a thousands separator turns 0.998 into 998.
+        judge_probability=probability if 0 <= (probability or 0) <= 1 else None,
     )
 
 
 def _authorship(row: PairRow, is_changed: bool) -> Authorship:
     cells = {name: cell.strip() for name, cell in row.cells.items()}
-    author = cells.get("author", "").casefold()
+    author = name_key(cells.get("author", ""))
     is_added = not author and "" in (cells.get("checksum"), cells.get("tries"))
     if is_added or (is_changed and _had_no_edit(row)):
         return Authorship("person", reviewed=True)
     if author not in AUTHORS and (tries := _number(cells, "tries")) is not None and "author" not in cells:
         author = "model" if tries else "person"  # The first release's exports say no more than this.
-    is_corrected = is_changed or cells.get("corrected", "").casefold() in _TRUE
+    is_corrected = is_changed or bool(_TRUE.fullmatch(cells.get("corrected", "")))
     # Only a rejected row is exported with a reason.
     is_overruled = "reason" in cells and row.is_rejected != bool(cells["reason"])
     return Authorship(
@@ -150,7 +178,7 @@ def _authorship(row: PairRow, is_changed: bool) -> Authorship:
         written_by=cells.get("written_by") or None,
         method=cells.get("method") or None,
         chosen_by=cells.get("chosen_by") or None,
-        reviewed=is_corrected or is_overruled or cells.get("reviewed", "").casefold() in _TRUE,
+        reviewed=is_corrected or is_overruled or bool(_TRUE.fullmatch(cells.get("reviewed", ""))),
         corrected=is_corrected,
     )
 
@@ -163,27 +191,42 @@ def _is_changed(row: PairRow) -> bool:
     if "distance" not in row.cells or _number(row.cells, "words") != length or not row.edited:
         return False
     before = _number(row.cells, "distance")
-    return before is None or abs(before - distance(row.original.text, "\n".join(row.edited))) * length > 0.5
+    if before is None:
+        return _had_no_edit(row)
+    return abs(before - distance(row.original.text, "\n".join(row.edited))) * length > 0.5
 
 
 def _had_no_edit(row: PairRow) -> bool:
-    return "distance" in row.cells and _number(row.cells, "distance") is None
+    """Only a row with no edit is exported with no distance. One that a spreadsheet mangled had an edit."""
+    return "distance" in row.cells and not row.cells["distance"].strip()
 
 
 def _repaired(row: PairRow) -> PairRow:
     """Undoes the garbling of UTF-8 that Excel opened as Windows-1252, in a row that fails its checksum."""
     if "checksum" not in row.cells or all(map(str.isascii, (*row.original.fields, *(row.edited or ())))):
         return row
-
-    def restored(texts: Sequence[str]) -> tuple[str, ...]:
-        return tuple(text.translate(_WINDOWS_1252).encode("latin-1").decode() for text in texts)
-
     with suppress(UnicodeError):
-        original = replace(row.original, fields=restored(row.original.fields))
-        repaired = replace(row, original=original, edited=row.edited and restored(row.edited))
+        original = replace(row.original, fields=tuple(map(_restored, row.original.fields)))
+        # Beside a garbled original, the edit may also hold sound characters that someone typed since.
+        restore = _restored if original == row.original else _restored_in_part
+        repaired = replace(row, original=original, edited=row.edited and tuple(map(restore, row.edited)))
         if _is_changed(row):
             return repaired
     return row
+
+
+def _restored(text: str) -> str:
+    """Raises `UnicodeError` unless all of the text is UTF-8 that was read as Windows-1252."""
+    return text.translate(_WINDOWS_1252).encode("latin-1").decode()
+
+
+def _restored_in_part(text: str) -> str:
+    def restored_if_garbled(run: re.Match[str]) -> str:
+        with suppress(UnicodeError):
+            return _restored(run[0])
+        return run[0]
+
+    return _NOT_ASCII.sub(restored_if_garbled, text)
 
 
 def _number(cells: Mapping[str, str], name: str) -> float | None:

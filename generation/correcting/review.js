@@ -346,8 +346,9 @@ function cancelDraft() {
 
 /** Takes back the last decision. With none left, as after a reload, it resets the current row. */
 function undo() {
-  const [row, change] = undoStack.pop() ?? [view.row];
+  const [row, change] = undoStack.at(-1) ?? [view.row];
   if (row === view.row && !change && changes.get(row)?.edit && !confirm("Drop your correction of this row?")) return;
+  undoStack.pop();
   setChange(row, change);
   if (!shown.includes(row)) shown.unshift(row);
   moveTo(row);

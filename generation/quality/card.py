@@ -43,21 +43,22 @@ _ROLES = {
 }
 
 
-def card(run: Run, bank: str, rows: Sequence[Authorship]) -> str:
-    """Writes the card. `rows` says who wrote each exported row."""
+def card(run: Run, bank: str, rows: Sequence[Authorship], rejected: int) -> str:
+    """Writes the card. `rows` says who wrote each exported row, and `rejected` counts the rejected ones."""
     summary = run["banks"][bank]
     spec = run["job"]["counterfactuals"][bank]
     version = f", version {summary['method_version']}" if summary.get("method_version") else ""
     models = [
         (role, summary[key], _revision(run, summary[key])) for key, role in _ROLES.items() if summary.get(key)
     ]
-    measures = [(title, summary[key]) for key, title in _MEASURES.items() if summary.get(key) is not None]
+    measures = [(title, summary[key]) for key, title in _measures_in(summary).items()]
     sections = [
         f"---\n{yaml.safe_dump(_header(bank, rows), sort_keys=False)}---",
         f"# Counterfactual pairs: {bank}",
         f"{counted(len(rows), 'row')} for {run['job']['task']['name']}, each an example and an edit of it "
         f"with another label. Method: `{spec['method']}`{version}, in contrast-icl "
         f"{run['versions'].get('contrast-icl', '')}.",
+        _rejected_warning(rejected),
         _origin(rows, is_read=bool(spec["data"])),
         _authors(rows) if spec["data"] else "",
         "## Source\n\n" + "\n".join(f"- {_credited(name)}" for name in _sources(run, bank, rows)),
@@ -88,6 +89,21 @@ def _header(bank: str, rows: Sequence[Authorship]) -> dict[str, Any]:
     }
 
 
+def _rejected_warning(rejected: int) -> str:
+    if not rejected:
+        return ""
+    return (
+        f"**This includes {counted(rejected, 'rejected row')},** in which the edit may be wrong or missing. "
+        "Use only the rows whose `status` is `accepted`."
+    )
+
+
+def _measures_in(figures: Figures) -> dict[str, str]:
+    """Returns the title of each measure that was taken."""
+    taken = {**figures, "flip_rows": figures.get("flip_rows") or None}
+    return {key: title for key, title in _MEASURES.items() if taken.get(key) is not None}
+
+
 def _origin(rows: Sequence[Authorship], is_read: bool) -> str:
     """Says in a few sentences who wrote the edits, and how many were reviewed."""
     counts = {author: count for author in AUTHORS if (count := sum(row.author == author for row in rows))}
@@ -99,7 +115,8 @@ def _origin(rows: Sequence[Authorship], is_read: bool) -> str:
         origin = "The counterfactuals were read from a file that does not say who wrote them."
     elif len(counts) > 1 or corrected:
         shares = ", ".join(f"{AUTHORS[author]} wrote {count:,}" for author, count in counts.items())
-        origin = f"**The counterfactuals are of mixed authorship:** {shares}."
+        origin = f"**The counterfactuals are of mixed authorship:** {shares}"
+        origin += "." if len(counts) > 1 else ", and some were corrected later."
     elif "model" in counts:
         origin = "**The counterfactuals are model-generated.**"
     else:
@@ -133,9 +150,7 @@ def _beside_human(run: Run, summary: Figures) -> str:
     is_same = bool(beside["generated"]["attempted"])
     own = beside["generated"] if is_same else summary
     human = beside["human"]
-    rows = [
-        (title, own.get(key), human[key]) for key, title in _MEASURES.items() if human.get(key) is not None
-    ]
+    rows = [(title, own.get(key), human[key]) for key, title in _measures_in(human).items()]
     name = run["job"]["counterfactuals"][beside["bank"]]["data"]["name"]
     return _table(
         "Beside people's pairs",

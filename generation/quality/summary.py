@@ -88,7 +88,7 @@ def describe(name: str, summary: Mapping[str, Any], hint: str | None) -> str:
         )
     if targets := summary["judge_trained_on"]:
         lines.append(f"  A model that chose these edits was trained on texts of {', '.join(targets)}.")
-    if "server_error" in reasons:
+    if "server_error" in reasons and summary["model"]:  # An imported bank asks nobody.
         lines.append("  The next run asks again for the rows that the server failed on.")
     if hint and not summary["accepted"]:
         lines.append(f"  {hint}")

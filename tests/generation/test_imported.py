@@ -18,7 +18,8 @@ from contrast_icl import Task, UserError
 from contrast_icl.core.storage.output import Output
 from contrast_icl.data import read_pairs
 from contrast_icl.data.spec import DataSpec
-from contrast_icl.generation.correcting.imported import import_notes, imported_rows
+from contrast_icl.generation.correcting.imported import human_rows, import_notes, imported_rows
+from contrast_icl.generation.quality.summary import describe
 from contrast_icl.jobs.export import export_bank
 from contrast_icl.jobs.run.progress import Progress
 from contrast_icl.jobs.stages import generate
@@ -262,3 +263,97 @@ def test_a_users_method_is_credited_to_a_model_only_if_one_wrote(bench, method, 
     )
     assert ("written by" in bank_tables(Output(bench.out))[0].caption) == has_model
     assert generate.stored_banks(bench.last) == bench.banks
+
+
+def read_sheet(bench, rows, name="changed.csv"):
+    rows.to_csv(bench.folder / name, index=False)
+    return read_pairs(DataSpec(name=str(bench.folder / name)), SENTIMENT)
+
+
+def outcomes_in(found):
+    return imported_rows(found, "the file", ["reviews"])["reviews"]
+
+
+@pytest.mark.parametrize("column", ["text", "label"])
+def test_no_column_of_the_bank_stands_in_for_a_deleted_one(bench, column):
+    rows = sheet(bench).assign(judge_label=lambda rows: rows.counterfactual_label)
+    with pytest.raises(UserError, match=f"`{column}`|{column}:"):
+        read_sheet(bench, rows.drop(columns=column))
+    renamed = read_sheet(bench, rows.rename(columns={"text": "review", "label": "sentiment"}))
+    assert [(row.original.text, row.original.label) for row in renamed.rows] == ROWS
+
+
+def test_cells_that_a_spreadsheet_localised_change_no_authorship(bench):
+    rows = corrected(bench)
+    rows.loc[:2, "distance"] = "10.526.315.789.473.600"
+    rows.loc[2:3, "judge_probability"] = ["998", "0,5"]
+    rows.loc[2:3, "corrected"] = ["ИСТИНА", "ЛОЖЬ"]
+    rows.loc[3, "author"] = "Model."
+    found = outcomes_in(read_sheet(bench, rows))[:4]
+    assert [row.authorship.author for row in found] == ["model"] * 4
+    assert [row.authorship.corrected for row in found] == [True, False, True, False]
+    assert [row.judge_probability for row in found[2:]] == [None, 0.5]
+    assert not outcomes_in(read_sheet(bench, rows.drop(columns="checksum")))[1].authorship.corrected
+
+
+def test_a_garbled_row_is_restored_around_what_was_typed_into_it(bench):
+    as_misread_by_excel(sheet(bench), bench.folder / "garbled.csv")
+    rows = pd.read_csv(bench.folder / "garbled.csv", dtype=str, keep_default_na=False)
+    rows.loc[4, "counterfactual"] += ", it\u2019s très dull"
+    rows.loc[0, "counterfactual"] = (
+        "Not \u201ereally groß\u201c"  # Its last two characters are UTF-8 by chance.
+    )
+    found = outcomes_in(read_sheet(bench, rows))
+    assert found[4].original.text == ROWS[4][0]
+    assert found[4].edited == (f"{swapped(ROWS[4][0])}, it\u2019s très dull",)
+    assert found[0].edited == (rows.counterfactual[0],)
+
+
+def test_an_added_row_takes_no_id_that_the_file_has(bench):
+    rows = sheet(bench)
+    rows.loc[2, "id"] = ""
+    rows.loc[3, "id"] = "reviews-2"
+    found = outcomes_in(read_sheet(bench, rows, "reviews.csv"))
+    assert [row.original.id for row in found[2:4]] == ["reviews-2-new", "reviews-2"]
+
+
+def test_an_accepted_row_that_cannot_be_used_is_named(bench):
+    rows = sheet(bench)
+    rows.loc[0, "counterfactual"] = rows.text[0]
+    rows.loc[1, "counterfactual_label"] = rows.label[1]
+    assert import_notes(read_sheet(bench, rows))[1:] == [
+        "Rejected an edit that is the same as its original in 1 row: line 2.",
+        "Rejected an edit that has its original's label in 1 row: line 3.",
+    ]
+
+
+@pytest.mark.parametrize("kept", [["author"], ["author", "checksum"], ["tries", "tokens_generated"]])
+def test_human_does_not_credit_people_with_what_is_left_of_a_models_export(bench, kept):
+    found = read_sheet(bench, sheet(bench)[:4][["text", "label", "counterfactual", *kept]])
+    assert [row.authorship.author for row in human_rows(found, "the file")] == ["model"] * 4
+
+
+def test_a_mistyped_status_is_named_in_a_file_that_no_longer_looks_like_an_export(bench):
+    rows = sheet(bench)[:3][["text", "label", "counterfactual", "status"]]
+    rows.loc[1, "status"] = "rejcted"
+    (note,) = read_sheet(bench, rows).metadata["notes"]
+    assert note.endswith("in 1 row (line 3). The first has 'rejcted'. Such rows are used.")
+    assert read_sheet(bench, rows.assign(status="published")).metadata["notes"] == []
+
+
+def test_a_card_says_when_rejected_rows_are_among_its_rows(bench):
+    rows = sheet(bench)
+    rows.loc[0, "counterfactual"] = "Review 0 is superb"
+    rows.loc[5, "reason"] = "server_error"
+    _, card = read_back(bench, rows)
+    assert "**This includes 3 rejected rows,**" in card and "the judge measured" not in card
+    assert "a model wrote 8, and some were corrected later. Rows reviewed since: 1." in card
+    assert "asks again" not in describe("cd", bench.summary, None)
+    folder = export_bank(Output(bench.out), "cd", None, None, rejected=False, force=False).location
+    assert "rejected rows," not in Path(folder, "README.md").read_text()
+
+
+def test_export_makes_no_folder_that_is_named_like_a_workbook(bench):
+    with pytest.raises(UserError, match=r"End the name in \.csv"):
+        export(bench, "pairs.XLSX")
+    assert not (bench.folder / "pairs.XLSX").exists()

@@ -101,6 +101,17 @@ def test_keys_decide_a_reload_keeps_the_work_and_the_download_is_a_bank(bench, o
     assert "5 accepted · 5 reviewed · 1 corrected" in open_page(review(bench.out)).text_content("#progress")
 
 
+def test_an_undo_that_is_declined_can_still_be_made(bench, open_page):
+    page = open_page(review(bench.out))
+    press(page, "rjjjj")
+    rewrite(page, "One DOUBTS that it is fun")  # The last row stays the current one, so undo asks first.
+    page.evaluate("() => { window.confirm = () => false }")
+    press(page, "u")
+    assert page.text_content("#progress") == "6 rows · 4 accepted · 2 reviewed · 1 corrected"
+    press(page, "ku")
+    assert page.text_content("#progress") == "6 rows · 3 accepted · 1 reviewed · 0 corrected"
+
+
 def test_filters_narrow_the_rows_and_outlast_a_reload(bench, open_page):
     page = open_page(review(bench.out), width=360)
     assert page.evaluate("document.documentElement.scrollWidth") == 360
