@@ -2,9 +2,11 @@
 
 import json
 from pathlib import Path
+from random import Random
 from statistics import fmean
 
 import pytest
+from hash_engine import HashEngine
 from scripted_server import ScriptedServer
 from served import quick_retries  # noqa: F401
 from small_jobs import SCRIPTED, without_figures  # noqa: F401
@@ -13,7 +15,7 @@ from transformers import AutoTokenizer
 from typer.testing import CliRunner
 
 import contrast_icl
-from contrast_icl import Example, UserError
+from contrast_icl import Example, Reply, UserError
 from contrast_icl.cli.main import app
 from contrast_icl.jobs.config.jobfile import READY
 from contrast_icl.jobs.plan.planner import plan_job
@@ -224,6 +226,39 @@ def test_options_that_are_not_shown_are_measured_against_guessing(tmp_path):
     assert list(comparisons(answer))[-1].title == "Guessing at random"
 
 
+class Guesser(HashEngine):
+    """Replies with the right answer, part of it or neither, by a hash of the prompt."""
+
+    def generate(self, requests):
+        right = {f"Q: {one.text}\nA:": text_of(one) for one in ASKED.values()}
+        answers = [(one.prompt, right[one.prompt.rpartition("\n\n")[2]]) for one in requests]
+        return [Reply(Random(seed).choice([text, f"maybe {text}", "no"]), "stop") for seed, text in answers]
+
+
+@pytest.mark.parametrize(
+    ("task", "calibration", "column"),
+    [
+        (CHOICE, "length", "prediction_length"),
+        (FREE, "none", "exact_match"),
+        (FREE | {"metric": "f1"}, "none", "f1"),
+    ],
+)
+def test_methods_are_compared_by_the_tasks_own_metric(tmp_path, task, calibration, column):
+    model = HASHED | {"engine": f"{__name__}:Guesser"}
+    output = run(job(task, model, 20, methods=["random", "bm25"], seeds=[0, 1, 2]), tmp_path)
+    found = output.predictions
+    grades = found[column] == found.label if task is CHOICE else found[column]
+    means = grades.groupby(found.method).mean()
+    assert means["bm25"] != means["random"]
+    summary = output.summary.query("calibration == @calibration").set_index("method")
+    assert summary.accuracy.to_dict() == pytest.approx(means.to_dict())
+    assert ((summary.ci_low < summary.accuracy) & (summary.accuracy < summary.ci_high)).all()
+    compared = summary.loc["bm25"]
+    assert compared.difference == pytest.approx(means["bm25"] - means["random"])
+    assert compared.difference_low < compared.difference < compared.difference_high
+    assert (compared.p > 0.05) == (compared.difference_low < 0 < compared.difference_high)
+
+
 REPLIES = {
     "Who?": (["Ada Lovelace", "Ada"], "<think>Line one.\nAnswer: Bob</think>\n\nAnswer: ada.\nQ: More?"),
     "Where?": (["the North Sea"], "Answer: in the North Sea"),
@@ -300,6 +335,10 @@ def test_a_server_scores_options_by_echo_and_letters_by_its_reply(tmp_path):
             {"counterfactuals": {"cd": {"method": "spans", "model": "m"}}},
             "counterfactuals.cd: a counterfactual",
         ),
+        (
+            {"task": FREE, "counterfactuals": {"cd": {"model": "m"}}, "methods": "random+cd"},
+            "a free-form task has none. Remove the bank",
+        ),
         ({"calibration": "contextual"}, "`contextual` needs labels"),
         ({"methods": "random+unrelated"}, "unrelated needs labels"),
         ({"task": FREE, "methods": "balanced"}, "balanced needs labels"),
@@ -318,16 +357,21 @@ def test_what_cannot_apply_is_refused_before_any_model_loads(tmp_path, monkeypat
     assert not (tmp_path / "out").exists()
 
 
-def test_a_classifier_and_an_analysis_need_shared_labels(tmp_path):
-    keys = job(CHOICE, HASHED)
-    run(keys, tmp_path / "out")
+@pytest.mark.parametrize("task", [CHOICE, FREE], ids=["choice", "free"])
+def test_a_classifier_and_an_analysis_need_shared_labels(tmp_path, monkeypatch, task):
+    monkeypatch.setattr("contrast_icl.engines.backend.Backend.load", lambda *_: pytest.fail("loaded"))
+    keys = job(task, HASHED)
+    contrast_icl.run(keys, tmp_path / "out", until="select", local=True, quiet=True)
+    saved = json.loads((Path(__file__).parents[1] / "released/classifier-1/random.json").read_text())
+    (tmp_path / "edited.json").write_text(json.dumps(saved | {"task": task}))
     (tmp_path / "job.yaml").write_text(json.dumps(keys))
     for command in (
         ["choose", tmp_path / "out", "--to", tmp_path / "best.json"],
+        ["predict", tmp_path / "edited.json", QUIZ, "--to", tmp_path / "new.csv", "--local"],
         ["analyze", "saliency", tmp_path / "job.yaml", "--out", tmp_path / "out", "--local"],
         ["analyze", "instructions", tmp_path / "job.yaml", "--out", tmp_path / "out", "--local"],
     ):
-        assert "a multiple-choice task has none" in str(
+        assert f"a {task['type']} task has none" in str(
             CliRunner().invoke(app, list(map(str, command))).exception
         )
 
@@ -344,9 +388,13 @@ def test_a_question_is_a_duplicate_only_with_the_same_options():
 @pytest.mark.vllm
 def test_vllm_gives_the_scores_and_replies_of_a_plain_pass(tmp_path):
     pytest.importorskip("vllm")
-    model = {"name": "distilbert/distilgpt2", "engine": "vllm", "dtype": "float32"}
+    options = {"kv_cache_memory_bytes": 64 << 20}
+    model = {"name": "distilbert/distilgpt2", "engine": "vllm", "dtype": "float32", "options": options}
     for task, variants in ((CHOICE, {"text": {}, "letter": LETTERS}), (FREE, {"text": {}})):
-        output = run(job(task, model, 4, variants=variants), tmp_path / task["type"])
+        keys = job(task, model, 4, variants=variants)
+        output = run(keys, tmp_path / task["type"])
+        assert list(output.summary.query("calibration == 'none'").variant) == list(variants)
+        assert run(keys, tmp_path / task["type"]).run["stages"]["evaluate"]["rows_computed"] == 0
         (found,) = verify(output, (), VerifyOptions())
         assert (found.engine, found.rows, found.passed, found.changed) == (
             "vllm",
