@@ -48,8 +48,8 @@ def _table(ranked: "RankedConfigurations", top: int) -> "Table":
     from rich.table import Table
 
     standings = ranked.ranking.standings
-    rows = [standing.key.as_dict() for standing in standings]
-    varying = [name for name in rows[0] if name == "method" or len({row[name] for row in rows}) > 1]
+    rows = [standing.key.shown() for standing in standings]
+    varying = [name for name in rows[0] if name == "method" or len({row[name] for row in rows} - {""}) > 1]
     hidden = len(standings) - top
     table = Table(box=None, pad_edge=False, caption=f"and {hidden:,} more" if hidden > 0 else None)
     for name in (*varying, "accuracy", "against the best"):

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ...core.cell import CELL_KEYS, Cell
+from ...core.cell import CELL_KEYS, CONDITIONS, Cell, non_default_values
 from ...core.errors import UserError, did_you_mean
 from ...core.formatting import counted
 from ...core.storage.output import Output
-from ...reporting.statistics.estimates import CALIBRATIONS
+from ...reporting.statistics.estimates import CALIBRATIONS, ZERO_SHOTS
 from ...reporting.statistics.metrics import score_cell
 from ...reporting.statistics.ranking import Candidate, Ranking, rank
 from ..config.spec import holdout_name
@@ -26,6 +26,19 @@ class CalibratedCell(NamedTuple):
     def as_dict(self) -> dict[str, Any]:
         return self.cell.as_dict() | {"calibration": self.calibration}
 
+    def shown(self) -> dict[str, Any]:
+        """Its axes for people to read. With no demonstrations, no method or seed had a part in it."""
+        return self.as_dict() | ({} if self.cell.shots else {"method": ZERO_SHOTS, "seed": ""})
+
+    def __str__(self) -> str:
+        cell, calibration = self
+        shots = ZERO_SHOTS
+        if cell.shots:
+            shots = f"{counted(cell.shots, 'shot')} from {cell.source} by {cell.method}, seed {cell.seed}"
+        conditions = (f"{name} {value}" for name, value in non_default_values(cell, CONDITIONS).items())
+        calibrated = f"{'no' if calibration == 'none' else calibration} calibration"
+        return ", ".join([cell.model, shots, *conditions, calibrated])
+
 
 @dataclass(frozen=True)
 class RankedConfigurations:
@@ -35,6 +48,8 @@ class RankedConfigurations:
     """The accuracy of always giving the commonest label."""
     missing: int
     """Cells that the filters allow, and that have not finished."""
+    cut: int
+    """Cells that were not ranked because their overflow policy cuts prompts."""
 
     @property
     def best(self) -> CalibratedCell:
@@ -43,24 +58,24 @@ class RankedConfigurations:
     def notes(self) -> list[str]:
         """Says what was chosen, and how far its accuracy can be trusted."""
         ranking = self.ranking
-        cell, calibration = self.best
+        target = self.best.cell.target
         accuracy = ranking.leader.accuracy
         others = len(ranking.standings) - 1
         notes = [
-            f"Chose {cell} with {'no' if calibration == 'none' else calibration} calibration.",
-            f"It gets {accuracy.mean:.1%} of the {self.queries:,} texts of {cell.target} right (95% interval "
+            f"Chose {self.best}.",
+            f"It gets {accuracy.mean:.1%} of the {self.queries:,} texts of {target} right (95% interval "
             f"{accuracy.low:.1%} to {accuracy.high:.1%}). Always giving the commonest label gets "
             f"{self.commonest_share:.1%}.",
         ]
+        if accuracy.mean <= self.commonest_share + 1e-12:
+            notes.append("So it does no better than giving every text one label.")
         if ranking.is_clear:
             notes.append(
                 f"Its lead is clear: it beats {counted(others, 'other configuration')} beyond noise."
             )
         elif others:
-            notes.append(
-                f"Its lead is within noise: {len(ranking.contenders):,} of the "
-                f"{counted(others, 'other configuration')} may be as good."
-            )
+            close = f"{len(ranking.contenders):,} of the {others:,} other configurations"
+            notes.append(f"Its lead is within noise: {close if others > 1 else 'the other'} may be as good.")
         if others:
             points = 100 * ranking.optimism
             notes.append(
@@ -69,6 +84,8 @@ class RankedConfigurations:
             )
         if self.missing:
             notes.append(f"Left out {counted(self.missing, 'unfinished cell')}.")
+        if self.cut:
+            notes.append(f"Left out {counted(self.cut, 'cell')} whose overflow policy cuts prompts.")
         return notes
 
 
@@ -83,7 +100,9 @@ def rank_configurations(output: Output, filters: Filters) -> RankedConfiguration
         raise UserError(f"{output.folder.location} has no predictions yet. Run its job first.")
     cells = _matching(list(output.cells), filters)
     target = _target(cells)
-    asked = [cell for cell in cells if cell.target == target]
+    on_target = [cell for cell in cells if cell.target == target]
+    # Cutting can take a long text's labels off its prompt, so it is only chosen if nothing else is allowed.
+    asked = [cell for cell in on_target if not cell.overflow.startswith("cut-")] or on_target
     finished = set(output.finished_cells)
     scored = {}
     for cell in filter(finished.__contains__, asked):
@@ -105,7 +124,8 @@ def rank_configurations(output: Output, filters: Filters) -> RankedConfiguration
     first, metrics = next(iter(scored.values()))
     missing = sum(cell not in finished for cell in asked)
     commonest = max(metrics.label_shares.values())
-    return RankedConfigurations(rank(candidates), output.cells[first]["n"], commonest, missing)
+    cut = len(on_target) - len(asked)
+    return RankedConfigurations(rank(candidates), output.cells[first]["n"], commonest, missing, cut)
 
 
 def _matching(cells: list[Cell], filters: Filters) -> list[Cell]:

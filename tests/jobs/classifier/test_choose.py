@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from data_files import as_csv, save
+from small_jobs import MODEL
 from sweeps import HASHED, sweep
 from typer.testing import CliRunner
 
@@ -80,7 +81,7 @@ def test_a_lead_that_calibration_gives_is_found_and_called_clear(tmp_path):
     }
     classifier = choose(contrast_icl.run(job, tmp_path / "out", local=True, quiet=True))
     assert (classifier.configuration["shots"], classifier.configuration["calibration"]) == (2, "batch")
-    assert "Its lead is clear: it beats 3 other configurations beyond noise." in classifier.notes
+    assert classifier.notes[2] == "Its lead is clear: it beats 3 other configurations beyond noise."
     # Batch calibration on these texts themselves would give half of them the other label.
     assert [one.label for one in classifier.predict(["bad", "so bad", "bad too"])] == ["Negative"] * 3
 
@@ -89,6 +90,25 @@ def test_filters_name_a_configuration_and_then_nothing_is_optimistic(output):
     classifier = choose(output, method="random", shots=2, seed=1, calibration="none")
     assert classifier.configuration.items() >= {"shots": 2, "seed": 1, "calibration": "none"}.items()
     assert not any("optimistic" in note or "lead" in note for note in classifier.notes)
+    assert classifier.notes[0] == "Chose hashed, 2 shots from rows by random, seed 1, no calibration."
+
+
+def test_no_method_gets_the_credit_for_zero_shots(output):
+    printed = command(output.folder.location, "--shots", 0, "--calibration", "none", "--calibration", "batch")
+    assert "Chose hashed, zero shots, " in printed and "random" not in printed
+    assert "Its lead is within noise: the other may be as good." in printed
+
+
+@pytest.mark.usefixtures("without_figures")
+def test_cut_prompts_are_chosen_only_when_asked_for_and_a_useless_winner_is_called_so(tmp_path):
+    model = {"name": "learner", "engine": f"{__name__}:Learner", "options": {"bias": 3}}
+    model |= {"tokenizer": MODEL, "window": 100}
+    output = sweep(tmp_path, models=model, overflow=["cut-left", "drop"])
+    classifier = choose(output, calibration="none")
+    assert classifier.configuration["overflow"] == "drop"
+    assert "Left out 1 cell whose overflow policy cuts prompts." in classifier.notes
+    assert "So it does no better than giving every text one label." in classifier.notes
+    assert choose(output, overflow="cut-left").configuration["overflow"] == "cut-left"
 
 
 @pytest.mark.parametrize(
