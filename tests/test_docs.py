@@ -53,6 +53,7 @@ def test_examples_run_and_print_what_the_page_shows(page, tmp_path):
     [
         ("```python\nn = 1\n```\n```python\nprint(n / 0)\n```", "division by zero"),
         ("```python\nprint('1 of 2')\n```\n\n```text\n1 ... 3\n```", "line 1 prints something else"),
+        (f"{RUN_COMMANDS}\n```sh\ncd docs\n```\n```sh\nls docs\n```", "line 5 fails"),
         (f"```sh\nfalse\n```\n{RUN_COMMANDS}\n```sh\nfalse\ntrue\n```", "line 5 fails"),
     ],
 )

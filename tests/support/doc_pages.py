@@ -4,9 +4,9 @@ A page's code blocks run from top to bottom, in a folder that looks like the roo
 
 - Every `python` block runs, and sees the names that the blocks above it defined.
 - `sh` blocks run in bash, if they stand below the comment in `RUN_COMMANDS`.
+  A `cd` holds for the blocks after it.
 - A block whose first line is like `# job.yaml` is first saved under that name.
 - A `text` block straight after a block that ran must be part of what it printed. `...` stands for anything.
-- The files in a page's own folder, as in `docs/tutorial/` for `docs/tutorial.md`, are copied in.
 """
 
 import contextlib
@@ -59,8 +59,6 @@ def run_examples(page, folder):
     """Runs a page's examples in an empty folder, and fails if one fails or prints something else."""
     for samples in ("jobs/ready", "docs/tutorial"):
         shutil.copytree(ROOT / samples, folder / samples)
-    if page.with_suffix("").is_dir():
-        shutil.copytree(page.with_suffix(""), folder, dirs_exist_ok=True)
 
     names = {"__name__": "example"}
     with contextlib.chdir(folder):
@@ -86,14 +84,16 @@ def _python(block, page, names):
 def _bash(block, where):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     done = subprocess.run(
-        ["bash", "-e", "-o", "pipefail", "-c", block.code],
+        ["bash", "-e", "-o", "pipefail", "-c", block.code + "echo; pwd"],
         env=os.environ | {"PATH": path, "COLUMNS": "100"},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
     )
     assert done.returncode == 0, f"{where} fails:\n{done.stdout}"
-    return done.stdout
+    printed, _, folder = done.stdout.removesuffix("\n").rpartition("\n")
+    os.chdir(folder)
+    return printed
 
 
 def _holds(printed, shown):
