@@ -143,13 +143,13 @@ def _lead(answer: Answer) -> Comparison:
     second = answer.rivals[0]
     title = "Lead over the next best"
     size = f"{points(best.accuracy - second.accuracy)} points"
+    # Other settings of the best method may stand between the two in the ranking.
+    following = f"{'Next' if second.method == best.method else 'The next method'} is {name(second)}."
     if not close:
-        return Comparison(
-            title, f"{size}, clear", f"Next is {name(second)}. Chance alone is unlikely to give this."
-        )
+        return Comparison(title, f"{size}, clear", f"{following} Chance alone is unlikely to give this.")
     if any(one.gap for one in close):
         return Comparison(title, f"{size}, not clear", f"Could be as good: {_listed(map(name, close))}.")
-    return Comparison(title, f"{size}, not tested", f"Next is {name(second)}. {_UNTESTED}")
+    return Comparison(title, f"{size}, not tested", f"{following} {_UNTESTED}")
 
 
 def against(difference: float, gap: Gap | None) -> str:

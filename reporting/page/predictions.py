@@ -70,7 +70,7 @@ def _scope(sizes: Sequence[int], count: int, has_prompts: bool) -> str:
         f"To stay small, this page holds {held:,} of {counted(sum(sizes), 'prediction')}"
         f"{'' if has_prompts else ', without their prompts'}: a random sample of at most "
         f"{counted(count, 'example')} of each target, the same in every cell. The confusion matrix counts "
-        "all predictions, and `contrast-icl prompts` prints any of them."
+        "all predictions, and the command contrast-icl prompts prints any of them."
     )
 
 

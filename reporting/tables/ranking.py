@@ -1,6 +1,7 @@
 """The tables of the answer: the ranking, and the best on each target."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ..answer_text import details
 from ..flags import MEANINGS
@@ -36,7 +37,7 @@ def ranking_tables(answers: Sequence[Answer]) -> list[Table]:
             f"paired by example and seed. {SIGNIFICANT} p < {ALPHA}, Holm-corrected over all "
             f"{len(answer.placings):,} configurations and calibrations; the intervals are not corrected. "
             "Cut prompts are left out."
-            + " To keep the table short, each method stands at its best."
+            + " To keep the table short, it shows only each method's best settings."
             * (len({tuple(one.axes.items()) for one in answer.placings}) > _ROWS),
             [
                 "Method",
@@ -59,11 +60,13 @@ def ranking_tables(answers: Sequence[Answer]) -> list[Table]:
 def target_tables(answers: Sequence[Answer]) -> list[Table]:
     """A row for each target, if there are several."""
     single = [answer for answer in answers if len(answer.targets) == 1]
+    # Targets of different outputs need not share a model or a source, so settings are told apart over all.
+    placings = [placing for answer in single for placing in answer.placings]
     rows = [
         [
             Entry(answer.targets[0]),
             Entry(answer.best.method),
-            Entry(details(answer.best, answer)),
+            Entry(details(answer.best, replace(answer, placings=placings))),
             Entry(answer.best.calibration),
             Entry(points(answer.best.accuracy), warnings=_warnings(answer.best)),
             Entry(("clear" if answer.is_clear else "not clear") if answer.rivals else NONE),

@@ -86,7 +86,7 @@ def test_the_best_is_compared_with_zero_shots_and_the_commonest_label(tmp_path):
         "Always answering Negative: 50.0%. The best is 30.0 points higher, which is clear.",
     ]
     lead, zero, _ = cards("one seed", seeds=[0])
-    assert "20.0 points, not tested" in lead and "not run" in zero
+    assert "20.0 points, not tested. The next method is random." in lead and "not run" in zero
 
 
 def test_targets_weigh_the_same_in_the_joint_answer(tmp_path):

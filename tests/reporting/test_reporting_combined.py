@@ -17,6 +17,7 @@ from contrast_icl.reporting.combined import Combined
 from contrast_icl.reporting.formatting import interval, signed
 from contrast_icl.reporting.results import load_numbers
 from contrast_icl.reporting.tables.outputs import output_notes, output_tables
+from contrast_icl.reporting.tables.ranking import target_tables
 
 KATE = grid(methods=["kate"])
 REWORDED = {"task": TASK.model_dump() | {"template": "{text}: {label}"}}
@@ -90,6 +91,13 @@ def test_one_name_for_other_examples_is_not_paired(tmp_path):
     combined, notes = combine(write_output(tmp_path / "a", KATE, 40), other)
     assert [cell.target for cell in combined.cells] == ["sst2 (a)", "sst2 (b)"]
     assert notes.count("is not paired") == 2 and not output_tables(combined)
+
+
+def test_the_best_on_each_target_names_its_model_where_the_outputs_differ_in_it(tmp_path):
+    other = write_output(tmp_path / "b", grid(["opt"], methods=["kate"]), 40, text="Another {1}".format)
+    combined, _ = combine(write_output(tmp_path / "a", KATE, 40), other)
+    (table,) = target_tables(load_numbers(combined).answers)
+    assert [row[2].text for row in table.blocks[0]] == ["gpt2, 4 shots", "opt, 4 shots"]
 
 
 @pytest.mark.parametrize(
