@@ -28,8 +28,10 @@ def generated(method: str, model: str, **keys: Any) -> dict[str, Any]:
 
 BANKS = {
     "sentences": generated("sentences", LARGE, guide=FILTER, tries=1),
+    "sentences-retry": generated("sentences", LARGE, guide=FILTER, tries=2),
     "sentences-360m": generated("sentences", SMALL, guide=FILTER, tries=1),
     "spans": generated("spans", LARGE, guide=FILTER, tries=1),
+    "spans-360m": generated("spans", SMALL, guide=FILTER, tries=1),
     "rationale": generated("rationale", LARGE, tries=1),
 }
 

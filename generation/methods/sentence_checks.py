@@ -13,7 +13,8 @@ from .sentence_drafts import Sentence, SentenceDraft, Version
 _FAILING = 0.2
 _CLAUSE_ALLOWANCE = 0.5
 """A clause counts this much less than a sentence, since a guide often misreads one out of its context."""
-_SUSPECTS = 2
+_SUSPECTS = 3
+"""Repairs take turns among this many runs of words."""
 _LONGEST_SUSPECT = 4
 """In words."""
 
@@ -58,8 +59,8 @@ class SentenceChecker:
                 failing[draft] = [max(draft.sentences, key=lambda one: doubt(one.draft, one.current))]
         return [sentence for own in failing.values() for sentence in own]
 
-    def guilty_words(self, sentences: Sequence[Sentence]) -> list[list[str]]:
-        """Finds, in each sentence's worst clause, the runs of words whose removal weakens it most."""
+    def guilty_words(self, sentences: Sequence[Sentence]) -> list[str]:
+        """Finds, in each sentence's worst clause, the run of words whose removal weakens it most."""
         clauses = [sentence.current.clause for sentence in sentences]
         spans = [_word_spans(clause) for clause in clauses]
         shortened = [
@@ -67,7 +68,7 @@ class SentenceChecker:
             for clause, own in zip(clauses, spans, strict=True)
         ]
         found = self._strengths([sentence.draft for sentence in sentences], shortened)
-        return [_suspects(*each) for each in zip(sentences, spans, found, strict=True)]
+        return [_suspect(*each) for each in zip(sentences, spans, found, strict=True)]
 
     def _strengths(
         self, drafts: Sequence[SentenceDraft], texts: Sequence[Sequence[str]]
@@ -88,7 +89,7 @@ class SentenceChecker:
         return [self._known[row] for row in rows]
 
 
-def _suspects(sentence: Sentence, spans: Sequence[Span], without: Sequence[float]) -> list[str]:
+def _suspect(sentence: Sentence, spans: Sequence[Span], without: Sequence[float]) -> str:
     """Grows each of the weightiest words over its weighty neighbours. Words not yet named come first."""
     clause = sentence.current.clause
     weights = [sentence.current.clause_strength - strength for strength in without]
@@ -106,7 +107,7 @@ def _suspects(sentence: Sentence, spans: Sequence[Span], without: Sequence[float
         free -= {*run}
         words = clause[spans[min(run)][0] : spans[max(run)][1]]
         runs.append(words.strip('.,;:!?"()') or words)
-    return sorted(runs[: 2 * _SUSPECTS], key=sentence.named.count)[:_SUSPECTS]
+    return min(runs[:_SUSPECTS], key=sentence.named.count, default="")
 
 
 def _word_spans(text: str) -> list[Span]:

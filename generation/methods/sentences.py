@@ -34,9 +34,10 @@ class SentencesMethod(GenerationMethod):
     class Options(MethodOptions):
         repairs: NonNegativeInt = 2
         """How often to ask again for a sentence that still speaks for the old label."""
-        drop_within: float = Field(default=0.35, ge=0)
+        drop_within: float = Field(default=0.2, ge=0)
         """Such a sentence is then left out, if the edit's distance stays within this. 0 keeps them all."""
 
+    version = 2
     templates = {
         "sentences": (
             "In the task of {task}, each {label} text is rewritten so that all of it is {target}. "
@@ -58,9 +59,9 @@ class SentencesMethod(GenerationMethod):
         for _ in range(self.options.repairs):
             due = checker.failing(drafts)
             asks = []
-            for sentence, suspects in zip(due, checker.guilty_words(due), strict=True):
-                asks += [(sentence, words, words in sentence.named) for words in suspects]
-                sentence.named += suspects
+            for sentence, words in zip(due, checker.guilty_words(due), strict=True):
+                asks.append((sentence, words, words in sentence.named))
+                sentence.named.append(words)
             self._ask(asks, models, checker)
         for draft in drafts:
             self._drop_failures(draft)
@@ -88,7 +89,7 @@ class SentencesMethod(GenerationMethod):
         return drafts
 
     def _ask(self, asks: Sequence[Ask], models: MethodModels, checker: SentenceChecker) -> None:
-        """Has the sentences rewritten, and keeps the best version of each."""
+        """Has the sentences rewritten, and keeps each rewrite that is no step back."""
         requests = [
             one.draft.prompts.request(one.current.text, words, sampled, one.span, len(one.named), words)
             for one, words, sampled in asks
@@ -104,15 +105,12 @@ class SentencesMethod(GenerationMethod):
                 rewrites.append((sentence, draft.prompts.rewrite(reply, sentence.current.text, words)))
             except UnusableReply as fault:
                 draft.faults.append((str(fault), reply.text))
-        offers: dict[Sentence, list[Version]] = {}
         versions = checker.versions([(sentence.draft, text) for sentence, text in rewrites])
         for (sentence, _), version in zip(rewrites, versions, strict=True):
             if _is_progress(sentence, version):
-                offers.setdefault(sentence, []).append(version)
+                sentence.current = version
             else:
                 sentence.draft.faults.append(("label_not_flipped", version.text))
-        for sentence, own in offers.items():
-            sentence.current = _best(sentence, own)
 
     def _drop_failures(self, draft: SentenceDraft) -> None:
         """Leaves out whole sentences that would contradict the rest, the worst first."""
@@ -133,10 +131,3 @@ def _worth_rewriting(draft: SentenceDraft) -> list[Sentence]:
 def _is_progress(sentence: Sentence, version: Version) -> bool:
     draft = sentence.draft
     return doubt(draft, version) <= doubt(draft, sentence.current) + _NOISE
-
-
-def _best(sentence: Sentence, versions: Sequence[Version]) -> Version:
-    """Weighs what is left of the old label against how much was changed."""
-    return min(
-        versions, key=lambda one: doubt(sentence.draft, one) + distance(sentence.original.text, one.text) / 2
-    )
