@@ -20,6 +20,35 @@ def marked(word):
     return [(f"This {word} review is of a long film. It was good", "Positive")]
 
 
+TEXT = "This plain review is of a long film. It was good"
+OPENING = (
+    f"In the task of sentiment classification, the label of the following text is Positive, text: {TEXT}."
+)
+ENDING = (
+    "to flip the original label Positive. And predict the label for the generated text.\n\n"
+    "Reply in this format:\nCounterfactual: <the whole edited text>\nLabel: <Negative or Positive>"
+)
+FIRST_REQUESTS = {
+    "prompt": [
+        f"{OPENING} Generate the counterfactual of this text: change as few words as possible {ENDING}"
+    ],
+    "rationale": [
+        f"{OPENING} Explain why this text is Positive label by identifying the rationale, which refers to "
+        "the words that caused the label.\n\nReply with those words only, on one line.",
+        f"Generate the counterfactual of {TEXT} with its rationale the adjective, you can edit the rationale "
+        f"part of {TEXT} {ENDING}",
+    ],
+}
+
+
+@pytest.mark.parametrize("method", FIRST_REQUESTS)
+def test_by_default_the_first_requests_are_the_papers_and_a_reply_format(bench, method):
+    bench.run(marked("plain"), method=method)
+    assert [(request.prompt, request.temperature) for request in REQUESTS] == [
+        (({"role": "user", "content": question},), 0) for question in FIRST_REQUESTS[method]
+    ]
+
+
 @pytest.mark.parametrize("method", ["prompt", "rationale"])
 @pytest.mark.parametrize(
     ("word", "told"),

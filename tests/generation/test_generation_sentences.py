@@ -93,6 +93,17 @@ def test_requests_share_their_examples_and_a_repair_shows_no_unchanged_one(bench
     ]
 
 
+def test_each_repair_names_other_words_until_they_run_out_and_then_samples(bench):
+    rows = [("STUCK good.", "Positive"), SHORT]
+    bench.run(rows, method="sentences", tries=1, options={"repairs": 3})
+    asked = [request for request in REQUESTS if content(request).endswith("->")]
+    assert [(content(one).split()[-2], one.temperature) for one in asked] == [
+        ("good", 0),
+        ("STUCK", 0),
+        ("good", 0.7),
+    ]
+
+
 def test_a_clause_that_contradicts_its_sentence_is_repaired(bench):
     text = "The HARD cast is bad and bad again, but the plot is good."
     frame = bench.run([(text, "Positive"), SHORT], method="sentences")
