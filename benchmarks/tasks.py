@@ -46,7 +46,7 @@ class Case:
     queries: list[Row]
     peer_queries: dict[str, int]
     """How many of them the peer gets, by type of task. It takes the same time for each."""
-    batch_sizes: tuple[int, ...] = (1, 8)
+    batch_sizes: tuple[int, ...]
     opening: str = "Q: "
 
 
@@ -56,7 +56,7 @@ def quiz() -> Case:
     demos, queries = (
         [
             {"question": one.text, "choices": one.options, "answer": one.options["ABCD".index(one.label)]}
-            for one in contrast_icl.read_examples(READY / "model-written-quiz.csv", task, split=split)
+            for one in contrast_icl.read_examples(READY / "quiz/model-written-quiz.csv", task, split=split)
         ]
         for split in ("train", "test")
     )
@@ -71,7 +71,8 @@ def shared() -> Case:
 
 def unshared() -> Case:
     """Passages with no demonstrations, and not even a first word of the template in common."""
-    return Case([], _endings("imdb", 60, 100)[:16], {"multiple-choice": 2, "free-form": 16}, opening="")
+    rows = _endings("imdb", 60, 100)[:16]
+    return Case([], rows, {"multiple-choice": 2, "free-form": 16}, batch_sizes=(1, 8, 16), opening="")
 
 
 def _endings(name: str, fewest: int, most: int) -> list[Row]:

@@ -35,6 +35,14 @@ _HAN = regex.compile(r"\p{Han}")
 _INVISIBLE_MARK = regex.compile(r"\p{Variation_Selector}|(?<=i)\u0307")  # Lower-casing Turkish adds the dot.
 _NOT_IN_KEY = regex.compile(rf"(?V1)[^\p{{L}}\p{{N}}\p{{M}}{_EMOJI}{_SYMBOL}]+")
 _ASCII = bytes(range(128))
+_KEYBOARD_FORMS = {
+    **dict.fromkeys(range(0x2018, 0x201C), "'"),
+    **dict.fromkeys(range(0x201C, 0x2020), '"'),
+    **dict.fromkeys([*range(0x2010, 0x2016), 0x2212], "-"),
+    0x2026: "...",
+    **dict.fromkeys([0xAD, 0x200B, 0xFEFF], ""),  # Invisible.
+    **{code + 0xFEE0: chr(code) for code in range(0x21, 0x7F)},  # Full-width forms.
+}
 
 
 def without_break_tags(text: str) -> str:
@@ -45,6 +53,14 @@ def without_break_tags(text: str) -> str:
 @lru_cache(maxsize=256)  # A demonstration is written again for every query.
 def _replace_break_tags(text: str) -> str:
     return _BREAK_TAGS.sub(" ", text)
+
+
+def without_typography(text: str) -> str:
+    """Gives curly quotes, dashes and full-width characters their ASCII forms, and composes accents.
+
+    Unicode's NFKC would leave the quotes, and turn two squared into 22.
+    """
+    return text if text.isascii() else unicodedata.normalize("NFC", text).translate(_KEYBOARD_FORMS)
 
 
 def duplicate_key(text: str) -> str:

@@ -9,8 +9,7 @@ from decimal import Decimal
 import pyarrow as pa
 
 from ..core.task import Task
-from ..core.text import split_words
-from ..core.typography import without_typography
+from ..core.text import split_words, without_typography
 
 GRADING_VERSION = 2
 """Raise it when the same replies would get other grades."""

@@ -6,7 +6,7 @@ from typing import Any
 from ...core.errors import UserError
 from ...core.formatting import counted
 from ...core.task import Task
-from ...core.typography import without_typography
+from ...core.text import without_typography
 from ..messages import quote
 from ..spec import DataSpec
 from ..table import TextTable

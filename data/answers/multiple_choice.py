@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ...core.errors import UserError
 from ...core.formatting import counted
 from ...core.records import option_index, option_letter
-from ...core.typography import without_typography
+from ...core.text import without_typography
 from ..column_hints import label_key
 from ..messages import listed, quote
 from ..questions import Question

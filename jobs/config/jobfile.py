@@ -26,7 +26,7 @@ _PARENT_KEYS = ("counterfactuals", "measure")
 
 
 def ready_made_jobs() -> list[str]:
-    return sorted(path.stem for path in READY.glob("*.yaml"))
+    return sorted(path.stem for path in READY.rglob("*.yaml"))
 
 
 def load_job(job: JobLike, overrides: Sequence[str] = ()) -> Job:
@@ -53,7 +53,7 @@ def _find(name: str) -> Path:
     if os.path.exists(name) and not os.path.isdir(name):
         return Path(name)
     if name in ready_made_jobs():
-        return READY / f"{name}.yaml"
+        return next(READY.rglob(f"{name}.yaml"))
     raise UserError(
         f"'{name}' is neither a job file nor a ready-made job.{did_you_mean(name, ready_made_jobs())}\n"
         f"Ready-made jobs: {', '.join(ready_made_jobs())}."

@@ -229,7 +229,7 @@ def test_any_values_give_a_job_or_a_clear_error(keys):
 def test_ready_made_jobs_load_round_trip_and_match_the_schema(name):
     job = load_job(name)
     assert load_job(json.loads(job.model_dump_json())) == job
-    jsonschema.validate(yaml.safe_load((READY / f"{name}.yaml").read_text()), job_schema())
+    jsonschema.validate(yaml.safe_load(next(READY.rglob(f"{name}.yaml")).read_text()), job_schema())
 
 
 def test_the_schema_takes_short_forms_and_refuses_unknown_keys():

@@ -26,7 +26,7 @@ from contrast_icl.reporting.results import load_numbers
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 
-QUIZ = str(READY / "model-written-quiz.csv")
+QUIZ = str(READY / "quiz/model-written-quiz.csv")
 WORDING = {"fields": ["question"], "template": "Q: {question}\nA: {label}"}
 CHOICE = {"type": "multiple-choice", **WORDING}
 FREE = {"type": "free-form", "max_tokens": 6, **WORDING}
