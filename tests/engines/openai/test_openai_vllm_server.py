@@ -14,9 +14,11 @@ import pytest
 from local_cluster import kill_tree
 from served import KEY, engine_at
 
+import contrast_icl
 from contrast_icl.core.engine import GenerateRequest, Reply, ScoreRequest
 from contrast_icl.core.errors import UserError
 from contrast_icl.engines.openai.request_format import RequestFormat
+from contrast_icl.jobs.config.jobfile import load_job
 
 pytestmark = pytest.mark.vllm
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -204,3 +206,26 @@ def test_a_silent_cut_is_noticed_unless_the_job_asked_for_it(url, tmp_path, monk
         pytest.raises(UserError, match="cut it to 260 tokens"),
     ):
         engine.score(requests)
+
+
+@pytest.mark.usefixtures("without_figures")
+def test_multiple_choice_and_free_form_jobs_equal_a_forward_pass(url, reference, tmp_path):
+    model = {"name": MODEL, "engine": "openai", "base_url": url, "api": "completions"}
+
+    def rows_of(name):
+        job = load_job(name, [f"models={json.dumps([model])}", "targets.sample=2", "shots=1"])
+        output = contrast_icl.run(job, tmp_path / name, local=True, quiet=True)
+        return [row for cell in output.cells for row in output.prompts(cell)]
+
+    choices = rows_of("quiz-multiple-choice")
+    assert [row["variant"] for row in choices] == ["text", "text", "letter", "letter"]
+    for row in choices:
+        expected = [reference.logprob(row["prompt"], option) for option in row["continuations"]]
+        assert row["prediction"] == "ABCD"[expected.index(max(expected))]
+        if row["variant"] == "text":  # A letter may be missing from the server's short list.
+            assert row["logprobs"] == pytest.approx(expected, abs=1e-3)
+    replies = rows_of("quiz-free-form")
+    assert len(replies) == 2
+    for row in replies:
+        ids = reference.greedy(reference.ids(row["prompt"]), 8)
+        assert row["reply"] == reference.tokenizer.decode(ids, skip_special_tokens=True).partition("\n")[0]
