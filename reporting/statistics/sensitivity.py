@@ -1,6 +1,6 @@
 """How much accuracy depends on the prompt's variant and order, and whether the ranking of methods does."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
 from statistics import fmean, stdev
@@ -63,12 +63,19 @@ def _spread(cells: Sequence[ScoredCell], axis: str, calibration: str) -> Spread 
     if not groups:
         return None
     widest = max(groups, key=lambda key: max(groups[key]) - min(groups[key]))
+    # A method weighs the same whether it ran under one seed or under many.
+    without_seed = [place for place, name in enumerate(others) if name != "seed"]
+    settings = grouped(groups, lambda key: tuple(key[place] for place in without_seed)).values()
+
+    def mean(measure: Callable[[list[float]], float]) -> float:
+        return fmean(fmean(measure(groups[key]) for key in keys) for keys in settings)
+
     return Spread(
         axis=axis,
         calibration=calibration,
         values=max(map(len, groups.values())),
-        sd=fmean(map(stdev, groups.values())),
-        mean_range=fmean(max(group) - min(group) for group in groups.values()),
+        sd=mean(stdev),
+        mean_range=mean(lambda group: max(group) - min(group)),
         low=min(groups[widest]),
         high=max(groups[widest]),
         widest_at=dict(zip(others, widest, strict=True)),

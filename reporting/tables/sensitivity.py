@@ -82,9 +82,10 @@ def _spread_table(numbers: Numbers) -> Table:
         rows.append([Entry(counted(same[0].values, axis)), *entries])
     return Table(
         "How much accuracy depends on each choice",
-        "In points, among cells that differ in that choice alone, and then averaged over such groups. "
-        "Methods are compared by their means over seeds. A range grows with the number of values, so compare "
-        "rows by the standard deviation. Few queries make all of these larger.",
+        "In points, among cells that differ in that choice alone, and then averaged over such groups, with "
+        "the same weight for each method. Methods are compared by their means over seeds. A range grows with "
+        "the number of values, so compare rows by the standard deviation. Few queries make all of these "
+        "larger.",
         ["Varied", *_SPREAD_COLUMNS * 2],
         [rows],
         spans=[("As predicted", len(_SPREAD_COLUMNS)), ("After batch calibration", len(_SPREAD_COLUMNS))],

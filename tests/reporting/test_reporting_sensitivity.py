@@ -49,7 +49,8 @@ def test_spreads_and_means_are_those_of_pandas(tmp_path):
         groups = rows.groupby(sorted(axes - {axis})).accuracy.agg(["std", "min", "max"]).dropna()
         spread = found(numbers.spreads, axis)
         ranges = groups["max"] - groups["min"]
-        expected = (groups["std"].mean(), ranges.mean(), ranges.max())
+        setting = sorted(axes - {axis, "seed"})
+        expected = (*(one.groupby(setting).mean().mean() for one in (groups["std"], ranges)), ranges.max())
         assert (spread.sd, spread.mean_range, spread.high - spread.low) == pytest.approx(expected)
     for axis, settings in (("variant", 6), ("order", 4)):
         means = rows.groupby([axis, "method"]).accuracy.mean()
@@ -57,6 +58,14 @@ def test_spreads_and_means_are_those_of_pandas(tmp_path):
         assert sensitivity.settings == settings
         for value in sensitivity.values:
             assert value.accuracy == pytest.approx(means[value.name].to_dict())
+
+
+@pytest.mark.parametrize("seeds", [1, 5])
+def test_a_method_without_seeds_weighs_as_much_as_one_with_many(tmp_path, seeds):
+    rates = {("a", "random"): 0.6, ("b", "random"): 0.6, ("a", "kate"): 0.9, ("b", "kate"): 0.5}
+    cells = swept(methods=("random", "kate"), seeds=range(seeds))
+    output = write_output(tmp_path, cells, n=20, table=with_accuracies(rates), job=JOB)
+    assert found(tabulate(output).spreads, "variant").mean_range == pytest.approx(0.2)
 
 
 def test_the_difference_between_variants_is_a_paired_t_test(tmp_path):
