@@ -12,7 +12,7 @@ from ..questions import Question
 from ..table import ListCell, TextTable
 from .nested import as_text, find_nested
 
-_ONE_OPTION = re.compile(r"(|op|option|choice|ending|answer|sol)([a-z]|[0-9]{1,3})")
+_ONE_OPTION = re.compile(r"(|op|opt|option|ans|choice|ending|answer|sol)([a-z]|[0-9]{1,3})")
 
 
 @dataclass(frozen=True)
@@ -120,8 +120,10 @@ def _named(table: TextTable, name: str, hints: ColumnHints) -> list[int]:
 
 
 def _not_found(table: TextTable, hints: ColumnHints, what: str, key: str) -> Question:
+    example = "[COLUMN, COLUMN]" if key == "choices" else "COLUMN"
     return Question(
-        f"Found no column for {what} in {hints.spec.name}; it has {table.headings()}. Name it with `{key}`.",
+        f"Found no column for {what} in {hints.spec.name}; it has {table.headings()}. Name it with `{key}`, "
+        f"beside the file's name: {{name: {hints.spec.name}, {key}: {example}}}.",
         [{"header": 0}] if table.metadata.get("header") and not hints.names_in(table.names) else (),
         table,
     )

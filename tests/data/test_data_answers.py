@@ -269,3 +269,19 @@ def test_the_preview_shows_options_and_how_labels_were_read(tmp_path):
     )
     for line in ("Labels are    numbers from 0", "Options       3 to 5 a row", "    B. pear, ripe"):
         assert line in printed.output.splitlines()
+
+
+@pytest.mark.parametrize("stem", ["opt", "Opt ", "ans", "option_"])
+def test_a_series_of_options_is_found_under_a_short_name(tmp_path, stem):
+    path = tmp_path / "quiz.csv"
+    path.write_text(f"question,{stem}1,{stem}2,correct\nWhich is wet?,sand,water,water\n")
+    (example,) = load(path, task=CHOICE).examples
+    assert (example.options, example.label) == (("sand", "water"), "B")
+
+
+def test_a_missing_column_is_asked_for_with_the_place_of_its_key(tmp_path):
+    path = tmp_path / "capitals.csv"
+    path.write_text("question,region,capital\nItaly,Europe,Rome\n")
+    with pytest.raises(UserError, match=r"\{name: .*capitals.csv, label: COLUMN\}"):
+        load(path, task=FREE)
+    assert load(path, task=FREE, label="capital").examples[0].label == "Rome"
