@@ -23,7 +23,8 @@ _ORDER = re.compile(r"ranked|reversed|shuffled-[1-9][0-9]{0,2}")
 
 def _check_order(order: str) -> str:
     if not _ORDER.fullmatch(order):
-        hint = did_you_mean(order.lower(), (RANKED, "reversed", "shuffled-1"))
+        meant = "shuffled" if "random" in order.lower() else order.lower()  # By spelling it is `ranked`.
+        hint = did_you_mean(meant, (RANKED, "reversed", "shuffled-1"))
         raise ValueError(f"'{order}' is not ranked, reversed, or one of shuffled-1 to shuffled-999.{hint}")
     return order
 
@@ -125,6 +126,17 @@ class Presentation:
 
 
 _applied = lru_cache(maxsize=256)(Variant.applied_to)
+
+
+def repeated_orders(orders: Sequence[str], size: int) -> dict[str, str]:
+    """Maps each order that arranges `size` demonstrations or pairs as an earlier one does, to that one."""
+    ranks = tuple(range(size))
+    first: dict[tuple[int, ...], str] = {}
+    twins = {
+        order: first.setdefault(ranks if order == RANKED else _places(order, ranks), order)
+        for order in orders
+    }
+    return {order: twin for order, twin in twins.items() if twin != order}
 
 
 @lru_cache(maxsize=1024)

@@ -13,7 +13,7 @@ from ...core.cell import SelectionKey, axes_except
 from ...core.errors import UserError
 from ...core.model import Model, ModelSpec
 from ...core.storage.folder import Folder
-from ...core.storage.output import read_run
+from ...core.storage.output import Output, read_run
 from ...core.work import Hardware, Runner
 from ...engines.registry import check_access, check_settings
 from ...selectors.registry import parse_method, selector_class
@@ -68,6 +68,8 @@ def plan_job(
         with closing(make_runner(output, False, address)) as runner:
             context = _PlanContext(job, output, runner)
             plan = _plan(context)
+            finished = Output(output.location).finished_cells if run else []
+            plan["totals"]["cells_removed"] = len(set(finished) - set(grid.cells(job)))
             models = {label: model for (label, kind), model in context.resolved.items() if kind == "language"}
             return plan | {"time": plan_time(plan, models, runner.hardware, rates or StatedRates(), run)}
 

@@ -122,6 +122,11 @@ def _duration(seconds: float) -> str:
 
 
 def _warnings(plan: Entry) -> Iterator[str]:
+    if removed := plan["totals"]["cells_removed"]:
+        yield (
+            f"The output has {counted(removed, 'cell')} that this job lacks, which `run` would take out of "
+            "its results. The scores stay in store/."
+        )
     for entry in plan["overlap"]:
         if leaking := entry["count"] + entry["twins"] + entry["contained"]:
             yield (

@@ -3,10 +3,13 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
+from itertools import product
 
 from ...core.cell import Cell, SelectionKey
 from ...core.errors import UserError
+from ...core.formatting import counted
 from ...core.model import Model
+from ...core.presentation import repeated_orders
 from ...core.selector import Selection
 from ...core.storage.store import Store, missing_files
 from ...core.work import Failure, WorkResult
@@ -14,6 +17,7 @@ from ...engines.registry import backend_of
 from ...evaluation.fitting import PromptTooLong
 from ...evaluation.per_model import check_task, fitter_for, task_for
 from ...evaluation.scoring import fit_rows
+from ...selectors.registry import parse_method
 from ..config import grid
 from ..config.models import check_scores
 from ..config.spec import Job
@@ -24,6 +28,8 @@ from .evaluate_work import scoring_workers
 
 logger = logging.getLogger(__name__)
 
+_MOST_THAT_REPEAT = 6  # Seven demonstrations have more arrangements than there are orders.
+
 
 def check(context: Context) -> None:
     for spec in context.job.models:
@@ -33,6 +39,40 @@ def check(context: Context) -> None:
         for variant in context.job.variants.values():
             check_task(variant.applied_to(context.job.task), model)
         _warn_of_overridden_chat(context.job, model)
+    _warn_of_repeated_orders(context.job)
+    _warn_of_swapped_words(context.job)
+
+
+def _warn_of_repeated_orders(job: Job) -> None:
+    """Else the results would seem to show that accuracy is the same under different orders."""
+    units = {"pair" if parse_method(method)[1] else "demonstration" for method in job.methods}
+    for shots, unit in product(job.shots, sorted(units)):
+        size = shots // 2 if unit == "pair" else shots
+        if shots and size <= _MOST_THAT_REPEAT and (repeats := repeated_orders(job.orders, size)):
+            order, twin = next(iter(repeats.items()))
+            logger.warning(
+                "With %s, the job's %d orders give only %s: %s is the same as %s.",
+                counted(size, unit),
+                len(job.orders),
+                counted(len(job.orders) - len(repeats), "arrangement"),
+                order,
+                twin,
+            )
+
+
+def _warn_of_swapped_words(job: Job) -> None:
+    """Flipping the labels is a known experiment, but more often the words are listed in the wrong order."""
+    labels = {label.casefold(): label for label in job.task.labels}
+    for name, variant in job.variants.items():
+        shown = zip(job.task.labels, variant.words or (), strict=False)
+        if swaps := [f"{own} as {word}" for own, word in shown if labels.get(word.casefold(), own) != own]:
+            logger.warning(
+                "The variant %s shows %s. Unless you mean to swap labels, list its `words` in the order of "
+                "the task's labels: %s.",
+                name,
+                ", ".join(swaps),
+                ", ".join(job.task.labels),
+            )
 
 
 def _warn_of_overridden_chat(job: Job, model: Model) -> None:

@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from small_jobs import SCRIPTED, run, without_figures  # noqa: F401
+from rich.console import Console
+from small_jobs import SCRIPTED, job, run, without_figures  # noqa: F401
 from tiny_models import plain_logprob, save_tiny
 from transformers import AutoTokenizer
 from typer.testing import CliRunner
@@ -13,6 +14,7 @@ from contrast_icl import UserError
 from contrast_icl.cli.main import app
 from contrast_icl.core.storage.output import Output
 from contrast_icl.jobs.plan.planner import plan_job
+from contrast_icl.jobs.plan.terminal import print_plan
 from contrast_icl.jobs.verify import VerifyOptions, verify
 
 pytestmark = pytest.mark.usefixtures("without_figures")
@@ -160,6 +162,7 @@ def test_only_prompts_that_differ_are_scored_whatever_a_variant_is_called(tmp_pa
     ("keys", "message"),
     [
         ({"orders": "shuffled"}, "orders.0: 'shuffled' is not ranked.*Did you mean 'shuffled-1'"),
+        ({"orders": "random"}, "orders.0: 'random' is not ranked.*Did you mean 'shuffled-1'"),
         ({"orders": ["reversed", "reversed"]}, "orders: 'reversed' stands twice"),
         ({"variants": {}}, "variants: is empty"),
         ({"variants": {"a": {"wrods": ["x", "y"]}}}, "variants.a.wrods: unknown key. Did you mean 'words'"),
@@ -198,6 +201,35 @@ def test_a_run_says_when_a_models_chat_overrides_a_variants(tmp_path, caplog):
         "scripted gets the variant turns as plain text, since the model's own `chat` comes first."
     ]
     assert output.run["stages"]["evaluate"]["rows_computed"] == 10  # All three have the same prompts.
+
+
+def test_a_run_says_when_orders_give_the_same_prompts(tmp_path, caplog):
+    orders = ["ranked", "reversed", "shuffled-1"]
+    output = run(tmp_path, methods=["random", "random+unrelated"], shots=[0, 4], seeds=0, orders=orders)
+    assert [line for line in caplog.messages if "orders" in line] == [
+        "With 2 pairs, the job's 3 orders give only 2 arrangements: shuffled-1 is the same as reversed."
+    ]
+    stored = Output(output.folder.location)
+    for method, arrangements in (("random", 3), ("random+unrelated", 2)):
+        prompts = {rows_of(stored, method=method, shots=4, order=order)[0]["prompt"] for order in orders}
+        assert len(prompts) == arrangements
+
+
+def test_a_run_says_when_a_variants_words_swap_the_labels(tmp_path, caplog):
+    variants = {"lower": {"words": ["negative", "great"]}, "slip": {"words": ["positive", "negative"]}}
+    run(tmp_path, variants=variants, shots=2, seeds=0)
+    (line,) = (line for line in caplog.messages if "The variant" in line)
+    assert line.startswith("The variant slip shows Negative as positive, Positive as negative.")
+
+
+def test_plan_says_what_a_run_would_take_out_of_the_results(tmp_path):
+    run(tmp_path, shots=2, orders=["ranked", "reversed"])
+    for orders, removed in ((["ranked"], 2), (["ranked", "reversed", "shuffled-1"], 0)):
+        plan = plan_job(contrast_icl.load_job(job(shots=2, orders=orders)), tmp_path)
+        console = Console(record=True)
+        print_plan(plan, console)
+        assert plan["totals"]["cells_removed"] == removed
+        assert ("cells that this job lacks" in console.export_text()) == bool(removed)
 
 
 def test_words_and_names_in_a_job_file_stay_text(tmp_path):
