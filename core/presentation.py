@@ -2,12 +2,12 @@
 
 import random
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import count, groupby
 from math import factorial
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
@@ -125,7 +125,8 @@ class Presentation:
         return noisy
 
 
-_applied = lru_cache(maxsize=256)(Variant.applied_to)
+# Both are frozen, and so can be hashed, which the type checker does not see.
+_applied: Callable[[Variant, Task], Task] = cast(Any, lru_cache(maxsize=256)(Variant.applied_to))
 
 
 def repeated_orders(orders: Sequence[str], size: int) -> dict[str, str]:
