@@ -98,7 +98,7 @@ def _load_with_any_task(spec: DataSpec, explain: bool = False) -> tuple[Dataset,
             raise
         if explain:
             advice = advise(mismatch, spec, lambda other: read_dataset(other, task, None))
-            table.notes.append(f"The labels fit no built-in task. {advice}")
+            table.notes.append(f"The labels fit no built-in task. Tried as `sentiment`: {advice}")
     return make_dataset(table, texts, label, labels_as_written(table, label, spec), spec), None
 
 

@@ -1,5 +1,6 @@
 """Maps a file's labels to the task's, and refuses those whose meaning is not certain."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -309,9 +310,17 @@ def _mismatch(
         low = values[: len(values) // 2]
         high = values[(len(values) + 1) // 2 :]
         example = dict.fromkeys(values) | dict.fromkeys(low, labels[0]) | dict.fromkeys(high, labels[1])
-    elif len(values) == len(labels) and len(unknown) == len(values):
-        example = dict(zip(values, labels, strict=True))
+    elif not are_numbers:
+        # Words are paired by what they share, as `noise` with `noise complaint`. Their order says nothing.
+        unused = {label: set(label_key(label).split()) for label in labels if label not in example.values()}
+        for key in unknown:
+            alike = [label for label, words in unused.items() if words & set(key.split())]
+            if len(alike) == 1:
+                example[key] = alike[0]
+    written = {keys[cell]: cell.strip() for cell in reversed(list(keys))}
+    own = [visible(classes.get(key) or written[key]) for key in values]
+    as_task = "" if are_numbers else f", as in `task: {{labels: {json.dumps(own, ensure_ascii=False)}, ...}}`"
     return LabelMismatch(
-        f"{problem} Give the task these labels, or map each with `labels` (null drops its rows).",
+        f"{problem} Give the task these labels{as_task}, or map each with `labels` (null drops its rows).",
         [{"labels": example}],
     )

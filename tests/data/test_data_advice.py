@@ -52,6 +52,20 @@ def test_other_lines_get_a_pattern(tmp_path, form):
     assert rows_of(load_advised(path)) == ROWS
 
 
+def test_labels_are_not_paired_with_the_tasks_by_their_order(tmp_path):
+    path = save(tmp_path, "a.csv", as_csv([("what a day", "Cheerful"), ("rain again", "Gloomy: very")]))
+    message = refusal(path)
+    assert "For example" not in message
+    assert yaml.safe_load(message.split("`")[1])["task"]["labels"] == ["Cheerful", "Gloomy: very"]
+
+
+def test_a_label_that_the_task_shortens_is_mapped_and_not_dropped(tmp_path):
+    rows = [("a tap drips", "Plumbing"), ("no light", "Power"), ("drums all night", "Noise complaint")]
+    task = Task(template="{text}\nKind: {label}", labels=("plumbing", "power", "noise"))
+    examples = rows_of(load_advised(save(tmp_path, "a.csv", as_csv(rows)), task))
+    assert [label for _, label in examples] == ["plumbing", "power", "noise"]
+
+
 def test_a_file_of_labels_beside_the_texts_is_offered(tmp_path):
     save(tmp_path, "dev_labels.txt", "".join(f"{word}\n" for _, word in ROWS))
     assert rows_of(load_advised(save(tmp_path, "dev_text.txt", "".join(f"{t}\n" for t, _ in ROWS)))) == ROWS

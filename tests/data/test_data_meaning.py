@@ -93,7 +93,7 @@ def test_a_task_with_its_own_labels(tmp_path, values, labels, expected):
         ([0, 1, 2], SENTIMENT, [N, P]),
         ([-1, 0, 1], SENTIMENT, [N, P]),
         (["negative", "neutral", "positive"], SENTIMENT, [N, P]),
-        (["ham", "spam"], SENTIMENT, [N, P]),
+        (["ham", "spam"], SENTIMENT, None),
         ([1, 2, 3], task_with("a", "b", "c"), ["a", "b", "c"]),
         ([0, 1], task_with("yes", "no"), ["yes", "no"]),
         ([0, 1, 2], task_with("1", "2", "3"), None),
