@@ -21,19 +21,20 @@ def overall_tables(numbers: Numbers) -> list[Table]:
         for method, settings in grouped(same, lambda summary: summary.method).items():
             calibrated = [batch[one.key()] for one in settings if one.key() in batch]
             cut = {"cut": name} if "cut" in settings[0].warnings else {}
-            row = [Entry("" if rows else name), Entry(method, warnings=cut)]
-            row += _overall_entries(settings, overall.get((*condition, method, "none")))
-            rows.append(row + _overall_entries(calibrated, overall.get((*condition, method, "batch"))))
+            plain = _overall_entries(settings, overall.get((*condition, method, "none")))
+            rows.append([Entry("" if rows else name), Entry(method, warnings=cut), Entry("none"), *plain])
+            if calibrated:
+                after = _overall_entries(calibrated, overall.get((*condition, method, "batch")))
+                rows.append([Entry(""), Entry(""), Entry("batch"), *after])
         blocks.append(rows)
     table = Table(
         f"Each method against {numbers.baseline}",
         "The mean difference in points over models, data and shots, with its uncorrected interval over "
         "examples and seeds; and in how many of those settings the method is higher or lower at "
         f"Holm-corrected p < {ALPHA}.",
-        ["Setting", "Method", *_COLUMNS * 2],
+        ["Setting", "Method", "Calibration", *_COLUMNS],
         blocks,
-        names=2,
-        spans=[("As predicted", len(_COLUMNS)), ("After batch calibration", len(_COLUMNS))],
+        names=3,
     )
     return [table] if blocks else []
 

@@ -176,3 +176,12 @@ def test_a_readable_prompt_cannot_steer_the_terminal(tmp_path):
     write_output(tmp_path, grid(seeds=[0]), 2, prompt="a\x1b[2J\rb [red]\nSentiment:")
     shown = CliRunner().invoke(app, ["prompts", str(tmp_path), "--format", "text"], color=True).stdout
     assert shown.count("| a [2J b [red]\n| Sentiment:\n") == 6
+
+
+@pytest.mark.heavy
+def test_the_table_of_methods_fits_a_narrow_window(tmp_path, open_page):
+    write_report(write_output(tmp_path, grid(methods=["random", "random+unrelated"], seeds=range(3)), 60))
+    page = open_page(tmp_path / "report.html", width=900)
+    table = page.locator(".scroll", has=page.locator("th", has_text="Unclear"))
+    assert table.evaluate("box => box.scrollWidth <= box.clientWidth")
+    assert table.locator("td:nth-child(3)").all_text_contents() == ["none", "batch"]
