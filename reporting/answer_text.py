@@ -115,12 +115,22 @@ def metric_note(task: Task) -> str:
 
 def caveat(answer: Answer) -> str:
     """Says by how much picking the best of many flatters it, where that shows in the figures."""
-    if round(100 * answer.optimism) < 1:
+    if not (expected := expectation(answer.best.accuracy, answer.optimism)):
         return ""
     return (
         f"The best was picked from {len(answer.placings):,} candidates on these same examples, so luck "
-        f"helped it: expect about {counted(round(100 * answer.optimism), 'point')} less on new ones."
+        f"helped it: {expected}."
     )
+
+
+def expectation(accuracy: float, optimism: float) -> str:
+    """Says what a winner should score on new examples. Empty if that is within a point of its accuracy.
+
+    The report and `choose` start from different accuracies, so only the results can be compared.
+    """
+    if (lost := round(100 * optimism)) < 1:
+        return ""
+    return f"expect about {max(100 * accuracy - lost, 0):.0f}% on new ones, {counted(lost, 'point')} less"
 
 
 def details(placing: Placing, answer: Answer) -> str:
@@ -141,9 +151,10 @@ def _lead(answer: Answer) -> Comparison:
         return one.method if one.method != best.method else _full_name(one, answer)
 
     second = answer.rivals[0]
-    title = "Lead over the next best"
-    size = f"{points(best.accuracy - second.accuracy)} points"
     # Other settings of the best method may stand between the two in the ranking.
+    is_next = all(one.axes == best.axes for one in answer.placings if one.accuracy > second.accuracy + 1e-12)
+    title = f"Lead over the next {'best' if is_next else 'method'}"
+    size = f"{points(best.accuracy - second.accuracy)} points"
     following = f"{'Next' if second.method == best.method else 'The next method'} is {name(second)}."
     if not close:
         return Comparison(title, f"{size}, clear", f"{following} Chance alone is unlikely to give this.")

@@ -8,6 +8,7 @@ from ...core.cell import CELL_KEYS, CONDITIONS, Cell, non_default_values
 from ...core.errors import UserError, did_you_mean
 from ...core.formatting import counted
 from ...core.storage.output import Output
+from ...reporting.answer_text import expectation
 from ...reporting.statistics.estimates import CALIBRATIONS, ZERO_SHOTS
 from ...reporting.statistics.metrics import score_cell
 from ...reporting.statistics.ranking import Candidate, Ranking, rank
@@ -77,10 +78,10 @@ class RankedConfigurations:
             close = f"{len(ranking.contenders):,} of the {others:,} other configurations"
             notes.append(f"Its lead is within noise: {close if others > 1 else 'the other'} may be as good.")
         if others:
-            points = 100 * ranking.optimism
+            expected = expectation(accuracy.mean, ranking.optimism)
             notes.append(
                 "That accuracy is optimistic, since the same texts chose it"
-                + (f": expect about {points:.1f} points less on new ones." if points >= 0.05 else ".")
+                + (f": {expected}." if expected else ".")
             )
         if self.missing:
             notes.append(f"Left out {counted(self.missing, 'unfinished cell')}.")

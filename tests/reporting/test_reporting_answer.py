@@ -12,7 +12,7 @@ from scipy import special, stats
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import confusion_matrix
 
-from contrast_icl.reporting.answer_text import bias_note, comparisons, headline
+from contrast_icl.reporting.answer_text import bias_note, comparisons, expectation, headline
 from contrast_icl.reporting.figures.charts import charts
 from contrast_icl.reporting.figures.draw import draw
 from contrast_icl.reporting.page.findings import findings
@@ -87,6 +87,19 @@ def test_the_best_is_compared_with_zero_shots_and_the_commonest_label(tmp_path):
     ]
     lead, zero, _ = cards("one seed", seeds=[0])
     assert "20.0 points, not tested. The next method is random." in lead and "not run" in zero
+
+
+def test_a_lead_that_passes_over_the_best_methods_other_settings_says_so(tmp_path):
+    table = scoring(lambda cell: 78 + cell.shots if cell.method == "kate" else 60)
+    output = write_output(tmp_path, grid(methods=["kate", "bm25"], shots=[2, 4]), table=table)
+    lead = next(comparisons(load_numbers(output).answers[0]))
+    assert (lead.title, lead.value) == ("Lead over the next method", "22.0 points, clear")
+
+
+def test_a_flattered_winner_is_given_the_accuracy_to_expect():
+    assert expectation(17 / 27, 0.116) == "expect about 51% on new ones, 12 points less"
+    assert expectation(0.8, 0.011) == "expect about 79% on new ones, 1 point less"
+    assert expectation(0.8, 0.004) == ""
 
 
 def test_targets_weigh_the_same_in_the_joint_answer(tmp_path):
