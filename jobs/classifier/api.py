@@ -43,6 +43,8 @@ class Classifier:
     """One configuration of a sweep, which labels new texts. Its model loads on first use, and then stays."""
 
     def __init__(self, saved: SavedClassifier) -> None:
+        if isinstance(saved, str | os.PathLike):
+            raise UserError(f"To open a saved classifier, write Classifier.load({os.fspath(saved)!r}).")
         self._saved = saved
         self._cleanup = ExitStack()
 

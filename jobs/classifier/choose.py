@@ -144,7 +144,7 @@ def _refuse_unknown(name: str, wanted: Sequence[Any], present: Sequence[Any]) ->
     if unknown := [value for value in wanted if value not in present]:
         raise UserError(
             f"No configuration that matches has {name} {unknown[0]!r}. "
-            f"They have: {', '.join(map(str, present))}."
+            f"They have: {', '.join(map(repr, present))}."
         )
 
 

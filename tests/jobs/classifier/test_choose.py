@@ -114,9 +114,10 @@ def test_cut_prompts_are_chosen_only_when_asked_for_and_a_useless_winner_is_call
 @pytest.mark.parametrize(
     ("filters", "message"),
     [
-        ({"method": "kate"}, "has method 'kate'. They have: random, bm25"),
+        ({"method": "kate"}, "has method 'kate'. They have: 'random', 'bm25'"),
         ({"method": "bm25", "seed": 1}, "has seed 1. They have: 0"),
-        ({"calibration": "domain"}, "They have: none, batch, contextual"),
+        ({"seed": "0"}, "has seed '0'. They have: 0, 1"),
+        ({"calibration": "domain"}, "They have: 'none', 'batch', 'contextual'"),
         ({"shot": 2}, "Did you mean 'shots'"),
     ],
 )
@@ -227,3 +228,8 @@ def test_a_classifier_of_format_1_gives_what_its_sweep_gave(name):
         found = classifier.predict(wanted["texts"])
     assert [one.label for one in found] == wanted["labels"]
     assert [one.confidence for one in found] == pytest.approx(wanted["confidences"])
+
+
+def test_a_path_given_to_the_class_points_to_load():
+    with pytest.raises(UserError, match=r"Classifier.load\('best.json'\)"):
+        Classifier("best.json")
