@@ -68,8 +68,8 @@ class SentencesMethod(GenerationMethod):
         return [draft.result() for draft in drafts]
 
     def estimate(self, text: str) -> TokenEstimate:
-        """Most sentences are rewritten once, and each repair takes about a third of them."""
-        passes = 0.8 + self.options.repairs / 3
+        """Most sentences are rewritten once. On IMDB, a round of repairs decodes half as much again."""
+        passes = 1 + self.options.repairs / 2
         length = passes * len(text) / CHARACTERS_PER_TOKEN
         requests = passes * len(sentence_spans(text))
         examples = sum(len(text) for one in self.settings.examples for text in one.values())
