@@ -43,7 +43,7 @@ def locate(
     demos: Sequence[Example],
     twins: Mapping[str, Example],
 ) -> list[DemoTokens]:
-    offsets = _offsets(tokenizer, prompt, ids, task.chat)
+    offsets = _offsets(tokenizer, prompt, ids, bool(task.chat))
     located = []
     end = 0
     if task.instruction:  # It may quote a demonstration.

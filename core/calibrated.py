@@ -26,7 +26,7 @@ def calibrated_scores(logprobs: Floats, offsets: Floats) -> tuple[Floats, NDArra
     """Subtracts the offsets, and says in which rows that was possible. An unreported label gets -inf."""
     reported = ~np.isnan(logprobs)
     shifted = logprobs - offsets
-    usable = reported.any(1) & ~(np.isnan(shifted) & reported).any(1)
+    usable = np.asarray(reported.any(1) & ~(np.isnan(shifted) & reported).any(1))
     scores = np.where(usable[:, None], shifted, logprobs)
     return np.where(np.isnan(scores), -np.inf, scores), usable
 

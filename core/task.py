@@ -6,7 +6,7 @@ Where a method takes an example's `fields`, a multiple-choice example's options 
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import PositiveInt, model_validator
 
@@ -77,6 +77,10 @@ class Task(Settings):
     """Free-form: a regular expression that picks the answer out of a reply, as its first group."""
     strict: bool = False
     """Free-form: compare answers as they are written, with their case, punctuation and articles."""
+
+    if TYPE_CHECKING:  # pyright does not see that pydantic makes a frozen model hashable.
+
+        def __hash__(self) -> int: ...
 
     _omitted_from_keys = {
         "name": "text classification",

@@ -44,7 +44,7 @@ def _scored_continuations(task: Task, tokenizer: Tokenizer | None) -> tuple[str,
     def tokens(ending: str) -> list[tuple[object, ...]]:
         texts = [query + label + ending for label in labels]
         if tokenizer:
-            return [tokenizer.encode(text, specials=task.chat) for text in texts]
+            return [tokenizer.encode(text, specials=bool(task.chat)) for text in texts]
         return [tuple(_WORD_OR_SIGN.findall(text)) for text in texts]
 
     # The shortest ending that has the tokens which it has inside a prompt. For GPT-2 that is one line

@@ -81,7 +81,7 @@ def _table(
     line = start.metadata["header"]
     header = [row for row in filled if row[0] == line]
     settled = hints.for_entry(hints.spec.model_copy(update={"header": line or 0}))
-    first_line = line + 1 if line else start.places[0]
+    first_line = int(line + 1 if line else start.places[0])
     # A blank line is no row, but one of empty cells is.
     rows = (
         row for row in dialect.rows(lines) if row[0] >= first_line and (row[1][1:] or "".join(row[1]).strip())

@@ -1,6 +1,7 @@
 """Scores whole prompts with the unmodified model and no cache, to check the engines against."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM
@@ -19,7 +20,7 @@ class ReferenceModel:
         if device == "cuda" and not torch.cuda.is_available():
             raise UserError("torch sees no GPU here. Use --device cpu.")
         dtype = getattr(torch, model.dtype)
-        self._network = load_weights(AutoModelForCausalLM, model, torch.device(device), dtype)
+        self._network: Any = load_weights(AutoModelForCausalLM, model, torch.device(device), dtype)
 
     @torch.inference_mode()
     def score(self, ids: TokenIds) -> list[float]:

@@ -103,11 +103,11 @@ def _train(examples: Sequence[Example]) -> Callable[[Sequence[Example]], list[bo
 
     # Pairs balance the labels. Without the weights, that alone would look like a gain.
     classifier = LogisticRegression(class_weight="balanced", max_iter=1000)
-    vectorizer = TfidfVectorizer(analyzer=_terms)
+    vectorizer = TfidfVectorizer(analyzer=_terms)  # pyright: ignore[reportArgumentType]
     classifier.fit(vectorizer.fit_transform(examples), [example.label for example in examples])
 
     def marks(tests: Sequence[Example]) -> list[bool]:
-        predictions = classifier.predict(vectorizer.transform(tests)).tolist()
+        predictions = map(str, classifier.predict(vectorizer.transform(tests)))
         return [label == example.label for label, example in zip(predictions, tests, strict=True)]
 
     return marks

@@ -57,7 +57,8 @@ class PromptMeasurer:
 
     def _room_needed(self, query: Example) -> int:
         """All of a query's options are computed, but only the longest must fit the window."""
-        return (query.options and self._window_use(query.parts)) or self.query_tokens(query.parts)
+        longest = self._window_use(query.parts) if query.options else 0
+        return longest or self.query_tokens(query.parts)
 
     def _groups(
         self, demos: Demos, ranks: Sequence[int], queries: Sequence[Example], overflow: Overflow

@@ -152,8 +152,8 @@ def _cell(output: Output, cell: Cell, places: list[int], texts: _Texts, has_prom
 
 def _names(labels: Sequence[str], predicted: Any) -> list[str | None]:
     """Without `labels`, the places are those of options."""
-    name = labels.__getitem__ if labels else option_letter
-    return [None if place == NO_LABEL else name(place) for place in predicted.tolist()]
+    places: list[int] = predicted.tolist()
+    return [None if at == NO_LABEL else labels[at] if labels else option_letter(at) for at in places]
 
 
 def _rounded(score: float | None) -> float | None:

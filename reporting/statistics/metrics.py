@@ -56,7 +56,7 @@ def score_cell(table: pa.Table, labels: Sequence[str]) -> CellMetrics:
     predicted = label_indices(table["prediction"], labels)
     logprobs = as_matrix(table["logprobs"], len(labels))
     reported = ~np.isnan(logprobs)
-    counts = scoring_counts(table, ~reported.all(1))
+    counts = scoring_counts(table, np.asarray(~reported.all(1)))
     # Labels that were cut off count as scored, with a tie. An answer without log-probabilities does not.
     has_scores = bool(reported.any() or counts["labels_cut_off"])
 

@@ -58,7 +58,7 @@ def as_released():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("contrast_icl.engines.openai.client.is_broken", lambda *_: False)
         patch.setattr("contrast_icl.engines.openai.engine._PREAMBLE_TOKENS", 0)
-        patch.setattr("contrast_icl.evaluation.scoring._with_failed_rows", lambda table, _: table)
+        patch.setattr("contrast_icl.evaluation.scoring.with_failed_rows", lambda table, _: table)
         patch.setattr("contrast_icl.jobs.stages.evaluate_retries.ServedShards.save", lambda _: None)
         patch.setattr("contrast_icl.generation.result_cache._REPLIES_CHECKED", b"other")
         yield
