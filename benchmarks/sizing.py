@@ -19,8 +19,13 @@ SWEEP = {
     "LLaMA 7B": (6.74e9, "HuggingFaceTB/SmolLM2-360M-Instruct", 2048),
     "Llama 2 7B": (6.74e9, SMALL, 4096),
 }
-BANKS = {"The sweep's bank, 7B": (7.6e9, 2000), "All of IMDB, 14B": (14.8e9, 25_000)}
+SWEEP_BANK_ROWS = 2000
 WORDING_TOKENS = 100
+EXAMPLE_TOKENS = 500
+"""Of the worked examples before each request of `sentences`."""
+TEXT_TOKENS_PER_REQUEST = 12
+REWRITES = 2
+"""How many times over `sentences` reads and writes a text. These three are from short IMDB reviews."""
 DECODING_SLOWDOWN = 3
 """Assumed: a decoded token waits on memory, even in a large batch."""
 
@@ -49,8 +54,13 @@ def main(tflops: float) -> None:
     tokens = sum(map(len, AutoTokenizer.from_pretrained(SMALL)(texts, verbose=False).input_ids))
     # One try: a text stands once in step 1, twice in step 2 with its rationale, and once before the judge.
     read = 4.2 * tokens + 3 * WORDING_TOKENS * len(texts)
-    for title, (parameters, rows) in BANKS.items():
-        row(title, parameters, *(count * rows / len(texts) for count in (read, read, 1.2 * tokens)))
+    share = SWEEP_BANK_ROWS / len(texts)
+    row("The sweep's bank, 7B", 7.6e9, share * read, share * read, share * 1.2 * tokens)
+
+    # The judge reads each text once more. The worked examples are cached, and the guide is small.
+    read = (REWRITES + 1) * tokens + WORDING_TOKENS * len(texts)
+    examples = EXAMPLE_TOKENS * tokens / TEXT_TOKENS_PER_REQUEST
+    row("All of IMDB, 14B", 14.8e9, read + examples, read, REWRITES * tokens)
 
 
 if __name__ == "__main__":
