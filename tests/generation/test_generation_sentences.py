@@ -248,7 +248,14 @@ def test_a_real_model_turns_each_sentence(tmp_path, engine):
         ("The acting is terrible. It is the worst film of the year.", "Negative"),
         ("I loved it.", "Positive"),
     ]
-    keys = {"guide": guide, "judge": guide, "tries": 1, "max_distance": None}
+    # A model this small mostly copies, unless every worked example is a plain swap.
+    examples = [
+        {"Negative": "The plot is terrible.", "Positive": "The plot is wonderful."},
+        {"Negative": "I hated the ending.", "Positive": "I loved the ending."},
+        {"Negative": "It is the worst book that I know.", "Positive": "It is the best book that I know."},
+        {"Negative": "We disliked the songs.", "Positive": "We liked the songs."},
+    ]
+    keys = {"guide": guide, "judge": guide, "examples": examples, "tries": 1, "max_distance": None}
     frame = Bench(tmp_path).run(rows, method="sentences", model=model, **keys)
     assert set(frame.status) == {"accepted"}
     assert re.fullmatch(
