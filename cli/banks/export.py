@@ -27,4 +27,6 @@ def command(
     from ...jobs.export import export_bank
 
     written = export_bank(Output(folder), bank, to, form, rejected=rejected, force=force)
+    if written.kept:
+        typer.echo(f"The earlier export may hold your changes, so it is now {written.kept}", err=True)
     typer.echo(f"Wrote {written.rows:,} rows of {written.name} to {written.location}")

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import datasets
 import pandas as pd
@@ -60,3 +61,29 @@ def test_a_users_file_is_not_replaced_and_a_wrong_bank_is_named(export, tmp_path
     assert (tmp_path / "mine.csv").read_text() == "mine"
     with pytest.raises(UserError, match="Did you mean 'cd'"):
         export("--bank", "cdd")
+
+
+@pytest.mark.parametrize(
+    ("form", "file", "copy"),
+    [("csv", "cd.csv", "cd.kept-{}.csv"), ("dataset", "cd/README.md", "cd.kept-{}/README.md")],
+)
+def test_exporting_again_keeps_what_a_user_changed(export, tmp_path, form, file, copy):
+    exports = tmp_path / "out/exports"
+    export("--format", form)
+    export("--format", form, "--rejected")
+    assert len(list(exports.iterdir())) == 1
+    fresh = (exports / file).read_bytes()
+    for number in (1, 2):
+        (exports / file).write_text(f"mine {number}")
+        assert f"cd.kept-{number}" in export("--format", form, "--rejected").output
+        assert (exports / file).read_bytes() == fresh
+    assert [(exports / copy.format(number)).read_text() for number in (1, 2)] == ["mine 1", "mine 2"]
+
+
+def test_an_export_without_checksums_is_kept_only_if_it_differs(export, tmp_path):
+    export("--format", "csv")
+    before = (tmp_path / "out/exports/cd.csv").read_bytes()
+    for arguments, is_kept in (((), False), (("--rejected",), True)):
+        shutil.rmtree(tmp_path / "out/store")
+        assert ("cd.kept-1" in export("--format", "csv", *arguments).output) == is_kept
+    assert (tmp_path / "out/exports/cd.kept-1.csv").read_bytes() == before
