@@ -58,7 +58,10 @@ class PairSet:
         return self.places([row.number for row in rows])
 
 
-def read_pairs(spec: DataSpec, task: Task, default_split: str | None = "train") -> PairSet:
+def read_pairs(
+    spec: DataSpec, task: Task, default_split: str | None = "train", *, keeps_rejected: bool = False
+) -> PairSet:
+    """With `keeps_rejected`, the caller uses all of `rows`, so the notes call none of those skipped."""
     hints = ColumnHints(spec, [task])
     table = read_table(hints, default_split)
     skipped: SkippedRows = defaultdict(list)
@@ -70,13 +73,31 @@ def read_pairs(spec: DataSpec, task: Task, default_split: str | None = "train") 
     else:
         rows, texts, label = _on_two_rows(table, task, hints, skipped)
     usable = [row for row in rows if row.edited and not row.is_rejected]
+    is_whole = not spec.sample or spec.sample >= len(usable)
+    if keeps_rejected and usable and is_whole:
+        skipped = _note_kept_rows(table, rows, skipped)
     metadata = make_metadata(table, texts, label, skipped, len(usable), spec)
-    if spec.sample and spec.sample < len(usable):
+    if not is_whole:
         sampled = {example.id for example in sample_examples([row.original for row in usable], spec.sample)}
         rows = usable = [row for row in usable if row.original.id in sampled]
     pairs = [Pair(row.original, row.original.edited(row.edited or (), row.target)) for row in usable]
     places = replace(table, columns=[]).where  # The texts need not stay in memory.
     return PairSet(pairs, metadata, rows, is_export(table.names), places)
+
+
+def _note_kept_rows(table: TextTable, rows: Sequence[PairRow], skipped: SkippedRows) -> SkippedRows:
+    """Notes the unusable rows that stay in a bank as rejected. Returns the others, which are left out."""
+    present = {row.number for row in rows}
+    left_out = {}
+    for why, numbers in skipped.items():
+        if kept := [number for number in numbers if number in present]:
+            cause = "by `status`" if why == "rejected" else why
+            table.notes.append(
+                f"Kept {counted(len(kept), 'row')} as rejected ({cause}): {table.where(kept)}."
+            )
+        if absent := [number for number in numbers if number not in present]:
+            left_out[why] = absent
+    return left_out
 
 
 def pairs_within(spec: DataSpec, data: Dataset, task: Task, default_split: str) -> list[Pair]:

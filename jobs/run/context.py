@@ -56,7 +56,7 @@ class Context:
             keys = self.job.counterfactuals[bank]
             spec = keys.data or keys.examples_from
             assert spec, "the bank names pairs"
-            found = read_pairs(spec, self.job.task)
+            found = read_pairs(spec, self.job.task, keeps_rejected=keys.is_read and not keys.is_human)
             if self.job.holdout:
                 found = without_held_out(found, self._holdouts)
             self._pairs[bank] = found

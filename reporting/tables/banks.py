@@ -30,12 +30,14 @@ def bank_tables(output: Output) -> list[Table]:
     if not banks:
         return []
     credits = " ".join(_credits(name, bank) for name, bank in banks.items())
+    is_measured = all(bank.get("flip_rate") is not None for bank in banks.values())
+    hint = "" if is_measured else "Flip rate, consistent and perplexity need the bank's key `measure`. "
     quality = Table(
         "Bank quality",
         "Yield, flip rate and consistent are percent of attempted rows. An edit is consistent if no single "
         "sentence of it gets the old label with probability 0.9 or more. Distance (word edits over the "
         "original's length) and perplexity are of accepted rows. Flip rate alone rewards rewriting "
-        "everything. " + credits,
+        "everything. " + hint + credits,
         ["Bank", "Rows", *_COLUMNS],
         [_rows(name, bank) for name, bank in banks.items()],
         names=2,

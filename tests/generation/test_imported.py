@@ -357,3 +357,31 @@ def test_export_makes_no_folder_that_is_named_like_a_workbook(bench):
     with pytest.raises(UserError, match=r"End the name in \.csv"):
         export(bench, "pairs.XLSX")
     assert not (bench.folder / "pairs.XLSX").exists()
+
+
+@pytest.mark.parametrize(
+    ("method", "count", "notes"),
+    [
+        (
+            "imported",
+            7,
+            [
+                "Kept 1 row as rejected (empty text)",
+                "Kept 3 rows as rejected (by `status`)",
+                "Skipped 1 row (empty text)",
+            ],
+        ),
+        ("human", 3, ["Skipped 2 rows (empty text)", "Skipped 3 rows (rejected)"]),
+    ],
+)
+def test_only_rows_that_the_bank_lacks_are_called_skipped(bench, method, count, notes):
+    rows = sheet(bench)
+    rows.loc[0, "text"] = ""
+    rows.loc[1, "counterfactual"] = ""
+    frame, _ = read_back(bench, rows, method)
+    assert len(frame) == count
+    assert sorted(note.partition(":")[0] for note in bench.last.pairs("cd").metadata["notes"]) == notes
+
+
+def test_the_report_says_how_to_get_the_measures_that_it_lacks(bench):
+    assert "need the bank's key `measure`" in bank_tables(Output(bench.out))[0].caption
