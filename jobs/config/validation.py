@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from math import prod
 from typing import Any, get_args
@@ -16,6 +16,7 @@ from ...core.errors import UserError, did_you_mean
 from ...core.task import Task
 from ...data.sources.resolve import why_absent
 from ...engines.registry import check_spec
+from ...generation.methods.registry import METHODS, method_class
 from ...selectors.registry import UNRELATED, parse_method, selector_class, selector_options
 from .data_entries import data_entries
 from .grid import value_of
@@ -84,7 +85,10 @@ def explain_errors(error: ValidationError, key: str, annotation: Any) -> Iterato
         if problem["type"] == "literal_error" and len(problems) > 1 and "[" in str(problem["loc"][-1:]):
             continue
         if problem["type"] == "extra_forbidden":
-            message = "unknown key." + did_you_mean(path[-1].lower(), _keys_under(annotation))
+            hint = _option_hint(path) or did_you_mean(path[-1].lower(), _keys_under(annotation))
+            message = f"unknown key.{hint}"
+        elif problem["type"] == "string_type" and given is None and " " in path[-1]:
+            message = "has no value. Inside { }, a comma ends a text, so put a text with a comma in quotes."
         elif problem["type"] == "missing":
             message = "missing." + " Add it, or start from `base: sentiment`." * (annotation is Task)
         elif isinstance(given, str) and re.fullmatch(r"\d+ *(-|\.\.) *\d+", given):
@@ -96,6 +100,14 @@ def explain_errors(error: ValidationError, key: str, annotation: Any) -> Iterato
             message = re.sub(r"dictionary( or instance of \w+)?", "mapping", message).replace("tuple", "list")
             message = f"{message.removeprefix('Input ')}, not {given!r:.60}.{hint}"
         yield f"{'.'.join(path)}: {message}"
+
+
+def _option_hint(path: Sequence[str]) -> str:
+    """Says where a built-in method's option goes, if it stands among a bank's own keys."""
+    if path[0] != "counterfactuals" or len(path) != 3:
+        return ""
+    owners = [name for name in METHODS if path[-1] in method_class(name).Options.model_fields]
+    return f" For `method: {owners[0]}`, put it under `options`." if owners else ""
 
 
 def _keys_under(annotation: Any) -> set[str]:

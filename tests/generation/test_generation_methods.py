@@ -102,6 +102,14 @@ def test_raising_a_version_computes_again(bench, monkeypatch, method):
         ({"method": SWAP, "options": {"swaps": 1}}, "`options.swaps` of the method"),
         ({"method": SWAP, "guide": "g"}, "is for `method: sentences` or `method: spans`"),
         ({"options": {"swaps": {}}}, "has no `options.swaps`"),
+        ({"method": "sentences", "repairs": 1}, "cd.repairs: unknown key.*put it under `options`"),
+        (
+            {
+                "method": "sentences",
+                "examples": [{"Negative": "Cold", "bland soup.": None, "Positive": "Hot"}],
+            },
+            "bland soup.: has no value.*a comma in quotes",
+        ),
         ({"templates": {"promt": "{text}"}}, "Did you mean 'prompt'"),
     ],
 )
