@@ -69,6 +69,8 @@ class SentenceDraft:
         if not self.rewritten:
             fault, reply = self.faults[0] if self.faults else ("empty", "")
             return Attempt(fault=fault, reply=reply, tokens=self.tokens)
+        if self.edited.count("->") > self.text.count("->"):  # A repair's list of changes ran into the text.
+            return Attempt(fault="malformed", reply=self.edited, tokens=self.tokens)
         replaced = [
             old for one in self.rewritten for old, _ in replacements(one.original.text, one.current.text)
         ]

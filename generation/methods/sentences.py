@@ -37,7 +37,7 @@ class SentencesMethod(GenerationMethod):
         drop_within: float = Field(default=0.2, ge=0)
         """Such a sentence is then left out, if the edit's distance stays within this. 0 keeps them all."""
 
-    version = 2
+    version = 3
     templates = {
         "sentences": (
             "In the task of {task}, each {label} text is rewritten so that all of it is {target}. "

@@ -104,6 +104,18 @@ def test_each_repair_names_other_words_until_they_run_out_and_then_samples(bench
     ]
 
 
+def test_a_list_of_changes_in_an_edit_is_rejected_but_a_users_own_arrow_stays(bench, monkeypatch):
+    def leaking(editor, request):
+        reply = write_by_rule(editor, request)
+        return Reply(reply.text.replace("LEAK", "fun -> dull"), "stop")
+
+    monkeypatch.setattr("scripted_editor.Editor._reply", leaking)
+    rows = [("It is good LEAK.", "Positive"), ("From A -> B it is good.", "Positive"), SHORT]
+    frame = bench.run(rows, method="sentences", tries=1, max_distance=None)
+    assert (frame.status[0], frame.reason[0]) == ("rejected", "malformed")
+    assert (frame.status[1], frame.counterfactual[1]) == ("accepted", "From A -> B it is bad.")
+
+
 def test_a_clause_that_contradicts_its_sentence_is_repaired(bench):
     text = "The HARD cast is bad and bad again, but the plot is good."
     frame = bench.run([(text, "Positive"), SHORT], method="sentences")
