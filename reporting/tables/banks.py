@@ -97,7 +97,9 @@ def _utility_rows(name: str, bank: Quality) -> list[list[Entry]]:
 def _utility_entries(found: Quality) -> list[Entry]:
     texts = [f"{found['source']} → {found['target']}", f"{found['pairs']:,}"]
     texts += [points(found[key]) for key in _TRAINING_SETS]
-    bounds = interval(found["gain"] - found["gain_margin"], found["gain"] + found["gain_margin"], signed)
+    low = max(found["gain"] - found["gain_margin"], -1.0)
+    high = min(found["gain"] + found["gain_margin"], 1.0)
+    bounds = interval(low, high, signed)
     return [*map(Entry, texts), Entry(signed(found["gain"]), (bounds,))]
 
 

@@ -16,7 +16,7 @@ from contrast_icl.data import load_dataset, read_pairs
 from contrast_icl.data.spec import DataSpec
 from contrast_icl.generation.quality.utility import matched, utility
 from contrast_icl.jobs.export import export_bank
-from contrast_icl.reporting.tables.banks import bank_tables
+from contrast_icl.reporting.tables.banks import _utility_entries, bank_tables
 from contrast_icl.reporting.tables.markup import to_markdown
 
 pytestmark = pytest.mark.heavy
@@ -148,3 +148,10 @@ def test_utility_on_peoples_imdb_pairs_is_that_of_plain_scikit_learn(real_data):
     }
     assert {key: found[key] for key in expected} == pytest.approx(expected, abs=1e-4)
     assert found["gain"] > found["gain_margin"]
+
+
+def test_the_interval_of_a_gain_stays_within_a_hundred_points():
+    found = {"source": "a", "target": "b", "pairs": 3, "gain": -0.5, "gain_margin": 0.69}
+    found |= {"originals": 0.5, "with_counterfactuals": 0.0, "twice_originals": 0.5}
+    shown = str(_utility_entries(found)[-1])
+    assert "100.0" in shown and "119" not in shown
