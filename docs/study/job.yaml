@@ -6,7 +6,14 @@ targets:
 models: [{name: HuggingFaceTB/SmolLM2-1.7B-Instruct, dtype: bfloat16}]
 counterfactuals:
   human: {method: human, data: cad-imdb}
-methods: [balanced, random+human]
+  cd:
+    method: sentences
+    model: {name: HuggingFaceTB/SmolLM2-1.7B-Instruct, dtype: float32}
+    guide: distilbert/distilbert-base-uncased-finetuned-sst-2-english
+    judge: distilbert/distilbert-base-uncased-finetuned-sst-2-english
+    tries: 1
+    sample: 24
+methods: [balanced, random+human, random+cd]
 baseline: balanced
 shots: [0, 8]
 seeds: [0, 1, 2, 3, 4]
