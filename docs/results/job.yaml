@@ -22,3 +22,5 @@ baseline: balanced
 shots: [0, 2, 4, 8]
 seeds: [0, 1, 2, 3, 4]
 overflow: [shorten, cut-right]
+# A control for the length of the human pairs' reviews is this job again, with
+# --set pool=human --set methods=[balanced,random+human] --set overflow=shorten
