@@ -25,8 +25,9 @@ lint: install
 	.venv/bin/ruff format --check .
 	.venv/bin/pyright
 
+# A file stays in one process, which loads its models once. Each process takes about 2 GB.
 test: lint
-	.venv/bin/pytest -m "not vllm and not slow"
+	OMP_NUM_THREADS=1 .venv/bin/pytest -m "not vllm and not slow" -n auto --maxprocesses 4 --dist loadfile
 
 test-quick: install
 	.venv/bin/ruff check .
