@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -8,6 +9,14 @@ pytest_plugins = ["browser", "select_bench", "plan_jobs", "small_jobs"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_collection_between_models():
+    """With torch loaded, a collection takes longer than most scripted jobs. Real engines do their own."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("contrast_icl.workers.local.gc", SimpleNamespace(collect=lambda: None))
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -87,7 +87,7 @@ def _serve():
 
     cluster = Cluster()
     for line in sys.stdin:
-        node = cluster.add_node(**json.loads(line))
+        node = cluster.add_node(include_log_monitor=False, **json.loads(line))
         pid = node.all_processes["raylet"][0].process.pid
         print(
             json.dumps({"id": node.node_id, "pid": pid, "address": cluster.address}), file=answers, flush=True

@@ -1,0 +1,41 @@
+"""A local run holds one model at a time."""
+
+import gc
+import weakref
+
+import pyarrow as pa
+import pytest
+
+from contrast_icl.core.storage.folder import Folder
+from contrast_icl.core.storage.store import Store
+from contrast_icl.core.work import Failure, Rows, WorkerGroup, WorkItem
+from contrast_icl.workers.local import LocalRunner
+
+
+class Model:
+    def __init__(self):
+        self.cycle = self
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_model_is_freed_before_the_next_loads(tmp_path, monkeypatch, fails):
+    monkeypatch.setattr("contrast_icl.workers.local.gc", gc)  # Undoes conftest.py's shortcut.
+    monkeypatch.setattr("contrast_icl.workers.local.logger.disabled", True)  # pytest keeps tracebacks.
+    store = Store(Folder.at(tmp_path))
+    store.write("input", pa.table({"number": [0]}))
+    alive, alive_at_load, events = weakref.WeakSet(), [], []
+
+    def load(placement):
+        alive_at_load.append(len(alive))
+        alive.add(model := Model())
+        return model
+
+    def step(batch, model, store):
+        if fails:
+            raise RuntimeError("no luck")
+        return {}
+
+    work_items = [WorkItem(step, (Rows("input", 0, 1),), 1)]
+    LocalRunner(store).run([WorkerGroup(name, load, work_items) for name in "ab"], events.append)
+    assert alive_at_load == [0, 0]
+    assert [isinstance(event, Failure) for event in events] == [fails, fails]
