@@ -55,6 +55,8 @@ class Dataset:
     name: str
     examples: tuple[Example, ...]
     metadata: Mapping[str, Any] = field(default_factory=dict)
+    pairs: tuple[Pair, ...] = ()
+    """Every pair in the file, whichever of its halves are among the examples."""
 
     @cached_property
     def hash(self) -> str:
@@ -64,6 +66,18 @@ class Dataset:
     def shard(self) -> str:
         """Where `Store.put_examples` puts them."""
         return f"examples/{self.hash}"
+
+    @cached_property
+    def pair_ids(self) -> list[tuple[str, str]]:
+        """The original's id and the edit's, for each pair that is whole among the examples."""
+        present = {example.id for example in self.examples} if self.pairs else set()
+        ids = ((pair.original.id, pair.counterfactual.id) for pair in self.pairs)
+        return [both for both in ids if present.issuperset(both)]
+
+    @cached_property
+    def pairs_hash(self) -> str | None:
+        """Apart from `hash`, since a prediction does not depend on which rows are pairs."""
+        return digest(self.pair_ids) if self.pair_ids else None
 
 
 def option_letter(index: int) -> str:

@@ -7,7 +7,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from ..core.errors import UserError
 from ..core.formatting import counted
-from ..core.records import Example
+from ..core.records import Dataset, Example
 from .column_hints import are_dates, is_number, label_key
 from .messages import job_entry, listed, quote
 from .questions import Keys, Question
@@ -74,9 +74,9 @@ def advise(question: Question, spec: DataSpec, read: Read) -> str:
 
 
 def _examples_of(result: Any) -> Sequence[Example]:
-    if hasattr(result, "pairs"):
-        return [example for pair in result.pairs for example in (pair.original, pair.counterfactual)]
-    return result.examples
+    if isinstance(result, Dataset):
+        return result.examples
+    return [example for pair in result.pairs for example in (pair.original, pair.counterfactual)]
 
 
 def _is_sound(examples: Sequence[Example], metadata: Mapping[str, Any], keys: Keys) -> bool:

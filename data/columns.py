@@ -167,7 +167,7 @@ def _texts_by_name(
     for rank in (*own, *TEXT_NAMES):
         if found := columns_named(table, rank, taken):
             # A `review` of 1 to 5 stars, or a copy of the same column, is no candidate.
-            candidates = [column for column in found if _mean_words(table, column)] or found[:1]
+            candidates = [column for column in found if mean_words(table, column)] or found[:1]
             if any(table.columns[column] != table.columns[candidates[0]] for column in candidates):
                 _refuse_ambiguous(table, hints, "text", candidates)
             return candidates[:1]
@@ -187,13 +187,11 @@ def _label_by_content(table: TextTable, hints: ColumnHints, taken: Collection[in
         or (
             is_categorical(cells)
             and len(set(cells)) > 1
-            and (len(cells) > 3 or _mean_words(table, column) < 2)
+            and (len(cells) > 3 or mean_words(table, column) < 2)
         )
     ]
     if not found:  # too few rows for labels to repeat
-        found = [
-            i for i in free if len(table) < 20 and _mean_words(table, i) <= 1 and not _is_index(table, i)
-        ]
+        found = [i for i in free if len(table) < 20 and mean_words(table, i) <= 1 and not _is_index(table, i)]
     found = [column for column in found if name_key(table.names[column]) not in INDEX_NAMES]
     found = [column for column in found if not _is_index(table, column)] or found
     found = [column for column in found if not are_dates(free[column][:50]) or hints.are_labels(free[column])]
@@ -242,7 +240,7 @@ def _texts_by_content(
     table: TextTable, fields: Sequence[str], hints: ColumnHints, taken: Collection[int]
 ) -> list[int]:
     """Finds one column of prose for each field, or refuses the file."""
-    words = {column: _mean_words(table, column) for column in range(len(table.names)) if column not in taken}
+    words = {column: mean_words(table, column) for column in range(len(table.names)) if column not in taken}
     found = [column for column in words if words[column] and not _is_index(table, column)]
     found = [column for column in found if not are_dates(sample_cells(table.columns[column], 200))]
     found = [column for column in found if not is_list_path(table.names[column])] or found
@@ -263,7 +261,7 @@ def _texts_by_content(
     )
 
 
-def _mean_words(table: TextTable, column: int) -> float:
+def mean_words(table: TextTable, column: int) -> float:
     """Returns the mean number of words in a column's filled cells."""
     return fmean([len(_WORD.findall(cell[:400])) for cell in sample_cells(table.columns[column], 200)] or [0])
 

@@ -2,8 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import replace
 from statistics import fmean, median
 from typing import Any
 
@@ -11,13 +9,11 @@ from ..core.errors import UserError
 from ..core.records import Dataset, Example
 from ..core.task import BUILT_IN_TASKS, Task
 from ..core.text import duplicate_key, word_count
-from . import read_pairs
 from .advice import advise
 from .column_hints import ColumnHints
 from .columns import choose_columns, columns_named
-from .labels import LabelMismatch, labels_as_written, map_labels
-from .load import load_dataset, make_dataset, read_dataset
-from .pairs import holds_pairs
+from .labels import LabelMismatch, map_labels
+from .load import labelled_dataset, load_dataset, read_dataset
 from .questions import Question
 from .sources.resolve import read_table
 from .spec import DataSpec
@@ -59,7 +55,7 @@ def describe(spec: DataSpec, task: Task | None = None, first: int = 5) -> dict[s
             "max": words[-1],
         },
         **_duplicates(examples),
-        "pairs": _pairs(spec, task, data),
+        "pairs": len(data.pairs) or None,
         **data.metadata,
         "first_rows": [_row(example, task) for example in examples[:first]],
     }
@@ -89,24 +85,22 @@ def _load_with_any_task(spec: DataSpec, explain: bool = False) -> tuple[Dataset,
     two_fields = _is_nli(table, nli, hints) if spec.text else len(columns_named(table, _SECOND_FIELDS)) == 1
     relations = not spec.text and any(set(nli.labels) <= set(cells[:1000]) for cells in table.columns)
     task = nli if two_fields or relations else sentiment
-    texts, label = choose_columns(table, task.fields, hints)
     try:
-        words = map_labels(table, label, task.labels, spec)
-        return make_dataset(table, texts, label, words, spec), task
+        return labelled_dataset(table, task, hints), task
     except LabelMismatch as mismatch:
         if spec.labels is not None:
             raise
         if explain:
             advice = advise(mismatch, spec, lambda other: read_dataset(other, task, None))
             table.notes.append(f"The labels fit no built-in task. Tried as `sentiment`: {advice}")
-    return make_dataset(table, texts, label, labels_as_written(table, label, spec), spec), None
+    return labelled_dataset(table, task, hints, as_written=True), None
 
 
 def _is_nli(table: TextTable, nli: Task, hints: ColumnHints) -> bool:
     """Whether the two columns that `text` names are the fields of `nli`, going by the labels."""
     if len(hints.spec.text) != 2:
         return False
-    trial = replace(table, notes=[], metadata=dict(table.metadata))
+    trial = table.copy()
     try:
         map_labels(trial, choose_columns(trial, nli.fields, hints)[1], nli.labels, hints.spec)
     except UserError:
@@ -122,15 +116,3 @@ def _duplicates(examples: Sequence[Example]) -> dict[str, int]:
         "duplicates": len(examples) - len(labels),
         "conflicting_duplicates": sum(len(set(seen)) > 1 for seen in labels.values()),
     }
-
-
-def _pairs(spec: DataSpec, task: Task | None, data: Dataset) -> int | None:
-    """Counts the pairs that the file would give as a human bank. Returns None if it holds none."""
-    if task and task.type != "classification":
-        return None
-    if task and (spec.pair_id or spec.counterfactual):
-        return len(read_pairs(spec, task, None).pairs)
-    if task and holds_pairs(data.metadata["columns"], task):
-        with suppress(UserError):
-            return len(read_pairs(spec, task, None).pairs)
-    return None

@@ -1,20 +1,19 @@
 """Reads pairs: two texts side by side, or two rows that share a pair id."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
 from ..core.errors import UserError
 from ..core.formatting import counted
-from ..core.records import Dataset, Example, Pair
+from ..core.records import Example, Pair
 from ..core.task import Task
 from .column_hints import ColumnHints, label_key, name_key
 from .columns import choose_columns, columns_named, find_column
+from .examples import SkippedRows, make_examples, make_metadata
 from .labels import map_labels
-from .load import SkippedRows, make_examples, make_metadata
 from .messages import job_entry, quote
 from .questions import Question
 from .readers.exported import bank_columns, is_export
@@ -24,7 +23,7 @@ from .spec import DataSpec
 from .table import TextTable
 
 _EDITED = ("counterfactual", "cf", "revised", "revision", "edited", "edit", "contrast", "flipped", "new")
-_PAIR_IDS = {"pairid", "batchid", "pair", "groupid", "group", "pairindex"}
+PAIR_IDS = {"pairid", "batchid", "pair", "groupid", "group", "pairindex"}
 _ORIGINAL = {"original", "orig", "factual"}
 _STATUS_WORDS = {"accepted": False, "accept": False, "rejected": True, "reject": True}
 """Whether each word of the column `status` rejects its row."""
@@ -63,11 +62,19 @@ def read_pairs(
 ) -> PairSet:
     """With `keeps_rejected`, the caller uses all of `rows`, so the notes call none of those skipped."""
     hints = ColumnHints(spec, [task])
-    table = read_table(hints, default_split)
+    if spec.halves:
+        raise UserError(
+            f"`halves` is for a source or a target, and a bank needs both. Remove it from {spec.name}."
+        )
+    return pairs_in(read_table(hints, default_split), task, hints, keeps_rejected)
+
+
+def pairs_in(table: TextTable, task: Task, hints: ColumnHints, keeps_rejected: bool = False) -> PairSet:
+    spec = hints.spec
     skipped: SkippedRows = defaultdict(list)
     if is_export(table.names):
         hints = ColumnHints(_with_export_columns(spec, table, task), [task])
-    edited = {} if spec.pair_id else _edited_columns(table, task, hints)
+    edited = {} if spec.pair_id else edited_columns(table, task, hints)
     if edited:
         rows, texts, label = _side_by_side(table, edited, task, hints, skipped)
     else:
@@ -98,20 +105,6 @@ def _note_kept_rows(table: TextTable, rows: Sequence[PairRow], skipped: SkippedR
         if absent := [number for number in numbers if number not in present]:
             left_out[why] = absent
     return left_out
-
-
-def pairs_within(spec: DataSpec, data: Dataset, task: Task, default_split: str) -> list[Pair]:
-    """Returns the pairs of a data set such as cad-imdb, which say which of its rows are edits of which."""
-    if spec.pair_id or holds_pairs(data.metadata.get("columns", ()), task):
-        with suppress(UserError):  # The columns only looked like pairs.
-            return read_pairs(spec.model_copy(update={"sample": None}), task, default_split).pairs
-    return []
-
-
-def holds_pairs(names: Sequence[str], task: Task) -> bool:
-    """Whether a file's column names suggest that it holds pairs."""
-    usual = _PAIR_IDS | _edited_names("", *map(name_key, task.fields))
-    return any(name_key(name) in usual for name in names)
 
 
 def _with_export_columns(spec: DataSpec, table: TextTable, task: Task) -> DataSpec:
@@ -158,7 +151,10 @@ def _edited_names(*stems: str) -> set[str]:
     return {name for word in _EDITED for stem in stems for name in (word + stem, stem + word)}
 
 
-def _edited_columns(table: TextTable, task: Task, hints: ColumnHints) -> dict[int, int]:
+EDITED_LABEL_NAMES = _edited_names("label", "sentiment", "class")
+
+
+def edited_columns(table: TextTable, task: Task, hints: ColumnHints) -> dict[int, int]:
     """Finds the columns of edited texts, by the index of the field that each one edits."""
     spec = hints.spec
     given = [find_column(table, name, hints) for name in spec.counterfactual]
@@ -196,7 +192,7 @@ def _side_by_side(
     if spec.counterfactual_label is not None:
         edited_label = [find_column(table, spec.counterfactual_label, hints)]
     else:
-        edited_label = columns_named(table, _edited_names("label", "sentiment", "class"))[:1]
+        edited_label = columns_named(table, EDITED_LABEL_NAMES)[:1]
     # Were an export's `text` or `label` deleted, its `rationale` or `judge_label` would pass for it.
     of_bank = bank_columns(table, ()).values() if is_export(table.names) else ()
     texts, label = choose_columns(table, task.fields, hints, [*edited.values(), *edited_label, *of_bank])
@@ -247,15 +243,12 @@ def _on_two_rows(
     """Reads one pair from every two rows. Returns the pairs, the text columns and the label column."""
     spec = hints.spec
     ids = _pair_id_column(table, task, hints)
-    groups = _rows_by_pair(table, ids, spec)
-    marker = _marker_column(table, groups)
+    groups, marker = rows_by_pair(table, ids, spec)
     texts, label = choose_columns(table, task.fields, hints, [ids, *marker])
     words = map_labels(table, label, task.labels, spec)
     examples = make_examples(table, texts, table.columns[label], words, spec, skipped)
     pairs = []
     for rows in groups:
-        if marker:
-            rows = sorted(rows, key=lambda row: label_key(table.columns[marker[0]][row]) not in _ORIGINAL)
         usable = [row for row in rows if row in examples]
         if len(usable) == 2:
             first, second = (examples[row] for row in usable)
@@ -270,7 +263,7 @@ def _pair_id_column(table: TextTable, task: Task, hints: ColumnHints) -> int:
     spec = hints.spec
     if spec.pair_id is not None:
         return find_column(table, spec.pair_id, hints)
-    if len(found := columns_named(table, _PAIR_IDS)) == 1:
+    if len(found := columns_named(table, PAIR_IDS)) == 1:
         return found[0]
     found = [
         column
@@ -290,14 +283,29 @@ def _pair_id_column(table: TextTable, task: Task, hints: ColumnHints) -> int:
     )
 
 
-def _rows_by_pair(table: TextTable, column: int, spec: DataSpec) -> list[list[int]]:
-    """Groups the rows by pair id. Adjacent rows are tried first, since joined files reuse ids."""
+def rows_by_pair(
+    table: TextTable, column: int, spec: DataSpec, sizes: Container[int] = (2,)
+) -> tuple[list[list[int]], list[int]]:
+    """Groups the rows by pair id, each original first. Also returns the column that marks those, if any."""
+    groups = _rows_by_id(table, column, spec, sizes)
+    marker = _marker_column(table, [rows for rows in groups if len(rows) == 2])
+    for cells in (table.columns[column] for column in marker):
+        groups = [sorted(rows, key=lambda row: not is_original(cells[row])) for rows in groups]
+    return groups, marker
+
+
+def is_original(marker: str) -> bool:
+    return label_key(marker) in _ORIGINAL
+
+
+def _rows_by_id(table: TextTable, column: int, spec: DataSpec, sizes: Container[int]) -> list[list[int]]:
+    """Adjacent rows are tried first, since joined files reuse ids."""
     ids = [cell.strip() for cell in table.columns[column]]
     adjacent = [list(rows) for _, rows in groupby(range(len(ids)), ids.__getitem__)]
     if all(len(rows) == 2 and ids[rows[0]] for rows in adjacent):
         return adjacent
     counts = Counter(ids)
-    if odd := [value for value, count in counts.items() if count != 2 or not value]:
+    if odd := [value for value, count in counts.items() if (count if value else 1) not in sizes]:
         rows = [row for row, value in enumerate(ids) if value == odd[0]]
         raise UserError(
             f"In {spec.name}, {table.heading(column)} is {quote(odd[0])} in {counted(len(rows), 'row')} "
@@ -305,7 +313,7 @@ def _rows_by_pair(table: TextTable, column: int, spec: DataSpec) -> list[list[in
         )
     groups = defaultdict(list)
     for row, value in enumerate(ids):
-        groups[value].append(row)
+        groups[value or row].append(row)
     return list(groups.values())
 
 
@@ -314,6 +322,6 @@ def _marker_column(table: TextTable, groups: Sequence[Sequence[int]]) -> list[in
     return [
         column
         for column, cells in enumerate(table.columns)
-        if any(label_key(cell) in _ORIGINAL for row in groups[0] for cell in cells[row : row + 1])
-        and all(sum(label_key(cells[row]) in _ORIGINAL for row in rows) == 1 for rows in groups)
+        if any(is_original(cell) for rows in groups[:1] for row in rows for cell in cells[row : row + 1])
+        and all(sum(is_original(cells[row]) for row in rows) == 1 for rows in groups)
     ][:1]

@@ -2,19 +2,29 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ..core.records import Example
 
 
-def sample_examples(examples: Sequence[Example], n: int | None) -> list[Example]:
-    """Returns `n` examples in row order, stratified by label. A larger sample holds every smaller one."""
+def sample_examples(
+    examples: Sequence[Example], n: int | None, pair_ids: Iterable[tuple[str, str]] = ()
+) -> list[Example]:
+    """Returns `n` examples in row order, stratified by label. A larger sample holds every smaller one.
+
+    An edit goes with its original, so a sample that would end inside a pair is one row short.
+    """
     if n is None or n >= len(examples):
         return list(examples)
     # Python promises that `random()` gives the same numbers in every release; `shuffle` and numpy do not.
     rng = random.Random(0).random
     by_label: dict[str, list[tuple[float, int]]] = defaultdict(list)
+    edit_ids = dict(pair_ids)
+    edits = set(edit_ids.values())
+    edit_rows = {example.id: row for row, example in enumerate(examples) if example.id in edits}
     for row, example in enumerate(examples):
+        if example.id in edits:
+            continue
         # Free-form answers are no classes: the commonest ones would fill the sample.
         by_label["" if example.answers else example.label].append((rng(), row))
     # Sainte-Lague's apportionment: one queue in which every prefix is proportional.
@@ -23,4 +33,11 @@ def sample_examples(examples: Sequence[Example], n: int | None) -> list[Example]
         for rows in by_label.values()
         for place, (tie_break, row) in enumerate(sorted(rows))
     )
-    return [examples[row] for row in sorted(row for _, _, row in queue[:n])]
+    chosen: list[int] = []
+    for _, _, row in queue:
+        edit = edit_ids.get(examples[row].id)
+        unit = [row] if edit is None else [row, edit_rows[edit]]
+        if len(chosen) + len(unit) > n and (chosen or not n):
+            break
+        chosen += unit
+    return [examples[row] for row in sorted(chosen)]

@@ -28,7 +28,7 @@ Word = Annotated[str, BeforeValidator(_as_text)]
 
 
 class DataSpec(Settings):
-    _omitted_from_keys = {"pattern": None, "label_file": None, "choices": ()}
+    _omitted_from_keys = {"pattern": None, "label_file": None, "choices": (), "halves": None}
 
     name: Annotated[Word, Field(min_length=1)]
     """A known name, a path or a hub id."""
@@ -71,6 +71,8 @@ class DataSpec(Settings):
     """For pairs on one row: the edited text's column, or one per field of the task."""
     counterfactual_label: Word | None = None
     """For pairs on one row: the edited text's label. With two labels it is the other one by default."""
+    halves: Literal["originals", "edits", "both"] | None = None
+    """What to take from pairs. By default a source takes the originals, and a target both halves."""
 
     @model_validator(mode="before")
     @classmethod

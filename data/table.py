@@ -99,6 +99,11 @@ class TextTable:
     def headings(self, columns: Sequence[int] | None = None) -> str:
         return listed(map(self.heading, range(len(self.names)) if columns is None else columns), 20)
 
+    def copy(self) -> "TextTable":
+        """Returns a table of the same cells, to which columns, notes and metadata can be added."""
+        parts = ("names", "columns", "metadata", "notes", "classes")
+        return replace(self, **{name: getattr(self, name).copy() for name in parts})
+
     def select_rows(self, rows: Sequence[int]) -> "TextTable":
         columns = [_select(cells, rows) for cells in self.columns]
         return replace(self, columns=columns, places=[self.places[row] for row in rows])

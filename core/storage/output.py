@@ -123,6 +123,12 @@ class Output:
         with self._reading(f"the examples of {target}"):
             return dict(Store(self.folder).examples(f"examples/{found['hash']}"))
 
+    def pair_ids(self, target: str) -> list[tuple[str, str]]:
+        """The ids of each original and its edit, in a target of pairs."""
+        found = self.run.get("data", {}).get("targets", {}).get(target, {})
+        with self._reading(f"the pairs of {target}"):
+            return Store(self.folder).pair_ids(found["pairs_hash"]) if "pairs_hash" in found else []
+
     def prompts(self, cell: Cell, example_ids: Collection[str] | None = None) -> Iterator[dict[str, Any]]:
         """One finished cell's predictions, each with its `prompt`, `continuations` and `demos`.
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..errors import JobFailed
-from ..records import Example, examples_from_table, examples_to_table, hash_examples
+from ..records import Dataset, Example, examples_from_table, examples_to_table, hash_examples
 from .checksum import PLACEHOLDER, has_valid_checksum, with_checksum
 from .folder import DamagedFile, Folder
 
@@ -85,6 +85,16 @@ class Store:
         if not self.has(name):
             self.write(name, examples_to_table(examples))
         return name
+
+    def put_target(self, target: Dataset) -> None:
+        """Stores a target's examples, and which of them are pairs."""
+        self.put_examples(target.examples)
+        if target.pairs_hash and not self.has(name := f"pairs/{target.pairs_hash}"):
+            originals, edits = zip(*target.pair_ids, strict=True)
+            self.write(name, pa.table({"original": originals, "edit": edits}))
+
+    def pair_ids(self, pairs_hash: str) -> list[tuple[str, str]]:
+        return [(row["original"], row["edit"]) for row in self.read(f"pairs/{pairs_hash}").to_pylist()]
 
     def examples(self, name: str) -> dict[str, Example]:
         """Reads a shard of examples by id, in stored order. Cached, since many work items read the same."""

@@ -10,11 +10,11 @@ from ...core.formatting import counted
 from ..column_hints import ColumnHints, is_number
 from ..messages import listed, quote, visible
 from ..sources.hub import read_repository
-from ..splits import choose_split, is_split
 from ..table import TextTable
 from .arrow import read_arrow
 from .files import read_file
 from .label_files import CLASS_NAMES_FILE, add_labels, label_file_beside, read_class_names
+from .splits import choose_split, is_split
 from .text_files import read_text
 
 _DATA_FILE = re.compile(

@@ -11,10 +11,10 @@ from ...core.formatting import counted
 from ..column_hints import ColumnHints
 from ..encoding import DecodedText
 from ..messages import listed, quote
-from ..splits import choose_split, is_split
 from ..table import ListCell, TextTable, cell_text
 from .header import filled_rows, table_from_rows
 from .json_paths import is_list_path, value_at, values_in_lists
+from .splits import choose_split, is_split
 
 _MAX_KEYS = 1000
 _MAX_LIST_PATHS = 100

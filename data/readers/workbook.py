@@ -9,9 +9,9 @@ from ...core.errors import UserError, did_you_mean
 from ..column_hints import ColumnHints, sample_cells
 from ..messages import listed, quote
 from ..questions import Question
-from ..splits import choose_split, is_split
 from ..table import TextTable, cell_text
 from .header import HEADER_WITHIN, Row, column_of, common_width, filled_rows, table_from_rows
+from .splits import choose_split, is_split
 from .text_files import refuse_if_too_large
 
 _ESCAPED_CONTROL = re.compile("_x00[01][0-9A-F]_")

@@ -2,18 +2,19 @@
 
 import os
 from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 
 from ...core.errors import UserError
-from ..column_hints import ColumnHints
+from ..column_hints import ColumnHints, name_key
 from ..readers.arrow import read_arrow
 from ..readers.files import read_file
+from ..readers.splits import choose_split, find_split
 from ..spec import DataSpec
-from ..splits import choose_split, find_split
 from ..table import TextTable
 from .cache import download
 from .hub import read_hub
-from .known import FILES, KNOWN_DATASETS, NLI
+from .known import FILES, KNOWN_DATASETS, NLI, SENTIMENT
 
 DATA_VARIABLE = "CONTRAST_ICL_DATA"
 _FILE_PATTERNS = {"cad-imdb": "{}_paired.tsv", "cad-snli": "original/{}.tsv"}
@@ -39,6 +40,8 @@ def read_known(hints: ColumnHints, default_split: str | None) -> TextTable:
         table = _read(spec.name, file, hints)
     if spec.name == "cad-snli":
         _add_revisions(table, split, hints)
+    elif spec.name == "imdb-contrast":
+        table = _with_originals(table, _read("cad-imdb", "test_paired.tsv", hints))
     elif "label" in table.names:
         table.classes[table.names.index("label")] = mapping
     elif "Sentiment" in table.names:
@@ -95,3 +98,28 @@ def _add_revisions(table: TextTable, split: str, hints: ColumnHints) -> None:
     table.names = names + [f"counterfactual_{name}" for name in names]
     table.columns += added
     table.classes[2] = table.classes[5] = {word: word for word in NLI.values()}
+
+
+def _with_originals(edits: TextTable, cad: TextTable) -> TextTable:
+    """Adds the reviews that imdb-contrast edits: those of cad-imdb's test split, in another order."""
+    columns = dict(zip(map(name_key, edits.names), edits.columns, strict=True))
+    texts = list(columns.get("text", ()))
+    labels = [SENTIMENT.get(cell, cell) for cell in columns.get("label", columns.get("sentiment", ()))]
+    own_labels, originals = (cells[::2] for cells in cad.columns[:2])
+    by_phrase: dict[tuple[str, str], int] = {}
+    for row, text in enumerate(originals):
+        for phrase in set(pairwise(text.split())):
+            by_phrase[phrase] = -1 if phrase in by_phrase else row  # Only a review's own phrases tell.
+    votes = (Counter(r for p in pairwise(t.split()) if (r := by_phrase.get(p, -1)) >= 0) for t in texts)
+    rows = [row for own in votes for row, _ in own.most_common(1)]
+    if not len(edits) == len(labels) == len(set(rows)):
+        raise UserError("imdb-contrast needs a text and a label for each of its edits. Copy it again.")
+    cells = {
+        "text": texts + [originals[row] for row in rows],
+        "label": labels + [own_labels[row] for row in rows],
+        "pair_id": list(map(str, rows)) * 2,
+        "half": ["edit"] * len(rows) + ["original"] * len(rows),
+    }
+    table = TextTable(list(cells), list(cells.values()), range(2 * len(rows)), "row", edits.metadata)
+    table.classes[1] = {word: word for word in SENTIMENT.values()}
+    return table

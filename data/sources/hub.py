@@ -11,8 +11,8 @@ from ...core.errors import UserError
 from ...core.hashing import digest
 from ..messages import job_entry, visible
 from ..readers.arrow import read_arrow
+from ..readers.splits import choose_split
 from ..spec import DataSpec
-from ..splits import choose_split
 from ..table import TextTable
 from .cache import atomic_write, cache_folder
 from .known import HubDataset

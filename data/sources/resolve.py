@@ -11,8 +11,8 @@ from ..questions import Question
 from ..readers.files import read_file
 from ..readers.folders import read_folder
 from ..readers.label_files import add_labels
+from ..readers.splits import choose_split, is_split
 from ..spec import DataSpec, has_file_suffix
-from ..splits import choose_split, is_split
 from ..table import TextTable
 from .downloads import read_known
 from .hub import read_hub

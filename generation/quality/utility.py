@@ -78,7 +78,7 @@ def _training_sets(
     leaked = [pair for pair in pairs if any(keys[half.text] in tested for half in _halves([pair]))]
     banned = tested | {keys[half.text] for half in _halves(leaked)}
     pairs = [pair for pair in pairs if keys[pair.original.text] not in banned]
-    banned |= {keys[pair.counterfactual.text] for pair in pairs}  # A source such as cad-imdb holds its edits.
+    banned |= {keys[pair.counterfactual.text] for pair in pairs}  # A source may hold the edits too.
     further = {keys[example.text]: example for example in source if keys[example.text] not in banned}
     further |= {keys[pair.original.text]: pair.original for pair in pairs}
     pairs = pairs[: min(MOST_PAIRS, len(further) // 2)]

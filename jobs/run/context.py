@@ -12,7 +12,7 @@ from ...core.storage.folder import Folder
 from ...core.storage.store import Store
 from ...core.work import Failure, Runner, WorkerGroup, WorkResult
 from ...data import load_dataset, read_pairs
-from ...data.pairs import PairSet, pairs_within
+from ...data.pairs import PairSet
 from ...data.spec import DataSpec
 from ...workers.local import LocalRunner
 from ..config.data_entries import data_entries
@@ -127,14 +127,9 @@ class Context:
     @cached_property
     def _split_sources(self) -> list[tuple[Dataset, Dataset | None]]:
         """Each source without its holdout, and that holdout."""
-        job = self.job
-        loaded = zip(job.sources, self._load(job.sources, "train"), strict=True)
-        if not job.holdout:
-            return [(data, None) for _, data in loaded]
-        return [
-            split_source(data, job.holdout, pairs_within(spec, data, job.task, "train"))
-            for spec, data in loaded
-        ]
+        share = self.job.holdout
+        loaded = self._load(self.job.sources, "train")
+        return [split_source(data, share) if share else (data, None) for data in loaded]
 
     @property
     def _holdouts(self) -> list[Dataset]:
@@ -144,9 +139,11 @@ class Context:
         return all_or_refuse(partial(load_dataset, spec, self.job.task, default_split) for spec in specs)
 
     def _recorded(self, key: str, loaded: Sequence[Dataset]) -> dict[str, Dataset]:
-        self.record.metadata["data"][key] = {
-            data.name: {"hash": data.hash, "rows": len(data.examples), **data.metadata} for data in loaded
-        }
+        recorded = self.record.metadata["data"][key] = {}
+        for data in loaded:
+            recorded[data.name] = {"hash": data.hash, "rows": len(data.examples), **data.metadata}
+            if key == "targets" and data.pairs_hash:
+                recorded[data.name]["pairs_hash"] = data.pairs_hash
         return {data.name: data for data in loaded}
 
 

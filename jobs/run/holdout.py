@@ -16,15 +16,15 @@ from ..config.spec import holdout_name
 _OF_THE_WHOLE_FILE = ("notes", "skipped", "skipped_rows")
 
 
-def split_source(source: Dataset, share: float, twins: Iterable[Pair] = ()) -> tuple[Dataset, Dataset]:
+def split_source(source: Dataset, share: float) -> tuple[Dataset, Dataset]:
     """Returns what stays a source, and the holdout. Both keep their rows' order and ids.
 
-    Each label gives its share. Duplicates stay on one side, and so do the halves of a pair among `twins`.
+    Each label gives its share. Duplicates stay on one side, and so do the halves of a pair.
     """
     examples = source.examples
     room = Counter(example.label for example in sample_examples(examples, round(share * len(examples))))
     held_ids = set()
-    for group in _groups(examples, twins):
+    for group in _groups(examples, source.pairs):
         labels = Counter(example.label for example in group)
         if all(count <= room[label] for label, count in labels.items()):
             room.subtract(labels)
@@ -39,8 +39,8 @@ def split_source(source: Dataset, share: float, twins: Iterable[Pair] = ()) -> t
         )
     shared = {key: value for key, value in source.metadata.items() if key not in _OF_THE_WHOLE_FILE}
     return (
-        Dataset(source.name, kept, {**source.metadata, "held_out": len(held)}),
-        Dataset(holdout_name(source.name), held, shared),
+        Dataset(source.name, kept, {**source.metadata, "held_out": len(held)}, source.pairs),
+        Dataset(holdout_name(source.name), held, shared, source.pairs),
     )
 
 

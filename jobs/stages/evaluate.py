@@ -107,7 +107,7 @@ def evaluate(context: Context, selections: Mapping[SelectionKey, Selection]) -> 
     served.save()
     missing.update(to_ask_again)
     for target in context.targets.values():
-        context.store.put_examples(target.examples)
+        context.store.put_target(target)
     refuse_overflow(context, selections)
 
     files = {own.cell: own.file for own in cells}
@@ -151,7 +151,7 @@ def refuse_overflow(context: Context, selections: Mapping[SelectionKey, Selectio
         ]
         if not shards:
             continue
-        store.put_examples(context.targets[cell.target].examples)
+        store.put_target(context.targets[cell.target])
         table = store.read(shards[0].selection.shard)
         fitter = fitter_for(shards[0].presentation.task, names.models[cell.model])
         try:

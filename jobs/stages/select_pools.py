@@ -15,7 +15,6 @@ from ...core.records import Dataset, Example, Pair
 from ...core.storage.keys import shard_name
 from ...core.storage.store import examples_shard
 from ...core.text import is_plain, word_count
-from ...data.pairs import pairs_within
 from ...selectors.choosing.chooser import demos_of, originals_of, shown_texts
 from ...selectors.choosing.leakage import Leak, Leakage, example_key
 from ...selectors.choosing.steps import LEAK_SCHEMA
@@ -184,19 +183,16 @@ class CandidatePools:
     @cached_property
     def _twins_hash(self) -> str:
         banks = sorted(self._pool(source, bank, WHOLE_POOL).shard for bank, source in self._banks)
-        return digest(banks, examples_shard(demos_of(self._target_pairs)))
+        return digest(banks, examples_shard(demos_of(self._pairs_in_data)))
 
     @cached_property
-    def _target_pairs(self) -> list[Pair]:
-        job = self._context.job
-        targets = self._context.targets
-        return [
-            pair for spec in job.targets for pair in pairs_within(spec, targets[spec.title], job.task, "test")
-        ]
+    def _pairs_in_data(self) -> list[Pair]:
+        data = (*self._context.sources.values(), *self._context.targets.values())
+        return [pair for one in data for pair in one.pairs]
 
     def _find(self, pool: CandidatePool, queries: Sequence[Example]) -> pa.Table:
         if pool.shard not in self._leakages:
-            twins = [pair for pairs in (*self._banks.values(), self._target_pairs) for pair in pairs]
+            twins = [pair for pairs in (*self._banks.values(), self._pairs_in_data) for pair in pairs]
             self._leakages[pool.shard] = Leakage(pool.items, twins)
         rows = [
             {"row": row, "banned": sorted(leak.banned), "kind": _kind(leak)}

@@ -4,7 +4,7 @@ import csv
 from collections import Counter
 
 import pytest
-from data_files import NLI, SENTIMENT, as_csv, load, save
+from data_files import NLI, SENTIMENT, as_csv, load, rows_of, save
 
 from contrast_icl.core.errors import UserError
 from contrast_icl.data import read_pairs
@@ -55,7 +55,7 @@ def test_each_layout_gives_the_same_pairs(tmp_path, header, rows, keys):
 
 def test_originals_are_the_examples_of_the_same_file(tmp_path):
     pairs = read(tmp_path, ("text", "label", "pair_id"), [(*A, 1), (*B, 1), (*C, 2), (*D, 2)]).pairs
-    assert tuple(pair.original for pair in pairs) == load(tmp_path / "pairs.csv").examples[::2]
+    assert tuple(pair.original for pair in pairs) == load(tmp_path / "pairs.csv").examples
 
 
 def test_a_pair_with_an_empty_half_is_skipped_and_an_unrevised_one_is_kept(tmp_path):
@@ -91,6 +91,83 @@ def test_pairs_of_two_fields(tmp_path):
 def test_what_is_no_pair_is_refused(tmp_path, header, rows, cause):
     with pytest.raises(UserError, match=cause):
         read(tmp_path, header, rows)
+
+
+LAYOUTS = [
+    (("text", "label", "pair_id"), [(*A, 1), (*B, 1), (*C, 2), (*D, 2)], {}),
+    (("text", "label", "k"), [(*A, 1), (*B, 1), (*C, 2), (*D, 2)], {"pair_id": "k"}),
+    (("text", "label", "counterfactual"), [pair[:3] for pair in PAIRS], {}),
+    (("text", "label", "revised", "revised_label"), PAIRS, {}),
+    (("a", "b", "c"), [pair[:3] for pair in PAIRS], {"counterfactual": "c"}),
+]
+
+
+@pytest.mark.parametrize(("header", "rows", "keys"), LAYOUTS)
+def test_a_source_gives_originals_and_a_target_both_halves(tmp_path, header, rows, keys):
+    path = save(tmp_path, "pairs.csv", as_csv(rows, header))
+    source, target = load(path, **keys), load(path, default_split="test", **keys)
+    assert (rows_of(source), source.pair_ids, flat(source.pairs)) == ([A, C], [], PAIRS)
+    assert rows_of(target) == [A, B, C, D]
+    ids = [example.id for example in target.examples]
+    assert target.pair_ids == [tuple(ids[:2]), tuple(ids[2:])]
+    for halves, expected in {"originals": [A, C], "edits": [B, D], "both": [A, B, C, D]}.items():
+        for split in ("train", "test"):
+            assert rows_of(load(path, default_split=split, halves=halves, **keys)) == expected
+
+
+def test_an_edit_without_its_original_is_no_original(tmp_path):
+    rows = [(*B, 1, "edit"), (*A, 1, "original"), (*D, 2, "edit"), (*C, 3, "original")]
+    path = save(tmp_path, "pairs.csv", as_csv(rows, ("text", "label", "pair", "kind")))
+    assert rows_of(load(path, pair_id="pair")) == [A, C]
+    assert load(path, default_split="test", pair_id="pair").pair_ids == [("pairs-1", "pairs-0")]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("pairID", "abcd"),
+        ("group", "xyyx"),
+        ("edited", ["3 May 2021", "", "4 May 2021", ""]),
+        ("edited", "0110"),
+    ],
+)
+def test_columns_that_only_sound_like_pairs_change_nothing(tmp_path, name, cells):
+    rows = [(*row, cell) for row, cell in zip([A, B, C, D], cells, strict=True)]
+    path = save(tmp_path, "plain.csv", as_csv(rows, ("text", "label", name)))
+    assert rows_of(load(path)) == rows_of(load(path, default_split="test")) == [A, B, C, D]
+    with pytest.raises(UserError, match="Found no pairs"):
+        load(path, halves="edits")
+
+
+def test_a_target_does_not_guess_the_label_of_a_revised_text(tmp_path):
+    path = save(tmp_path, "pairs.csv", as_csv([pair[:3] for pair in PAIRS], ("text", "label", "revised")))
+    with pytest.raises(UserError, match="have the other label"):
+        load(path, default_split="test")
+    assert rows_of(load(path, default_split="test", halves="both")) == [A, B, C, D]
+    assert rows_of(load(path, default_split="test", halves="originals")) == rows_of(load(path)) == [A, C]
+
+
+def test_a_sample_keeps_pairs_whole(real_data):
+    source = load("cad-imdb")
+    assert source.examples == tuple(
+        p.original for p in read_pairs(DataSpec(name="cad-imdb"), SENTIMENT).pairs
+    )
+    for name, task in (("cad-imdb", SENTIMENT), ("cad-snli", NLI), ("imdb-contrast", SENTIMENT)):
+        small, odd, large = (load(name, task, "test", sample=n) for n in (100, 101, 200))
+        assert (len(small.examples), len(small.pair_ids)) == (100, 50)
+        assert small.examples == odd.examples
+        assert set(small.pair_ids) < set(large.pair_ids)
+
+
+def test_each_edit_of_imdb_contrast_stands_beside_its_original(real_data):
+    target = load("imdb-contrast", default_split="test")
+    assert [edit for _, edit in target.pair_ids] == [f"imdb-contrast-test-{row}" for row in range(488)]
+    for pair in target.pairs:
+        before, after = set(pair.original.text.split()), set(pair.counterfactual.text.split())
+        assert len(before & after) / len(before | after) > 0.4  # Two other reviews share about 0.15.
+        assert pair.original.label != pair.counterfactual.label
+    edits = load("imdb-contrast", default_split="test", halves="edits")
+    assert edits.examples == tuple(pair.counterfactual for pair in target.pairs)
 
 
 def tsv_rows(path):

@@ -43,7 +43,7 @@ configs:
         ("tweets", "test", (1000, 1000)),
         ("fpb", "test", (303, 570)),
         ("amazon", "test", (500, 500)),
-        ("imdb-contrast", "test", (245, 243)),
+        ("imdb-contrast", "test", (488, 488)),
         ("cad-imdb", "test", (488, 488)),
         ("mnli", "test", (697, 607, 696)),
         ("cad-snli", "train", (562, 554, 550)),

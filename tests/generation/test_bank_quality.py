@@ -134,7 +134,7 @@ def test_utility_on_peoples_imdb_pairs_is_that_of_plain_scikit_learn(real_data):
     )
     pairs = read_pairs(DataSpec(name="cad-imdb"), SENTIMENT).pairs[::4][:400]
     originals = train[::2][::4][:400]
-    target = load_dataset(DataSpec(name="cad-imdb", split="dev"), SENTIMENT)
+    target = load_dataset(DataSpec(name="cad-imdb", split="dev"), SENTIMENT, "test")
     (found,) = utility(pairs[::2], Dataset("cad", tuple(one.original for one in pairs)), [target])
     half = originals[::2]
     augmented = accuracy(train.loc[[*half.index, *half.index + 1]])

@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from data_files import as_csv, save
@@ -45,7 +46,9 @@ def test_every_row_is_on_one_side_with_its_duplicates(copies):
 
 def test_the_halves_of_a_pair_stay_together():
     source = dataset([(f"{word} {n}", word) for n in range(20) for word in ("good", "bad")])
-    _, held = split_source(source, 0.3, map(Pair, source.examples[::2], source.examples[1::2]))
+    _, held = split_source(
+        replace(source, pairs=tuple(map(Pair, source.examples[::2], source.examples[1::2]))), 0.3
+    )
     assert list(Counter(e.text.split()[1] for e in held.examples).values()) == [2] * 6
 
 
@@ -62,6 +65,18 @@ def test_a_job_scores_the_holdout_and_shows_none_of_it_even_through_a_bank(tmp_p
     assert {text.removeprefix("not so: ") for text in shown} == {text for text, _ in ROWS} - held
     assert output.run["data"]["sources"]["mine"]["rows"] == 28
     assert run(tmp_path, methods="bm25", shots=28).run["stages"]["evaluate"]["rows_computed"] == 0
+
+
+def test_an_output_knows_the_pairs_of_a_target_and_no_prompt_shows_a_twin(tmp_path):
+    edits = [(text, label, f"{row} is otherwise") for row, (text, label) in enumerate(ROWS[:3])]
+    pairs = str(save(tmp_path, "p.csv", as_csv(edits, ("text", "label", "counterfactual"))))
+    output = run(tmp_path, holdout=None, targets=pairs, methods="bm25", shots=39)
+    assert output.pair_ids("p") == [(f"p-{row}", f"p-{row}-edit") for row in range(3)]
+    (cell,) = output.cells
+    for row in output.prompts(cell):
+        original = ROWS[int(row["example_id"].split("-")[1])][0]
+        assert original not in [demo["text"] for demo in row["demos"]]
+    assert run(tmp_path, methods="bm25").pair_ids("mine-holdout") == []
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from .messages import listed, quote, visible
-from .questions import Question
-from .spec import DataSpec
+from ..messages import listed, quote, visible
+from ..questions import Question
+from ..spec import DataSpec
 
 _SYNONYMS = {
     "dev": "validation",

@@ -1,0 +1,85 @@
+"""Makes examples of a table's rows, and records how they were read."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..core.errors import UserError
+from ..core.formatting import counted
+from ..core.records import Example
+from .spec import DataSpec
+from .table import MAX_TEXT_CHARACTERS, TextTable
+
+SkippedRows = dict[str, list[int]]
+"""The rows that were left out, by reason."""
+_ROWS_RECORDED = 1000
+
+
+def make_examples(
+    table: TextTable,
+    texts: Sequence[int],
+    labels: Sequence[str],
+    words: Mapping[str, str | None],
+    spec: DataSpec,
+    skipped: SkippedRows,
+) -> dict[int, Example]:
+    """Makes an example of each usable row, and adds the others to `skipped`."""
+    refuse_long_texts(table, texts, spec)
+    prefix = id_prefix(table, spec)
+    rows = zip(*(table.columns[column] for column in texts), strict=True)
+    examples = {}
+    for row, (fields, cell) in enumerate(zip(rows, labels, strict=True)):
+        if not all(text.strip() for text in fields):
+            skipped["empty text"].append(row)
+        elif cell not in words:
+            skipped["missing label"].append(row)
+        elif (word := words[cell]) is None:
+            skipped["dropped label"].append(row)
+        else:
+            examples[row] = Example(f"{prefix}-{row}", fields, word)
+    return examples
+
+
+def make_metadata(
+    table: TextTable, texts: Sequence[int], label: int, skipped: SkippedRows, usable: int, spec: DataSpec
+) -> dict[str, Any]:
+    """Records how the table was read, as JSON values. Refuses a table with no usable row."""
+    reports = [f"{counted(len(rows), 'row')} ({why}): {table.where(rows)}" for why, rows in skipped.items()]
+    if not usable:
+        raise UserError(
+            f"{spec.name} has no usable rows, with the text from {table.headings(texts)} and the label from "
+            f"{table.heading(label)}. Skipped {'; '.join(reports)}. Check the file, or set `text`, `label`."
+        )
+    notes = [*table.notes, *(f"Skipped {report}." for report in reports)]
+    if spec.sample and spec.sample > usable:
+        notes.append(f"`sample` is {spec.sample:,}, but there are only {usable:,}; all are used.")
+    # Rows that `labels` drops on purpose are no fault of the file, and results do not warn of them.
+    faulty = {why: rows for why, rows in skipped.items() if why != "dropped label"}
+    return table.metadata | {
+        "columns": table.names[:100],
+        "text_columns": [table.key(column) for column in texts],
+        "label_column": table.key(label),
+        "rows_read": len(table),
+        "dropped": len(skipped.get("dropped label", ())),
+        "skipped": {why: len(rows) for why, rows in faulty.items()},
+        "skipped_rows": {
+            why: [table.places[row] for row in rows[:_ROWS_RECORDED]] for why, rows in faulty.items()
+        },
+        "row_unit": table.unit,
+        "notes": notes,
+    }
+
+
+def id_prefix(table: TextTable, spec: DataSpec) -> str:
+    """An id is this and the row's number. Skipped rows count, so that repairing one renames no other."""
+    return "-".join(filter(None, (spec.title, table.metadata.get("split"))))
+
+
+def refuse_long_texts(table: TextTable, texts: Sequence[int], spec: DataSpec) -> None:
+    for column in texts:
+        cells = table.columns[column]
+        if max(map(len, cells)) > MAX_TEXT_CHARACTERS:
+            rows = [row for row, cell in enumerate(cells) if len(cell) > MAX_TEXT_CHARACTERS]
+            raise UserError(
+                f"{spec.name} has a text of {len(cells[rows[0]]):,} characters ({table.where(rows)}); the "
+                f"limit is {MAX_TEXT_CHARACTERS:,}. Shorten or remove it, or look there for an open quote."
+            )
