@@ -13,6 +13,10 @@ VLLM := $(if $(HAS_GPU),-r requirements-gpu.txt,$(VLLM_CPU))
 VLLM_EXTRA := $(if $(HAS_GPU),gpu,cpu)
 VLLM_INSTALLED := .venv-vllm/.installed$(if $(HAS_GPU),-gpu)
 
+# The pinned official vLLM on a CPU: its own Python, with the CPU build's kernels.
+OFFICIAL := .venv-vllm/official
+ON_OFFICIAL := PYTHONPATH="$(abspath $(OFFICIAL))" VLLM_TARGET_DEVICE=cpu
+
 .PHONY: install demo lint test test-quick test-slow test-vllm bench bench-vllm bench-host pin
 
 install: .venv/.installed
@@ -44,8 +48,8 @@ bench: install
 	$(INSTALL) -p .venv -e ".[cpu,dev,bench]"
 	.venv/bin/python benchmarks/run.py $(ARGS)
 
-bench-host: install
-	.venv/bin/python benchmarks/host.py $(ARGS)
+bench-host: $(OFFICIAL)/.installed
+	$(ON_OFFICIAL) .venv-vllm/bin/python benchmarks/gpu.py $(ARGS)
 
 bench-vllm: $(VLLM_INSTALLED)
 	$(INSTALL) -p .venv-vllm $(VLLM) -e ".[$(VLLM_EXTRA),bench]"
@@ -77,4 +81,11 @@ pin: | .venv/bin/uv
 .venv-vllm/.installed-gpu: pyproject.toml requirements-gpu.txt | .venv/bin/uv
 	$(PYTHON) -m venv --without-pip $(if $(wildcard $@),,--clear) .venv-vllm
 	$(INSTALL) -p .venv-vllm -r requirements-gpu.txt -e ".[gpu]" hypothesis pytest pytest-timeout
+	touch $@
+
+$(OFFICIAL)/.installed: requirements-gpu.txt $(VLLM_INSTALLED)
+	rm -rf $(OFFICIAL)
+	$(INSTALL) -p .venv-vllm --no-deps --target $(OFFICIAL) -c requirements-gpu.txt vllm triton
+	rm $(OFFICIAL)/vllm/*.so
+	cp .venv-vllm/lib/python*/site-packages/vllm/*.so $(OFFICIAL)/vllm
 	touch $@

@@ -1,10 +1,9 @@
-"""Whether the host can keep a GPU busy. The GPU is modelled: no figure here is measured on one.
+"""What fitting and storing prompts costs the host, on an engine that answers at once.
 
-Usage: python benchmarks/host.py [busy] [shared] [cpu] [shots] [labels] [bytes]
+Usage: python benchmarks/host.py [cpu] [shots] [labels] [bytes]
 """
 
 import json
-import os
 import random
 import sys
 import tempfile
@@ -14,8 +13,6 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from modelled_gpu import ModelledGpu
-from scheduling import LocalCluster, run_on
 from transformers import AutoTokenizer
 
 import contrast_icl
@@ -24,9 +21,7 @@ from contrast_icl.jobs.stages import evaluate
 from contrast_icl.tokenization.tokenizer import Tokenizer
 
 GPT2 = "openai-community/gpt2"
-FLOPS = 500e12
-"""What the modelled GPU sustains: half of an H100's bfloat16 peak."""
-DEVICE = tempfile.NamedTemporaryFile()  # noqa: SIM115
+INSTANT = {"name": "instant", "engine": "instant_engine:InstantEngine", "tokenizer": GPT2, "window": 1024}
 SMALL_SWEEP = {
     "sources": "imdb",
     "targets": "sst2",
@@ -35,58 +30,12 @@ SMALL_SWEEP = {
     "shots": [2, 4, 8],
     "seeds": [0, 1, 2],
 }
-FULL_SWEEP = SMALL_SWEEP | {
-    "targets": ["sst2", "mr"],
-    "methods": [selector + pairs for selector in ("random", "balanced", "bm25") for pairs in ("", "+human")],
-    "seeds": [0, 1, 2, 3, 4],
-    "overflow": ["drop", "shorten"],
-}
-SWEEPS = {"small": SMALL_SWEEP, "full": FULL_SWEEP}
-
-
-def modelled(name: str, parameters: float, layers: int, tokenizer: str, window: int) -> dict[str, Any]:
-    options = {"seconds_a_token": 2 * parameters / FLOPS, "layers": layers, "device": DEVICE.name}
-    engine = {"engine": f"modelled_gpu:{ModelledGpu.__name__}", "gpus": 0, "replicas": 1, "options": options}
-    return {"name": name, "tokenizer": tokenizer, "window": window} | engine
-
-
-GPT2_XL = modelled("GPT2-xl", 1.56e9, 48, GPT2, 1024)
-# SmolLM2's tokenizer stands in for LLaMA's.
-LLAMA_7B = modelled("LLaMA 7B", 6.74e9, 32, "HuggingFaceTB/SmolLM2-135M-Instruct", 2048)
-INSTANT = modelled("instant", 0, 0, GPT2, 1024)
-
-
-def busy(folder: Path) -> None:
-    on_one_gpu(folder, [(GPT2_XL, "small"), (GPT2_XL, "full"), (LLAMA_7B, "small")], replicas=1)
-
-
-def shared(folder: Path) -> None:
-    """Two replicas on the GPU, so that two processes fit its prompts."""
-    on_one_gpu(folder, [(GPT2_XL, "full")], replicas=2)
-
-
-def on_one_gpu(folder: Path, runs: list[tuple[dict[str, Any], str]], replicas: int) -> None:
-    """On a Ray cluster of one node, with this machine's cores and one logical GPU."""
-    with LocalCluster(num_cpus=os.cpu_count(), num_gpus=1) as cluster:
-        for model, sweep in runs:
-            job = SWEEPS[sweep] | {"models": model | {"gpus": 1 / replicas, "replicas": replicas}}
-            record, *_ = run_on(cluster, Path(tempfile.mkdtemp(dir=folder)), job)
-            stage = record["stages"]["evaluate"]
-            (rates,) = record["throughput"]
-            device = stage["tokens_computed"] * model["options"]["seconds_a_token"]
-            working = rates["seconds"] / replicas
-            print(f"{model['name']}, modelled: the {sweep} sweep, {stage['rows_computed']:,} predictions")
-            print(f"  busy for {device:.1f} s, {device / stage['seconds']:.1%} of the evaluate stage")
-            print(f"  and {device / working:.1%} of the time after start-up", flush=True)
 
 
 def cpu(folder: Path) -> None:
     output, seconds = evaluate_stage(SMALL_SWEEP | {"models": INSTANT}, folder / "cpu")
-    stage = output.run["stages"]["evaluate"]
-    rows = stage["rows_computed"]
-    device = stage["tokens_computed"] * GPT2_XL["options"]["seconds_a_token"]
+    rows = output.run["stages"]["evaluate"]["rows_computed"]
     print(f"{rows:,} predictions: {seconds:.1f} CPU seconds, {seconds / rows * 1e3:.3f} ms each")
-    print(f"  GPT2-xl, modelled: {device:.1f} s for {stage['tokens_computed']:,} tokens")
     print(f"  {prediction_bytes(output):.0f} bytes a prediction")
     print(f"  the whole output, with its copy of the data: {folder_bytes(output, '') / 1e6:.1f} MB")
 
@@ -178,8 +127,6 @@ def write_json(path: Path, rows: list[dict[str, str]]) -> str:
 
 if __name__ == "__main__":
     parts = {
-        "busy": busy,
-        "shared": shared,
         "cpu": cpu,
         "shots": shots,
         "labels": labels,

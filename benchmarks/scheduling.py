@@ -25,7 +25,8 @@ def run_on(cluster: LocalCluster, folder: Path, job: dict[str, Any]) -> tuple[di
     """run.json, the seconds of the whole command, and the driver's peak memory in GB."""
     (folder / "job.yaml").write_text(json.dumps(job))
     command = [Path(sys.executable).with_name("contrast-icl"), "run", "job.yaml", "--out", "out", "--quiet"]
-    environment = cluster.environment | {"PYTHONPATH": str(Path(__file__).parent.absolute())}
+    paths = [str(Path(__file__).parent.absolute()), os.environ.get("PYTHONPATH", "")]
+    environment = cluster.environment | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
     started = time.perf_counter()
     driver = subprocess.Popen(
         [*command, "--address", cluster.address], cwd=folder, env=environment, stdout=subprocess.DEVNULL

@@ -16,6 +16,8 @@ from ..prepacking import prepack_encoder
 from .batching import by_length
 
 Encoding = dict[str, list[int]]
+_TOKENS_ON_GPU = 32_768
+_TOKENS_ON_CPU = 1024
 
 
 class SequenceClassifier:
@@ -33,7 +35,9 @@ class SequenceClassifier:
         self._pads = self._tokenizer.pad_token_id is not None and config.pad_token_id is not None
         self.usage: Usage = Counter()
         self.run_metadata = {"device": device.type, "dtype": str(dtype).removeprefix("torch.")}
-        self._batch_size = AdaptiveBatchSize(32_768 if device.type == "cuda" else 1024, self.usage)
+        self._batch_size = AdaptiveBatchSize(
+            _TOKENS_ON_GPU if device.type == "cuda" else _TOKENS_ON_CPU, self.usage
+        )
 
     def classify(self, rows: Sequence[Sequence[str]]) -> list[list[float]]:
         """Returns probabilities in the order of `labels`, for rows of one text or a pair.

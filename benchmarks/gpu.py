@@ -1,0 +1,129 @@
+"""Whether the host keeps a GPU busy, through Ray and the official vLLM. The GPU is modelled: see modelled/.
+
+Usage: make bench-host ARGS="[GPT2-xl] [LLaMA-7B] [small] [prefix] [generation]"
+"""
+
+import json
+import math
+import os
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+MODELLED = str(Path(__file__).parent.absolute() / "modelled")
+sys.path.insert(0, MODELLED)
+import yaml
+from card import Card
+from host import SMALL_SWEEP, cpu_seconds, evaluate_stage
+from models import modelled
+from scheduling import LocalCluster, run_on
+
+import contrast_icl
+from contrast_icl.jobs.stages import evaluate_work
+
+FULL_SWEEP = SMALL_SWEEP | {
+    "targets": ["sst2", "mr"],
+    "methods": [selector + pairs for selector in ("random", "balanced", "bm25") for pairs in ("", "+human")],
+    "seeds": [0, 1, 2, 3, 4],
+    "overflow": ["drop", "shorten"],
+}
+REVIEWS = int(os.environ.get("REVIEWS", 5000))
+PREFIX_SHOTS = 52
+"""MR's sentences that make a prefix of about 1,760 tokens."""
+
+
+def sweep(folder: Path, name: str, grid: dict[str, Any]) -> None:
+    record, busy = on_one_gpu(folder, grid | {"models": modelled(name, folder)})
+    print(f"{name}: {record['stages']['evaluate']['rows_computed']:,} predictions")
+    print_share(record, "evaluate", busy)
+
+
+def generation(folder: Path) -> None:
+    """The ready-made job for all of IMDB, on a sample, and without its measures of quality."""
+    job = yaml.safe_load(
+        (Path(contrast_icl.__file__).parent / "jobs/ready/imdb-counterfactuals.yaml").read_text()
+    )
+    bank = job["counterfactuals"]["cd"]
+    del bank["measure"]
+    bank["model"] |= modelled("14B", folder, "editor.EditingExecutor")
+    bank["sample"] = REVIEWS
+    (folder / "polarity.json").write_text(json.dumps(word_polarity()))
+    record, busy = on_one_gpu(folder, job)
+    written = record["stages"]["generate"]["tokens_generated"]
+    print(f"`sentences`, 14B: {REVIEWS:,} reviews, {written / REVIEWS:.0f} tokens decoded for each")
+    print_share(record, "generate", busy)
+
+
+def word_polarity() -> dict[str, float]:
+    """The smoothed log-ratio of each word's counts in MR's positive and negative sentences."""
+    counts = {"Positive": Counter(), "Negative": Counter()}
+    for example in contrast_icl.read_examples("mr", split="train"):
+        counts[example.label].update(example.text.split())
+    good, bad = counts.values()
+    ratios = {word: math.log((good[word] + 5) / (bad[word] + 5)) for word in good + bad}
+    return {word: ratio for word, ratio in ratios.items() if abs(ratio) > 0.5}
+
+
+def on_one_gpu(folder: Path, job: dict[str, Any]) -> tuple[dict[str, Any], float]:
+    """Runs the job on a Ray node with this machine's cores. Gives run.json and the card's busy seconds."""
+    before = Card().busy_seconds
+    with LocalCluster(num_cpus=os.cpu_count(), num_gpus=1) as cluster:
+        record, *_ = run_on(cluster, Path(tempfile.mkdtemp(dir=folder)), job)
+    return record, Card().busy_seconds - before
+
+
+def print_share(record: dict[str, Any], stage: str, busy: float) -> None:
+    seconds, tokens = (record["stages"][stage][key] for key in ("seconds", "tokens_computed"))
+    replicas = [replica for replica in record["replicas"] if replica["stage"] == stage]
+    working = max(one["ended"] for one in replicas) - min(one["started"] for one in replicas)
+    (rates,) = record["throughput"]
+    print(f"  {tokens:,} tokens computed, by {len(replicas)} replicas on the card")
+    print(f"  busy for {busy:.1f} of {seconds:.1f} s: {busy / seconds:.1%} of the {stage} stage")
+    print(f"  after start-up {busy / working:.1%}, where run.json says {rates['busy_share']:.1%}", flush=True)
+
+
+def prefix(folder: Path) -> None:
+    """The host's CPU time for a prediction, from fitting to storing, with and without a shared prefix."""
+    job = {"sources": "mr", "targets": {"name": "sst2", "split": "train"}, "methods": "random"}
+    job |= {"models": modelled("LLaMA-7B", folder), "seeds": [0]}
+    for kind, labels in (("one token", ["bad", "good"]), ("two tokens", ["Negative", "Positive"])):
+        job["task"] = {"base": "sentiment", "labels": labels}
+        (bare, query), (after, prompt) = (
+            min(host_cost(folder, job | {"shots": shots}) for _ in range(3)) for shots in (0, PREFIX_SHOTS)
+        )
+        print(f"Labels of {kind}: {bare:.3f} ms with no demonstrations, {after:.3f} ms after ", end="")
+        print(f"{prompt - query:,.0f} tokens: {after / bare:.2f} times", flush=True)
+
+
+def host_cost(folder: Path, job: dict[str, Any]) -> tuple[float, float]:
+    """The CPU milliseconds and tokens of a prediction, with the model's loading left out."""
+    load, engines, loading = evaluate_work.load_engine, [], []
+
+    def timed(*arguments: Any) -> Any:
+        loading.append(cpu_seconds(lambda: engines.append(load(*arguments))))
+        return engines.pop()
+
+    with patch.object(evaluate_work, "load_engine", timed):
+        output, seconds = evaluate_stage(job, Path(tempfile.mkdtemp(dir=folder)))
+    rows = output.predictions
+    return (seconds - sum(loading)) / len(rows) * 1e3, rows.prompt_tokens.mean()
+
+
+if __name__ == "__main__":
+    parts = {
+        "GPT2-xl": lambda folder: sweep(folder, "GPT2-xl", FULL_SWEEP),
+        "LLaMA-7B": lambda folder: sweep(folder, "LLaMA-7B", FULL_SWEEP),
+        "small": lambda folder: [sweep(folder, name, SMALL_SWEEP) for name in ("GPT2-xl", "LLaMA-7B")],
+        "prefix": prefix,
+        "generation": generation,
+    }
+    if set(sys.argv[1:]) - parts.keys():
+        sys.exit(__doc__)
+    with tempfile.TemporaryDirectory() as temp:
+        os.environ["MODELLED_CARD"] = f"{temp}/card"
+        os.environ["PYTHONPATH"] = os.pathsep.join([MODELLED, os.environ.get("PYTHONPATH", "")])
+        for part in sys.argv[1:] or parts:
+            parts[part](Path(temp))

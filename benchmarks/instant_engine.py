@@ -1,0 +1,22 @@
+"""An engine that makes up its scores at once. All around the model is the real code of our own engines."""
+
+from collections.abc import Sequence
+
+from contrast_icl import Reply
+from contrast_icl.core.model import Model
+from contrast_icl.core.work import Placement
+from contrast_icl.engines.local import LocalEngine, Lookup, LookupResults, TokenizedRequest
+
+
+class InstantEngine(LocalEngine):
+    def __init__(self, model: Model, placement: Placement) -> None:
+        super().__init__(model)
+
+    def _logprobs(self, lookups: Sequence[Lookup]) -> LookupResults:
+        return [
+            {token: hash((context[-9:], token)) % 99991 / -9999 for token in wanted}
+            for context, wanted, _ in lookups
+        ]
+
+    def _generate(self, prompts: Sequence[TokenizedRequest]) -> list[Reply]:
+        raise NotImplementedError("It only scores.")
