@@ -107,6 +107,10 @@ CELL_KEYS = tuple(axis.name for axis in AXES)
 SELECTION_KEYS = tuple(field.name for field in fields(SelectionKey))
 
 
+def holdout_name(source: str) -> str:
+    return f"{source}-holdout"
+
+
 def axes_except(*names: str) -> tuple[str, ...]:
     """The names of all other axes, in their order."""
     return tuple(name for name in CELL_KEYS if name not in names)

@@ -8,7 +8,9 @@ from typing import Any
 import pyarrow as pa
 
 from .hashing import digest
+from .text import duplicate_key
 
+Key = tuple[str, ...]
 EXAMPLE_SCHEMA = pa.schema([("id", pa.string()), ("fields", pa.list_(pa.string())), ("label", pa.string())])
 COUNTERFACTUAL_SUFFIX = "~cf"
 _OPTIONAL_COLUMNS = ("options", "answers")
@@ -78,6 +80,12 @@ class Dataset:
     def pairs_hash(self) -> str | None:
         """Apart from `hash`, since a prediction does not depend on which rows are pairs."""
         return digest(self.pair_ids) if self.pair_ids else None
+
+
+def example_key(example: Example) -> Key:
+    """Returns a key that duplicates share. Options count in any order, since many questions read alike."""
+    key = tuple(map(duplicate_key, example.fields))
+    return (*key, "\n".join(sorted(map(duplicate_key, example.options)))) if example.options else key
 
 
 def option_letter(index: int) -> str:

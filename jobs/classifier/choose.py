@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ...core.cell import CELL_KEYS, CONDITIONS, Cell, non_default_values
+from ...core.cell import CELL_KEYS, CONDITIONS, Cell, holdout_name, non_default_values
 from ...core.errors import UserError, did_you_mean
 from ...core.formatting import counted
 from ...core.storage.output import Output
@@ -12,7 +12,6 @@ from ...reporting.answer_text import expectation
 from ...reporting.statistics.estimates import CALIBRATIONS, ZERO_SHOTS
 from ...reporting.statistics.metrics import score_cell
 from ...reporting.statistics.ranking import Candidate, Ranking, rank
-from ..config.spec import holdout_name
 
 Filters = Mapping[str, Sequence[Any] | None]
 """The values to keep, for any of the axes and for `calibration`."""

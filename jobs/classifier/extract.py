@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...core.calibrated import as_matrix, calibration_offsets
-from ...core.cell import SELECTION_KEYS, Cell
+from ...core.cell import SELECTION_KEYS, Cell, holdout_name
 from ...core.errors import UserError
 from ...core.model import ModelSpec
 from ...core.records import Dataset, Example, Pair
@@ -27,7 +27,6 @@ from ...selectors.choosing.leakage import Leakage
 from ...selectors.registry import parse_method, selector_class
 from ...selectors.vectors.embeddings import StoredEmbeddings
 from ..config import grid
-from ..config.spec import holdout_name
 from ..stages.select_pools import Banks, gather_pool
 from .choose import CalibratedCell
 from .saved import (

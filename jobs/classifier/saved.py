@@ -16,11 +16,10 @@ from ...core.errors import UserError
 from ...core.hashing import digest
 from ...core.model import ModelSpec
 from ...core.presentation import Presentation, Variant
-from ...core.records import Example, Pair
+from ...core.records import Example, Pair, example_key
 from ...core.settings import Settings
 from ...core.storage.folder import Folder
 from ...core.task import Task
-from ...selectors.choosing.leakage import example_key
 from ...selectors.choosing.steps import as_pool
 from ..config.grid import bank_of
 from ..config.overrides import override

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field, ValidationError
 
-from ...core.cell import DEFAULT_VARIANT, RANKED, WHOLE_POOL, Cell, Overflow
+from ...core.cell import DEFAULT_VARIANT, RANKED, WHOLE_POOL, Cell, Overflow, holdout_name
 from ...core.errors import UserError
 from ...core.model import ModelSpec
 from ...core.presentation import Order, Presentation, Variant
@@ -57,10 +57,6 @@ class Job(Settings):
     def presentation(self, cell: Cell) -> Presentation:
         """The task as this cell words it, and how it arranges its demonstrations."""
         return Presentation.of(self.task, self.variants, cell)
-
-
-def holdout_name(source: str) -> str:
-    return f"{source}-holdout"
 
 
 def is_same_job(stored: Any, job: Job) -> bool:

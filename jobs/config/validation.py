@@ -11,7 +11,7 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
-from ...core.cell import AXES, WHOLE_POOL
+from ...core.cell import AXES, WHOLE_POOL, holdout_name
 from ...core.errors import UserError, did_you_mean
 from ...core.task import Task
 from ...data.sources.resolve import why_absent
@@ -20,7 +20,7 @@ from ...generation.methods.registry import METHODS, method_class
 from ...selectors.registry import UNRELATED, parse_method, selector_class, selector_options
 from .data_entries import data_entries
 from .grid import value_of
-from .spec import Job, holdout_name
+from .spec import Job
 from .task_conflicts import task_conflicts
 
 MAX_CELLS = 100_000

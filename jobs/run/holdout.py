@@ -4,14 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from ...core.cell import holdout_name
 from ...core.errors import UserError
 from ...core.formatting import counted
 from ...core.hashing import digest
-from ...core.records import Dataset, Example, Pair
+from ...core.records import Dataset, Example, Key, Pair, example_key
 from ...data import sample_examples
 from ...data.pairs import PairRow, PairSet
-from ...selectors.choosing.leakage import Key, example_key
-from ..config.spec import holdout_name
 
 _OF_THE_WHOLE_FILE = ("notes", "skipped", "skipped_rows")
 

@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from ...core.cell import SelectionKey
+from ...core.records import Key, example_key
 from ...core.selector import Selection
 from ...core.storage.keys import shard_name
 from ...reporting.flags import pick_warnings
 from ...selectors.bm25 import BM25, count_unmatched
 from ...selectors.choosing.chooser import originals_of, shown_texts
-from ...selectors.choosing.leakage import Key, example_key
 from ...selectors.choosing.steps import banned_sets
 from ...selectors.registry import parse_method, selector_class, selector_options
 from ..config.grid import bank_of

@@ -4,17 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ...core.records import Example, Pair
-from ...core.text import duplicate_key
+from ...core.records import Example, Key, Pair, example_key
 from .containment import find_contained
-
-Key = tuple[str, ...]
-
-
-def example_key(example: Example) -> Key:
-    """Returns a key that duplicates share. Options count in any order, since many questions read alike."""
-    key = tuple(map(duplicate_key, example.fields))
-    return (*key, "\n".join(sorted(map(duplicate_key, example.options)))) if example.options else key
 
 
 def first_copies(examples: Sequence[Example]) -> list[int]:
