@@ -8,6 +8,7 @@ import pyarrow as pa
 from ..core.engine import Engine, GenerateRequest, Reply, Score, ScoreRequest
 from ..core.errors import JobFailed
 from ..core.records import Example
+from ..core.replies.reader import read_reply
 from ..core.storage.store import Store
 from ..core.task import Task
 
@@ -101,7 +102,7 @@ class InduceInstructions:
 
     def _read(self, reply: Reply) -> str:
         """Extracts the instruction. A base model writes on past it, so only its first line counts."""
-        text = reply.text.strip() if reply.finish in ("stop", "length") else ""
+        text = read_reply(reply).answer.strip()
         return " ".join((text if self.chat else text.partition("\n")[0]).split())
 
 

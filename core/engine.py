@@ -36,6 +36,8 @@ class ScoreRequest:
     """For a chat server: where given, the turns to send in place of `prompt`."""
     needs_logprobs: bool = False
     """The continuations are texts that no reply would name, so a server must score them token by token."""
+    seed: int = 0
+    """For a server whose `options` make it sample."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +50,8 @@ class Score:
     """`failed`: a server's reply stayed empty or cut, and the next run asks for it again."""
     answer: int | None = None
     """The continuation that the model wrote, where it gives no log-probabilities."""
+    reply: str | None = field(default=None, compare=False)
+    """What a server wrote."""
 
 
 @dataclass(frozen=True, slots=True)

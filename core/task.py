@@ -12,6 +12,7 @@ from pydantic import PositiveInt, model_validator
 
 from .errors import did_you_mean
 from .records import option_index, option_letter
+from .replies.values import matched_value
 from .settings import OneOrMore, Settings
 from .text import without_break_tags
 
@@ -228,8 +229,7 @@ class Task(Settings):
     def extract(self, text: str) -> str | None:
         """The answer in a free-form reply: all of it, or what `pattern` first finds. None if it has none."""
         if self.pattern:
-            found = re.search(self.pattern, text)
-            text = next(filter(None, found.groups() or [found[0]]), "") if found else ""
+            text = matched_value(self.pattern, text)
         return text.strip() or None
 
     def right_answers(self, written: Sequence[str]) -> list[str]:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from ..core.engine import GenerateRequest, Reply, Score, ScoreRequest, TokenIds
 from ..core.errors import UserError
 from ..core.model import Model
+from ..core.replies.reasoning import open_reasoning
 from ..core.work import Usage
-from ..tokenization.chat_template import open_reasoning
 from ..tokenization.tokenizer import Ids, load_tokenizer
 from ..workers.model_thread import on_model_thread
 

@@ -9,10 +9,10 @@ import pyarrow as pa
 from ..core.engine import Engine, GenerateRequest, Reply
 from ..core.errors import UserError
 from ..core.model import Model
+from ..core.replies.reader import read_reply
+from ..core.replies.reasoning import open_reasoning
 from ..core.storage.store import Store
 from ..core.task import Task
-from ..tokenization.chat_template import open_reasoning
-from ..tokenization.reasoning import answer_start
 from .prompt import Fitted
 from .scoring import FittedRow, PredictionShard, fit_shards, shard_table, with_failed_rows
 
@@ -54,10 +54,10 @@ class AnswerShards:
 
 
 def _reply_columns(row: FittedRow, reply: Reply) -> dict[str, Any]:
-    start = answer_start(reply.text, open_reasoning(row.prompts[0].prompt))
+    reading = read_reply(reply, open_reasoning(row.prompts[0].prompt))
     return {
         "answers": row.query.answers,
-        "reply": "" if start is None else reply.text[start:],
-        "reasoning": reply.text[:start] or None,
+        "reply": reading.answer,
+        "reasoning": reading.reasoning or None,
         "finish": reply.finish,
     }

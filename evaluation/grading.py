@@ -1,33 +1,38 @@
-"""Grades a free-form reply: finds the answer in it, and compares that with the right ones."""
+"""Grades what a model said when a cell is published, so that other rules need no model."""
 
-import re
-import string
 from collections import Counter
-from collections.abc import Sequence
-from decimal import Decimal
+from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
+from ..core.engine import Reply
+from ..core.records import Example, option_index
+from ..core.replies.reader import read_reply
+from ..core.replies.values import value_of
 from ..core.task import Task
-from ..core.text import split_words, without_typography
+from ..core.text import split_words
 
-GRADING_VERSION = 2
+GRADING_VERSION = 3
 """Raise it when the same replies would get other grades."""
 GRADING_KEYS = ("pattern", "strict")
 """The task's keys that change only the grades, so that changing them has no reply written again."""
-_PUNCTUATION = str.maketrans("", "", string.punctuation)
-_ARTICLE = re.compile(r"\b(?:a|an|the)\b")
-_DIGITS = r"(?:[0-9]{1,3}(?:,[0-9]{3})+|[0-9]+)(?:\.[0-9]+)?|\.[0-9]+"
-_NUMBER = re.compile(rf"([-+]?)[$€£]?((?:{_DIGITS})(?:[eE][-+][0-9]{{1,3}})?)%?[.,]?")
 
 
 def graded(table: pa.Table, task: Task) -> pa.Table:
     """Adds `prediction`, `exact_match` and `f1` to stored replies, and extracts their `answers` too."""
-    predictions = [task.extract(reply or "") for reply in table["reply"].to_pylist()]
+    # A reply that an earlier release stored may still hold reasoning, in tags that it did not know.
+    readings = [read_reply(Reply(reply or "", "stop")) for reply in table["reply"].to_pylist()]
+    stored = zip(table["reasoning"].to_pylist(), readings, strict=True)
+    predictions = [task.extract(reading.answer) for reading in readings]
     answers = [task.right_answers(written) for written in table["answers"].to_pylist()]
     grades = [grade(*pair, task.strict) for pair in zip(predictions, answers, strict=True)]
-    for name, values in (("label", [right[0] for right in answers]), ("answers", answers)):
-        table = table.set_column(table.column_names.index(name), name, pa.array(values, table[name].type))
+    table = _replaced(
+        table,
+        label=[right[0] for right in answers],
+        answers=answers,
+        reply=[reading.answer for reading in readings],
+        reasoning=[(before or "") + reading.reasoning or None for before, reading in stored],
+    )
     place = table.column_names.index("label") + 1
     table = table.add_column(place, "prediction", pa.array(predictions, pa.string()))
     table = table.add_column(place + 1, "exact_match", pa.array([exact for exact, _ in grades], pa.bool_()))
@@ -38,40 +43,45 @@ def grade(prediction: str | None, answers: Sequence[str], strict: bool = False) 
     """Returns whether the prediction matches some answer exactly, and its best token F1 with any."""
     if prediction is None:
         return False, 0.0
-    pairs = [_comparable(prediction, answer, strict) for answer in answers]
-    return any(ours == theirs for ours, theirs in pairs), max(_token_f1(*pair) for pair in pairs)
+    exact, f1 = zip(*(_compared(prediction, answer, strict) for answer in answers), strict=True)
+    return any(exact), max(f1)
 
 
-def _comparable(prediction: str, answer: str, strict: bool) -> tuple[str, str]:
-    """Returns the two as they are compared: normalised as by SQuAD's script (Rajpurkar et al., 2016).
+def repeats_its_answer(question: Example) -> bool:
+    """Whether another option has the text of the right one."""
+    return bool(question.options) and question.options.count(_option(question, question.label)) > 1
 
-    That would take -5 for 5 and 1.5 for 15, and leave nothing of `A` or `?`, so those are kept from it.
-    """
+
+def with_equal_options_right(table: pa.Table, questions: Mapping[str, Example]) -> pa.Table:
+    """Gives the right option's letter to each prediction that has that option's text."""
+    asked = [questions[example_id] for example_id in table["example_id"].to_pylist()]
+
+    def credited(letter: str | None, question: Example) -> str | None:
+        is_right = letter and _option(question, letter) == _option(question, question.label)
+        return question.label if is_right else letter
+
+    names = ("prediction", "prediction_length")
+    return _replaced(table, **{name: list(map(credited, table[name].to_pylist(), asked)) for name in names})
+
+
+def _compared(prediction: str, answer: str, strict: bool) -> tuple[bool, float]:
     if strict:
-        return prediction, answer
-    prediction, answer = (without_typography(text).strip() or text for text in (prediction, answer))
-    ours, theirs = _number(prediction), _number(answer)
-    if ours is not None and theirs is not None:
-        return str(theirs if ours == theirs else ours), str(theirs)
-    for normalise in (_without_articles, _without_punctuation):
-        if normalise(answer):
-            return normalise(prediction), normalise(answer)
-    return prediction, answer
+        return prediction == answer, _token_f1(split_words(prediction), split_words(answer))
+    ours, theirs = value_of(prediction), value_of(answer)
+    if ours.units and theirs.units and ours.units != theirs.units:  # One that is left out may be understood.
+        return False, _token_f1([*ours.terms, *ours.units], [*theirs.terms, *theirs.units])
+    return (True, 1.0) if ours.spelling == theirs.spelling else (False, _token_f1(ours.terms, theirs.terms))
 
 
-def _without_punctuation(text: str) -> str:
-    return " ".join(text.lower().translate(_PUNCTUATION).split())
+def _token_f1(ours: Sequence[str], theirs: Sequence[str]) -> float:
+    return 2 * (Counter(ours) & Counter(theirs)).total() / (len(ours) + len(theirs))
 
 
-def _without_articles(text: str) -> str:
-    return " ".join(_ARTICLE.sub(" ", _without_punctuation(text)).split())
+def _option(question: Example, letter: str) -> str:
+    return question.options[option_index(letter)]
 
 
-def _number(text: str) -> Decimal | None:
-    found = _NUMBER.fullmatch(text)
-    return Decimal(found[1] + found[2].replace(",", "")) if found else None
-
-
-def _token_f1(prediction: str, answer: str) -> float:
-    ours, theirs = Counter(split_words(prediction)), Counter(split_words(answer))
-    return 2 * (ours & theirs).total() / (ours.total() + theirs.total())
+def _replaced(table: pa.Table, **columns: Sequence[object]) -> pa.Table:
+    for name, values in columns.items():
+        table = table.set_column(table.column_names.index(name), name, pa.array(values, table[name].type))
+    return table

@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 
 from ..core.engine import Reply
+from ..core.replies.labels import find_label
+from ..core.replies.reader import read_reply
 from .attempts import distance, storable
 
-_THOUGHT = re.compile(r"\A.*</(?:think|thinking|reasoning)>", re.DOTALL | re.IGNORECASE)
-_OPEN_THOUGHT = re.compile(r"<(?:think|thinking|reasoning)>", re.IGNORECASE)
 _FENCE = re.compile(r"```(?:[\w-]*[ \t]*\n)?")
 _REFUSAL = re.compile(
     r"\bas an? (?:ai|language model)\b|\bI(?: can[\u2019']?t| cannot| can not| won[\u2019']t| will not|"
@@ -34,20 +34,13 @@ class UnusableReply(Exception):
 
 def answer(reply: Reply, original: str) -> str:
     """Returns the reply without its reasoning, or raises UnusableReply."""
-    if reply.finish in ("too_long", "refusal"):
-        raise UnusableReply(reply.finish)
-    text = storable(reply.text)
-    if not _THOUGHT.match(original):
-        text = _THOUGHT.sub("", text)
-    if len(_OPEN_THOUGHT.findall(text)) > len(_OPEN_THOUGHT.findall(original)):
-        raise UnusableReply("unclosed_reasoning")
-    if reply.finish == "length":
-        raise UnusableReply("cut_off")
+    reading = read_reply(reply, original=original)
+    if reading.fault:
+        raise UnusableReply(reading.fault)
+    text = storable(reading.answer).strip()
     if _REFUSAL.search(text[:200]) and not _REFUSAL.search(original) and distance(original, text) > 0.5:
         raise UnusableReply("refusal")
-    if not text.strip():
-        raise UnusableReply("empty")
-    return text.strip()
+    return text
 
 
 def parse_edit(
@@ -174,10 +167,8 @@ def _extra(text: str, original: str, opening: str, closing: str) -> bool:
 
 
 def _label_in(text: str, labels: Sequence[str]) -> str | None:
-    """Finds the label that the first line names: Y in `from X to Y`, and none in `X or Y`."""
+    """Finds the label that the first line gives. In `from X to Y` that is Y."""
     names = "|".join(map(re.escape, sorted(labels, key=len, reverse=True)))
-    line = text.strip().partition("\n")[0]
-    if re.search(rf"({names})\s*(or|/)\s*({names})", line, re.IGNORECASE):
-        return None
-    found = re.search(rf"(?<![^\W_])(?:(?:{names})\s*(?:to|->|\u2192)\s*)?({names})(?![^\W_])", line, re.I)
-    return next((label for label in labels if found and label.casefold() == found[1].casefold()), None)
+    line = re.sub(rf"(?i)(?:{names})\s*(?:to|->|\u2192)\s*(?={names})", "", text.strip().partition("\n")[0])
+    index = find_label(line, labels)
+    return None if index is None else labels[index]

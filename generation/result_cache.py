@@ -8,6 +8,8 @@ import pyarrow as pa
 
 from ..core.errors import JobFailed
 from ..core.hashing import digest
+from ..core.replies.reader import READ_BY, is_read_as_today
+from ..core.replies.reasoning import has_tag
 from ..core.storage.keys import shard_name
 from ..core.storage.store import Store
 from .attempts import Attempt, row_key
@@ -15,7 +17,6 @@ from .judging import Judge, Verdict
 
 T = TypeVar("T")
 
-_REPLIES_CHECKED = b"replies_checked"
 _KEY = ("key", pa.string())
 _ATTEMPTS = pa.schema(
     [
@@ -45,7 +46,7 @@ class ResultCache(Generic[T]):
     schema: pa.Schema
     entry: Callable[..., T]
     is_suspect: Callable[[T], bool] | None = None
-    """Whether an entry may come of a broken reply. If an earlier release stored it, it counts as missing."""
+    """Whether an entry may come of a misread reply. If an earlier reader made it, it counts as missing."""
 
     def read(self, store: Store, wanted: Set[str]) -> dict[str, T]:
         """Reads the entries with these keys, and the attempts at the rows with these keys."""
@@ -55,7 +56,7 @@ class ResultCache(Generic[T]):
                 table = store.read(name)
             except JobFailed:  # A damaged shard's rows count as missing, and are computed again.
                 continue
-            is_suspect = None if _REPLIES_CHECKED in (table.schema.metadata or {}) else self.is_suspect
+            is_suspect = None if is_read_as_today(table) else self.is_suspect
             for row in table.to_pylist():
                 key = row.pop("key")
                 if row_key(key) in wanted:
@@ -68,18 +69,18 @@ class ResultCache(Generic[T]):
         """Returns new entries as a named shard for a step to write, or nothing if there are none."""
         rows = [{"key": key, **asdict(entry)} for key, entry in entries.items()]
         name = f"{self.prefix}/{digest(sorted(entries))}"
-        schema = self.schema.with_metadata({_REPLIES_CHECKED: b"1"}) if self.is_suspect else self.schema
+        schema = self.schema.with_metadata(READ_BY) if self.is_suspect else self.schema
         return {name: pa.Table.from_pylist(rows, schema)} if rows else {}
 
 
 def attempt_cache(*determinants: object, served: bool = False) -> ResultCache[Attempt]:
     return ResultCache(
-        shard_name("tries", *determinants), _ATTEMPTS, Attempt, _has_no_edit if served else None
+        shard_name("tries", *determinants), _ATTEMPTS, Attempt, _has_no_edit if served else _has_reasoning
     )
 
 
 def verdict_cache(judge: Judge) -> ResultCache[Verdict]:
-    is_suspect = _has_no_label if judge.model.capabilities.served else None
+    is_suspect = _is_from_a_reply if judge.model.capabilities.served else None
     return ResultCache(shard_name("verdicts", judge.identity), _VERDICTS, Verdict, is_suspect)
 
 
@@ -87,9 +88,13 @@ def perplexity_cache(*determinants: object) -> ResultCache[Fluency]:
     return ResultCache(shard_name("perplexities", *determinants), _PERPLEXITIES, Fluency)
 
 
+def _has_reasoning(attempt: Attempt) -> bool:
+    return has_tag(attempt.text or "")
+
+
 def _has_no_edit(attempt: Attempt) -> bool:
-    return attempt.fault in ("empty", "cut_off", "unclosed_reasoning", "malformed")
+    return attempt.fault in ("empty", "cut_off", "unclosed_reasoning", "malformed") or _has_reasoning(attempt)
 
 
-def _has_no_label(verdict: Verdict) -> bool:
-    return not any(verdict.probabilities)
+def _is_from_a_reply(verdict: Verdict) -> bool:
+    return True  # The server's reply is stored, so reading it again costs no request.

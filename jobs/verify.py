@@ -17,15 +17,15 @@ from ..core.engine import Reply, TokenIds
 from ..core.errors import UserError, did_you_mean
 from ..core.model import Model, ModelSpec
 from ..core.records import option_letter
+from ..core.replies.reader import cut_at_stop
+from ..core.replies.reasoning import open_reasoning
 from ..core.storage.output import Output
 from ..core.work import Hardware
 from ..engines import load_reference
 from ..engines.registry import capabilities_of, on_transformers
-from ..engines.stops import cut_at_stop
 from ..evaluation.fitting import Fitter
 from ..evaluation.per_model import fitter_for
 from ..tokenization.block_encoder import Ids, split_at_labels
-from ..tokenization.chat_template import open_reasoning
 from .config.models import resolve_model
 
 FLOAT32_TOLERANCE = 1e-3

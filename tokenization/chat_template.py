@@ -5,23 +5,30 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..core.engine import Message
+from ..core.errors import UserError
 from ..core.model import template_date
+from ..core.replies.reasoning import EMPTY_BLOCK, open_reasoning
 
 _CLOCK_CALL = re.compile(r"""\bstrftime_now\(\s*(["'])(.*?)\1\s*\)""")
-_OPEN_REASONING = re.compile(r"(?:<(think|thinking|reasoning|seed:think)>|\[(THINK)\])\s*\Z")
-
-
-def open_reasoning(text: str) -> str | None:
-    """Returns the tag that closes a reasoning block left open at the end of this rendered prompt."""
-    found = _OPEN_REASONING.search(text[-64:])
-    return found and (f"</{found[1]}>" if found[1] else f"[/{found[2]}]")
 
 
 def render_for_scoring(pretrained: Any, messages: Sequence[Message], kwargs: Mapping[str, Any]) -> str:
     """Returns the messages as text, ready for the model's answer itself and not for its reasoning."""
     text = render_chat(pretrained, messages, {"enable_thinking": False, **kwargs})
-    closing = open_reasoning(text)
-    return f"{text}\n{closing}\n\n" if closing else text
+    if closing := open_reasoning(text):
+        return f"{text}\n{closing}\n\n"
+    if not kwargs.get("enable_thinking") or EMPTY_BLOCK.search(text):
+        return text
+    # The model would open the block itself. The template shows a closed one when thinking is off.
+    direct = render_chat(pretrained, messages, {**kwargs, "enable_thinking": False})
+    if block := EMPTY_BLOCK.search(direct):
+        return text + block[0]
+    if direct != text:
+        raise UserError(
+            f"With `enable_thinking: true`, {pretrained.name_or_path} reasons where a label would be scored. "
+            "Remove that from `chat_template_kwargs`, or use a free-form task."
+        )
+    return text
 
 
 def render_chat(pretrained: Any, messages: Sequence[Message], kwargs: Mapping[str, Any]) -> str:

@@ -14,9 +14,9 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_result, stop_after_
 from ...core.engine import GenerateRequest
 from ...core.errors import JobFailed, UserError, did_you_mean
 from ...core.model import ModelSpec
+from ...core.replies.reader import has_answer
+from ...core.replies.reasoning import answer_start
 from ...core.work import Usage
-from ...tokenization.reasoning import answer_start
-from ..stops import has_answer
 from .access import ApiKey, base_url
 from .broken_replies import is_broken
 from .completion import Completion, read_completion
@@ -167,6 +167,7 @@ class ApiClient:
             body = self.request_format.body(request, scoring, window_is_full)
             outcome = await self._send(body)
             if isinstance(outcome, Completion):
+                self.request_format.note_accepted(body)
                 limit = body.get("max_completion_tokens", outcome.tokens)
                 if outcome.tokens > 2 * limit and not (outcome.reasoned and outcome.finish == "length"):
                     self.request_format.use_old_limit()  # The server passed over the name in silence.

@@ -7,19 +7,19 @@ from itertools import islice
 from ...core.engine import GenerateRequest, Message, Reply, Score, ScoreRequest
 from ...core.errors import PromptTooLong, no_prompt_logprobs
 from ...core.model import Model
+from ...core.replies.reader import cut_at_stop
+from ...core.replies.reasoning import open_reasoning
 from ...core.work import Placement, Usage
-from ...tokenization.chat_template import open_reasoning
 from ...tokenization.tokenizer import load_tokenizer
 from ..registry import check_access
-from ..stops import cut_at_stop
 from .broken_replies import LabelRequest
 from .completion import Completion
 from .echo import EchoRequest, echo_requests, read_echoes
 from .labels import has_label, read_score
-from .request_format import users_limit
+from .request_format import REASONING_TOKENS, users_limit
 
-_PREAMBLE_TOKENS = 256
-"""Further room for a chat reply that ran out of tokens before it named a label."""
+_MORE_ROOM = (256, REASONING_TOKENS)
+"""Further tokens to try, for a reply that ran out of them before it gave a label."""
 _ECHO_PROBE = EchoRequest("The film was long.")
 
 
@@ -70,8 +70,8 @@ class OpenAIEngine:
     def _score_by_reply(self, requests: Sequence[ScoreRequest]) -> list[Score]:
         asked = [_label_request(request, self._answer_tokens(request)) for request in requests]
         completions = self._session.complete(asked, scoring=True)
-        if self._chat:
-            completions = self._with_room_for_preambles(asked, completions)
+        for room in () if users_limit(self.model.spec) else _MORE_ROOM:
+            completions = self._with_more_room(asked, completions, room)
         # A prompt that fills the window has room for a label, though not for a sentence around it.
         tight = [i for i, completion in enumerate(completions) if completion.finish == "too_long"]
         limits = {i: self._label_tokens(requests[i]) for i in tight}
@@ -98,17 +98,17 @@ class OpenAIEngine:
     def close(self) -> None:
         self._session.close()
 
-    def _with_room_for_preambles(
-        self, asked: Sequence[LabelRequest], completions: Sequence[Completion]
+    def _with_more_room(
+        self, asked: Sequence[LabelRequest], completions: Sequence[Completion], room: int
     ) -> list[Completion]:
-        """Asks once more, with more room, for each reply that ran out of tokens before it named a label."""
+        """Asks once more for each reply that ran out of tokens before it gave a label."""
         longer = {
-            i: replace(request, max_tokens=request.max_tokens + _PREAMBLE_TOKENS)
+            i: replace(request, max_tokens=request.max_tokens + room)
             for i, (request, found) in enumerate(zip(asked, completions, strict=True))
             if found.finish == "length"
-            and found.tokens < request.max_tokens + _PREAMBLE_TOKENS
-            and not users_limit(self.model.spec)
-            and not has_label(read_score(found, request.labels, chat=True))
+            and found.tokens < request.max_tokens + room
+            and (self._chat or _may_be_reasoning(found))
+            and not has_label(read_score(found, request.labels, self._chat))
         }
         replies = zip(longer, self._session.complete(list(longer.values()), scoring=True), strict=True)
         again = {i: found for i, found in replies if found.finish != "too_long"}
@@ -174,4 +174,10 @@ class OpenAIEngine:
 
 
 def _label_request(request: ScoreRequest, max_tokens: int) -> LabelRequest:
-    return LabelRequest(request.messages or request.prompt, max_tokens, labels=request.continuations)
+    prompt = request.messages or request.prompt
+    return LabelRequest(prompt, max_tokens, seed=request.seed, labels=request.continuations)
+
+
+def _may_be_reasoning(continued: Completion) -> bool:
+    """Whether a continued text may yet come to a label. With a list of tokens, it is scored at its start."""
+    return not continued.steps and "\n\n" not in continued.text.lstrip()

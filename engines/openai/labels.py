@@ -5,12 +5,14 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...core.engine import Score
+from ...core.engine import Reply, Score
+from ...core.replies.labels import find_label
+from ...core.replies.reader import Reading, read_reply
 from .completion import Completion, TokenStep
 
-_REASONING = re.compile(r"(?s).*</think(?:ing)?>|<think(?:ing)?>.*")
-_NEGATION = re.compile(r"(?i)(?:\b(?:not|non|neither|nor|never|than)|n['’]t)[\W_]+(?:(?:an?|very)\W+)?$")  # noqa: RUF001
-_LETTER = r"[^\W_\u2e80-\ud7ff]"  # East Asian scripts put no space around a word.
+_NEXT_EXAMPLE = re.compile(r"\n\s*\n|\n(?=[\w ]{1,24}: .*\n)")
+_LONGEST_BARE_ANSWER = 3
+"""In words. A longer first line may be reasoning."""
 
 
 class _LabelEstimate(NamedTuple):
@@ -20,28 +22,53 @@ class _LabelEstimate(NamedTuple):
 
 
 def read_score(completion: Completion, continuations: Sequence[str], chat: bool) -> Score:
+    unscored = (None,) * len(continuations)
     if completion.finish == "error":
-        return Score((None,) * len(continuations), "failed")
-    text = _REASONING.sub("", completion.text) if "think" in completion.text else completion.text
+        return Score(unscored, "failed")
+    reading = read_reply(Reply(completion.text, completion.finish))
+    if not chat:
+        reading = _before_further_examples(reading)
+    answer = find_label(reading.answer, continuations, is_cut=reading.fault == "cut_off")
     # The first tokens of a model that reasons are those of its reasoning.
-    if not completion.reasoned and text == completion.text:
-        # A continued text must be spelt as local engines score it. A chat reply may begin any way it likes.
-        for exact in (False,) if chat else (True, False):
-            estimates = [_estimate(completion.steps, label, continuations, exact) for label in continuations]
-            known = [found.logprob for found in estimates if found.logprob is not None]
-            if not known:
-                continue
-            if all(found.logprob is not None or found.ceiling <= max(known) for found in estimates):
-                return Score(tuple(found.logprob for found in estimates), "top-logprobs")
-            break  # A missing label may be the likeliest, so the figures that there are decide nothing.
-    if not chat:  # After its answer, a base model goes on to make up further examples.
-        text = text.strip().partition("\n")[0]
-    answer = None if completion.finish == "refusal" else parse_answer(text, continuations)
-    return Score((None,) * len(continuations), "answer", answer)
+    reasoned = completion.reasoned or reading.reasoning
+    logprobs = None if reasoned else _listed(completion.steps, continuations, chat)
+    if logprobs and (not chat or _is_about_the_answer(logprobs, reading, answer, continuations)):
+        return Score(logprobs, "top-logprobs", reply=completion.text)
+    return Score(unscored, "answer", answer, completion.text)
 
 
 def has_label(score: Score) -> bool:
     return score.answer is not None or any(logprob is not None for logprob in score.logprobs)
+
+
+def _before_further_examples(reading: Reading) -> Reading:
+    """After its answer, a base model goes on to make up further examples."""
+    text = reading.answer.lstrip()
+    first_line = text.partition("\n")[0]
+    own = first_line if len(first_line.split()) <= _LONGEST_BARE_ANSWER else _NEXT_EXAMPLE.split(text)[0]
+    return reading if own == text else Reading(reading.reasoning, own, None)
+
+
+def _is_about_the_answer(
+    logprobs: Sequence[float | None], reading: Reading, answer: int | None, labels: Sequence[str]
+) -> bool:
+    """Whether the first tokens' list may stand for a chat reply. In `A fern is...`, they are no letter."""
+    text = reading.answer.strip().casefold()
+    if answer is None:  # With room for one word, the list is all that was asked for.
+        return not text or (reading.fault == "cut_off" and len(text.split()) == 1)
+    best = max(logprob for logprob in logprobs if logprob is not None)
+    return logprobs[answer] == best or text.startswith(labels[answer].strip().casefold())
+
+
+def _listed(steps: Sequence[TokenStep], labels: Sequence[str], chat: bool) -> tuple[float | None, ...] | None:
+    """Returns the labels' log-probabilities, if the listed tokens settle which label is the likeliest."""
+    # A continued text must be spelt as local engines score it. A chat reply may begin any way it likes.
+    for exact in (False,) if chat else (True, False):
+        estimates = [_estimate(steps, label, labels, exact) for label in labels]
+        if known := [found.logprob for found in estimates if found.logprob is not None]:
+            is_settled = all(found.logprob is not None or found.ceiling <= max(known) for found in estimates)
+            return tuple(found.logprob for found in estimates) if is_settled else None
+    return None
 
 
 def _estimate(steps: Sequence[TokenStep], label: str, labels: Sequence[str], exact: bool) -> _LabelEstimate:
@@ -95,34 +122,3 @@ def _ends_here(
         if token and any(other.startswith(label + (token if exact else token.casefold())) for other in longer)
     )
     return math.log(max(1 - goes_on, 1e-9))
-
-
-def parse_answer(text: str, continuations: Sequence[str]) -> int | None:
-    """Returns the index of the label in the first line that names any.
-
-    None if the text names no label, denies it, or offers several.
-    """
-    labels = [label.strip() for label in continuations]
-    longest_first = sorted(range(len(labels)), key=lambda index: -len(labels[index]))
-    pattern = re.compile("|".join(f"(?P<label{index}>{_word(labels[index])})" for index in longest_first))
-    for line in text.splitlines():
-        named = [found for found in pattern.finditer(line) if not _NEGATION.search(line, 0, found.start())]
-        if not named:
-            continue
-        first, *others = named
-        rival = next((other for other in others if other.lastgroup != first.lastgroup), None)
-        # "Positive. The negative remarks are ironic" has answered; "Positive, negative" has not.
-        leads = re.fullmatch(r"(?:[\w *]{1,24}:)?[\W_]*", line[: first.start()])
-        if rival and not (
-            leads and re.match(r"[*_\"']*\s*[.:;!(\u2014-]\W*\w", line[first.end() : rival.start()])
-        ):
-            return None
-        return int(str(first.lastgroup).removeprefix("label"))
-    return None
-
-
-def _word(label: str) -> str:
-    before = f"(?<!{_LETTER})" if re.match(_LETTER, label[:1]) else ""
-    after = f"(?!{_LETTER})" if re.match(_LETTER, label[-1:]) else ""
-    # The label `A` is not the article.
-    return before + (f"(?i:{re.escape(label)})" if len(label) > 1 else re.escape(label)) + after

@@ -15,6 +15,8 @@ logger = logging.getLogger(__name__)
 REASONING_TOKENS = 4096
 _LIMITS = ("max_completion_tokens", "max_tokens")
 _RESERVED = ("model", "messages", "prompt", "stream", "echo", "n", "extra_body")
+_A_LIMIT = r"(?<![\w.-])(?:5|10|20)\b"  # Not the 5 of `gpt-5`.
+_NO_REASONING = "scoring with reasoning_effort none"
 _MENTIONS = {
     "max_completion_tokens": r"max_completion_tokens",
     "logprobs": r"log_?prob|top_n_tokens",
@@ -23,16 +25,12 @@ _MENTIONS = {
     "top_p": r"top_?p\b",
     "seed": r"\bseed\b",
     "stop": r"\bstop(?:\b|_)",
+    "reasoning_effort": r"reasoning[_. ]effort",
 }
 
 
 class RequestFormat:
     def __init__(self, spec: ModelSpec) -> None:
-        if reserved := [name for name in _RESERVED if name in spec.options]:
-            raise UserError(
-                f"{spec.label}: remove `{reserved[0]}` from `options`, whose keys go straight into the body "
-                "of a request for one whole reply."
-            )
         self._spec = spec
         self._chat = spec.api == "chat"
         self.path = "/chat/completions" if self._chat else "/completions"
@@ -41,6 +39,8 @@ class RequestFormat:
         self._top = 20
         self._reasoning_tokens = 0
         self._dropped: set[str] = set()
+        self._no_reasoning: bool | None = None if self._chat else False
+        """Whether scoring turns reasoning off. None until a refusal gives cause to try that."""
 
     def body(self, request: GenerateRequest, scoring: bool, window_is_full: bool = False) -> dict[str, Any]:
         """Builds one body. With `window_is_full`, reasoning gets no extra tokens, and in chat no limit."""
@@ -60,7 +60,9 @@ class RequestFormat:
             body["chat_template_kwargs"] = self._spec.chat_template_kwargs
         if not options.keys() & _LIMITS and not (window_is_full and self._reasoning_tokens and self._chat):
             body[self._limit] = request.max_tokens + (0 if window_is_full else self._reasoning_tokens)
-        body |= {"temperature": request.temperature, "top_p": request.top_p, "seed": request.seed}
+        body |= {"temperature": request.temperature, "seed": request.seed}
+        if request.top_p < 1:  # Claude takes no `top_p` beside a temperature.
+            body["top_p"] = request.top_p
         if request.stop and not self._reasoning_tokens:  # It would end the reasoning too.
             body["stop"] = list(request.stop[:4])  # The most that OpenAI takes. The engine applies them all.
         if schema := request.json_schema:
@@ -68,6 +70,8 @@ class RequestFormat:
             body["response_format"] = {"type": "json_schema", "json_schema": named}
         if scoring:
             body |= {"logprobs": True, "top_logprobs": self._top} if self._chat else {"logprobs": self._top}
+            if self._no_reasoning:
+                body["reasoning_effort"] = "none"
         body = {name: value for name, value in body.items() if name not in self._dropped} | options
         if not scoring or not body.get("logprobs"):
             body |= {"logprobs": None, "top_logprobs": None}
@@ -80,17 +84,33 @@ class RequestFormat:
             for name, pattern in _MENTIONS.items()
             if name in sent and (found := re.search(pattern, complaint, re.IGNORECASE))
         }
+        if "top_p" in places:  # Where only one of the two may stay, the temperature matters more.
+            places.pop("temperature", None)
         name = min(places, key=places.__getitem__, default=None)
-        if name is None or name in self._spec.options:
+        if name in self._spec.options:
             return
+        may_turn_off = self._no_reasoning is None and "reasoning_effort" not in self._spec.options
         if name == "max_completion_tokens":
             self.use_old_limit()
-        elif name == "logprobs" and self._top > 5 and re.search(r"\b(?:5|10|20)\b", complaint):
+        elif name == "logprobs" and self._top > 5 and re.search(_A_LIMIT, complaint):
             self._top = 5
             self._note("asking for 5 top log-probabilities")
-        else:
+        elif name in ("logprobs", "temperature") and "logprobs" in sent and may_turn_off:
+            self._no_reasoning = True  # OpenAI's models take these two only then.
+        elif (
+            name in (None, "logprobs", "reasoning_effort")
+            and "reasoning_effort" in sent
+            and self._no_reasoning
+        ):
+            self._no_reasoning = False
+        elif name:
             self._dropped.add(name)
             self._note(f"leaving out {name}")
+
+    def note_accepted(self, sent: Mapping[str, Any]) -> None:
+        """Lists turning reasoning off among the changes, once the server has taken it."""
+        if self._no_reasoning and "reasoning_effort" in sent and _NO_REASONING not in self.changes:
+            self._note(_NO_REASONING)
 
     def use_old_limit(self) -> None:
         if self._limit != "max_tokens":
@@ -105,6 +125,14 @@ class RequestFormat:
     def _note(self, change: str) -> None:
         self.changes.append(change)
         logger.warning("%s: %s, to suit the server.", self._spec.label, change)
+
+
+def check_options(spec: ModelSpec) -> None:
+    if reserved := [name for name in _RESERVED if name in spec.options]:
+        raise UserError(
+            f"{spec.label}: remove `{reserved[0]}` from `options`, whose keys go straight into the body "
+            "of a request for one whole reply."
+        )
 
 
 def users_limit(spec: ModelSpec) -> int | None:

@@ -7,9 +7,9 @@ from typing import Literal
 import torch
 
 from ...core.engine import Reply
+from ...core.replies.reader import cut_at_stop
 from ...tokenization.tokenizer import Tokenizer
 from ..local import TokenizedRequest
-from ..stops import cut_at_stop
 
 _CONTEXT = 4
 """Prompt tokens decoded with a reply, since SentencePiece drops the space that a text begins with."""

@@ -12,12 +12,11 @@ import torch
 from ...core.engine import GenerateRequest, Reply
 from ...core.errors import UserError
 from ...core.model import Model
+from ...core.replies.reader import cut_at_stop, has_answer
 from ...core.work import Placement
-from ...tokenization.reasoning import answer_start
 from ...tokenization.tokenizer import Ids
 from ..device import MEMORY_HINT, AdaptiveBatchSize, is_out_of_memory, release_memory
 from ..local import LocalEngine, Lookup, LookupResults, TokenizedRequest
-from ..stops import cut_at_stop, has_answer
 from .setup import check_supported, choose_dtype, gpu_lock, llm_arguments, prepare_environment
 
 logger = logging.getLogger(__name__)
@@ -85,16 +84,13 @@ class VllmEngine(LocalEngine):
         return results
 
     def _generate(self, prompts: Sequence[TokenizedRequest]) -> list[Reply]:
-        """vLLM would stop inside reasoning too, so a reply that reasons is written without stop strings."""
+        """vLLM would stop before the answer too, so such a reply is written without stop strings."""
         asked = [_without_stops(prompt) if prompt.closing_tag else prompt for prompt in prompts]
         replies = self._write(asked)
         stopped_early = [
             index
             for index, (prompt, reply) in enumerate(zip(asked, replies, strict=True))
-            if prompt.request.stop
-            and reply.finish == "stop"
-            and answer_start(reply.text) != 0
-            and not has_answer(reply.text)
+            if prompt.request.stop and reply.finish == "stop" and not has_answer(reply.text)
         ]
         if stopped_early:
             again = self._write([_without_stops(prompts[index]) for index in stopped_early])

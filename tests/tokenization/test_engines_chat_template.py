@@ -32,7 +32,7 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize(
     ("kwargs", "text"),
     [
-        ({"enable_thinking": True}, "26 Jul 2024|Friday 2024-07-26|Hi|"),
+        ({"enable_thinking": True}, "26 Jul 2024|Friday 2024-07-26|Hi|<think></think>"),
         ({}, "26 Jul 2024|Friday 2024-07-26|Hi|<think></think>"),
         (NO_THINKING, "26 Jul 2024|Friday 2024-07-26|Hi|<think></think>"),
         ({"date_string": "01 Mar 2025"}, "01 Mar 2025|Saturday 2025-03-01|Hi|<think></think>"),

@@ -57,10 +57,12 @@ def as_released():
     """Stores broken replies, and shards that say nothing of them, as the release did."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("contrast_icl.engines.openai.client.is_broken", lambda *_: False)
-        patch.setattr("contrast_icl.engines.openai.engine._PREAMBLE_TOKENS", 0)
+        patch.setattr("contrast_icl.engines.openai.engine._MORE_ROOM", ())
         patch.setattr("contrast_icl.evaluation.scoring.with_failed_rows", lambda table, _: table)
         patch.setattr("contrast_icl.jobs.stages.evaluate_retries.ServedShards.save", lambda _: None)
-        patch.setattr("contrast_icl.generation.result_cache._REPLIES_CHECKED", b"other")
+        patch.setattr("contrast_icl.generation.result_cache.READ_BY", {})
+        patch.setattr("contrast_icl.generation.result_cache.is_read_as_today", lambda _: True)
+        patch.setattr("contrast_icl.engines.openai.backend.READING_VERSION", 1)
         yield
 
 

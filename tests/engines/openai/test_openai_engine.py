@@ -134,13 +134,12 @@ def test_a_reasoning_model_is_adapted_to_once_and_scored_by_its_answer(tmp_path)
     with ScriptedServer(reasoning_model) as server, engine_at(server.url, tmp_path) as engine:
         scores = engine.score([ScoreRequest(f"text {n}", LABELS) for n in range(10)])
         assert scores == [Score((None, None), "answer", 1)] * 10
-        assert server.count == 10 + 4
+        assert server.count == 10 + 5
         assert engine.generate([GenerateRequest("x", 9, stop=("*",))]) == [Reply("It is ", "stop", 3)]
-        assert server.count == 15
+        assert server.count == 16
         assert engine.run_metadata["adaptations"] == [
             "leaving out logprobs",
             "leaving out temperature",
-            "leaving out top_p",
             "allowing 4096 tokens for reasoning",
         ]
 

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from scripted_server import Call
 
 from contrast_icl.core.engine import Score
+from contrast_icl.core.replies.labels import find_label
 from contrast_icl.engines.openai.completion import read_completion
-from contrast_icl.engines.openai.labels import parse_answer, read_score
+from contrast_icl.engines.openai.labels import read_score
 
 LABELS = (" Negative", " Positive")
 
@@ -114,7 +115,7 @@ def test_a_base_models_further_examples_are_not_its_answer():
     ],
 )
 def test_written_answers(text, answer):
-    assert parse_answer(text, LABELS) == answer
+    assert find_label(text, LABELS) == answer
 
 
 @pytest.mark.parametrize(
@@ -130,13 +131,13 @@ def test_written_answers(text, answer):
     ],
 )
 def test_written_answers_under_awkward_labels(text, labels, answer):
-    assert parse_answer(text, labels) == answer
+    assert find_label(text, labels) == answer
 
 
 @given(st.lists(st.text("abé-+(", min_size=1, max_size=5), min_size=2, max_size=5, unique=True), st.data())
 def test_a_label_written_alone_is_the_answer(labels, data):
     index = data.draw(st.integers(0, len(labels) - 1))
-    assert parse_answer(f" {labels[index]}\n", labels) == index
+    assert find_label(f" {labels[index]}\n", labels) == index
 
 
 TOKENS = st.sampled_from(["Pos", "itive", " Positive", "Negative", "neg", "ative", " ", "", "x"])
