@@ -68,7 +68,7 @@ class ModelledExecutor(Executor):
             )
             return [{"layers.0.attn": FullAttentionManager.layer_config(spec)}]
         if method == "determine_available_memory":
-            share = self.cache_config.gpu_memory_utilization
+            share = self.cache_config.gpu_memory_utilization or 0.9
             return [int(MEMORY * share - 2 * self._parameters - (2 << 30))]
         return {
             "get_supported_kv_cache_layouts": [["LBHNC"]],
