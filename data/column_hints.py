@@ -110,15 +110,18 @@ def is_categorical(cells: Sequence[str]) -> bool:
 class ColumnHints:
     """The column names and labels to look for in a file: the job's own, and the usual ones."""
 
-    def __init__(self, spec: DataSpec, tasks: Iterable[Task]) -> None:
+    def __init__(self, spec: DataSpec, tasks: Iterable[Task], to_label: bool = False) -> None:
+        """With `to_label`, the rows are to be labelled: the file needs no labels, and empty rows stay."""
         self.spec = spec
+        self.to_label = to_label
+        self.needs_labels = not (to_label or spec.label_file)
         self._tasks = tuple(tasks)
         self.keeps_lists = any(task.type != "classification" for task in self._tasks)
         self.choices = spec.choices or tuple(name for task in self._tasks for name in task.choices)
 
     def for_entry(self, spec: DataSpec) -> "ColumnHints":
         """Returns the hints for another entry of the same tasks."""
-        return ColumnHints(spec, self._tasks)
+        return ColumnHints(spec, self._tasks, self.to_label)
 
     @cached_property
     def _label_words(self) -> frozenset[str]:

@@ -2,100 +2,100 @@
 
 import codecs
 import io
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import BinaryIO
 
 from ..core.errors import UserError
 from .messages import quote
 
-_UNICODE = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
-_WESTERN = ("cp1252", "iso8859-1")
-_MIXED = "utf-8 and cp1252"
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
-_STRAY_AS_CP1252 = {
-    0xDC00 + byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(256)
-}
-_CHUNK = 1 << 24
+Opener = Callable[[], BinaryIO]
+_CHUNK = 1 << 16
 
 
-@dataclass
+@dataclass(frozen=True)
 class DecodedText:
-    data: bytes
-    """UTF-8. As one `str`, a large file with a single emoji would take four times the memory."""
+    """A text that is read afresh for each look at it, so that it need not fit in memory."""
+
+    open: Opener
     encoding: str
-    """The encoding that the file had."""
     notes: list[str] = field(default_factory=list)
+    keeps_line_ends: bool = False
+    replaced: dict[int, str] = field(default_factory=dict)
+    """By number, what to read in place of a line."""
 
     def lines(self) -> Iterator[str]:
         """Yields each line, with CRLF and CR turned into LF. Unlike in `splitlines`, U+0085 ends none."""
-        return io.TextIOWrapper(io.BytesIO(self.data), encoding="utf-8")
+        with io.TextIOWrapper(
+            self.open(), self.encoding, newline="" if self.keeps_line_ends else None
+        ) as file:
+            for number, line in enumerate(file, 1):
+                yield self.replaced.get(number, line if number > 1 else line.removeprefix("\ufeff"))
 
     def filled_lines(self) -> Iterator[tuple[int, str]]:
         """Yields each line that is not blank, with its number from 1."""
         return ((number, line.rstrip("\n")) for number, line in enumerate(self.lines(), 1) if line.strip())
 
+    def first_line(self) -> tuple[int, str]:
+        return next(self.filled_lines(), (0, ""))
+
+    def holds(self, part: str) -> bool:
+        return any(part in line for line in self.lines())
+
+    def with_line(self, number: int, line: str) -> "DecodedText":
+        return replace(self, replaced=self.replaced | {number: line + "\n"})
+
 
 def decode(
-    data: bytes, origin: str, encoding: str | None = None, hint: str = "save it as UTF-8"
+    source: bytes | Opener, origin: str, encoding: str | None = None, hint: str = "save it as UTF-8"
 ) -> DecodedText:
-    """Decodes `data`, by default in the encoding that is detected.
+    """Decodes as `encoding`, or else as UTF-8, or else as chardet says.
 
-    Where that is a guess, a note shows a decoded line and ends with `hint`.
+    A guess gets a note, which shows a decoded line and ends with `hint`.
     """
-    # UTF-16 without a byte order mark can be valid UTF-8 too, but it is full of zero bytes.
-    if not encoding and b"\0" not in data[:4096] and _is_utf8(data):
-        return DecodedText(data.removeprefix(codecs.BOM_UTF8), "utf-8")
-    used = encoding or _detect(data)
-    if used is None:
-        raise UserError(f"{origin} is not a text file. Check that it is the right one, and save it as UTF-8.")
+    opener = partial(io.BytesIO, source) if isinstance(source, bytes) else source
     try:
-        if used == _MIXED:
-            text = data.decode("utf-8", "surrogateescape").translate(_STRAY_AS_CP1252)
-        else:
-            text = data.decode(used)
-        decoded = DecodedText(text.encode().removeprefix(codecs.BOM_UTF8), used)
+        invalid = _invalid_part(opener, encoding or "utf-8", allows_zeros=bool(encoding))
     except LookupError:
-        raise UserError(f"{quote(used)} is not an encoding. Try cp1252, utf-16 or gbk.") from None
-    except UnicodeError as error:
-        raise UserError(f"{origin} is not valid {used} ({error}). Save it again as UTF-8.") from None
-    is_guess = not encoding and used not in _UNICODE
-    if is_guess and (stray := _STRAY_BYTE.search(data.decode("utf-8", "surrogateescape"))):
-        line = text.count("\n", 0, stray.start()) + 1
-        start = max(text.rfind("\n", 0, stray.start()) + 1, stray.start() - 15)
-        excerpt = text[start : start + 50].partition("\n")[0].strip()
-        decoded.notes.append(
-            f"The file is not plain UTF-8 and was read as {used}: line {line} has {quote(excerpt)}. "
-            f"If that is wrong, {hint}."
-        )
-    return decoded
-
-
-def _is_utf8(data: bytes) -> bool:
-    decoder = codecs.getincrementaldecoder("utf-8")()
-    try:
-        for start in range(0, len(data), _CHUNK):
-            decoder.decode(data[start : start + _CHUNK], final=start + _CHUNK >= len(data))
-    except UnicodeDecodeError:
-        return False
-    return True
-
-
-def _detect(data: bytes) -> str | None:
-    """Returns the likeliest encoding, or None for binary data."""
+        raise UserError(f"{quote(encoding or '')} is not an encoding. Try cp1252, utf-16 or gbk.") from None
+    if invalid is None:
+        return DecodedText(opener, encoding or "utf-8")
+    if encoding:
+        raise UserError(f"{origin} is not valid {encoding}. Save it again as UTF-8.")
     import chardet
 
-    runs = [len(run) for run in re.findall(rb"[\x80-\xff]+", data)]
-    invalid = len(data) - len(data.decode("utf-8", "ignore").encode())
-    if 0 < invalid <= sum(runs) / 3 and b"\0" not in data[:4096]:
-        return _MIXED  # Two files were joined. chardet would name one encoding, and garble the other part.
-    # Western text has few non-ASCII letters in a row. They are too little evidence for a free choice:
-    # chardet then reads `à la carte` as cp1251, and `Señor` as cp1250.
-    is_western = sum(run for run in runs if run > 3) <= sum(runs) / 3
-    return chardet.detect(
-        data,
-        max_bytes=len(data),
-        prefer_superset=True,
-        compat_names=False,
-        include_encodings=_UNICODE + _WESTERN if is_western else None,
-    )["encoding"]
+    guess = chardet.detect(invalid)["encoding"]
+    if guess is None:
+        raise UserError(f"{origin} is not a text file. Check that it is the right one, and save it as UTF-8.")
+    text = DecodedText(opener, codecs.lookup(guess).name)
+    if _invalid_part(opener, guess, allows_zeros=True):
+        raise UserError(f"{origin} is neither UTF-8 nor {guess}. To read it, {hint}.")
+    if not text.encoding.startswith("utf"):
+        number, line = next((one for one in text.filled_lines() if not one[1].isascii()), text.first_line())
+        start = max(next((at for at, letter in enumerate(line) if not letter.isascii()), 0) - 15, 0)
+        text.notes.append(
+            f"The file is not plain UTF-8 and was read as {text.encoding}: line {number} has "
+            f"{quote(line[start : start + 50].strip())}. If that is wrong, {hint}."
+        )
+    return text
+
+
+def _invalid_part(opener: Opener, encoding: str, allows_zeros: bool) -> bytes | None:
+    """Returns the bytes from a little before the first that is not in this encoding."""
+    io.TextIOWrapper(io.BytesIO(), encoding)  # Refuses a codec that is not for text, such as `hex`.
+    decoder = codecs.getincrementaldecoder(encoding)()
+    with opener() as file:
+        chunk = file.read(_CHUNK)
+        # UTF-16 without a byte order mark can be valid UTF-8 too, but it is full of zero bytes.
+        if not allows_zeros and b"\0" in chunk[:4096]:
+            return chunk
+        while chunk:
+            following = file.read(_CHUNK)
+            try:
+                decoder.decode(chunk, final=not following)
+            except UnicodeError as error:
+                before = max(getattr(error, "start", 0) - 200, 0)
+                return chunk[chunk.rfind(b"\n", 0, before) + 1 :] + following
+            chunk = following
+    return None

@@ -2,16 +2,19 @@
 
 import json
 from collections import UserList
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from .messages import listed, quote
 
 MAX_FILE_BYTES = 2 << 30
 MAX_ROWS = 50_000_000
 MAX_TEXT_CHARACTERS = 1_000_000
+BATCH_ROWS = 8192
+_BATCH_CHARACTERS = 16 << 20
+T = TypeVar("T")
 
 
 class ListCell(str):
@@ -79,6 +82,8 @@ class TextTable:
     """By column, the `ListCell`s that an Arrow file has where `columns` is empty. Most tasks ignore them."""
     parts: Sequence[Any] = ()
     """The Parquet or Arrow files that it was read from, whose rows `places` counts."""
+    records: Sequence[Mapping[str, Any]] = ()
+    """In a batch of a JSON file, the object that each row was made of."""
 
     def __len__(self) -> int:
         return len(self.places)
@@ -107,6 +112,20 @@ class TextTable:
     def select_rows(self, rows: Sequence[int]) -> "TextTable":
         columns = [_select(cells, rows) for cells in self.columns]
         return replace(self, columns=columns, places=[self.places[row] for row in rows])
+
+
+def in_batches(items: Iterable[T], characters: Callable[[T], int]) -> Iterator[list[T]]:
+    batch = []
+    size = 0
+    for item in items:
+        batch.append(item)
+        size += characters(item)
+        if len(batch) == BATCH_ROWS or size > _BATCH_CHARACTERS:
+            yield batch
+            batch = []
+            size = 0
+    if batch:
+        yield batch
 
 
 def _select(cells: Sequence[str], rows: Sequence[int]) -> list[str]:

@@ -118,7 +118,7 @@ def read_arrow(paths: Sequence[Path]) -> TextTable:
     listed = {key for part in parts for key, kind in part.types.items() if _is_list(kind)}
     table.lists = {index: column(key, _is_list) for index, key in enumerate(keys) if key in listed}
     table.parts = parts
-    table.metadata["format"] = "parquet" if _is_parquet(paths[0]) else "arrow"
+    table.metadata = {"format": "parquet" if _is_parquet(paths[0]) else "arrow", "path": str(origin)}
     for name, classes in _class_names(parts[0].schema).items():
         if name in table.names:
             table.classes[table.names.index(name)] = {str(i): word for i, word in enumerate(classes)}
@@ -128,7 +128,7 @@ def read_arrow(paths: Sequence[Path]) -> TextTable:
 def original_batches(table: TextTable, size: int) -> Iterator[tuple[TextTable, pa.Table]]:
     """Yields the rows of a table that `read_arrow` made, `size` at most at a time: as text, and as stored."""
     places = cast(Sequence[int], table.places)
-    origin = Path(table.metadata.get("path", "The data"))
+    origin = Path(table.metadata["path"])
     start = 0
     with _refusing_faults(origin):
         for batch in chain.from_iterable(part.whole_rows(size) for part in table.parts):

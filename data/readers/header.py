@@ -1,26 +1,31 @@
 """Finds the header among the rows of a text file or sheet, and makes a table of them."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, dropwhile, islice
 
 from ...core.errors import UserError
 from ...core.formatting import counted
 from ..column_hints import ColumnHints, is_number, label_key
 from ..messages import listed, quote
 from ..questions import Question
-from ..table import TextTable
+from ..table import TextTable, in_batches
 
 Row = tuple[int, Sequence[str]]
 """A row's line number, and its cells."""
 HEADER_WITHIN = 30
-_LOOK_AHEAD = 1000
+LOOK_AHEAD = 1000
+
+
+def is_filled(row: Row) -> bool:
+    return any(map(str.strip, row[1]))
 
 
 def filled_rows(rows: Iterable[Row]) -> list[Row]:
-    return [row for row in rows if any(cell.strip() for cell in row[1])]
+    return list(filter(is_filled, rows))
 
 
-def common_width(rows: Sequence[Row]) -> tuple[int, float]:
+def common_width(rows: Iterable[Row]) -> tuple[int, float]:
     """Returns the commonest number of cells above one, and the share of rows that have it, titles aside."""
     widths = [len(cells) for _, cells in rows]
     counts = Counter(reversed([width for width in widths if width > 1]))
@@ -34,38 +39,59 @@ def column_of(rows: Sequence[Row], column: int) -> list[str]:
     return [cells[column] if column < len(cells) else "" for _, cells in rows]
 
 
-def table_from_rows(
-    rows: list[Row], hints: ColumnHints, origin: str, unit: str, delimiter: str | None = None
-) -> TextTable:
-    """Makes a table of the rows, without titles and repeated headers.
+def row_batches(rows: Iterable[Row], streams: bool) -> Iterable[list[Row]]:
+    return in_batches(rows, lambda row: sum(map(len, row[1]))) if streams else [list(rows)]
 
-    Pass `delimiter` if a row can be too long because a text holds the delimiter unquoted.
+
+def table_from_rows(rows: Iterable[Row], hints: ColumnHints, origin: str, unit: str) -> TextTable:
+    return next(tables_from_rows(rows, hints, origin, unit))
+
+
+def tables_from_rows(
+    rows: Iterable[Row],
+    hints: ColumnHints,
+    origin: str,
+    unit: str,
+    delimiter: str | None = None,
+    streams: bool = False,
+) -> Iterator[TextTable]:
+    """Finds the header among the first rows, and yields one table, or with `streams` one for each batch.
+
+    Titles and repeated headers are left out. Pass `delimiter` if a row can be too long because a text holds
+    the delimiter unquoted.
     """
-    if not rows:
+    rows = dropwhile(lambda row: not is_filled(row), rows)
+    head = list(islice(rows, LOOK_AHEAD))
+    filled = filled_rows(head)
+    if not filled:
         raise UserError(f"{origin} is empty.")
-    start, has_header = _find_start(rows[:_LOOK_AHEAD], hints, origin, unit)
-    table = TextTable([], [], [], unit, {"header": rows[start][0] if has_header else None})
+    start, has_header = _find_start(filled, hints, origin, unit)
+    line, first = filled[start]
+    notes = []
     if start:
-        above = f"Ignored {counted(start, unit)} above the table, from {quote(' '.join(rows[0][1]).strip())}."
-        table.notes.append(above)
-    header = list(rows[start][1]) if has_header else []
+        title = quote(" ".join(filled[0][1]).strip())
+        notes.append(f"Ignored {counted(start, unit)} above the table, from {title}.")
+    header = list(first) if has_header else []
     if has_header and hints.spec.header is None and not hints.names_in(header):
-        table.notes.append(f"Took {unit} {rows[start][0]} for the header. If it is data, set `header: 0`.")
-    body = rows[start + has_header :]
-    if repeats := [place for place, cells in body if cells == header]:
-        table.notes.append(f"Ignored the header where it repeats: {unit} {listed(repeats)}.")
-        body = [row for row in body if row[1] != header]
-    if header and body and all(len(cells) == len(header) + 1 and cells[0].isdigit() for _, cells in body):
-        header.insert(0, "")  # R writes row numbers, and no heading for them.
-    width = len(header) or common_width(body)[0]
+        notes.append(f"Took {unit} {line} for the header. If it is data, set `header: 0`.")
+    sample = [row for row in filled[start:] if row[1] != header]
+    names = [name.strip() for name in header]
+    if header and sample and all(len(cells) == len(header) + 1 and cells[0].isdigit() for _, cells in sample):
+        names.insert(0, "")  # R writes row numbers, and no heading for them.
+    width = len(names) or common_width(sample)[0]
     if delimiter is None:
-        width = max(width, *(len(cells) for _, cells in body[:_LOOK_AHEAD]), 0)
-    else:
-        table.notes += _join_extra_cells(body, width, delimiter, hints, origin)
-    table.names = [name.strip() for name in header] + [""] * (width - len(header))
-    table.columns = [column_of(body, column) for column in range(width)]
-    table.places = [place for place, _ in body]
-    return table
+        width = max(width, *(len(cells) for _, cells in sample), 0)
+    names += [""] * (width - len(names))
+    for body in row_batches(chain(head[head.index(filled[start]) + has_header :], rows), streams):
+        if repeats := [place for place, cells in body if cells == header]:
+            notes.append(f"Ignored the header where it repeats: {unit} {listed(repeats)}.")
+            body = [row for row in body if row[1] != header]
+        if delimiter is not None:
+            notes += _join_extra_cells(body, width, delimiter, hints, origin)
+        columns = [column_of(body, column) for column in range(width)]
+        metadata = {"header": line if has_header else None}
+        yield TextTable([*names], columns, [place for place, _ in body], unit, metadata, notes)
+        notes = []
 
 
 def _find_start(rows: Sequence[Row], hints: ColumnHints, origin: str, unit: str) -> tuple[int, bool]:

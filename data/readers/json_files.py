@@ -3,7 +3,8 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from itertools import chain, islice
+from operator import itemgetter
 from typing import Any
 
 from ...core.errors import UserError
@@ -11,7 +12,7 @@ from ...core.formatting import counted
 from ..column_hints import ColumnHints
 from ..encoding import DecodedText
 from ..messages import listed, quote
-from ..table import ListCell, TextTable, cell_text
+from ..table import ListCell, TextTable, cell_text, in_batches
 from .header import filled_rows, table_from_rows
 from .json_paths import is_list_path, value_at, values_in_lists
 from .splits import choose_split, is_split
@@ -31,32 +32,41 @@ class JsonNumber(str):
 _decode = json.JSONDecoder(parse_int=JsonNumber, parse_float=JsonNumber, strict=False).decode
 
 
-def read_json(text: DecodedText, hints: ColumnHints, origin: str, default_split: str | None) -> TextTable:
+def read_json(
+    text: DecodedText, hints: ColumnHints, origin: str, default_split: str | None, streams: bool
+) -> Iterator[TextTable]:
     """Reads JSON or JSON Lines. The content decides, since each is often saved under the other's name."""
-    with refusing_depth(origin):
-        if is_one_value_a_line(text):
-            values = ((number, parse(line, origin, number)) for number, line in text.filled_lines())
-            table = table_from_records(values, hints, origin, "line")
-            table.metadata["format"] = "jsonl"
-        else:
-            whole = parse("".join(text.lines()), origin, 1)
-            records, split = document_records(whole, hints, origin, default_split)
-            table = table_from_records(enumerate(records, 1), hints, origin, "record")
-            table.metadata |= split | {"format": "json"}
-    if re.search(rb"\\u[dD][89a-fA-F]", text.data):
-        replace_half_characters(table)
-    return table
-
-
-@contextmanager
-def refusing_depth(origin: str) -> Iterator[None]:
     try:
-        yield
+        if _is_one_value_a_line(text):
+            rows = ((n, _parse(line, origin, n), len(line)) for n, line in text.filled_lines())
+            unit, metadata = "line", {"format": "jsonl"}
+        else:
+            values, split = _document_records(
+                _parse("".join(text.lines()), origin, 1), hints, origin, default_split
+            )
+            rows = ((n, value, 0) for n, value in enumerate(values, 1))
+            unit, metadata = "record", split | {"format": "json"}
+        first = list(islice(rows, 1))
+        # Rows that are arrays have a header, which only the first batch would see.
+        streams = streams and not any(isinstance(value, list) for _, value, _ in first)
+        for batch in in_batches(chain(first, rows), itemgetter(2)) if streams else [chain(first, rows)]:
+            records = ((place, _as_record(value, hints)) for place, value, _ in batch)
+            kept = list(records) if streams else []
+            table = _table_from_records(kept or records, hints, origin, unit)
+            table.records = [record for _, record in kept]
+            table.metadata |= metadata
+            _replace_half_characters(table)
+            yield table
     except RecursionError:
         raise UserError(f"{origin} is nested too deeply. Save it as a list of flat objects.") from None
 
 
-def is_one_value_a_line(text: DecodedText) -> bool:
+def _as_record(value: Any, hints: ColumnHints) -> Any:
+    """Data that needs no labels may be a plain list of texts."""
+    return {"text": value} if not hints.needs_labels and isinstance(value, str | None) else value
+
+
+def _is_one_value_a_line(text: DecodedText) -> bool:
     lines = text.filled_lines()
     first, second = next(lines, None), next(lines, None)
     if first is None or second is None:
@@ -68,7 +78,7 @@ def is_one_value_a_line(text: DecodedText) -> bool:
     return True
 
 
-def parse(source: str, origin: str, first_line: int) -> Any:
+def _parse(source: str, origin: str, first_line: int) -> Any:
     if not source.strip():
         raise UserError(f"{origin} is empty.")
     try:
@@ -81,7 +91,7 @@ def parse(source: str, origin: str, first_line: int) -> Any:
         ) from None
 
 
-def document_records(
+def _document_records(
     value: Any, hints: ColumnHints, origin: str, default_split: str | None
 ) -> tuple[Iterable[Any], dict[str, Any]]:
     """Returns the rows of a whole document, and the metadata of the split that they were taken from."""
@@ -92,7 +102,7 @@ def document_records(
     nested = {key: item for key, item in value.items() if isinstance(item, list | dict)}
     if nested and all(map(is_split, nested)):
         split = choose_split(list(nested), hints.spec, default_split)
-        records, _ = document_records(nested[split], hints, origin, default_split)
+        records, _ = _document_records(nested[split], hints, origin, default_split)
         return records, {"split": split, "splits": list(nested)}
     return (row for record in _records(value, nested, hints, origin) for row in _questions_in(record)), {}
 
@@ -138,7 +148,7 @@ def _records(value: dict[str, Any], nested: dict[str, Any], hints: ColumnHints, 
     return nested.values()
 
 
-def table_from_records(
+def _table_from_records(
     records: Iterable[tuple[int, Any]], hints: ColumnHints, origin: str, unit: str
 ) -> TextTable:
     columns: dict[str, list[str]] = {}
@@ -196,7 +206,7 @@ def _cell_with_lists(value: Any) -> str:
     return ListCell.of(value) if isinstance(value, list) else cell_text(value)
 
 
-def replace_half_characters(table: TextTable) -> None:
+def _replace_half_characters(table: TextTable) -> None:
     """Replaces lone surrogates, as from an emoji cut in two. No tokenizer or parquet file takes them."""
     rows = set()
     table.names = [_HALF_CHARACTER.sub("\ufffd", name) for name in table.names]

@@ -1,19 +1,15 @@
 """Reads labels from a second file, line for line, and finds such a file by its name."""
 
 import re
-from contextlib import suppress
 from pathlib import Path
 
 from ...core.errors import UserError
 from ...core.formatting import counted
-from ..column_hints import LABEL_NAMES, TEXT_NAMES, name_key
-from ..encoding import DecodedText
+from ..column_hints import LABEL_NAMES, name_key
 from ..messages import visible
 from ..questions import Question
 from ..spec import DataSpec
 from ..table import TextTable
-from .header import column_of
-from .quoting import CsvDialect, QuoteError
 from .text_files import read_text
 
 CLASS_NAMES_FILE = "mapping.txt"
@@ -29,27 +25,6 @@ def label_file_beside(path: Path) -> Path | None:
     gaps = "_.-" if found[2] is None else [found[2]]
     paths = (path.with_name(f"{found[1]}{gap}{word}.txt") for gap in gaps for word in ("labels", "label"))
     return next((other for other in paths if other.is_file()), None)
-
-
-def read_unlabelled_lines(text: DecodedText) -> TextTable:
-    """Reads one text a line. Blank lines stay, so that each text keeps its label's line."""
-    texts = [line.rstrip("\n").strip(" ") for line in text.lines()]
-    return TextTable(["text"], [texts], range(1, len(texts) + 1), "line", {"format": "lines"})
-
-
-def read_one_column(text: DecodedText) -> TextTable:
-    """Reads a CSV file of texts alone, under a heading or not. If it is no valid CSV, a line is a text."""
-    table = read_unlabelled_lines(text)
-    with suppress(QuoteError):
-        rows = list(CsvDialect(",").quoted_rows(text.lines(), strict=True))
-        if all(len(cells) <= 1 for _, cells in rows):
-            table.columns = [column_of(rows, 0)]
-            table.places = [line for line, _ in rows]
-            table.metadata["format"] = "csv"
-    if any(name_key(table.columns[0][0]) in rank for rank in TEXT_NAMES):
-        table.metadata["header"] = 1
-        return table.select_rows(range(1, len(table)))
-    return table
 
 
 def add_labels(table: TextTable, spec: DataSpec) -> TextTable:

@@ -1,19 +1,25 @@
-"""Reads plain text with one example a line: a label before or after its text, or fastText's form."""
+"""Reads one example a line: a text alone, a label before or after its text, or fastText's form."""
 
 import re
-from collections.abc import Iterable
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import dropwhile, islice
 
 from ...core.errors import UserError
-from ..column_hints import ColumnHints, is_categorical, is_number, label_key
+from ..column_hints import ColumnHints, is_categorical, is_number, label_key, sample_cells
 from ..encoding import DecodedText
+from ..messages import quote
 from ..questions import Question
 from ..table import TextTable
-from .header import Row, column_of, filled_rows, table_from_rows
+from .header import Row, column_of, filled_rows, row_batches, table_from_rows
+from .quoting import CsvDialect, QuoteError
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)")
 _SEPARATORS = ("\t", "|||", "@", ",", ";", "|", " ")
 _SAMPLE_LINES = 1000
+_EVERYDAY = {"yes", "no", "maybe", "good", "bad", "great", "terrible", "true", "false"}
+"""Labels with which a sentence may well begin or end."""
+_TITLE_LINES = 5
+_HEADING = re.compile(r"[\w.-]{1,60}")
 
 
 def read_fasttext(text: DecodedText, origin: str) -> TextTable | None:
@@ -47,8 +53,14 @@ def read_labelled_lines(text: DecodedText, hints: ColumnHints, origin: str) -> T
         sides = [
             side for side in (0, 1) if _has_labels(_cut(sample, separator, side), side, separator, hints)
         ]
+        if hints.to_label and not hints.spec.delimiter:
+            sides = [
+                side for side in sides if _are_no_words(_cut(sample, separator, side), side, separator, hints)
+            ]
         if hints.spec.label in ("1", "2") and (sides or hints.spec.delimiter):
             sides = [int(hints.spec.label) - 1]
+        if len(sides) == 2 and hints.to_label:
+            return None
         if len(sides) == 2:
             raise Question(
                 f"The lines of {origin} both begin and end with what may be a label. Say which it is with "
@@ -58,6 +70,10 @@ def read_labelled_lines(text: DecodedText, hints: ColumnHints, origin: str) -> T
         if sides:
             table = table_from_rows(_cut(text.filled_lines(), separator, sides[0]), hints, origin, "line")
             table.metadata |= {"format": "lines", "delimiter": separator}
+            if hints.to_label:
+                table.notes.append(
+                    f"Took each line for a text and a label, with {quote(separator)} between them."
+                )
             return table
     return None
 
@@ -90,3 +106,67 @@ def _has_labels(rows: list[Row], side: int, separator: str, hints: ColumnHints) 
     # Many sentences begin with one word, so after a mere space only numbers pass for unknown labels.
     distinctive = separator != " " or all(is_number(label_key(label)) for label in labels)
     return distinctive and is_categorical(labels) and len(set(labels)) > 1
+
+
+def _are_no_words(rows: list[Row], side: int, separator: str, hints: ColumnHints) -> bool:
+    """Whether what looks like labels cannot be the first or last words of sentences that have none."""
+    cells = sample_cells(column_of(rows[len(rows) > 2 :], side))
+    labels = set(map(label_key, cells))
+    if separator == " ":
+        return hints.are_labels(cells) and all(map(is_number, labels))
+    return hints.are_labels(cells) and not (separator in ",;" and labels & _EVERYDAY)
+
+
+def read_one_column(
+    text: DecodedText, hints: ColumnHints, is_named_table: bool, streams: bool
+) -> Iterator[TextTable]:
+    """Reads a text from each line, or from each row of a CSV file. A blank line among them stays a row."""
+    may_be_csv = is_named_table if hints.spec.quoted is None else hints.spec.quoted
+    # With one column, only what is quoted tells which delimiter the file was saved with.
+    dialects = (CsvDialect(mark, quoted=True) for mark in ",;\t" if may_be_csv)
+    dialect = next((one for one in dialects if _has_one_column(text, one)), CsvDialect("\n"))
+    rows: Iterator[Row] = ((line, cells or [""]) for line, cells in dialect.rows(text.lines()))
+    if hints.to_label:
+        rows = _without_blank_end(rows)
+    name = "text"
+    header, notes = _header_line(text, hints, is_named_table)
+    if header:
+        rows = dropwhile(lambda row: row[0] < header, rows)
+        name = next(rows, (0, [name]))[1][0].strip()
+    for batch in row_batches(rows, streams):
+        texts = [cells[0] if dialect.quoted else cells[0].strip(" ") for _, cells in batch]
+        metadata = {"format": "csv" if dialect.quoted else "lines", "header": header or None}
+        yield TextTable([name], [texts], [line for line, _ in batch], "line", metadata, [*notes])
+
+
+def _header_line(text: DecodedText, hints: ColumnHints, is_named_table: bool) -> tuple[int, list[str]]:
+    """Returns the line that heads a single column, or 0, and notes on what was guessed."""
+    if hints.spec.header is not None:
+        return hints.spec.header, []
+    first_line, first = text.first_line()
+    if hints.is_column_name(first) and (is_named_table or hints.to_label):
+        return first_line, []
+    if not (is_named_table and hints.to_label):  # Beside a label file, each line has a label to keep.
+        return 0, []
+    below = islice(text.filled_lines(), 1, 1 + _TITLE_LINES)
+    if line := next((number for number, other in below if hints.is_column_name(other)), 0):
+        return line, [f"Took line {line} for the header, under a title. If it is a text, set `header: 0`."]
+    if _HEADING.fullmatch(first.strip('" ')):
+        return first_line, [f"Took line {first_line} for the header. If it is a text, set `header: 0`."]
+    return 0, []
+
+
+def _has_one_column(text: DecodedText, dialect: CsvDialect) -> bool:
+    try:
+        return all(len(cells) <= 1 for _, cells in dialect.rows(text.lines()))
+    except QuoteError:
+        return False
+
+
+def _without_blank_end(rows: Iterable[Row]) -> Iterator[Row]:
+    blank = []
+    for row in rows:
+        blank.append(row)
+        if row[1][0].strip():
+            yield from blank
+            blank = []

@@ -3,14 +3,15 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 from ..column_hints import ColumnHints
 from ..encoding import DecodedText
 from ..questions import Question
-from .header import Row, column_of, common_width, filled_rows
+from .header import LOOK_AHEAD, Row, column_of, common_width, is_filled
 
 
 @dataclass(frozen=True)
@@ -22,14 +23,14 @@ class CsvDialect:
     escape: str | None = None
 
     def rows(self, lines: Iterable[str]) -> Iterator[Row]:
-        """Splits the lines with the quoting that `read_rows` has settled."""
+        """Splits the lines with the quoting that `settle_quoting` has settled."""
         if self.quoted:
             return self.quoted_rows(lines, strict=True, escapechar=self.escape)
         return self.plain_rows(lines)
 
     def plain_rows(self, lines: Iterable[str]) -> Iterator[Row]:
         for number, line in enumerate(lines, 1):
-            cells = line.rstrip("\n").split(self.delimiter)
+            cells = line.rstrip("\r\n").split(self.delimiter)
             yield number, [cell.lstrip(" ") for cell in cells] if self.spaced else cells
 
     def quoted_rows(self, lines: Iterable[str], **options: Any) -> Iterator[Row]:
@@ -49,19 +50,20 @@ class QuoteError(Exception):
     """A quote is not closed properly. The argument is the line on which its row begins."""
 
 
-def read_rows(
-    text: DecodedText, dialect: CsvDialect, hints: ColumnHints, origin: str
-) -> tuple[list[Row], CsvDialect]:
-    """Returns the filled rows, and the dialect with its quoting settled."""
-    forced = hints.spec.quoted
+def settle_quoting(
+    text: DecodedText, dialect: CsvDialect, forced: bool | None, hints: ColumnHints, origin: str
+) -> CsvDialect:
+    """Returns the dialect that reads the whole file. One quote in its last row may decide that."""
     if forced is False:
-        return filled_rows(dialect.plain_rows(text.lines())), dialect
+        return dialect
+    if not text.holds('"'):
+        return replace(dialect, quoted=True)
     try:
-        rows, quoted = _strict_rows(text, dialect)
+        quoted, needing_quotes = _valid_quoting(text, dialect, hints)
     except QuoteError as broken:
-        plain = filled_rows(dialect.plain_rows(text.lines()))
-        uses = _uses_of_quotes(plain)
-        if forced or uses["escaped"] > uses["stray"] or not _splits_plainly(plain, dialect):
+        uses = _uses_of_quotes(_rows(text, dialect))
+        splits_plainly = dialect.delimiter == "\t" or common_width(_rows(text, dialect))[1] == 1
+        if forced or uses["escaped"] > uses["stray"] or not splits_plainly:
             raise Question(
                 f"A quote in the row at line {broken} of {origin} is not closed, or closes inside a cell. "
                 'In a quoted text, write each " twice. If the file does not quote its cells, set '
@@ -69,42 +71,64 @@ def read_rows(
                 [{"quoted": False}],
             ) from None
     else:
-        if forced or b'"' not in text.data or not _quotes_are_text(text, rows, dialect, hints):
-            return rows, quoted
-        plain = filled_rows(dialect.plain_rows(text.lines()))
-    if any(cell.startswith('"') for _, cells in plain for cell in cells):
+        if forced or not _quotes_are_text(text, dialect, needing_quotes):
+            return quoted
+    if any(cell.startswith('"') for _, cells in _rows(text, dialect) for cell in cells):
         text.notes.append("Kept quotes as part of the texts. If they enclose cells, set `quoted: true`.")
-    return plain, dialect
+    return dialect
 
 
-def _strict_rows(text: DecodedText, dialect: CsvDialect) -> tuple[list[Row], CsvDialect]:
+def _rows(text: DecodedText, dialect: CsvDialect) -> Iterator[Row]:
+    return filter(is_filled, dialect.rows(text.lines()))
+
+
+def _valid_quoting(
+    text: DecodedText, dialect: CsvDialect, hints: ColumnHints
+) -> tuple[CsvDialect, set[bool]]:
+    """Returns a quoting with which every row parses, and what `_rows_needing_quotes` finds with it."""
     dialect = replace(dialect, quoted=True)
     try:
-        return filled_rows(dialect.rows(text.lines())), dialect
+        return dialect, _rows_needing_quotes(text, dialect, hints)
     except QuoteError:
-        if b'\\"' not in text.data:
+        if not text.holds('\\"'):
             raise
     # Spark, MySQL and R escape a quote with a backslash.
     dialect = replace(dialect, escape="\\")
-    rows = filled_rows(dialect.rows(text.lines()))
+    found = _rows_needing_quotes(text, dialect, hints)
     text.notes.append("Read backslashes as escapes, since the file writes a quote with one.")
-    return rows, dialect
+    return dialect, found
 
 
-def _splits_plainly(plain: list[Row], dialect: CsvDialect) -> bool:
-    return dialect.delimiter == "\t" or common_width(plain)[1] == 1
+def _rows_needing_quotes(text: DecodedText, dialect: CsvDialect, hints: ColumnHints) -> set[bool]:
+    """Says of each such row whether it holds whole rows, as between two texts that each have one quote."""
+    delimiter = dialect.delimiter
+    head = list(islice(_rows(text, dialect), LOOK_AHEAD))
+    width = common_width(head)[0]
+    seen = [{cell for cell in column_of(head, i) if 0 < len(cell) <= 40} for i in range(width)]
+
+    def swallows_rows(joined: str) -> bool:
+        inside = [line.split(delimiter) for line in joined.split("\n") if line.strip()]
+        return (
+            len(inside) > 1
+            and all(len(line) == width for line in inside)
+            and any(all(hints.is_label(c[i]) or c[i] in seen[i] for c in inside) for i in range(width))
+        )
+
+    return {
+        "\n" in joined and swallows_rows(joined)
+        for _, cells in _rows(text, dialect)
+        if "\n" in (joined := delimiter.join(cells)) or any(delimiter in cell for cell in cells)
+    }
 
 
-def _quotes_are_text(text: DecodedText, rows: list[Row], dialect: CsvDialect, hints: ColumnHints) -> bool:
+def _quotes_are_text(text: DecodedText, dialect: CsvDialect, needing_quotes: set[bool]) -> bool:
     """Guesses whether a TSV file that parses with quoting was written without it, as many are.
 
     With any other delimiter the file is valid CSV, and a doubt only gets a note.
     """
-    delimiter = dialect.delimiter
-    needing_quotes = [cells for _, cells in rows if any("\n" in cell or delimiter in cell for cell in cells)]
-    swallows = bool(needing_quotes) and _swallows_rows(needing_quotes, rows, delimiter, hints)
-    if delimiter == "\t":
-        return swallows if needing_quotes else _is_unquoted_tsv(text, dialect, common_width(rows)[0])
+    swallows = any(needing_quotes)
+    if dialect.delimiter == "\t":
+        return swallows if needing_quotes else _is_unquoted_tsv(text, dialect)
     if swallows:
         text.notes.append(
             "Read a quoted text of several lines as one text, though each line could be a row. "
@@ -113,30 +137,13 @@ def _quotes_are_text(text: DecodedText, rows: list[Row], dialect: CsvDialect, hi
     return False
 
 
-def _swallows_rows(
-    suspects: list[Sequence[str]], rows: list[Row], delimiter: str, hints: ColumnHints
-) -> bool:
-    """Whether a quoted cell holds whole rows, as when one text opens a quote and a later one closes it."""
-    width = common_width(rows)[0]
-    seen = [{cell for cell in column_of(rows[:1000], i) if 0 < len(cell) <= 40} for i in range(width)]
-    for cells in suspects:
-        inside = [line.split(delimiter) for line in delimiter.join(cells).split("\n") if line.strip()]
-        if (
-            len(inside) > 1
-            and all(len(line) == width for line in inside)
-            and any(all(hints.is_label(c[i]) or c[i] in seen[i] for c in inside) for i in range(width))
-        ):
-            return True
-    return False
-
-
-def _is_unquoted_tsv(text: DecodedText, dialect: CsvDialect, width: int) -> bool:
+def _is_unquoted_tsv(text: DecodedText, dialect: CsvDialect) -> bool:
     """Whether the quotes stand where no program that quotes cells would put them."""
-    plain = filled_rows(dialect.plain_rows(text.lines()))
-    uses = _uses_of_quotes(plain)
+    uses = _uses_of_quotes(_rows(text, dialect))
     if uses["stray"] or uses["escaped"]:
         return uses["stray"] > uses["escaped"]
-    columns = (column_of(plain[1:], column) for column in range(width))
+    head = list(islice(_rows(text, dialect), LOOK_AHEAD))
+    columns = (column_of(head[1:], column) for column in range(common_width(head)[0]))
     if any(all(cell[:1] in '"' for cell in cells) and any(cells) for cells in columns):
         return False
     if uses["with a comma"] and not uses["needless"]:
@@ -145,7 +152,7 @@ def _is_unquoted_tsv(text: DecodedText, dialect: CsvDialect, width: int) -> bool
     return True
 
 
-def _uses_of_quotes(plain: list[Row]) -> Counter[str]:
+def _uses_of_quotes(plain: Iterable[Row]) -> Counter[str]:
     return Counter(_use_of_quotes(cell) for _, cells in plain for cell in cells if '"' in cell)
 
 

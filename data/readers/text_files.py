@@ -1,42 +1,74 @@
-"""Reads a text file of data: unpacks it, decodes it and drops a code fence around it."""
+"""Opens a text file of data: unpacks it, decodes it and drops a code fence around it."""
 
 import bz2
 import gzip
-import io
 import lzma
 import re
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import BinaryIO, TypeVar
+from typing import TypeVar
 
 from ...core.errors import UserError
-from ..encoding import DecodedText, decode
+from ..encoding import DecodedText, Opener, decode
 from ..spec import DataSpec
 from ..table import MAX_FILE_BYTES
-from .exported import export_delimiter, unescape_export
+from .exported import is_export_header
 
 Chunk = TypeVar("Chunk")
 
 # fsspec and pyarrow choose by the file's name alone, and a download often loses or keeps `.gz` wrongly.
 _COMPRESSIONS = {rb"\x1f\x8b": gzip, rb"BZh[1-9]1AY": bz2, rb"\xfd7zXZ": lzma}
-UNPACKING_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError)
+_UNPACKING_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError)
 _CHUNK = 1 << 20
 _KEPT_UNMEASURED = 128 << 20
-_CODE_FENCE = re.compile(rb"\s*```\w*\r?\n")
+_HEAD_BYTES = 1 << 16
+_CODE_FENCE = re.compile(r"\s*```\w*")
 
 
-def read_text(path: Path, spec: DataSpec) -> DecodedText:
-    with refusing_without_memory(path):
-        data = _unpack(path)
+def read_text(path: Path, spec: DataSpec, streams: bool = False) -> DecodedText:
+    """With `streams`, the caller holds only a batch of rows at a time, so no file is too large."""
+    compression = _compression(path)
+    opener: Opener = partial(compression.open, path) if compression else lambda: path.open("rb")
+    try:
+        if not streams:
+            _refuse_unless_it_fits(path, opener if compression else None)
+        with opener() as file:
+            head = file.read(_HEAD_BYTES)
         # A zero byte in an exported text is no sign of another encoding.
-        known = "utf-8" if b"\0" in data[:4096] and export_delimiter(data) else None
-        text = unescape_export(decode(data, str(path), spec.encoding or known, "set `encoding`"))
-    if (fence := _CODE_FENCE.match(text.data)) and text.data.rstrip().endswith(b"```"):
-        text.data = b"\n" * fence[0].count(b"\n") + text.data[fence.end() :].rstrip().removesuffix(b"```")
-    return text
+        has_zeros = b"\0" in head[:4096] and is_export_header(head.partition(b"\n")[0].decode("latin-1"))
+        encoding = spec.encoding or ("utf-8" if has_zeros else None)
+        text = decode(head if len(head) < _HEAD_BYTES else opener, str(path), encoding, "set `encoding`")
+    except _UNPACKING_ERRORS as error:
+        if not compression:
+            raise
+        raise UserError(f"{path} is damaged or cut short ({error}). Copy it again.") from None
+    return _without_fence(text)
+
+
+def _without_fence(text: DecodedText) -> DecodedText:
+    first, opening = text.first_line()
+    if not _CODE_FENCE.fullmatch(opening):
+        return text
+    last, closing = deque(text.filled_lines(), maxlen=1)[0]
+    if not closing.rstrip().endswith("```"):
+        return text
+    return text.with_line(last, closing.rstrip().removesuffix("```")).with_line(first, "")
+
+
+def _refuse_unless_it_fits(path: Path, unpack: Opener | None) -> None:
+    size = path.stat().st_size
+    if unpack:
+        size = 0
+        with unpack() as file:
+            while size <= MAX_FILE_BYTES and (chunk := file.read(_CHUNK)):
+                size += len(chunk)
+    refuse_if_too_large(path, size)
+    refuse_if_no_room(path, size)
 
 
 def refuse_if_too_large(path: Path, size: int) -> None:
@@ -85,32 +117,7 @@ def chunks_within_limit(
     return unpack()
 
 
-def open_unpacked(path: Path) -> BinaryIO:
-    """Opens a file, to be decompressed as it is read if its first bytes say that it is compressed."""
-    compression = _compression(path)
-    return compression.open(path) if compression else path.open("rb")
-
-
 def _compression(path: Path) -> ModuleType | None:
     with path.open("rb") as file:
         head = file.read(16)
     return next((module for magic, module in _COMPRESSIONS.items() if re.match(magic, head)), None)
-
-
-def _unpack(path: Path) -> bytes:
-    """Returns the file's bytes, decompressed if its first bytes say that it is compressed."""
-    refuse_if_too_large(path, path.stat().st_size)
-    if _compression(path) is None:
-        return path.read_bytes()
-
-    def chunks() -> Iterator[bytes]:
-        with open_unpacked(path) as stream:
-            while chunk := stream.read(_CHUNK):
-                yield chunk
-
-    unpacked = io.BytesIO()
-    try:
-        unpacked.writelines(chunks_within_limit(path, chunks, len))
-    except UNPACKING_ERRORS as error:
-        raise UserError(f"{path} is damaged or cut short ({error}). Copy it again.") from None
-    return unpacked.getvalue()

@@ -1,17 +1,14 @@
 """A batch of a file's rows, in two forms: as text to choose columns from, and as the file had them."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from ..readers.json_files import JsonNumber
 from ..table import TextTable
 
-T = TypeVar("T")
-BATCH_ROWS = 8192
-_BATCH_CHARACTERS = 16 << 20
 _JSON = {b"holds": b"json"}
 
 
@@ -35,20 +32,6 @@ class Batch(NamedTuple):
 
 def holds_json(field: pa.Field) -> bool:
     return field.metadata == _JSON
-
-
-def in_batches(items: Iterable[T], characters: Callable[[T], int]) -> Iterator[list[T]]:
-    batch = []
-    size = 0
-    for item in items:
-        batch.append(item)
-        size += characters(item)
-        if len(batch) == BATCH_ROWS or size > _BATCH_CHARACTERS:
-            yield batch
-            batch = []
-            size = 0
-    if batch:
-        yield batch
 
 
 def _json_text(value: Any) -> str:

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
@@ -12,15 +10,12 @@ from ...core.task import Task
 from ..column_hints import ColumnHints
 from ..columns import choose_text_columns, joined_cells
 from ..questions import Question
-from ..readers import json_files
 from ..readers.arrow import original_batches
-from ..readers.files import binary_format, is_json
+from ..readers.files import read_tables
 from ..sources.resolve import local_path, read_table
 from ..spec import DataSpec
-from ..table import TextTable
-from .batches import BATCH_ROWS, Batch, in_batches
-from .delimited import delimited_batches
-from .text_stream import TextStream, open_text
+from ..table import BATCH_ROWS, TextTable
+from .batches import Batch
 
 Fields = tuple[str, ...]
 
@@ -32,7 +27,7 @@ class UnlabelledRows:
         """`usual_columns` hold the texts if the data has them all, and the entry names none."""
         if spec.sample:
             raise UserError(f"`sample` would leave rows of {spec.name} out. Remove it.")
-        self._hints = ColumnHints(spec, [task])
+        self._hints = ColumnHints(spec, [task], to_label=True)
         self._fields = task.fields
         self._usual_columns = tuple(usual_columns)
         self.notes: list[str] = []
@@ -41,7 +36,7 @@ class UnlabelledRows:
     def __iter__(self) -> Iterator[tuple[list[Fields], pa.Table]]:
         keys = None
         try:
-            for table, original in self._batches():
+            for table, original in chain.from_iterable(map(_batches_of, self._tables())):
                 keys = keys or self._choose(table)
                 self.notes += [note for note in table.notes if note not in self.notes]
                 columns = [_cells(table, key) for key in keys]
@@ -60,18 +55,12 @@ class UnlabelledRows:
             hints = hints.for_entry(hints.spec.model_copy(update={"text": self._usual_columns}))
         return [table.key(column) for column in choose_text_columns(table, self._fields, hints)]
 
-    def _batches(self) -> Iterator[Batch]:
-        hints = self._hints
-        spec = hints.spec
+    def _tables(self) -> Iterable[TextTable]:
+        spec = self._hints.spec
         path = local_path(spec)
-        needs_whole = spec.pattern or spec.split or spec.label_file or spec.config or spec.revision
-        if not path or not path.is_file() or needs_whole or binary_format(path, spec):
-            return _batches_of(read_table(hints, "test"))
-        stream = open_text(path, spec)
-        self.notes = stream.head.notes  # Reading the head adds to them.
-        if is_json(path, stream.head, spec):
-            return _json_batches(stream, hints, path)
-        return delimited_batches(stream, hints, path)
+        if path and path.is_file() and not (spec.split or spec.label_file or spec.config or spec.revision):
+            return read_tables(path, self._hints, "test", streams=True)
+        return [read_table(self._hints, "test")]
 
 
 def _cells(table: TextTable, key: str | int) -> Sequence[str]:
@@ -82,44 +71,11 @@ def _cells(table: TextTable, key: str | int) -> Sequence[str]:
 
 
 def _batches_of(table: TextTable) -> Iterator[Batch]:
-    if table.parts:
+    if table.records:
+        yield Batch.of_records(table, table.records)
+    elif table.parts:
         for part, original in original_batches(table, BATCH_ROWS):
             yield Batch(part, original)
     else:
         for start in range(0, len(table), BATCH_ROWS):
             yield Batch.of_text(table.select_rows(range(start, min(start + BATCH_ROWS, len(table)))))
-
-
-def _json_batches(stream: TextStream, hints: ColumnHints, path: Path) -> Iterator[Batch]:
-    origin = str(path)
-    with json_files.refusing_depth(origin):
-        if json_files.is_one_value_a_line(stream.head):
-            batches = in_batches(stream.filled_lines(), lambda line: len(line[1]))
-            parsed = ([(n, json_files.parse(line, origin, n)) for n, line in batch] for batch in batches)
-            yield from _record_batches(parsed, hints, origin, "line")
-        else:
-            whole = json_files.parse("".join(stream.lines()), origin, 1)
-            records = json_files.document_records(whole, hints, origin, "test")[0]
-            yield from _record_batches(
-                in_batches(enumerate(records, 1), lambda _: 0), hints, origin, "record"
-            )
-
-
-def _record_batches(
-    batches: Iterable[list[tuple[int, Any]]], hints: ColumnHints, origin: str, unit: str
-) -> Iterator[Batch]:
-    batches = iter(batches)
-    for batch in batches:
-        if isinstance(batch[0][1], list):  # Rows as arrays, under a header that only the first batch has.
-            rows = chain(batch, chain.from_iterable(batches))
-            table = json_files.table_from_records(rows, hints, origin, unit)
-            json_files.replace_half_characters(table)
-            yield from _batches_of(table)
-            return
-        # A plain list of texts.
-        batch = [
-            (place, {"text": row} if row is None or isinstance(row, str) else row) for place, row in batch
-        ]
-        table = json_files.table_from_records(batch, hints, origin, unit)
-        json_files.replace_half_characters(table)
-        yield Batch.of_records(table, [record for _, record in batch])

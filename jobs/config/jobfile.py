@@ -73,7 +73,7 @@ def _read(path: Path) -> dict[str, Any]:
     text = decode(content, str(path))
     for note in text.notes:
         logger.warning("%s: %s", path, note)
-    keys = yaml_text.parse(yaml_text.clean_pasted(text.data.decode()), str(path))
+    keys = yaml_text.parse(yaml_text.clean_pasted("".join(text.lines())), str(path))
     if not isinstance(keys, dict):
         raise UserError(f"{path} holds no job. A job is YAML with keys such as `sources: [imdb]`.")
     return keys

@@ -5,13 +5,12 @@ from data_files import as_csv, load, notes_of, rows_of, save
 
 from contrast_icl import UserError, load_job
 from contrast_icl.analysis.blind_sheet import read_marks
+from contrast_icl.data.messages import visible
 
 JOB = "sources: imdb\ntargets: sst2\nmodels: openai-community/gpt2\ndescription: "
 RUSSIAN = "Прекрасный фильм, всем советую посмотреть"
 LEGACY = [
     ("cp1252", "Well à la carte it is"),
-    ("cp1252", "Well città è bella it is"),
-    ("cp1252", "Señor Ruiz isn’t worth £5"),
     ("cp1251", RUSSIAN),
     ("koi8-r", RUSSIAN),
     ("cp1253", "Πολύ καλή ταινία, μου άρεσε"),
@@ -35,9 +34,20 @@ def test_each_kind_of_file_is_decoded_and_a_guess_shows_a_line(tmp_path, caplog,
         assert (f"line {line} has" in said and text[:12] in said) == is_guess
 
 
-def test_latin_1_with_a_byte_that_windows_lacks(tmp_path):
-    rows = [("a fine\x8d café", "Positive"), ("so dull", "Negative")]
-    assert rows_of(load(save(tmp_path, "a.csv", as_csv(rows).encode("latin-1")))) == rows
+@pytest.mark.parametrize("text", ["Well città è bella it is", "Señor Ruiz isn’t worth £5", "a fine\x8d café"])
+def test_a_guess_from_too_few_letters_shows_what_was_read(tmp_path, text):
+    encoding = "latin-1" if "\x8d" in text else "cp1252"
+    rows = [(text, "Positive"), ("so dull", "Negative")]
+    path = save(tmp_path, "a.csv", as_csv(rows).encode(encoding))
+    guessed = load(path)
+    assert visible(guessed.examples[0].text) in notes_of(guessed)
+    assert rows_of(load(path, encoding=encoding)) == rows
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1251"])
+def test_the_only_foreign_rows_may_come_last(tmp_path, encoding):
+    rows = [(f"so dull {n}", "Negative") for n in range(20_000)] + [(RUSSIAN, "Positive")] * 50
+    assert rows_of(load(save(tmp_path, "a.csv", as_csv(rows).encode(encoding)))) == rows
 
 
 def test_a_named_encoding_is_not_questioned(tmp_path):

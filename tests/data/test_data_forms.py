@@ -118,7 +118,7 @@ def test_a_clean_file_needs_no_notes(tmp_path):
 @pytest.mark.parametrize(
     ("form", "note"),
     [
-        ("latin-1.csv", "read as cp1252: line 3 has"),
+        ("latin-1.csv", "line 3 has '\"The café scene"),
         ("title.csv", "Ignored 1 line above the table"),
         ("unquoted commas.csv", "Kept an unquoted ',' as part of the text: line 2, 3"),
         ("other names.csv", "Took the labels from 'Verdict'"),
@@ -168,14 +168,13 @@ def test_plain_lines_do_not_end_at_u0085(tmp_path):
     assert rows_of(data) == [("good\x85 very good", "Positive"), ("dull\u2028 very dull", "Negative")]
 
 
-def test_windows_punctuation_and_joined_encodings(tmp_path):
+def test_windows_punctuation_is_read_and_joined_encodings_are_shown(tmp_path):
     rows = [("“Naïve” – but it’s worth €5…", "Positive"), ("déjà vu, ennuyé", "Negative")]
     assert rows_of(load(save(tmp_path, "a.csv", as_csv(rows).encode("cp1252")))) == rows
     joined = load(
         save(tmp_path, "b.csv", as_csv(rows[:1]).encode() + as_csv(rows[1:], None).encode("cp1252"))
     )
-    assert rows_of(joined) == rows
-    assert joined.metadata["encoding"] == "utf-8 and cp1252"
+    assert "line 2 has" in notes_of(joined) and joined.examples[0].text[:20] in notes_of(joined)
 
 
 def test_a_text_stays_text(tmp_path):

@@ -14,8 +14,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from contrast_icl import UserError
+from contrast_icl.data import table as text_table
+from contrast_icl.data.readers import text_files
 from contrast_icl.data.spec import DataSpec
-from contrast_icl.data.unlabelled import batches, text_stream
 from contrast_icl.data.unlabelled.read import UnlabelledRows
 from contrast_icl.data.unlabelled.write import conformed, joint_schema, writer_for
 
@@ -38,9 +39,8 @@ def written(tables, ending):
 @pytest.fixture(params=["whole", "streamed"])
 def any_size(request, monkeypatch):
     if request.param == "streamed":
-        monkeypatch.setattr(text_stream, "_WHOLE_BYTES", 0)
-        monkeypatch.setattr(text_stream, "_HEAD_CHARACTERS", 120)
-        monkeypatch.setattr(batches, "BATCH_ROWS", 4)
+        monkeypatch.setattr(text_files, "_HEAD_BYTES", 10)
+        monkeypatch.setattr(text_table, "BATCH_ROWS", 4)
 
 
 FILES = {
@@ -69,6 +69,7 @@ FILES = {
 LABELLED = {
     "labelled.csv": as_csv(),
     "bare.csv": as_csv(header=None),
+    "commas.txt": as_csv(header=None),
     "at.txt": "".join(f"{text}@{label.lower()}\n" for text, label in ROWS),
     "numbers.txt": "".join(f"{int(label == 'Positive')} {text}\n" for text, label in ROWS),
     "fasttext.txt": "".join(f"__label__{label} {text}\n" for text, label in ROWS),
@@ -105,6 +106,25 @@ def test_every_row_and_cell_of_a_csv_file_comes_back_as_it_was(tmp_path, any_siz
     assert texts == [row[1] for row in rows]
     again = csv.reader(io.StringIO(written(tables, "csv").decode(), newline=""))
     assert list(map(tuple, again)) == [("id", "text", "id"), *rows]
+
+
+@pytest.mark.parametrize(
+    ("name", "last", "text"),
+    [
+        ("a.csv", '"He said \\"no\\", twice",Negative\n', 'He said "no", twice'),
+        ("a.tsv", '"Awful" is kind\tNegative\n', '"Awful" is kind'),
+        ("a.csv", "dull, and long,Negative\n", "dull, and long"),
+    ],
+)
+def test_what_only_the_last_row_shows_is_read_as_a_job_reads_it(tmp_path, any_size, name, last, text):
+    rows = [(f"Review {n} " + "is fine " * 5, "Positive") for n in range(2000)]
+    path = save(tmp_path, name, as_csv(rows, delimiter="," if name == "a.csv" else "\t") + last)
+    assert read(path)[0] == [e.text for e in load(path).examples] == [*(own for own, _ in rows), text]
+
+
+def test_a_file_over_the_limit_of_a_job_is_streamed(tmp_path, any_size, monkeypatch):
+    monkeypatch.setattr(text_files, "MAX_FILE_BYTES", 10)
+    assert read(save(tmp_path, "a.csv", as_csv()))[0] == TEXTS
 
 
 def test_json_values_keep_their_types_and_spelling(tmp_path, any_size):
