@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import contrast_icl
-from contrast_icl.reporting.statistics.aggregate import join_targets
 from contrast_icl.reporting.statistics.intervals import mean_difference
 from contrast_icl.reporting.statistics.metrics import COLUMNS, score_cell
+from contrast_icl.reporting.statistics.sample import join_targets
 
 Matrix = NDArray[np.float64]
 CALIBRATIONS = ("none", "batch")

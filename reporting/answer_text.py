@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from ..core.cell import CONDITIONS
+from ..core.cell import CELL_KEYS, CONDITIONS
 from ..core.formatting import counted, percent
 from ..core.task import Task
-from .formatting import leaning, points
-from .statistics.estimates import ZERO_SHOTS, Answer, Gap, Placing
+from .formatting import FEW_SEEDS, leaning, points, signed
+from .statistics.estimates import ZERO_SHOTS, Answer, Change, Gap, Placing
 
 _NAMED = 3
 _UNTESTED = "A test needs two seeds or more."
@@ -23,20 +23,55 @@ class Comparison:
 
 
 def headline(answer: Answer) -> str:
-    best = answer.best
+    """Says what did best. Between outputs that ran the same configurations, it says what their change did."""
     where = f"on {answer.targets[0]}" if len(answer.targets) == 1 else f"over {_targets(answer)}"
+    if plain := [change for change in answer.changes if change.calibration == "none"]:
+        found = "; ".join(f"{_changed_by(change)} {where}{_verdict(change.gap)}" for change in plain)
+        return f"{found}; {listed(answer.changed)} changed."
+    sentences = [_winner(answer, where)]
+    if answer.changed:
+        sentences.append(f"The outputs differ in {listed(answer.changed)}.")
+    if "method" in answer.credited and (
+        also := [key for key in CELL_KEYS if key in answer.credited - {"method"}]
+    ):
+        sentences.append(f"Its rivals differ in {listed(also)} too, so the method alone gets no credit.")
+    return " ".join(sentences)
+
+
+def _winner(answer: Answer, where: str) -> str:
+    best = answer.best
     score = f"{points(best.accuracy)}%"
     if answer.commonest is not None and best.accuracy <= answer.commonest + 1e-12:
         return f"Nothing did better {where} than {without_a_model(answer)} ({points(answer.commonest)}%)."
-    others = [one for one in answer.rivals if one.method != best.method]
-    name = "Zero shots" if best.method == ZERO_SHOTS else best.method
-    if not others:
+    name = _name(best, answer)
+    did = _did_best(name)
+    if name == ZERO_SHOTS:
+        name = name.capitalize()
+    if not answer.rivals:
         return f"{name} reached {score} {where}."
-    if tied := [one.method for one in others if _is_level(best, one)]:
-        return f"{_listed([name, *tied])} tied for best {where} ({score})."
-    did = "beat every method" if best.method == ZERO_SHOTS else "did best"
+    if tied := [_name(one, answer) for one in answer.rivals if _is_level(best, one)]:
+        return f"{listed([name, *tied])} tied for best {where} ({score})."
     lead = "and the lead is clear" if answer.is_clear else "but the lead is not clear"
     return f"{name} {did} {where} ({score}), {lead}."
+
+
+def _did_best(name: str) -> str:
+    return "beat every method" if name == ZERO_SHOTS else "did best"
+
+
+def _changed_by(change: Change) -> str:
+    if abs(change.difference) < 1e-12:
+        return f"{change.second} is level with {change.first}"
+    side = "better" if change.difference > 0 else "worse"
+    return f"{change.second} is {points(abs(change.difference))} points {side} than {change.first}"
+
+
+def _verdict(gap: Gap | None) -> str:
+    if gap is None:
+        return ", which is not tested"
+    if abs(gap.mean) < 1e-12:
+        return ""
+    return ", which is clear" if gap.is_clear else ", which is not clear"
 
 
 def setting(answer: Answer) -> str:
@@ -48,17 +83,24 @@ def setting(answer: Answer) -> str:
         shots = f"{count} from {best.axes['source']}, picked by {best.method}"
     calibration = "no" if best.calibration == "none" else best.calibration
     parts = ", ".join([best.axes["model"], shots, *_conditions(best, answer), f"{calibration} calibration"])
-    mean = ", each target weighing the same" * (len(answer.targets) > 1)
+    notes = [f"95% interval {points(best.low)} to {points(best.high)}"]
+    if best.few_seeds:
+        notes = [f"{FEW_SEEDS} for an interval"]
+    elif answer.seeds == 1:
+        notes.append("for its one seed")
+    mean = ", each target weighing the same" if len(answer.targets) > 1 else ""
     return (
         f"The best: {parts}. Its accuracy on {counted(answer.examples, 'example')} is "
-        f"{points(best.accuracy)}% (95% interval {points(best.low)} to {points(best.high)}){mean}."
+        f"{points(best.accuracy)}% ({', '.join(notes)}){mean}."
     )
 
 
 def comparisons(answer: Answer) -> Iterator[Comparison]:
-    """The best against the runner-up, against zero shots, and against the commonest label."""
+    """Outputs against each other; and the best against the runner-up, zero shots and the commonest label."""
     best = answer.best
-    if answer.rivals:
+    yield from map(_change, answer.changes)
+    # Between outputs, a mean over like configurations is the test. Their bests would give a second verdict.
+    if answer.rivals and not (answer.changes and "variant" in answer.credited):
         yield _lead(answer)
     if (zero := answer.zero_shots) is None:
         yield Comparison(
@@ -70,11 +112,11 @@ def comparisons(answer: Answer) -> Iterator[Comparison]:
         )
     else:
         calibrated = "" if zero.calibration == "none" else f"With {zero.calibration} calibration. "
-        detail = calibrated + against(best.accuracy - zero.accuracy, zero.gap)
+        detail = calibrated + _against(best.accuracy - zero.accuracy, zero.gap)
         yield Comparison("Zero shots", f"{points(zero.accuracy)}%", detail)
     if answer.commonest is not None:
         title = without_a_model(answer)
-        detail = against(best.accuracy - answer.commonest, answer.over_commonest)
+        detail = _against(best.accuracy - answer.commonest, answer.over_commonest)
         yield Comparison(title[0].upper() + title[1:], f"{points(answer.commonest)}%", detail)
 
 
@@ -93,10 +135,10 @@ def bias_note(answer: Answer) -> str:
             f"{points(biased.uncalibrated)}%."
         )
     plain = [one for one in answer.placings if one.calibration == "none"]
-    if plain[0].method != best.method:
-        is_alone = not any(_is_level(plain[0], one) for one in plain if one.method != plain[0].method)
-        did = "beat every method" if plain[0].method == ZERO_SHOTS and is_alone else "did best"
-        sentences.append(f"Without calibration, {plain[0].method} {did} ({points(plain[0].accuracy)}%).")
+    if (name := _name(plain[0], answer)) != _name(best, answer):
+        is_alone = all(_name(one, answer) == name for one in plain if _is_level(plain[0], one))
+        did = _did_best(name) if is_alone else "did best"
+        sentences.append(f"Without calibration, {name} {did} ({points(plain[0].accuracy)}%).")
     return " ".join(sentences)
 
 
@@ -117,8 +159,9 @@ def caveat(answer: Answer) -> str:
     """Says by how much picking the best of many flatters it, where that shows in the figures."""
     if not (expected := expectation(answer.best.accuracy, answer.optimism)):
         return ""
+    luck = "examples and seeds" if (answer.seeds or 0) > 1 else "examples"
     return (
-        f"The best was picked from {len(answer.placings):,} candidates on these same examples, so luck "
+        f"The best was picked from {len(answer.placings):,} candidates on these same {luck}, so luck "
         f"helped it: {expected}."
     )
 
@@ -143,27 +186,38 @@ def details(placing: Placing, answer: Answer) -> str:
     return ", ".join([*parts, *_conditions(placing, answer)])
 
 
+def _change(change: Change) -> Comparison:
+    under = "" if change.calibration == "none" else f", after {change.calibration} calibration"
+    gap = change.gap
+    verdict = "not tested" if gap is None else "clear" if gap.is_clear else "not clear"
+    margin = f"95% interval {signed(gap.low)} to {signed(gap.high)}." if gap else _UNTESTED
+    return Comparison(
+        f"{change.second} against {change.first}{under}",
+        f"{signed(change.difference)} points, {verdict}",
+        f"From {points(change.before)}% to {points(change.after)}%, over "
+        f"{counted(change.configurations, 'configuration')} that both ran. {margin}",
+    )
+
+
 def _lead(answer: Answer) -> Comparison:
     best = answer.best
     close = [one for one in answer.rivals if not one.is_behind]
-
-    def name(one: Placing) -> str:
-        return one.method if one.method != best.method else _full_name(one, answer)
-
     second = answer.rivals[0]
+    of_methods = answer.credited == {"method"}
     # Other settings of the best method may stand between the two in the ranking.
     is_next = all(one.axes == best.axes for one in answer.placings if one.accuracy > second.accuracy + 1e-12)
-    title = f"Lead over the next {'best' if is_next else 'method'}"
+    title = f"Lead over the next {'best' if is_next else 'method' if of_methods else 'rival'}"
     size = f"{points(best.accuracy - second.accuracy)} points"
-    following = f"{'Next' if second.method == best.method else 'The next method'} is {name(second)}."
+    following = f"{'The next method' if of_methods else 'Next'} is {_name(second, answer)}."
     if not close:
         return Comparison(title, f"{size}, clear", f"{following} Chance alone is unlikely to give this.")
     if any(one.gap for one in close):
-        return Comparison(title, f"{size}, not clear", f"Could be as good: {_listed(map(name, close))}.")
+        names = listed(_name(one, answer) for one in close)
+        return Comparison(title, f"{size}, not clear", f"Could be as good: {names}.")
     return Comparison(title, f"{size}, not tested", f"{following} {_UNTESTED}")
 
 
-def against(difference: float, gap: Gap | None) -> str:
+def _against(difference: float, gap: Gap | None) -> str:
     """Says how far the best is above something else, and whether that is clear."""
     if abs(difference) < 1e-12:
         return "The best is no higher."
@@ -175,6 +229,18 @@ def against(difference: float, gap: Gap | None) -> str:
     if gap.low > 0:  # Only the correction for picking the best stands in the way.
         return f"{found}. It takes more seeds or examples to make that clear."
     return f"{found}, which is within noise."
+
+
+def _name(placing: Placing, answer: Answer) -> str:
+    """Names a configuration by what the answer gives the credit to, such as `bm25` or `gpt2 with bm25`."""
+    axes = placing.axes | {"method": placing.method}
+    words = {"model": "{}", "method": "{}", "source": "source {}", "shots": "{} shots"}
+    words |= {axis.name: f"{axis.name} {{}}" for axis in CONDITIONS}
+    if placing.method == ZERO_SHOTS or axes["shots"] == 1:
+        words["shots"] = "" if placing.method == ZERO_SHOTS else "1 shot"
+    parts = [words[key].format(axes[key]) for key in words if key in answer.credited and key in axes]
+    first, *rest = [part for part in parts if part] or [placing.method]
+    return f"{first} with {listed(rest)}" if rest else first
 
 
 def _full_name(placing: Placing, answer: Answer) -> str:
@@ -203,12 +269,10 @@ def _is_level(first: Placing, second: Placing) -> bool:
 
 
 def _targets(answer: Answer) -> str:
-    return (
-        _listed(answer.targets) if len(answer.targets) <= _NAMED else counted(len(answer.targets), "target")
-    )
+    return listed(answer.targets) if len(answer.targets) <= _NAMED else counted(len(answer.targets), "target")
 
 
-def _listed(names: Iterable[str]) -> str:
+def listed(names: Iterable[str]) -> str:
     """Such as `a, b and c`, or `a, b, c and 4 more`."""
     distinct = list(dict.fromkeys(names))
     if len(distinct) > _NAMED + 1:

@@ -8,15 +8,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..core.cell import DEFAULT_VARIANT, Cell, key_of
+from ..core.cell import DEFAULT_VARIANT, Cell
 from ..core.errors import UserError
 from ..core.records import Example
 from ..core.storage.folder import Folder
 from ..core.storage.output import CHECKSUMS, Output
-from .statistics.estimates import SUMMARY_KEYS, grouped
+from .statistics.estimates import grouped
 
 _WRITTEN = ("report.html", "results.csv", "summary.csv", "report")
-_MODEL_KEYS = ("engine", "revision", "dtype", "window")
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,11 @@ class Combined(Output):
             for cell in self.parts[rows.output].finished_cells
             if cell.target == rows.target
         ]
-        self.is_by_variant = _clash(self.parts, origins)
+        self._first_seed = min(origin.cell.seed for origin in origins if origin.name == origins[0].name)
+        self.changed = _changed(self.parts)
+        """What differs between the outputs that no axis shows, such as `the template`."""
+        if not self.changed and not all(map(self._agree, grouped(origins, self._combined_cell).values())):
+            self.changed = ["the predictions"]
         self.origins = grouped(origins, self._combined_cell)
         """For each cell, the outputs that hold it. If there are several, they hold the same predictions."""
         self.finished_cells = list(self.origins)
@@ -98,15 +101,43 @@ class Combined(Output):
         return (rows[own] | cell.as_dict() | {"example_id": shown} for own, shown in wanted.items())
 
     def examples(self, target: str) -> dict[str, Example]:
-        first = next(one for one in self.targets if one.name == target).members[0]
-        return self.parts[first.output].examples(first.target)
+        shared = next(one for one in self.targets if one.name == target)
+        first = shared.members[0]
+        examples = self.parts[first.output].examples(first.target)
+        return {id_: examples[id_] for id_ in shared.ids(first)}
+
+    def pair_ids(self, target: str) -> list[tuple[str, str]]:
+        shared = next(one for one in self.targets if one.name == target)
+        pairs = []
+        for rows in shared.members:
+            shown = dict(zip(shared.ids(rows), shared.ids(shared.members[0]), strict=True))
+            own = self.parts[rows.output].pair_ids(rows.target)
+            pairs += [
+                (shown[first], shown[second]) for first, second in own if {first, second} <= shown.keys()
+            ]
+        return list(dict.fromkeys(pairs))
+
+    def _agree(self, origins: Sequence[Origin]) -> bool:
+        """Whether the outputs that hold one cell have the same prompts for it, or else the same answers."""
+        if len({self.parts[one.name].cells[one.cell]["file"] for one in origins}) == 1:
+            return True
+        tables = [self.parts[one.name].cell_table(one.cell, ["prediction"]) for one in origins]
+        answers = {
+            tuple(table["prediction"].take(one.target.places(one.rows)).to_pylist())
+            for one, table in zip(origins, tables, strict=True)
+        }
+        return len(answers) == 1 or len({table.schema.metadata[b"shards"] for table in tables}) == 1
 
     def _combined_cell(self, origin: Origin) -> Cell:
-        variant = self._variant(origin.name, origin.cell.variant)
-        return replace(origin.cell, target=origin.target.name, variant=variant)
+        cell = origin.cell
+        # A cell that ignores the seed ran under its own job's first, and is the same under any.
+        is_seeded = cell.shots and not self.parts[origin.name].cells[cell]["deterministic"]
+        seed = cell.seed if is_seeded else self._first_seed
+        variant = self._variant(origin.name, cell.variant)
+        return replace(cell, target=origin.target.name, seed=seed, variant=variant)
 
     def _variant(self, output: str, variant: str) -> str:
-        if not self.is_by_variant:
+        if not self.changed:
             return variant
         return output if variant == DEFAULT_VARIANT else f"{output}/{variant}"
 
@@ -211,28 +242,32 @@ def _target_rows(parts: Mapping[str, Output]) -> Iterator[_Rows]:
             yield _Rows(name, target, ids, places)
 
 
-def _clash(parts: Mapping[str, Output], origins: Sequence[Origin]) -> bool:
-    """Whether one name means different things in two outputs, or they ran one setting differently."""
-    meanings: dict[Hashable, list[Any]] = {}
-    for part in parts.values():
-        for name, meaning in _definitions(part):
-            meanings.setdefault(name, []).append(meaning)
-    settings = grouped(origins, lambda one: key_of(replace(one.cell, target=one.target.name), SUMMARY_KEYS))
-    for setting, same in settings.items():
-        meanings[setting] = [
-            {parts[name].cells[one.cell]["file"] for one in own}
-            for name, own in grouped(same, lambda one: one.name).items()
-        ]
-    return any(meaning != found[0] for found in meanings.values() for meaning in found)
+def _changed(parts: Mapping[str, Output]) -> list[str]:
+    """Names each thing that has one name in the outputs, and two meanings."""
+    definitions = [definition for part in parts.values() for definition in _definitions(part)]
+    changed = []
+    for same in grouped(definitions, lambda definition: definition[0]).values():
+        first, *others = (meaning for _, meaning in same)
+        for other in others:
+            changed += [name for name in first | other if first.get(name) != other.get(name)]
+    return list(dict.fromkeys(changed))
 
 
-def _definitions(output: Output) -> Iterator[tuple[Hashable, Any]]:
-    """What the names in an output's cells stand for."""
-    yield "task", output.task
-    yield from ((("variants", name), variant) for name, variant in output.variants.items())
-    for kind in ("counterfactuals", "selectors"):
-        yield from (((kind, name), spec) for name, spec in output.run["job"].get(kind, {}).items())
-    for name, source in output.run.get("data", {}).get("sources", {}).items():
-        yield ("sources", name), source.get("hash")
-    for name, model in output.run.get("models", {}).items():
-        yield ("models", name), [model.get(key) for key in _MODEL_KEYS]
+def _definitions(output: Output) -> Iterator[tuple[Hashable, dict[str, Any]]]:
+    """What the names in an output's cells stand for, each as its parts by what a reader calls them."""
+    run = output.run
+    job = run["job"]
+    yield "task", {f"the {key}": value for key, value in output.task}
+    for name, variant in output.variants.items():
+        yield ("variant", name), {f"the {key} of variant {name}": value for key, value in variant}
+    for name, bank in job.get("counterfactuals", {}).items():
+        yield ("bank", name), {f"the bank {name}": bank}
+    for name in dict.fromkeys(cell.method.partition("+")[0] for cell in output.cells):
+        yield ("selector", name), {f"the options of {name}": job.get("selectors", {}).get(name) or {}}
+    for name, source in run.get("data", {}).get("sources", {}).items():
+        yield ("source", name), {f"the rows of {name}": source.get("hash")}
+    for name, model in run.get("models", {}).items():
+        yield ("model", name), {f"the {key} of {name}": model[key] for key in model if key != "gpus"}
+    encoder = job.get("encoder") or {}
+    if (encoder.get("alias") or encoder.get("name")) in run.get("models", {}):
+        yield "encoder", {"the encoder": encoder["name"]}

@@ -32,6 +32,8 @@ MEANINGS = {
     "move accuracy. `pool: BANK` gives all methods the same texts.",
     "judge": "The bank's judge was trained on the target, which lets the target into the selection.",
     "skipped rows": "Rows of the source or the target could not be used.",
+    "no texts": "The output's store/ is missing, so copies of a text and the halves of a pair count as "
+    "separate examples. Intervals may be too narrow.",
     "missing": "Some seeds have not finished.",
     "one seed": "With one seed the interval ignores the choice of demonstrations, and no test is made.",
     "no match": "Some queries share no word with any candidate that they may see, so BM25 gave them the "

@@ -11,6 +11,7 @@ from .statistics.estimates import BIASED, SUMMARY_KEYS, Placing, Summary, groupe
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 NONE = "\N{EN DASH}"
 SIGNIFICANT = "*"
+FEW_SEEDS = "too few seeds"
 
 
 def printable(text: str) -> str:

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict
 
+from pydantic import TypeAdapter
+
 from ..core.cell import CELL_KEYS, Cell
 from ..core.hashing import digest
 from ..core.storage.keys import VERSIONS, versioned
@@ -14,6 +16,7 @@ from ..core.storage.spreadsheet import to_csv
 from .statistics.estimates import SUMMARY_KEYS, Answer, Numbers, Overall, Sensitivity, Spread, Summary
 
 _STORED = "store/results.json"
+_NO_COLUMNS = ("seeds_warned", "few_seeds", "in_distribution")
 _METADATA_KEYS = ("job", "cells", "models", "data", "banks", "overlap", "pools", "weak_picks", "throughput")
 
 
@@ -24,7 +27,7 @@ def write_results(output: Output) -> None:
     numbers = tabulate(output)
     columns = list(dict.fromkeys(column for row in numbers.rows for column in row))
     columns = [column for column in columns if column != "warnings"] or [*CELL_KEYS, "n", "accuracy"]
-    summary_columns = [column for column in Summary.columns(SUMMARY_KEYS) if column != "seeds_warned"]
+    summary_columns = [column for column in Summary.columns(SUMMARY_KEYS) if column not in _NO_COLUMNS]
     files = {}
     for name, header, rows in (
         ("results.csv", [*columns, "warnings"], numbers.rows),
@@ -97,8 +100,8 @@ def _load_stored(output: Output) -> Numbers | None:
                 [Summary.from_row(row) for row in stored["summaries"]],
                 [Overall.from_row(row) for row in stored["overall"]],
                 [Cell.from_dict(row) for row in stored["missing"]],
-                [Answer.from_dict(answer) for answer in stored["answers"]],
+                TypeAdapter(list[Answer]).validate_python(stored["answers"]),
                 [Spread(**spread) for spread in stored["spreads"]],
-                [Sensitivity.from_dict(one) for one in stored["sensitivities"]],
+                TypeAdapter(list[Sensitivity]).validate_python(stored["sensitivities"]),
             )
     return None

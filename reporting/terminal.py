@@ -69,7 +69,7 @@ def _table(
             f"{summary.shots_used:.1f}/{summary.shots}",
             percent(summary.overflow_share),
             f"{points(summary.accuracy, 2)} {'det.' if summary.deterministic else spread(summary):>5}",
-            f"{points(summary.ci_low)}{NONE}{points(summary.ci_high)}",
+            "few seeds" if summary.few_seeds else f"{points(summary.ci_low)}{NONE}{points(summary.ci_high)}",
             *([points(calibrated.get(summary.key()))] if calibration else []),
             signed(summary.difference) + (SIGNIFICANT if summary.is_significant else " "),
             ", ".join(flag_name(flag, summary.partly) for flag in summary.warnings),
@@ -108,6 +108,8 @@ def _notes(numbers: Numbers) -> list[tuple[str, str]]:
         )
     if any(summary.deterministic for summary in plain):
         notes.append(("det.: deterministic, so scored once; it has no spread over seeds.", "dim"))
+    if any(summary.few_seeds for summary in plain):
+        notes.append(("few seeds: they are too few, and too far apart, for an interval. Add seeds.", "dim"))
     flags = {flag for summary in plain for flag in summary.warnings}
     notes += [(f"{flag}: {meaning}", "yellow") for flag, meaning in MEANINGS.items() if flag in flags]
     if numbers.missing:

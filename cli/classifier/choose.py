@@ -52,10 +52,12 @@ def _table(ranked: "RankedConfigurations", top: int) -> "Table":
     varying = [name for name in rows[0] if name == "method" or len({row[name] for row in rows} - {""}) > 1]
     hidden = len(standings) - top
     table = Table(box=None, pad_edge=False, caption=f"and {hidden:,} more" if hidden > 0 else None)
+    flags = [", ".join(ranked.warnings(standing.key)) for standing in standings[:top]]
     for name in (*varying, "accuracy", "against the best"):
         table.add_column(name, overflow="fold")
-    for standing, row in zip(standings[:top], rows, strict=False):
-        verdict = "clearly worse" if standing.is_behind else "within noise"
+    if any(flags):
+        table.add_column("warnings", overflow="fold", style="yellow")
+    for standing, row, warnings in zip(standings, rows, flags, strict=False):
         cells = [*(str(row[name]) for name in varying), f"{standing.accuracy.mean:.1%}"]
-        table.add_row(*cells, "" if standing is standings[0] else verdict)
+        table.add_row(*cells, ranked.verdict(standing), *filter(None, [warnings]))
     return table

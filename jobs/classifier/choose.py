@@ -1,7 +1,7 @@
 """Ranks an output's configurations on one target. A configuration is a cell with one calibration."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ...core.cell import CELL_KEYS, CONDITIONS, Cell, holdout_name, non_default_values
@@ -9,9 +9,10 @@ from ...core.errors import UserError, did_you_mean
 from ...core.formatting import counted
 from ...core.storage.output import Output
 from ...reporting.answer_text import expectation
-from ...reporting.statistics.estimates import CALIBRATIONS, ZERO_SHOTS
-from ...reporting.statistics.metrics import score_cell
-from ...reporting.statistics.ranking import Candidate, Ranking, rank
+from ...reporting.statistics.candidates import ScoredCell, candidate_of
+from ...reporting.statistics.estimates import CALIBRATIONS, ZERO_SHOTS, grouped
+from ...reporting.statistics.ranking import Ranking, Standing, rank
+from ...reporting.statistics.scoring import score_cells
 
 Filters = Mapping[str, Sequence[Any] | None]
 """The values to keep, for any of the axes and for `calibration`."""
@@ -43,9 +44,7 @@ class CalibratedCell(NamedTuple):
 @dataclass(frozen=True)
 class RankedConfigurations:
     ranking: Ranking[CalibratedCell]
-    queries: int
-    commonest_share: float
-    """The accuracy of always giving the commonest label."""
+    cells: Mapping[Cell, ScoredCell]
     missing: int
     """Cells that the filters allow, and that have not finished."""
     cut: int
@@ -55,19 +54,35 @@ class RankedConfigurations:
     def best(self) -> CalibratedCell:
         return self.ranking.leader.key
 
+    def warnings(self, configuration: CalibratedCell) -> dict[str, str]:
+        """The report's warnings for it. Those of constant answers describe it before calibration."""
+        flags = self.cells[configuration.cell].flags.items()
+        is_calibrated = configuration.calibration != "none"
+        return {flag: text for flag, text in flags if not (is_calibrated and "constant" in flag)}
+
+    def verdict(self, standing: Standing[CalibratedCell]) -> str:
+        """How a configuration stands against the best."""
+        if standing is self.ranking.leader:
+            return ""
+        if standing.is_behind:
+            return "clearly worse"
+        return "requests failed" if self.cells[standing.key.cell].metrics.failed.any() else "within noise"
+
     def notes(self) -> list[str]:
         """Says what was chosen, and how far its accuracy can be trusted."""
         ranking = self.ranking
         target = self.best.cell.target
         accuracy = ranking.leader.accuracy
         others = len(ranking.standings) - 1
+        own = self.cells[self.best.cell]
+        commonest = max(own.metrics.label_shares.values())
         notes = [
             f"Chose {self.best}.",
-            f"It gets {accuracy.mean:.1%} of the {self.queries:,} texts of {target} right (95% interval "
-            f"{accuracy.low:.1%} to {accuracy.high:.1%}). Always giving the commonest label gets "
-            f"{self.commonest_share:.1%}.",
+            f"It gets {accuracy.mean:.1%} of the {len(own.sample.units):,} texts of {target} right (95% "
+            f"interval {accuracy.low:.1%} to {accuracy.high:.1%}). Always giving the commonest label gets "
+            f"{commonest:.1%}.",
         ]
-        if accuracy.mean <= self.commonest_share + 1e-12:
+        if accuracy.mean <= commonest + 1e-12:
             notes.append("So it does no better than giving every text one label.")
         if ranking.is_clear:
             notes.append(
@@ -81,6 +96,12 @@ class RankedConfigurations:
             notes.append(
                 "That accuracy is optimistic, since the same texts chose it"
                 + (f": {expected}." if expected else ".")
+            )
+        notes += [f"Warning: {text}." for text in self.warnings(self.best).values()]
+        if failed := sum(bool(one.metrics.failed.any()) for one in self.cells.values()):
+            notes.append(
+                f"Warning: requests failed in {counted(failed, 'cell')}, which may be better than shown. "
+                "Run the job again, and then choose again."
             )
         if self.missing:
             notes.append(f"Left out {counted(self.missing, 'unfinished cell')}.")
@@ -104,28 +125,29 @@ def rank_configurations(output: Output, filters: Filters) -> RankedConfiguration
     # Cutting can take a long text's labels off its prompt, so it is only chosen if nothing else is allowed.
     asked = [cell for cell in on_target if not cell.overflow.startswith("cut-")] or on_target
     finished = set(output.finished_cells)
-    scored = {}
-    for cell in filter(finished.__contains__, asked):
-        table = output.cell_table(cell)
-        # Cells with the same prompts, such as every method's at zero shots, are one configuration.
-        prompts = table.schema.metadata[b"shards"]
-        if prompts not in scored:
-            scored[prompts] = (cell, score_cell(table, output.task.labels))
-    if not scored:
+    # Cells with the same prompts, such as every method's at zero shots, are one configuration.
+    by_prompts = grouped(
+        filter(finished.__contains__, asked),
+        lambda cell: output.cell_table(cell, ["label"]).schema.metadata[b"shards"],
+    )
+    if not by_prompts:
         raise UserError("None of the cells that match has finished. Run the job again.")
-    present = [name for name in CALIBRATIONS if any(name in own.correct for _, own in scored.values())]
+    scored = score_cells(output, [first for first, *_ in by_prompts.values()])
+    present = [name for name in CALIBRATIONS if any(name in one.metrics.correct for one in scored)]
     _refuse_unknown("calibration", filters.get("calibration") or (), present)
+    # A classifier keeps one seed's demonstrations, so their luck is its own.
     candidates = [
-        Candidate(CalibratedCell(cell, name), {cell.seed: own.correct[name]})
+        candidate_of([replace(one, deterministic=True)], name, CalibratedCell(one.cell, name))
         for name in present
-        for cell, own in scored.values()
-        if name in own.correct and name in (filters.get("calibration") or present)
+        if name in (filters.get("calibration") or present)
+        for one in scored
     ]
-    first, metrics = next(iter(scored.values()))
-    missing = sum(cell not in finished for cell in asked)
-    commonest = max(metrics.label_shares.values())
-    cut = len(on_target) - len(asked)
-    return RankedConfigurations(rank(candidates), output.cells[first]["n"], commonest, missing, cut)
+    return RankedConfigurations(
+        rank(list(filter(None, candidates))),
+        {one.cell: one for one in scored},
+        missing=sum(cell not in finished for cell in asked),
+        cut=len(on_target) - len(asked),
+    )
 
 
 def _matching(cells: list[Cell], filters: Filters) -> list[Cell]:

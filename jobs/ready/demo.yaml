@@ -14,4 +14,4 @@ counterfactuals:
     sample: 8
 methods: [random, random+cd]
 shots: [2, 4]
-seeds: [0, 1]
+seeds: [0, 1, 2, 3, 4]

@@ -92,7 +92,7 @@ def _panels(
 
 
 def _by_source(summary: Summary) -> Point:
-    kind = "in distribution" if summary.source == summary.target else "out of distribution"
+    kind = "in distribution" if summary.in_distribution else "out of distribution"
     return Point(summary.method, f"from {summary.source} ({kind})", summary)
 
 

@@ -18,10 +18,10 @@ from ...core.records import option_letter
 from ...core.storage.output import Output
 from ..formatting import fit_note
 from ..prompt_view import endings, truth, written
-from ..statistics.answer import configuration_of
+from ..statistics.candidates import configuration_of
 from ..statistics.estimates import Answer, grouped
 from ..statistics.metrics import NO_LABEL
-from ..statistics.tabulate import score_stored
+from ..statistics.scoring import score_stored
 
 MOST_PREDICTIONS = 50_000
 _MOST_CHARACTERS = 40_000_000

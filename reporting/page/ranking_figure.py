@@ -24,7 +24,8 @@ def ranking_figure(answer: Answer) -> RankingFigure:
     rows = shortlist(answer, _ROWS)
     if answer.zero_shots and not any(row.method == answer.zero_shots.method for row in rows):
         rows[-1] = answer.zero_shots
-    shares = [share for row in rows for share in (row.low, row.high, row.uncalibrated)]
+    shares = [share for row in rows for share in (row.accuracy, row.uncalibrated)]
+    shares += [share for row in rows if not row.few_seeds for share in (row.low, row.high)]
     if answer.commonest is not None:
         shares.append(answer.commonest)
     low = 100 * min(shares)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from statistics import fmean
 from typing import Any, Self, TypeVar
 
@@ -83,7 +84,10 @@ class Summary(_OnAxes):
     label_bias: float | None = None
     warnings: dict[str, str] = field(default_factory=dict)
     seeds_warned: dict[str, int] = field(default_factory=dict)
-    """How many seeds have each of the cells' warnings. It is no column of the file."""
+    """How many seeds have each of the cells' warnings. It and the fields below are no columns of the file."""
+    few_seeds: bool = False
+    """The seeds are too few for the interval to say anything."""
+    in_distribution: bool = False
 
     @property
     def model(self) -> str:
@@ -135,6 +139,28 @@ class Gap:
     def is_clear(self) -> bool:
         return self.p < ALPHA
 
+    @property
+    def is_clear_lead(self) -> bool:
+        return self.mean > 0 and self.is_clear
+
+
+@dataclass(frozen=True)
+class Change:
+    """One output against another, as a mean over configurations that both ran."""
+
+    first: str
+    second: str
+    calibration: str
+    configurations: int
+    before: float
+    after: float
+    gap: Gap | None
+    """The second less the first. None where too few seeds allow no test."""
+
+    @property
+    def difference(self) -> float:
+        return self.gap.mean if self.gap else self.after - self.before
+
 
 @dataclass(frozen=True)
 class Placing:
@@ -146,6 +172,7 @@ class Placing:
     accuracy: float
     low: float
     high: float
+    few_seeds: bool
     uncalibrated: float
     gap: Gap | None
     """The leader's lead over it. None for the leader, and where too few seeds allow no test."""
@@ -161,7 +188,14 @@ class Placing:
 
     @property
     def is_behind(self) -> bool:
-        return self.gap is not None and self.gap.mean > 0 and self.gap.is_clear
+        return self.gap is not None and self.gap.is_clear_lead
+
+    def differences(self, other: Self) -> set[str]:
+        """The axes on which two configurations differ. To have no demonstrations counts as a method."""
+        found = {name for name, value in self.axes.items() if other.axes.get(name, value) != value}
+        if (self.method == ZERO_SHOTS) != (other.method == ZERO_SHOTS):
+            return found - {"shots"} | {"method"}
+        return found
 
 
 @dataclass(frozen=True)
@@ -173,6 +207,8 @@ class Answer:
     placings: list[Placing]
     """Best first."""
     optimism: float
+    seeds: int | None
+    """How many the best ran under. None if it ignores the seed."""
     commonest: float | None = None
     """The accuracy of always giving each target's commonest label. None for a free-form task."""
     commonest_label: str | None = None
@@ -180,23 +216,31 @@ class Answer:
     over_commonest: Gap | None = None
     by_guessing: bool = False
     """`commonest` is the accuracy of guessing, since each example has options of its own."""
-
-    @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
-        """The reverse of `dataclasses.asdict`."""
-        placings = [Placing(**one | {"gap": one["gap"] and Gap(**one["gap"])}) for one in stored["placings"]]
-        gap = stored["over_commonest"] and Gap(**stored["over_commonest"])
-        return cls(**{**stored, "placings": placings, "over_commonest": gap})
+    changed: list[str] = field(default_factory=list)
+    """Among several outputs: what differs that no axis shows, such as `the template`."""
+    changes: list[Change] = field(default_factory=list)
+    """What that did, before calibration and then under each."""
 
     @property
     def best(self) -> Placing:
         return self.placings[0]
 
+    @cached_property
+    def credited(self) -> set[str]:
+        """The axes that a lead is owed to.
+
+        That is the method alone only if each other method also ran with all else as the best has it.
+        """
+        others = grouped(self.placings, lambda one: one.method)
+        own = others.pop(self.best.method)
+        if not others:
+            return set().union(*map(self.best.differences, own))
+        return set().union(*(min(map(self.best.differences, same), key=len) for same in others.values()))
+
     @property
     def rivals(self) -> list[Placing]:
-        """What the best must beat: the other methods, or its other settings if it is the only method."""
-        others = [one for one in self.placings if one.method != self.best.method]
-        return others or [one for one in self.placings if one.axes != self.best.axes]
+        """What the best must beat: all that differs from it on a credited axis."""
+        return [one for one in self.placings if self.best.differences(one) & self.credited]
 
     @property
     def is_clear(self) -> bool:
@@ -266,13 +310,6 @@ class Sensitivity:
     """How many combinations of the other axes the means are taken over."""
     same_leader: int
     """In how many of those one method is best under every value."""
-
-    @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
-        """The reverse of `dataclasses.asdict`."""
-        values = [AxisValue(**one | {"gap": one["gap"] and Gap(**one["gap"])}) for one in stored["values"]]
-        reversals = [Reversal(**one) for one in stored["reversals"]]
-        return cls(**{**stored, "values": values, "reversals": reversals})
 
     @property
     def methods(self) -> list[str]:

@@ -1,13 +1,24 @@
 """Intervals and tests for a mean that varies with both the seed and the examples."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special
+from scipy import optimize, special
 
-_UPPER_QUANTILE = 0.975
+from .estimates import ALPHA, Gap
+from .sample import Sample, Scores
+
+Part = tuple[float, float]
+"""A variance, and its degrees of freedom."""
+
+_UNSEEN_SEED = 0.1
+"""Set by simulation: see benchmarks/intervals.py."""
+_Z = float(special.ndtri(1 - ALPHA / 2))
+_EVEN_STEPS = (np.arange(1000) + 0.5) / 1000
 
 
 @dataclass(frozen=True)
@@ -15,70 +26,130 @@ class Estimate:
     mean: float
     low: float
     high: float
-    p: float | None = None
+    few_seeds: bool = False
+    """The seeds alone leave an interval as wide as the whole scale, so it says nothing."""
 
 
-def accuracy_interval(correct: NDArray[np.bool_] | NDArray[np.float64]) -> Estimate:
-    """Accuracy and its 95% interval, from a seeds x examples matrix.
+@dataclass(frozen=True)
+class Choice:
+    """The candidates from which a winner was picked."""
 
-    One seed gives Wilson's interval, and more seeds never give a narrower one.
+    count: int = 1
+    correlation: float = 0.0
+    """Of their scores over the examples, on average."""
+    seed_variance: float = 0.0
+    """What the seeds give to their means, on average."""
+
+
+def accuracy_interval(
+    scores: NDArray[Any], sample: Sample | None = None, among: Choice | None = None
+) -> Estimate:
+    """A result from 0 to 1, with its 95% interval. By default, examples are independent.
+
+    One seed gives Wilson's interval, and more seeds never give a narrower one. For the best `among` several,
+    luck has only helped, so only the lower limit moves (Benjamini, Hechtlinger and Stark, 2019).
     """
-    mean = float(correct.mean())
-    seeds, examples = correct.shape
-    low, high = wilson(mean, examples)
-    if seeds > 1:
-        margin = _margin(variance_parts(correct.astype(float)), _UPPER_QUANTILE)
-        low, high = min(low, mean - margin), max(high, mean + margin)
-    return Estimate(mean, max(low, 0.0), min(high, 1.0))
+    scores = scores.astype(float)
+    sample = sample or Sample.of(np.arange(scores.shape[1]))
+    among = among or Choice()
+    mean = float(scores.mean())
+    size = _effective_size(scores, sample)
+    z = _normal_maximum(among.count, round(among.correlation, 2))
+    low = wilson(mean, size, z)[0]
+    high = wilson(mean, size)[1]
+    if len(scores) == 1:
+        return Estimate(mean, low, high)
+    examples = example_variance(scores, sample)
+    seeds = seed_variance(scores, sample)
+    seeds_below = max(
+        seeds[0] ** 0.5 * _student_maximum(among.count, seeds[1]),
+        among.seed_variance**0.5 * _normal_maximum(among.count, 0.0),
+    )
+    below = np.hypot(seeds_below, _margin([examples]) * z / _Z)
+    return Estimate(
+        mean,
+        max(min(low, mean - float(below)), 0.0),
+        min(max(high, mean + _margin([seeds, examples])), 1.0),
+        few_seeds=seeds_below + _margin([seeds]) >= 1,
+    )
 
 
-def mean_difference(differences: NDArray[np.float64]) -> Estimate:
-    """Tests a seeds x examples matrix of paired differences.
+def _effective_size(scores: Scores, sample: Sample) -> float:
+    """How many independent rights and wrongs would be as precise (Korn and Graubard, 1998), at most."""
+    mean = float(scores.mean())
+    variance = float(sample.by_unit(scores.mean(0, keepdims=True)).var()) / sample.unit_count
+    if min(variance, mean * (1 - mean)) < 1e-15:
+        return sample.size
+    return min(sample.size, round(mean * (1 - mean) / variance, 6))
+
+
+def mean_difference(differences: Scores, sample: Sample | None = None) -> Gap:
+    """Tests a seeds x examples matrix of paired differences. By default, examples are independent.
 
     One row gives the paired t-test. More rows never give a narrower interval than that test of their mean.
     """
+    sample = sample or Sample.of(np.arange(differences.shape[1]))
     mean = float(differences.mean())
-    # Seeds that err on opposite examples can have equal means, and cancel the examples' variance as well.
-    tests = [_margin_and_p(values, mean) for values in (differences, differences.mean(0, keepdims=True))]
+    tests = [_margin_and_p(differences, sample, mean)]
+    if len(differences) > 1:
+        # Seeds that err on opposite examples can have equal means, and cancel the examples' variance as well.
+        tests.append(_margin_and_p(differences.mean(0, keepdims=True), sample, mean))
     margin = max(margin for margin, _ in tests)
-    return Estimate(mean, max(mean - margin, -1.0), min(mean + margin, 1.0), max(p for _, p in tests))
+    return Gap(mean, max(mean - margin, -1.0), min(mean + margin, 1.0), max(p for _, p in tests))
 
 
-def _margin_and_p(differences: NDArray[np.float64], mean: float) -> tuple[float, float]:
+def _margin_and_p(differences: Scores, sample: Sample, mean: float) -> tuple[float, float]:
     """Half the interval's width, and the p-value."""
-    if parts := variance_parts(differences):
-        return _margin(parts, _UPPER_QUANTILE), _p_value(parts, abs(mean))
+    parts = (seed_variance(differences, sample), example_variance(differences, sample))
+    if parts := [(variance, freedom) for variance, freedom in parts if variance > 1e-18]:
+        return _margin(parts), _p_value(parts, abs(mean))
     # There is no variance to estimate, so this bounds the share of examples that could differ.
-    examples = differences.shape[1]
     if abs(mean) < 1e-12:
-        return wilson(0, examples)[1], 1.0
+        return wilson(0, sample.size)[1], 1.0
     # Clopper and Pearson's bound is the one that agrees with the sign test.
-    share = 1 - (1 - _UPPER_QUANTILE) ** (1 / examples)
-    return 2 * abs(mean) * share, min(1.0, 2 * 0.5**examples)
+    share = 1 - (ALPHA / 2) ** (1 / sample.size)
+    return 2 * abs(mean) * share, min(1.0, 2 * 0.5**sample.size)
 
 
-def variance_parts(values: NDArray[np.float64]) -> list[tuple[float, int]]:
-    """The variance of the grand mean under crossed random effects, as (variance, degrees of freedom) parts.
+def seed_variance(scores: Scores, sample: Sample) -> Part:
+    """The variance that the choice of seeds gives the mean.
 
-    One is the spread of the seeds' means. The other comes from the examples, which all seeds share.
+    Label bias makes a few seeds look steadier than they are. A seed that favours a label gains on its
+    examples about what it loses on the others, until the bias is large. So the covariance of the labels'
+    means is shrunk toward its diagonal (Schäfer and Strimmer, 2005), the more the fewer the seeds. And
+    seeds that all give one label hide how well a fairer one would do, so a small part of one is counted.
     """
-    seeds, examples = values.shape
-    by_seed, by_example = values.mean(1), values.mean(0)
-    parts = [(float(by_seed.var(ddof=1)) / seeds, seeds - 1)] if seeds > 1 else []
-    if examples > 1:
-        shared = float(by_example.var(ddof=1))
-        if seeds > 1:
-            residuals = values - by_seed[:, None] - by_example + values.mean()
-            shared -= float(np.square(residuals).sum()) / ((seeds - 1) * (examples - 1) * seeds)
-        parts.append((shared / examples, examples - 1))
-    return [(variance, freedom) for variance, freedom in parts if variance > 1e-18]
+    seeds = len(scores)
+    if seeds == 1:
+        return 0.0, 1
+    means, shares = sample.by_label(scores)
+    seen = (means @ shares).var(ddof=1)
+    unrelated = means.var(0, ddof=1) @ np.square(shares)
+    lean = np.square(means.mean(0) - scores.mean()) @ shares
+    # The share of the variance that the label explains is 1 where every example gets the same answer.
+    unseen = lean * lean / max(scores.var(), 1e-12)
+    variance = seen + max(unrelated - seen, 0) / (seeds + 2) + _UNSEEN_SEED * unseen / seeds
+    return float(variance) / seeds, seeds - 1
 
 
-def wilson(share: float, count: int) -> tuple[float, float]:
-    """Wilson's 95% interval. scipy's needs a whole number of successes, which a mean over seeds is not."""
-    z = float(special.ndtri(_UPPER_QUANTILE))
+def example_variance(scores: Scores, sample: Sample) -> Part:
+    """The variance that the choice of examples gives the mean, which all seeds share (crossed effects)."""
+    values = sample.by_unit(scores)
+    seeds, units = values.shape
+    if units == 1:
+        return 0.0, 1
+    by_unit = values.mean(0)
+    shared = float(by_unit.var(ddof=1))
+    if seeds > 1:
+        residuals = values - values.mean(1, keepdims=True) - by_unit + values.mean()
+        shared -= float(np.square(residuals).sum()) / ((seeds - 1) * (units - 1) * seeds)
+    return max(shared, 0.0) / units, max(sample.size - 1, 1)
+
+
+def wilson(share: float, count: float, z: float = _Z) -> tuple[float, float]:
+    """Wilson's interval. scipy's needs a whole number of successes, which a mean over seeds is not."""
     centre = share + z * z / (2 * count)
-    margin = z * (share * (1 - share) / count + z * z / (4 * count * count)) ** 0.5
+    margin = z * (max(share * (1 - share), 0) / count + z * z / (4 * count * count)) ** 0.5
     low, high = ((centre + sign * margin) / (1 + z * z / count) for sign in (-1, 1))
     return min(max(low, 0.0), share), max(min(high, 1.0), share)
 
@@ -92,17 +163,42 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted.tolist()
 
 
-def _margin(parts: Sequence[tuple[float, int]], quantile: float) -> float:
-    """Half the interval's width, with each variance under its own t quantile.
+def corrected(gaps: Sequence[Gap | None]) -> list[Gap | None]:
+    """Gives each gap Holm's p-value. One that could not be tested still counts."""
+    adjusted = holm([gap.p if gap else 1.0 for gap in gaps])
+    return [gap and replace(gap, p=p) for gap, p in zip(gaps, adjusted, strict=True)]
+
+
+@cache
+def _normal_maximum(count: int, correlation: float) -> float:
+    """The 95% point of the greatest of equally correlated normals (Dunnett, 1955), or else 1.96."""
+    shared = special.ndtri(_EVEN_STEPS) * correlation**0.5
+    own = max(1 - correlation, 1e-6) ** 0.5
+    return max(_Z, _solve(lambda q: special.ndtr((q - shared) / own) ** count))
+
+
+@cache
+def _student_maximum(count: int, freedom: float) -> float:
+    """The 95% point of the studentised maximum, or else Student's two-sided one."""
+    ratios = np.sqrt(special.chdtri(freedom, _EVEN_STEPS) / freedom)
+    return max(_margin([(1, freedom)]), _solve(lambda q: special.ndtr(q * ratios) ** count))
+
+
+def _solve(chances: Callable[[float], Any]) -> float:
+    """Finds where the mean of some chances reaches 95%."""
+    root: Any = optimize.brentq(lambda q: chances(q).mean() - (1 - ALPHA), 0, 1000)
+    return root
+
+
+def _margin(parts: Sequence[Part], tail: float = ALPHA / 2) -> float:
+    """Half an interval's width, with each variance under its own t quantile (Banerjee, 1961).
 
     A single quantile by Satterthwaite's rule covers too little with few seeds.
     """
-    return float(
-        sum(variance * special.stdtrit(freedom, quantile) ** 2 for variance, freedom in parts) ** 0.5
-    )
+    return float(sum(variance * special.stdtrit(freedom, tail) ** 2 for variance, freedom in parts) ** 0.5)
 
 
-def _p_value(parts: Sequence[tuple[float, int]], distance: float) -> float:
+def _p_value(parts: Sequence[Part], distance: float) -> float:
     """Finds the level at which the interval just reaches zero, so that p and the interval always agree."""
     t = distance / sum(variance for variance, _ in parts) ** 0.5
     # It lies between the t-tests with the most and the fewest degrees of freedom.

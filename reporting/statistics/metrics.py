@@ -36,6 +36,8 @@ class CellMetrics:
     """Per calibration (`none` too), whether each example was predicted rightly, or else its token F1."""
     label_shares: dict[str, float]
     """Each label's share of the true labels. Empty if the task has no fixed labels."""
+    failed: NDArray[np.bool_]
+    """The examples whose request to a server failed."""
     truth: NDArray[np.int16] = field(default_factory=lambda: np.empty(0, np.int16))
     """Each example's label, as its place in `label_shares`."""
     predicted: dict[str, NDArray[np.int16]] = field(default_factory=dict)
@@ -86,7 +88,9 @@ def score_cell(table: pa.Table, labels: Sequence[str]) -> CellMetrics:
     }
     shares = {label: float(np.mean(truth == i)) for i, label in enumerate(labels)}
     compact = {name: own.astype(np.int16) for name, own in said.items()}
-    return CellMetrics(metrics, correct, shares, truth.astype(np.int16), compact)
+    return CellMetrics(
+        metrics, correct, shares, is_equal(table["scored_by"], "failed"), truth.astype(np.int16), compact
+    )
 
 
 def fit_metrics(table: pa.Table) -> dict[str, float | int | None]:
@@ -102,8 +106,8 @@ def fit_metrics(table: pa.Table) -> dict[str, float | int | None]:
 def scoring_counts(table: pa.Table, lacks_a_score: NDArray[np.bool_]) -> dict[str, int]:
     """Counts the ties, and the rows without every label's score by their reason."""
     scored_by = table["scored_by"]
-    by_answer = _count(pc.is_in(scored_by, pa.array(["answer"])))  # pyright: ignore
-    cut_off = _count(pc.is_in(scored_by, pa.array(["cut-off"])))  # pyright: ignore
+    by_answer = int(is_equal(scored_by, "answer").sum())
+    cut_off = int(is_equal(scored_by, "cut-off").sum())
     return {
         "ties": _count(table["tie"]),
         "labels_cut_off": cut_off,
@@ -180,6 +184,10 @@ def auroc(truth: Indices, logprobs: Floats) -> float | None:
         wins = np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")
         areas.append(wins.sum() / (2 * len(own) * len(others)))
     return float(np.mean(areas))
+
+
+def is_equal(column: pa.ChunkedArray, value: str) -> NDArray[np.bool_]:
+    return pc.is_in(column, pa.array([value])).to_numpy()  # pyright: ignore
 
 
 def _count(flags: pa.ChunkedArray) -> int:

@@ -1,34 +1,20 @@
-"""Ranks configurations that were scored on the same queries, allowing for the choice of the best of many."""
+"""Ranks configurations that were scored on the same examples, allowing for the choice of the best of many."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from statistics import fmean
+from typing import Any, Generic
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .estimates import ALPHA
-from .intervals import Estimate, accuracy_interval, holm, mean_difference
+from .candidates import Candidate, K, paired_gap
+from .estimates import Gap
+from .intervals import Choice, Estimate, accuracy_interval, corrected, seed_variance
 
-K = TypeVar("K", bound=Hashable)
-_RESAMPLES = 200
-
-
-@dataclass(frozen=True)
-class Candidate(Generic[K]):
-    """One configuration, with what it got right."""
-
-    key: K
-    """The caller's name for it, such as a cell with a calibration."""
-    correct: Mapping[int, NDArray[Any]]
-    """For each seed, whether each query was right. All candidates have the same queries in the same order."""
-    deterministic: bool = True
-    """Whether its one row is all there is to it. If not, its seeds are a sample, and a test needs two."""
-
-    def matrix(self, seeds: Sequence[int] | None = None) -> NDArray[np.float64]:
-        """Seeds x queries. A deterministic candidate has one row, which stands for every seed."""
-        chosen = self.correct if seeds is None or self.deterministic else seeds
-        return np.array([self.correct[seed] for seed in chosen], float)
+_RESAMPLES = 240
+"""Most numbers of seeds divide it, so that each is left out equally often."""
 
 
 @dataclass(frozen=True)
@@ -37,14 +23,15 @@ class Standing(Generic[K]):
 
     key: K
     accuracy: Estimate
-    gap: Estimate | None = None
+    """The leader's interval allows for its being picked."""
+    gap: Gap | None = None
     """The leader's lead over it: the interval is uncorrected, and `p` is Holm-corrected over all the others.
     None for the leader, and where too few seeds allow no test."""
 
     @property
     def is_behind(self) -> bool:
         """Whether it is clearly worse than the leader."""
-        return self.gap is not None and self.gap.mean > 0 and self.gap.p is not None and self.gap.p < ALPHA
+        return self.gap is not None and self.gap.is_clear_lead
 
 
 @dataclass(frozen=True)
@@ -52,7 +39,7 @@ class Ranking(Generic[K]):
     standings: list[Standing[K]]
     """Best first. Equal accuracies keep the order in which they were given."""
     optimism: float
-    """By how much the leader's accuracy is estimated to flatter it, since these queries chose it."""
+    """By how much the leader's accuracy is estimated to flatter it, as these examples and seeds chose it."""
 
     @property
     def leader(self) -> Standing[K]:
@@ -71,54 +58,62 @@ class Ranking(Generic[K]):
 
 def rank(candidates: Sequence[Candidate[K]]) -> Ranking[K]:
     """Orders one or more candidates by accuracy, and tests the leader against each of the others."""
-    by_query = np.array([candidate.matrix().mean(0) for candidate in candidates], np.float32)
-    standings = [Standing(one.key, accuracy_interval(one.matrix())) for one in candidates]
     # Rounding lets equal accuracies tie, whatever the order of their sums.
-    order = sorted(range(len(candidates)), key=lambda i: -round(standings[i].accuracy.mean, 12))
-    gaps = {i: paired_gap(candidates[order[0]], candidates[i]) for i in order[1:]}
-    # One that cannot be tested still counts among those that the leader was picked from.
-    corrected = holm([1.0 if gap is None or gap.p is None else gap.p for gap in gaps.values()])
-    for (i, gap), p in zip(gaps.items(), corrected, strict=True):
-        standings[i] = replace(standings[i], gap=gap and replace(gap, p=p))
-    return Ranking([standings[i] for i in order], _optimism(by_query))
+    leader, *others = sorted(candidates, key=lambda one: -round(one.mean, 12))
+    gaps = corrected([paired_gap(leader, one) for one in others])
+    standings = [
+        Standing(one.key, accuracy_interval(one.matrix(), one.sample), gap)
+        for one, gap in zip(others, gaps, strict=True)
+    ]
+    close = [one for one, standing in zip(others, standings, strict=True) if not standing.is_behind]
+    first = Standing(leader.key, _winners_interval(leader, close))
+    return Ranking([first, *standings], _optimism([leader, *others]))
 
 
-def shared_seeds(first: Candidate[Any], second: Candidate[Any]) -> list[int]:
-    """The seeds on which two candidates can be paired. Empty if both are deterministic."""
-    seeded = [set(side.correct) for side in (first, second) if not side.deterministic]
-    return sorted(set.intersection(*seeded)) if seeded else []
+def _winners_interval(leader: Candidate[Any], close: Sequence[Candidate[Any]]) -> Estimate:
+    """Allows for the choice among those that could be as good.
 
-
-def paired_differences(first: Candidate[Any], second: Candidate[Any]) -> NDArray[np.float64] | None:
-    """First less second, as seeds x queries. None if seeds matter and the two share fewer than two.
-
-    A test on queries alone would mistake one lucky seed for a better method.
+    Lucky seeds also agree with each other, so the winner's spread is taken to be no less than its peers'.
     """
-    seeds = shared_seeds(first, second)
-    if len(seeds) < 2 and not (first.deterministic and second.deterministic):
-        return None
-    return first.matrix(seeds) - second.matrix(seeds)
+    peers = [one for one in (leader, *close) if len(one.scores) > 1 and one.calibration == leader.calibration]
+    usual = fmean(seed_variance(one.matrix(), one.sample)[0] for one in peers) if peers else 0.0
+    among = Choice(1 + len(close), _mean_correlation([leader, *close]), usual)
+    return accuracy_interval(leader.matrix(), leader.sample, among)
 
 
-def paired_gap(first: Candidate[Any], second: Candidate[Any]) -> Estimate | None:
-    """By how much the first is better, with an uncorrected interval and p-value."""
-    differences = paired_differences(first, second)
-    return None if differences is None else mean_difference(differences)
-
-
-def _optimism(by_query: NDArray[np.float32]) -> float:
-    """The best accuracy, less what the best of a resample of the queries scores on those left out of it."""
-    candidates, queries = by_query.shape
-    if candidates < 2 or queries < 2:
+def _mean_correlation(candidates: Sequence[Candidate[Any]]) -> float:
+    """How far they find the same examples hard, which leaves less luck to pick from."""
+    if (count := len(candidates)) == 1:
         return 0.0
-    rng = np.random.default_rng(0)
-    means = by_query.mean(1)
-    leader = means.argmax()
-    losses = []
-    for _ in range(_RESAMPLES):
-        counts = np.bincount(rng.integers(queries, size=queries), minlength=queries)
-        if (left_out := counts == 0).any():
-            chosen = (by_query @ counts.astype(np.float32)).argmax()
-            # Taking the leader on the same queries cancels the luck of which ones were left out.
-            losses.append(float((by_query[leader, left_out] - by_query[chosen, left_out]).mean()))
-    return max(float(np.mean(losses)), 0.0)
+    total = np.zeros(candidates[0].sample.unit_count)
+    for one in candidates:
+        row = one.sample.by_unit(one.matrix().mean(0, keepdims=True))[0] - one.mean
+        total += row / max(float(np.linalg.norm(row)), 1e-9)
+    return float(np.clip((total @ total - count) / (count * (count - 1)), 0, 1))
+
+
+def _optimism(ranked: Sequence[Candidate[Any]]) -> float:
+    """The first one's lead over the best of a resample, on the examples and the seed that it leaves out."""
+    units = ranked[0].sample.unit_count
+    if len(ranked) < 2 or units < 2:
+        return 0.0
+    drawn = _resamples(units)
+    left_out = (drawn == 0).astype(np.float32)
+    resamples = np.arange(len(drawn))
+    seen, unseen = np.empty((2, len(ranked), len(drawn)))
+    for place, candidate in enumerate(ranked):
+        rows = candidate.sample.by_unit(candidate.matrix(sorted(candidate.scores))).astype(np.float32)
+        held_seed = resamples % len(rows)
+        sums = rows @ drawn.T
+        seen[place] = (sums.sum(0) - sums[held_seed, resamples]) / (len(rows) - 1) if len(rows) > 1 else sums
+        unseen[place] = (rows @ left_out.T)[held_seed, resamples] / left_out.sum(1)
+    # Taking the leader on the same examples cancels the luck of which ones were left out.
+    return max(float(np.mean(unseen[0] - unseen[seen.argmax(0), resamples])), 0.0)
+
+
+@lru_cache(maxsize=1)
+def _resamples(units: int) -> NDArray[np.float32]:
+    """How often each resample draws each unit. Every one leaves some out."""
+    draws = np.random.default_rng(0).integers(units, size=(_RESAMPLES, units), dtype=np.int32)
+    counts = np.array([np.bincount(row, minlength=units) for row in draws], np.float32)
+    return counts[(counts == 0).any(1)]

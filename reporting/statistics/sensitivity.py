@@ -1,19 +1,14 @@
 """How much accuracy depends on the prompt's variant and order, and whether the ranking of methods does."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from itertools import combinations
 from statistics import fmean, stdev
 from typing import Any
 
-import numpy as np
-
-from ...core.cell import axes_except, key_of
-from .aggregate import join_targets
-from .answer import ScoredCell, as_gap
-from .estimates import AxisValue, Gap, Reversal, Sensitivity, Spread, grouped
-from .intervals import holm
-from .ranking import Candidate, paired_gap
+from ...core.cell import Cell, axes_except, key_of
+from .candidates import Candidate, ScoredCell, candidate_of, on_shared_seeds, paired_gap
+from .estimates import AxisValue, Reversal, Sensitivity, Spread, grouped
+from .intervals import corrected
 
 _SWEPT = ("variant", "order")
 _FOR_SCALE = ("seed", "method")
@@ -92,15 +87,19 @@ def _sensitivity(cells: Sequence[ScoredCell], axis: str, calibration: str) -> Se
     if len(values) < 2 or not (settings := _complete_settings(cells, axis, len(values) * len(methods))):
         return None
     kept = [one for setting in settings for one in setting]
-    by_place = grouped(kept, lambda one: (getattr(one.cell, axis), one.cell.method))
-    candidates = {place: _candidate(same, calibration) for place, same in by_place.items()}
-    overall = [_mean_of([candidates[value, method] for method in methods]) for value in values]
-    gaps = [None, *_corrected([as_gap(paired_gap(one, overall[0])) for one in overall[1:]])]
+
+    def candidates_by(key: Callable[[Cell], Any]) -> dict[Any, Candidate[None]]:
+        groups = grouped(kept, lambda one: key(one.cell))
+        return {name: found for name, same in groups.items() if (found := candidate_of(same, calibration))}
+
+    candidates = candidates_by(lambda cell: (getattr(cell, axis), cell.method))
+    overall = candidates_by(lambda cell: getattr(cell, axis))
+    gaps = [None, *corrected([paired_gap(overall[value], overall[values[0]]) for value in values[1:]])]
     return Sensitivity(
         axis=axis,
         calibration=calibration,
         values=[
-            AxisValue(value, {name: float(candidates[value, name].matrix().mean()) for name in methods}, gap)
+            AxisValue(value, {name: candidates[value, name].mean for name in methods}, gap)
             for value, gap in zip(values, gaps, strict=True)
         ],
         reversals=_reversals(candidates, values, methods),
@@ -119,42 +118,8 @@ def _complete_settings(cells: Sequence[ScoredCell], axis: str, places: int) -> l
     for setting in grouped(cells, lambda one: key_of(one.cell, others)).values():
         if len({(getattr(one.cell, axis), one.cell.method) for one in setting}) == places:
             settings.append(setting)
-    seeded = (one for setting in settings for one in setting if not one.deterministic)
-    runs = grouped(seeded, lambda one: key_of(one.cell, axes_except("seed"))).values()
-    seeds = [{one.cell.seed for one in run} for run in runs]
-    shared = set.intersection(*seeds) if seeds else set()
-    if seeds and not shared:
-        return []
-    return [[one for one in setting if one.deterministic or one.cell.seed in shared] for setting in settings]
-
-
-def _candidate(cells: Sequence[ScoredCell], calibration: str) -> Candidate[None]:
-    """One method under one value, over all settings, each of which weighs the same."""
-    seeded = sorted({one.cell.seed for one in cells if not one.deterministic})
-    seeds = seeded or [0]
-    by_seed = {seed: [one for one in cells if one.deterministic or one.cell.seed == seed] for seed in seeds}
-    sums = [
-        np.array([sum(_correct(by_seed[seed], target, calibration)) for seed in seeds])
-        for target in sorted({one.cell.target for one in cells})
-    ]
-    joined = join_targets(sums, len(by_seed[seeds[0]]))
-    return Candidate(None, dict(zip(seeds, joined, strict=True)), not seeded)
-
-
-def _correct(cells: Sequence[ScoredCell], target: str, calibration: str) -> list[Any]:
-    return [one.metrics.correct[calibration].astype(float) for one in cells if one.cell.target == target]
-
-
-def _mean_of(candidates: Sequence[Candidate[None]]) -> Candidate[None]:
-    seeded = [one for one in candidates if not one.deterministic]
-    seeds = list((seeded or candidates)[0].correct)
-    mean = np.mean(np.broadcast_arrays(*(one.matrix(seeds) for one in candidates)), 0)
-    return Candidate(None, dict(zip(seeds, mean, strict=True)), not seeded)
-
-
-def _corrected(gaps: Sequence[Gap | None]) -> list[Gap | None]:
-    adjusted = holm([gap.p if gap else 1.0 for gap in gaps])
-    return [gap and replace(gap, p=p) for gap, p in zip(gaps, adjusted, strict=True)]
+    kept = on_shared_seeds([one for setting in settings for one in setting])
+    return list(grouped(kept, lambda one: key_of(one.cell, others)).values())
 
 
 def _reversals(
@@ -163,9 +128,9 @@ def _reversals(
     """Finds the pairs of methods that swap places, the largest swap first."""
     pairs = list(combinations(methods, 2))
     places = [(value, *pair) for pair in pairs for value in values]
-    tests = [as_gap(paired_gap(candidates[value, a], candidates[value, b])) for value, a, b in places]
-    gaps = dict(zip(places, _corrected(tests), strict=True))
-    means = {place: float(candidate.matrix().mean()) for place, candidate in candidates.items()}
+    tests = [paired_gap(candidates[value, a], candidates[value, b]) for value, a, b in places]
+    gaps = dict(zip(places, corrected(tests), strict=True))
+    means = {place: candidate.mean for place, candidate in candidates.items()}
     found = []
     for first, second in pairs:
         leads = {value: round(means[value, first] - means[value, second], 12) for value in values}

@@ -1,200 +1,178 @@
-"""Computes an output's statistics from its predictions, holding one cell's table at a time."""
+"""Computes an output's statistics from its predictions."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-import numpy as np
-
-from ...core.cell import Cell, key_of
-from ...core.errors import UserError
+from ...core.cell import key_of
 from ...core.storage.output import Output
 from .. import flags
-from ..combined import stored_in
-from .aggregate import Aggregator
-from .answer import ScoredCell, answers
-from .estimates import CALIBRATIONS, SETTING_KEYS, SUMMARY_KEYS, Numbers, Summary, grouped
-from .intervals import accuracy_interval, holm, mean_difference
-from .metrics import COLUMNS, CellMetrics, label_bias, score_cell
-from .ranking import Candidate, paired_differences, shared_seeds
+from ..combined import Combined, stored_in
+from ..domains import is_in_distribution
+from .answer import answers, comparable
+from .candidates import ScoredCell, candidate_of, paired_gap
+from .changes import mean_changes
+from .estimates import (
+    CALIBRATIONS,
+    OVERALL_KEYS,
+    SETTING_KEYS,
+    SUMMARY_KEYS,
+    Answer,
+    Numbers,
+    Overall,
+    Summary,
+    grouped,
+)
+from .intervals import accuracy_interval, holm
+from .metrics import label_bias
+from .scoring import baseline_of, score_cells
 from .sensitivity import sensitivities, spreads
-from .task_metrics import score_choices, score_replies
 
-Seeds = Mapping[int, CellMetrics]
+Runs = Mapping[tuple[Any, ...], Sequence[ScoredCell]]
+"""The seeds of each method in each setting, by their summary's key."""
 
 
 def tabulate(output: Output) -> Numbers:
-    """Computes the rows of results.csv and summary.csv, and each method's overall difference."""
-    job = output.run["job"]
-    baseline = job.get("baseline") or job["methods"][0]
+    """Computes the rows of results.csv and summary.csv, and all that the report concludes from them."""
+    baseline = baseline_of(output)
     seeds_asked = Counter(key_of(cell, SUMMARY_KEYS) for cell in output.cells)
-    rows: dict[Cell, dict[str, Any]] = {}
-    summaries: list[Summary] = []
-    ranked: list[ScoredCell] = []
-    aggregator = Aggregator()
-    for setting in grouped(output.finished_cells, lambda cell: key_of(cell, SETTING_KEYS)).values():
-        scored = {cell: score_stored(output, cell) for cell in setting}
-        rows |= {cell: _row(output, cell, scored[cell], baseline) for cell in setting}
-        methods = grouped(setting, lambda cell: cell.method)
-        seeds = {name: {cell.seed: scored[cell] for cell in cells} for name, cells in methods.items()}
-        uncalibrated = {
-            name: _summarise(
-                [rows[cell] for cell in cells], seeds[name], seeds_asked[key_of(cells[0], SUMMARY_KEYS)]
-            )
-            for name, cells in methods.items()
-        }
-        for cell in setting:
-            if missing_seeds := uncalibrated[cell.method].warnings.get("missing"):
-                rows[cell]["warnings"]["missing"] = missing_seeds
-            flagged = list(uncalibrated[cell.method].warnings)
-            ranked.append(ScoredCell(cell, scored[cell], rows[cell]["deterministic"], flagged))
-        for calibration in CALIBRATIONS:
-            summaries += _calibrated_summaries(calibration, uncalibrated, seeds, baseline, aggregator)
-    for family in grouped(summaries, lambda summary: summary.calibration).values():
+    scored = score_cells(output, output.finished_cells)
+    finished = grouped(scored, lambda one: one.setting)
+    runs = {key: finished[key] for key in seeds_asked if key in finished}
+    warnings = {key: _warnings(seeds, seeds_asked[key]) for key, seeds in runs.items()}
+    summaries = [
+        summary
+        for calibration in CALIBRATIONS
+        for key, seeds in runs.items()
+        if (summary := _summarise(output, seeds, calibration, warnings[key]))
+    ]
+    for summary in summaries:
+        _compare(summary, baseline, runs)
+    for family in grouped(summaries, lambda one: (one.calibration, one.key(SETTING_KEYS))).values():
+        _apply_holm(family, "p_holm")
+    for family in grouped(summaries, lambda one: one.calibration).values():
         _apply_holm(family, "p_holm_job")
-    order = {key: place for place, key in enumerate(seeds_asked)}
-    summaries.sort(key=lambda summary: (CALIBRATIONS.index(summary.calibration), order[summary.key()]))
-    missing = [cell for cell in output.cells if cell not in rows]
-    finished = [rows[cell] for cell in output.finished_cells]
+    done = set(output.finished_cells)
+    flagged = [replace(one, flags=warnings[one.setting]) for one in scored]
     return Numbers(
         baseline,
-        finished,
+        [_row(one, warnings[one.setting]) for one in scored],
         summaries,
-        aggregator.estimates(),
-        missing,
-        answers(ranked),
-        spreads(ranked),
-        sensitivities(ranked),
+        list(_overall(summaries, baseline, runs)),
+        [cell for cell in output.cells if cell not in done],
+        [_with_changes(output, answer, flagged) for answer in answers(flagged)],
+        spreads(flagged),
+        sensitivities(flagged),
     )
 
 
-def score_stored(output: Output, cell: Cell) -> CellMetrics:
-    """Reads and scores one finished cell."""
-    table = output.cell_table(cell, COLUMNS)
-    entry = output.cells[cell]
-    if len(table) != entry["n"] or "label" not in table.column_names:
-        raise UserError(
-            f"{output.folder.path(entry['file'])} does not hold the {entry['n']} predictions that run.json "
-            "lists. Run the job again."
-        )
-    if output.task.type == "classification":
-        return score_cell(table, output.task.labels)
-    own, stored = stored_in(output, cell)
-    score = score_replies if output.task.type == "free-form" else score_choices
-    return score(table, own.presentation(stored).task)
-
-
-def _row(output: Output, cell: Cell, scored: CellMetrics, baseline: str) -> dict[str, Any]:
-    own, stored = stored_in(output, cell)
-    return {
-        **cell.as_dict(),
-        **scored.metrics,
-        "deterministic": bool(output.cells[cell]["deterministic"]) or not cell.shots,
-        "warnings": dict(flags.prediction_warnings(cell, scored.metrics, scored.label_shares))
-        | flags.tie_warnings(scored.metrics, own.run.get("models", {}).get(cell.model, {}))
-        | dict(flags.data_warnings(stored, own.run, baseline)),
-    }
-
-
-def _summarise(rows: Sequence[Mapping[str, Any]], seeds: Seeds, seeds_asked: int) -> Summary:
-    """Summarises one method's cells in one setting, before calibration."""
-    first = rows[0]
-    found = _merged_warnings(rows)
-    if len(rows) < seeds_asked:
-        found["missing"] = f"missing cells: {len(rows)} of {seeds_asked} seeds have finished"
-    if len(rows) == 1 and not first["deterministic"]:
-        found["one seed"] = "one seed: the interval covers examples only"
-    return Summary(
-        axes={key: first[key] for key in SUMMARY_KEYS},
-        deterministic=first["deterministic"],
-        n=first["n"],
-        **_accuracy(seeds, "none"),
-        seeds=len(rows),
-        overflow_share=fmean(row["overflow_share"] for row in rows),
-        shots_used=fmean(row["shots_used"] for row in rows),
-        warnings=found,
-        seeds_warned=dict(Counter(flag for row in rows for flag in row["warnings"])),
+def _row(one: ScoredCell, of_all_seeds: flags.Warnings) -> dict[str, Any]:
+    warnings = dict(one.flags)
+    if "missing" in of_all_seeds:
+        warnings["missing"] = of_all_seeds["missing"]
+    return (
+        one.cell.as_dict() | one.metrics.metrics | {"deterministic": one.deterministic, "warnings": warnings}
     )
 
 
-def _merged_warnings(rows: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+def _warnings(seeds: Sequence[ScoredCell], seeds_asked: int) -> flags.Warnings:
     """Merges the seeds' warnings, naming the seeds where not all have one."""
     merged = {}
     for flag in flags.MEANINGS:
-        seeds = grouped((row for row in rows if flag in row["warnings"]), lambda row: row["warnings"][flag])  # noqa: B023
+        by_text = grouped((one for one in seeds if flag in one.flags), lambda one: one.flags[flag])  # noqa: B023
         parts = [
-            text if len(same) == len(rows) else f"{text} (seed {', '.join(str(row['seed']) for row in same)})"
-            for text, same in seeds.items()
+            text if len(same) == len(seeds) else f"{text} (seed {', '.join(str(s.cell.seed) for s in same)})"
+            for text, same in by_text.items()
         ]
         if parts:
             merged[flag] = "; ".join(parts)
+    if len(seeds) < seeds_asked:
+        merged["missing"] = f"missing cells: {len(seeds)} of {seeds_asked} seeds have finished"
+    if len(seeds) == 1 and not seeds[0].deterministic:
+        merged["one seed"] = "one seed: the interval covers examples only"
     return merged
 
 
-def _accuracy(seeds: Seeds, calibration: str) -> dict[str, Any]:
-    correct = np.array([scored.correct[calibration] for scored in seeds.values()])
-    estimate = accuracy_interval(correct)
-    by_seed = correct.mean(1)
-    errors = [
-        one.metrics.get("ece" if calibration == "none" else f"ece_{calibration}") for one in seeds.values()
-    ]
-    return {
-        "calibration": calibration,
-        "accuracy": estimate.mean,
-        "sd": float(by_seed.std(ddof=1)) if len(by_seed) > 1 else None,
-        "min": float(by_seed.min()),
-        "max": float(by_seed.max()),
-        "ci_low": estimate.low,
-        "ci_high": estimate.high,
-        "ece": None if None in errors else float(np.mean(np.array(errors))),
-        **label_bias(list(seeds.values()), calibration),
-    }
+def _summarise(
+    output: Output, seeds: Sequence[ScoredCell], calibration: str, warnings: flags.Warnings
+) -> Summary | None:
+    """Summarises one method's cells in one setting. None if they lack the calibration."""
+    if not (candidate := candidate_of(seeds, calibration)):
+        return None
+    if calibration != "none":  # These describe the predictions before calibration.
+        warnings = {flag: text for flag, text in warnings.items() if "constant" not in flag}
+    estimate = accuracy_interval(candidate.matrix(), candidate.sample)
+    by_seed = candidate.matrix().mean(1)
+    own, stored = stored_in(output, seeds[0].cell)
+
+    def mean(column: str) -> Any:
+        values: list[Any] = [one.metrics.metrics.get(column) for one in seeds]
+        return None if None in values else fmean(values)
+
+    return Summary(
+        axes=dict(zip(SUMMARY_KEYS, seeds[0].setting, strict=True)),
+        calibration=calibration,
+        deterministic=candidate.deterministic,
+        seeds=len(seeds),
+        n=len(candidate.sample.units),
+        accuracy=estimate.mean,
+        sd=float(by_seed.std(ddof=1)) if len(seeds) > 1 else None,
+        min=float(by_seed.min()),
+        max=float(by_seed.max()),
+        ci_low=estimate.low,
+        ci_high=estimate.high,
+        overflow_share=mean("overflow_share"),
+        shots_used=mean("shots_used"),
+        ece=mean("ece" if calibration == "none" else f"ece_{calibration}"),
+        **label_bias([one.metrics for one in seeds], calibration),
+        warnings=warnings,
+        seeds_warned=dict(Counter(flag for one in seeds for flag in one.flags)),
+        few_seeds=estimate.few_seeds,
+        in_distribution=is_in_distribution(own.run["job"], stored.source, stored.target),
+    )
 
 
-def _calibrated_summaries(
-    calibration: str,
-    uncalibrated: Mapping[str, Summary],
-    seeds: Mapping[str, Seeds],
-    baseline: str,
-    aggregator: Aggregator,
-) -> list[Summary]:
-    """Summarises one setting's methods under one calibration, and compares each with the baseline."""
-    summaries = {
-        name: replace(summary, **_accuracy(seeds[name], calibration))
-        for name, summary in uncalibrated.items()
-        if all(calibration in scored.correct for scored in seeds[name].values())
-    }
-    for name, summary in summaries.items():
-        if calibration != "none":  # These describe the predictions before calibration.
-            summary.warnings = {
-                flag: text for flag, text in summary.warnings.items() if "constant" not in flag
-            }
-        if name != baseline and baseline in summaries and summary.shots:
-            _compare(summary, summaries[baseline], seeds, aggregator)
-    _apply_holm(list(summaries.values()), "p_holm")
-    return list(summaries.values())
+def _cells_of(method: str, summary: Summary, runs: Runs) -> Sequence[ScoredCell]:
+    """A method's cells in the summary's setting."""
+    return runs.get(tuple((summary.axes | {"method": method}).values()), ())
 
 
-def _compare(summary: Summary, baseline: Summary, seeds: Mapping[str, Seeds], aggregator: Aggregator) -> None:
+def _compare(summary: Summary, baseline: str, runs: Runs) -> None:
     """Fills in the summary's difference from the baseline, paired by seed and example."""
-    summary.baseline = baseline.method
-    summary.difference = summary.accuracy - baseline.accuracy
-
-    def candidate(side: Summary) -> Candidate[str]:
-        correct = {seed: scored.correct[side.calibration] for seed, scored in seeds[side.method].items()}
-        return Candidate(side.method, correct, side.deterministic)
-
-    pair = candidate(summary), candidate(baseline)
-    differences = paired_differences(*pair)
-    aggregator.add(summary, shared_seeds(*pair), differences)
-    if differences is None:
+    if summary.method == baseline or not summary.shots:
         return
-    estimate = mean_difference(differences)
-    summary.difference = estimate.mean
-    summary.p = estimate.p
-    summary.difference_low, summary.difference_high = estimate.low, estimate.high
+    own = candidate_of(runs[summary.key()], summary.calibration)
+    other = candidate_of(_cells_of(baseline, summary, runs), summary.calibration)
+    if not (own and other):
+        return
+    summary.baseline = baseline
+    summary.difference = own.mean - other.mean
+    if gap := paired_gap(own, other):
+        summary.difference = gap.mean
+        summary.difference_low = gap.low
+        summary.difference_high = gap.high
+        summary.p = gap.p
+
+
+def _overall(summaries: Sequence[Summary], baseline: str, runs: Runs) -> Iterator[Overall]:
+    """Each method's mean difference from the baseline, where all of its settings have the same seeds."""
+    compared = (summary for summary in summaries if summary.baseline)
+    for (key, calibration), same in grouped(compared, lambda s: (s.key(OVERALL_KEYS), s.calibration)).items():
+        own, other = (
+            candidate_of([one for summary in same for one in _cells_of(method, summary, runs)], calibration)
+            for method in (same[0].method, baseline)
+        )
+        if own and other and (gap := paired_gap(own, other)):
+            yield Overall(dict(zip(OVERALL_KEYS, key, strict=True)), calibration, gap.mean, gap.low, gap.high)
+
+
+def _with_changes(output: Output, answer: Answer, cells: Sequence[ScoredCell]) -> Answer:
+    if not isinstance(output, Combined):
+        return answer
+    on_targets = comparable([one for one in cells if one.cell.target in answer.targets])
+    return replace(answer, changed=output.changed, changes=mean_changes(output, on_targets))
 
 
 def _apply_holm(family: Sequence[Summary], column: str) -> None:

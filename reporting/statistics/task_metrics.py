@@ -6,7 +6,7 @@ import pyarrow as pa
 from ...core.calibrated import NO_LABEL, as_matrix, label_indices
 from ...core.records import option_letter
 from ...core.task import Task
-from .metrics import CellMetrics, calibration_error, fit_metrics, label_mass, scoring_counts
+from .metrics import CellMetrics, calibration_error, fit_metrics, is_equal, label_mass, scoring_counts
 
 
 def score_choices(table: pa.Table, task: Task) -> CellMetrics:
@@ -36,7 +36,8 @@ def score_choices(table: pa.Table, task: Task) -> CellMetrics:
         "unanswered": int((predicted == NO_LABEL).sum()),
     }
     shares = {letter: float(np.mean(truth == index)) for index, letter in shown}
-    return CellMetrics(metrics, correct, shares, truth.astype(np.int16), said, chance=1 / options)
+    failed = is_equal(table["scored_by"], "failed")
+    return CellMetrics(metrics, correct, shares, failed, truth.astype(np.int16), said, chance=1 / options)
 
 
 def score_replies(table: pa.Table, task: Task) -> CellMetrics:
@@ -53,4 +54,4 @@ def score_replies(table: pa.Table, task: Task) -> CellMetrics:
         "replies_cut": table["finish"].to_pylist().count("length"),
         "unanswered": table["prediction"].null_count,
     }
-    return CellMetrics(metrics, {"none": correct}, {})
+    return CellMetrics(metrics, {"none": correct}, {}, is_equal(table["finish"], "error"))

@@ -6,7 +6,18 @@ from typing import Any
 
 from ...core.cell import Cell, key_of
 from ...core.formatting import counted, percent
-from ..formatting import NONE, SIGNIFICANT, describe_key, interval, leaning, p_value, points, signed, spread
+from ..formatting import (
+    FEW_SEEDS,
+    NONE,
+    SIGNIFICANT,
+    describe_key,
+    interval,
+    leaning,
+    p_value,
+    points,
+    signed,
+    spread,
+)
 from ..paper_results import PaperResults
 from ..statistics.estimates import (
     ALPHA,
@@ -144,7 +155,9 @@ def comparison_tables(numbers: Numbers, calibration: str) -> list[Table]:
             summary.key(): {
                 "Seeds": Entry(NONE if summary.deterministic else str(summary.seeds)),
                 "Accuracy": _flagged_accuracy(summary, summary.key() in best),
-                "95% interval": Entry(interval(summary.ci_low, summary.ci_high)),
+                "95% interval": Entry(
+                    FEW_SEEDS if summary.few_seeds else interval(summary.ci_low, summary.ci_high)
+                ),
                 "Range": Entry(
                     NONE if summary.sd is None else f"{points(summary.min)}{NONE}{points(summary.max)}"
                 ),

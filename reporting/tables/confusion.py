@@ -9,9 +9,9 @@ from ...core.cell import Cell
 from ...core.formatting import counted
 from ...core.storage.output import Output
 from ..answer_text import details
-from ..statistics.answer import configuration_of
+from ..statistics.candidates import configuration_of
 from ..statistics.estimates import Answer, Placing, grouped
-from ..statistics.tabulate import score_stored
+from ..statistics.scoring import score_stored
 from .markup import Entry, Table
 from .ranking import shortlist
 

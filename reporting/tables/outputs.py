@@ -2,16 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from ...core.cell import Cell
 from ...core.formatting import counted
-from ..answer_text import against, details
+from ..answer_text import details, listed
 from ..combined import Combined
 from ..formatting import NONE, SIGNIFICANT, describe, interval, p_value, points, signed
-from ..statistics.answer import ScoredCell, as_candidate, configuration_of
-from ..statistics.estimates import ALPHA, CALIBRATIONS, Answer, grouped
-from ..statistics.intervals import holm
-from ..statistics.ranking import Candidate, paired_gap
-from ..statistics.tabulate import score_stored
+from ..statistics.candidates import configuration_of, distinct
+from ..statistics.changes import change_of, shared_runs, with_holm
+from ..statistics.estimates import ALPHA, CALIBRATIONS, Answer, Change, grouped
+from ..statistics.scoring import score_cells
 from .markup import Entry, Table
 
 
@@ -24,20 +22,20 @@ def output_notes(combined: Combined, answers: Sequence[Answer]) -> list[str]:
 
 def output_tables(combined: Combined) -> list[Table]:
     """For each calibration, every configuration that several outputs ran, against the first that did."""
-    settings = grouped(combined.finished_cells, lambda cell: _setting(combined, cell))
-    runs = {
-        setting: {name: _scored(combined, own) for name, own in by_output.items()}
-        for setting, cells in settings.items()
-        if len(by_output := grouped(cells, lambda cell: combined.origins[cell][0].name)) > 1
-    }
+    if not combined.changed:
+        return []
+    shared = shared_runs(combined, distinct(score_cells(combined, combined.finished_cells)))
     tables = []
     for calibration in CALIBRATIONS:
-        pairs = []
-        for setting, by_output in runs.items():
-            first, *others = (as_candidate({"": own}, calibration, name) for name, own in by_output.items())
-            pairs += [(describe(dict(setting)), first, other) for other in others if first and other]
-        if pairs:
-            tables.append(_table(pairs, calibration))
+        settings = []
+        changes = []
+        for setting, runs in shared.items():
+            first, *others = runs
+            for change in filter(None, (change_of(first, other, [runs], calibration) for other in others)):
+                settings.append(describe(dict(setting)))
+                changes.append(change)
+        if changes:
+            tables.append(_table(list(map(_row, settings, with_holm(changes))), calibration))
     return tables
 
 
@@ -52,12 +50,13 @@ def _bests(combined: Combined, answer: Answer) -> Iterator[str]:
     for placing in answer.placings:
         for name in sorted(outputs[tuple(placing.axes.items())]):
             bests.setdefault(name, placing)
-    for name, placing in bests.items():
+    by_best = grouped(bests, lambda name: answer.placings.index(bests[name]))
+    for names in by_best.values() if len(by_best) > 1 else ():
+        placing = bests[names[0]]
         calibration = "" if placing.calibration == "none" else f"{placing.calibration} calibration"
         what = ", ".join(filter(None, [placing.method, details(placing, answer), calibration]))
-        line = f"{name} reaches {points(placing.accuracy)}% on {', '.join(answer.targets)} ({what})."
-        behind = answer.best.accuracy - placing.accuracy
-        yield line if placing is answer.best else f"{line} {against(behind, placing.gap)}"
+        where = ", ".join(answer.targets)
+        yield f"The best of {listed(names)} reaches {points(placing.accuracy)}% on {where} ({what})."
 
 
 def _pairing(combined: Combined) -> Iterator[str]:
@@ -74,42 +73,28 @@ def _pairing(combined: Combined) -> Iterator[str]:
             )
         elif len(sizes) > 1:
             yield f"{target.name} is paired: {', '.join(sizes)} have the same {counted(count, 'example')}."
-    if combined.is_by_variant:
-        yield "The outputs differ in more than their cells show, so each is listed as a variant."
+    if combined.changed:
+        yield f"The outputs differ in {listed(combined.changed)}, so each is listed as a variant."
+    else:
+        yield "The outputs are reported as one job, with all of their cells and seeds."
     for name, part in combined.parts.items():
         if missing := len(part.cells) - len(part.finished_cells):
             yield f"{name} is unfinished: {missing} of its {len(part.cells)} cells are missing."
 
 
-def _setting(combined: Combined, cell: Cell) -> tuple[tuple[str, object], ...]:
-    """A cell's configuration as its own output names it, and its target."""
-    return (*configuration_of(combined.origins[cell][0].cell), ("target", cell.target))
+def _row(setting: str, change: Change) -> list[Entry]:
+    gap = change.gap
+    return [
+        *map(Entry, (setting, change.first, change.second)),
+        Entry(points(change.before), strong=change.before > change.after + 1e-12),
+        Entry(points(change.after), strong=change.after > change.before + 1e-12),
+        Entry(signed(change.difference), significant=gap is not None and gap.is_clear),
+        Entry(interval(gap.low, gap.high, signed) if gap else NONE),
+        Entry(p_value(gap and gap.p)),
+    ]
 
 
-def _scored(combined: Combined, cells: Sequence[Cell]) -> dict[int, ScoredCell]:
-    return {
-        seed: ScoredCell(cell, score_stored(combined, cell), combined.cells[cell]["deterministic"])
-        for seed, (cell, *_) in grouped(cells, lambda cell: cell.seed).items()
-    }
-
-
-def _table(pairs: Sequence[tuple[str, Candidate[str], Candidate[str]]], calibration: str) -> Table:
-    gaps = [paired_gap(other, first) for _, first, other in pairs]
-    corrected = iter(holm([gap.p or 0.0 for gap in gaps if gap]))
-    rows = []
-    for (setting, first, other), gap in zip(pairs, gaps, strict=True):
-        before, after = (float(side.matrix().mean()) for side in (first, other))
-        p = next(corrected) if gap else None
-        rows.append(
-            [
-                *map(Entry, (setting, first.key, other.key)),
-                Entry(points(before), strong=before > after + 1e-12),
-                Entry(points(after), strong=after > before + 1e-12),
-                Entry(signed(gap.mean if gap else after - before), significant=p is not None and p < ALPHA),
-                Entry(interval(gap.low, gap.high, signed) if gap else NONE),
-                Entry(p_value(p)),
-            ]
-        )
+def _table(rows: list[list[Entry]], calibration: str) -> Table:
     return Table(
         "The same configuration in two outputs"
         + (f", after {calibration} calibration" * (calibration != "none")),

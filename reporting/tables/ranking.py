@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..answer_text import details
 from ..flags import MEANINGS
-from ..formatting import NONE, SIGNIFICANT, interval, leaning, p_value, points, signed
+from ..formatting import FEW_SEEDS, NONE, SIGNIFICANT, interval, leaning, p_value, points, signed
 from ..statistics.estimates import ALPHA, Answer, Placing, grouped
 from .markup import Entry, Table
 
@@ -35,8 +35,8 @@ def ranking_tables(answers: Sequence[Answer]) -> list[Table]:
             f"Ranking on {', '.join(answer.targets)}",
             "Percent, each configuration under its best calibration. Bold: the best. Differences from it are "
             f"paired by example and seed. {SIGNIFICANT} p < {ALPHA}, Holm-corrected over all "
-            f"{len(answer.placings):,} configurations and calibrations; the intervals are not corrected. "
-            "Cut prompts are left out."
+            f"{len(answer.placings):,} configurations and calibrations. The best's interval allows for "
+            "its being picked, and the others are not corrected. Cut prompts are left out."
             + " To keep the table short, it shows only each method's best settings."
             * (len({tuple(one.axes.items()) for one in answer.placings}) > _ROWS),
             [
@@ -106,7 +106,7 @@ def _ranking_row(placing: Placing, answer: Answer) -> list[Entry]:
             warnings=_warnings(placing),
             strong=answer.best.accuracy - placing.accuracy < 1e-12,
         ),
-        Entry(interval(placing.low, placing.high)),
+        Entry(FEW_SEEDS if placing.few_seeds else interval(placing.low, placing.high)),
         Entry(
             NONE
             if placing is answer.best

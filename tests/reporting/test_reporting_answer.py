@@ -12,7 +12,8 @@ from scipy import special, stats
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import confusion_matrix
 
-from contrast_icl.reporting.answer_text import bias_note, comparisons, expectation, headline
+from contrast_icl.core.storage.output import Output
+from contrast_icl.reporting.answer_text import bias_note, comparisons, expectation, headline, setting
 from contrast_icl.reporting.figures.charts import charts
 from contrast_icl.reporting.figures.draw import draw
 from contrast_icl.reporting.page.findings import findings
@@ -94,6 +95,58 @@ def test_a_lead_that_passes_over_the_best_methods_other_settings_says_so(tmp_pat
     output = write_output(tmp_path, grid(methods=["kate", "bm25"], shots=[2, 4]), table=table)
     lead = next(comparisons(load_numbers(output).answers[0]))
     assert (lead.title, lead.value) == ("Lead over the next method", "22.0 points, clear")
+
+
+def test_with_one_method_the_headline_names_what_the_job_varied(tmp_path):
+    table = scoring(lambda cell: 80 if cell.model == "large" else 60)
+    output = write_output(tmp_path, grid(["small", "large"], methods=["kate"]), table=table)
+    assert (
+        headline(load_numbers(output).answers[0]) == "large did best on sst2 (80.0%), and the lead is clear."
+    )
+
+
+def test_copies_of_a_text_and_the_halves_of_a_pair_count_once(tmp_path, monkeypatch):
+    def numbers(name, n, **keys):
+        table = by_method(kate=80, bm25=70)
+        return load_numbers(write_output(tmp_path / name, grid(methods=["kate", "bm25"]), n, table, **keys))
+
+    def limits(found):
+        own, gap = found.summaries[1], found.answers[0].rivals[0].gap
+        return [own.ci_low, own.ci_high, own.p, found.overall[0].low, found.answers[0].best.low, gap.p]
+
+    once = numbers("once", 20)
+    assert limits(numbers("copies", 200, text=lambda _, id_: f"Text {int(id_) // 10}")) == pytest.approx(
+        limits(once)
+    )
+    assert numbers("distinct", 200).answers[0].is_clear and not once.answers[0].is_clear
+    monkeypatch.setattr(Output, "pair_ids", lambda *_: [(str(i), str(i + 1)) for i in range(0, 40, 2)])
+    assert limits(numbers("pairs", 40)) == pytest.approx(limits(once))
+
+
+def test_seeds_that_are_too_few_give_no_interval(tmp_path):
+    output = write_output(
+        tmp_path, grid(methods=["random"], seeds=[0, 1]), table=scoring(lambda c: 65 + 15 * c.seed)
+    )
+    numbers = load_numbers(output)
+    assert "is 72.5% (too few seeds for an interval)." in setting(numbers.answers[0])
+    assert "100.0" not in printed(output)
+    assert "too few seeds" in to_markdown(comparison_tables(numbers, "none"))
+
+
+def test_a_sources_holdout_and_splits_are_in_its_distribution(tmp_path):
+    targets = ["mr-holdout", "mr-test", "sst2"]
+    job = {
+        "sources": ["mr", "imdb"],
+        "targets": [{"name": "mr", "alias": "mr-test", "split": "test"}, "sst2"],
+        "holdout": 0.3,
+    }
+    cells = grid(sources=["mr", "imdb"], targets=targets, methods=["kate"])
+    found = charts(load_numbers(write_output(tmp_path, cells, 10, job=job)).under("none"))
+    points = [
+        point for chart in found if chart.name == "sources" for own in chart.panels.values() for point in own
+    ]
+    inside = [(one.summary.source, one.summary.target) for one in points if "(in distribution)" in one.series]
+    assert len(points) == 6 and inside == [("mr", "mr-holdout"), ("mr", "mr-test")]
 
 
 def test_a_flattered_winner_is_given_the_accuracy_to_expect():

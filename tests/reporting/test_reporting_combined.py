@@ -6,13 +6,17 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from made_up_output import TASK, grid, simulated, write_output
+from data_files import as_csv, save
+from made_up_output import TASK, grid, predictions, simulated, write_output
 from scipy import stats
+from sweeps import HASHED, ROWS
 from typer.testing import CliRunner
 
+import contrast_icl
 from contrast_icl.cli.main import app
 from contrast_icl.core.errors import UserError
 from contrast_icl.core.storage.output import Output
+from contrast_icl.reporting.answer_text import comparisons, headline
 from contrast_icl.reporting.combined import Combined
 from contrast_icl.reporting.formatting import interval, signed
 from contrast_icl.reporting.results import load_numbers
@@ -106,13 +110,77 @@ def test_the_best_on_each_target_names_its_model_where_the_outputs_differ_in_it(
         (grid(methods=["dpp"]), {}, False),
         (grid(methods=["dpp"]), {"job": REWORDED}, True),
         (grid(methods=["dpp"]), {"models": {"gpt2": {"revision": "new"}}}, True),
-        (grid(methods=["kate"], seeds=[7]), {}, True),
+        (grid(methods=["dpp"]), {"models": {"gpt2": {"revision": "old", "options": {"a": 1}}}}, True),
+        (grid(methods=["dpp"]), {"models": {"gpt2": {"revision": "old", "gpus": 2}}}, False),
+        (KATE, {"job": {"selectors": {"kate": {"skip_repeats": True}}}}, True),
+        (grid(methods=["kate"], seeds=[7]), {}, False),
     ],
 )
 def test_outputs_are_kept_apart_where_their_cells_would_hide_a_difference(tmp_path, cells, keys, apart):
     first = write_output(tmp_path / "a", KATE, 10, models={"gpt2": {"revision": "old"}})
     combined, _ = combine(first, write_output(tmp_path / "b", cells, 10, **keys))
     assert {cell.variant for cell in combined.cells} == ({"a", "b"} if apart else {"default"})
+
+
+def scoring(percent):
+    def table(cell, n):
+        truth = np.arange(n) % 2
+        said = np.where(np.roll(np.arange(n), 2 * cell.seed) < percent * n / 100, truth, 1 - truth)
+        return predictions(truth, np.eye(2)[said] - 2, cell.shots)
+
+    return table
+
+
+def test_a_method_gets_no_credit_for_its_models_lead(tmp_path):
+    weak = write_output(tmp_path / "a", grid(["weak"], methods=["random"]), table=scoring(60))
+    strong = write_output(tmp_path / "b", grid(["strong"], methods=["balanced"]), table=scoring(85))
+    (answer,) = load_numbers(combine(weak, strong)[0]).answers
+    assert headline(answer) == (
+        "strong with balanced did best on sst2 (85.0%), and the lead is clear. "
+        "Its rivals differ in model too, so the method alone gets no credit."
+    )
+    same_model = write_output(tmp_path / "c", grid(["strong"], methods=["random"]), table=scoring(70))
+    (answer,) = load_numbers(combine(weak, strong, same_model)[0]).answers
+    assert answer.credited == {"method"} and headline(answer).startswith("balanced did best on sst2 (85.0%)")
+
+
+def test_one_models_name_with_other_options_is_another_model(tmp_path):
+    weak, strong = (
+        write_output(
+            tmp_path / name, grid(methods=[method]), table=scoring(size), models={"gpt2": {"options": size}}
+        )
+        for name, method, size in (("a", "random", 60), ("b", "balanced", 85))
+    )
+    (answer,) = load_numbers(combine(weak, strong)[0]).answers
+    assert answer.credited == {"method", "variant"}
+    assert "The outputs differ in the options of gpt2." in headline(answer)
+
+
+def test_a_changed_template_is_the_headline_and_has_one_verdict(tmp_path):
+    cells = grid(methods=["random", "kate"], shots=[0, 4], seeds=range(3))
+    before = write_output(tmp_path / "a", cells, table=scoring(81))
+    combined, _ = combine(before, write_output(tmp_path / "b", cells, table=scoring(60), job=REWORDED))
+    (answer,) = load_numbers(combined).answers
+    assert headline(answer) == "b is 21.0 points worse than a on sst2, which is clear; the template changed."
+    card = next(comparisons(answer))
+    assert (card.title, card.value) == ("b against a", "-21.0 points, clear")
+    assert "From 81.0% to 60.0%, over 3 configurations" in card.detail
+    assert [row[5].significant for row in output_tables(combined)[0].blocks[0]] == [True] * 3
+
+
+@pytest.mark.parametrize("seeds", [[2, 3], [1, 2, 3]])
+def test_outputs_that_differ_only_in_their_seeds_are_one_job_with_all_seeds(tmp_path, monkeypatch, seeds):
+    monkeypatch.setattr("contrast_icl.jobs.run.pipeline._write_report", lambda output: None)
+    job = {"sources": str(save(tmp_path, "rows.csv", as_csv(ROWS))), "holdout": 0.3, "models": HASHED}
+    job |= {"methods": ["random", "bm25"], "shots": [0, 2]}
+    first, second, whole = (
+        contrast_icl.run(job | {"seeds": own}, tmp_path / name, local=True, quiet=True)
+        for name, own in (("a", [0, 1]), ("b", seeds), ("whole", [0, 1, 2, 3]))
+    )
+    combined, notes = combine(first, second)
+    found, expected = load_numbers(combined), load_numbers(whole)
+    assert (found.summaries, found.answers) == (expected.summaries, expected.answers)
+    assert "variant" not in notes and "reaches" not in notes and not output_tables(combined)
 
 
 def test_a_warning_stays_with_the_output_that_earned_it(tmp_path):

@@ -2,11 +2,17 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from contrast_icl.reporting.statistics.ranking import Candidate, rank
+from contrast_icl.reporting.statistics.candidates import Candidate, paired_gap
+from contrast_icl.reporting.statistics.ranking import rank
+from contrast_icl.reporting.statistics.sample import Sample
 
 
 def fixed(name, correct):
-    return Candidate(name, {0: np.asarray(correct, bool)})
+    return Candidate(name, {0: np.asarray(correct, bool)}, Sample.of(np.arange(len(correct))))
+
+
+def seeded(name, rows):
+    return Candidate(name, rows, Sample.of(np.arange(100)), deterministic=False)
 
 
 def simulated(rng, skills, n):
@@ -38,10 +44,23 @@ def test_a_tie_goes_to_the_first_and_neither_it_nor_a_lone_candidate_is_clear():
 
 def test_one_seed_of_a_seeded_method_is_not_tested():
     right = np.arange(100) < 90
-    ranking = rank([Candidate("lucky", {0: right}, deterministic=False), fixed("other", ~right)])
+    ranking = rank([seeded("lucky", {0: right}), fixed("other", ~right)])
     assert ranking.standings[1].gap is None
     assert not ranking.is_clear
-    assert rank([Candidate("twice", {0: right, 1: right}, False), fixed("other", ~right)]).is_clear
+    assert rank([seeded("twice", {0: right, 1: right}), fixed("other", ~right)]).is_clear
+
+
+def test_methods_that_ran_under_different_seeds_are_still_tested():
+    first, second = np.random.default_rng(0).random((2, 3, 100)) < [[[0.9]], [[0.5]]]
+    apart = paired_gap(seeded("a", dict(enumerate(first))), seeded("b", dict(enumerate(second, 3))))
+    assert apart == paired_gap(seeded("a", dict(enumerate(first))), seeded("b", dict(enumerate(second))))
+    assert apart.is_clear_lead
+
+
+def test_a_winner_that_is_clear_keeps_the_ordinary_interval():
+    winner = rank(simulated(np.random.default_rng(0), [0] * 7 + [1.5], 300)).leader.accuracy
+    wilson = stats.binomtest(round(300 * winner.mean), 300).proportion_ci(method="wilson")
+    assert (winner.low, winner.high) == pytest.approx(tuple(wilson))
 
 
 @pytest.mark.heavy
@@ -56,4 +75,5 @@ def test_the_best_of_equals_is_rarely_called_clear_and_its_optimism_is_found(cou
     print(f"{count}: clear {clear}, ruled out {first_ruled_out}, seen {seen:.3f}, corrected {corrected:.3f}")
     assert max(clear, first_ruled_out) <= 0.075
     assert seen > 0.515
+    assert np.mean([one.leader.accuracy.low <= 0.5 <= one.leader.accuracy.high for one in rankings]) >= 0.93
     assert corrected == pytest.approx(0.5, abs=0.012)

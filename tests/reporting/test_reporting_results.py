@@ -5,7 +5,6 @@ import re
 import subprocess
 import sys
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -19,8 +18,8 @@ from contrast_icl.core.storage.output import Output
 from contrast_icl.reporting.formatting import NONE
 from contrast_icl.reporting.page.report import write_report
 from contrast_icl.reporting.results import is_current, load_numbers, write_results
-from contrast_icl.reporting.statistics.aggregate import Aggregator
-from contrast_icl.reporting.statistics.intervals import holm
+from contrast_icl.reporting.statistics.intervals import holm, mean_difference
+from contrast_icl.reporting.statistics.sample import join_targets
 from contrast_icl.reporting.terminal import print_summary
 
 
@@ -80,14 +79,12 @@ def test_the_overall_difference_counts_an_example_once_however_many_settings_mee
 
 
 def test_targets_weigh_the_same_overall_and_their_gap_is_no_variance():
-    rng, aggregator = np.random.default_rng(0), Aggregator()
+    rng = np.random.default_rng(0)
     parts = {"large": rng.normal(0.4, 0.1, (1, 4000)), "small": rng.normal(0, 0.1, (1, 1000))}
-    for target, part in parts.items():
-        aggregator.add(SimpleNamespace(target=target, calibration="none", key=tuple), [], part)
-    (found,) = aggregator.estimates()
-    assert found.difference == pytest.approx(np.mean([part.mean() for part in parts.values()]))
+    found = mean_difference(join_targets(list(parts.values()), 2))
+    assert found.mean == pytest.approx(np.mean([part.mean() for part in parts.values()]))
     error = np.hypot(*(stats.sem(part[0]) for part in parts.values())) / 2
-    assert found.high - found.difference == pytest.approx(1.96 * error, rel=0.01)
+    assert found.high - found.mean == pytest.approx(1.96 * error, rel=0.01)
 
 
 def test_no_overall_interval_is_given_while_settings_differ_in_their_seeds(tmp_path):

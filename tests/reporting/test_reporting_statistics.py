@@ -1,5 +1,9 @@
 """Metrics against scikit-learn, tests against scipy, and intervals against simulated truth."""
 
+import runpy
+from dataclasses import astuple
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,15 +12,20 @@ from made_up_output import TASK, predictions
 from scipy import special, stats
 from sklearn import metrics
 
+from contrast_icl.core.records import Example
 from contrast_icl.reporting.statistics.intervals import (
+    Choice,
     accuracy_interval,
+    example_variance,
     holm,
     mean_difference,
-    variance_parts,
+    seed_variance,
 )
 from contrast_icl.reporting.statistics.metrics import score_cell
+from contrast_icl.reporting.statistics.sample import Sample, samples_of
 
 pytestmark = pytest.mark.heavy
+SIMULATION = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/intervals.py"))
 
 
 @pytest.mark.parametrize("width", [2, 3, 5])
@@ -86,7 +95,7 @@ def test_seeds_that_share_nothing_give_the_t_test_over_seeds():
     first = np.array(
         [np.roll(np.arange(40) < count, 8 * seed) for seed, count in enumerate((8, 16, 16, 24, 32))]
     )
-    assert len(variance_parts(first * 1.0)) == 1
+    assert example_variance(first * 1.0, Sample.of(np.arange(40)))[0] == 0
     found = paired_difference(first, np.zeros((1, 40), bool))
     reference = stats.ttest_1samp(first.mean(1), 0)
     assert (found.low, found.high, found.p) == pytest.approx(
@@ -127,7 +136,9 @@ def test_a_method_that_wins_every_example_gets_the_sign_test_and_its_interval(ex
 def test_variance_parts_recover_known_components():
     rng = np.random.default_rng(0)
     values = rng.normal(0, 2, (400, 1)) + rng.normal(0, 3, 900) + rng.normal(0, 10, (400, 900))
-    (seeds, _), (examples, _) = variance_parts(values)
+    seeds, examples = (
+        part(values, Sample.of(np.arange(900)))[0] for part in (seed_variance, example_variance)
+    )
     assert (seeds, examples) == pytest.approx((4 / 400 + 100 / 360_000, 9 / 900), rel=0.15)
 
 
@@ -151,51 +162,66 @@ def test_intervals_have_width_and_agree_with_their_p_value(seeds, examples, rate
     assert (gap.p < 0.05) == (not gap.low <= 0 <= gap.high)
 
 
-def simulate(examples, bias, trials, seeds=5):
-    """Seeds, each with a label bias of its own, on shared examples. All methods are equally good."""
-    rng, truth = np.random.default_rng(examples), special.ndtr(1 / np.sqrt(1.25 + bias**2))
-    quantile = stats.t.ppf(0.975, seeds - 1)
-    covered = naive = alarms = alarms_deterministic = 0
-    for _ in range(trials):
-        signs = rng.choice([-1, 1], examples)
-        evidence = signs + rng.normal(size=examples)
-        first, second = (
-            evidence + rng.normal(0, 0.5, (2, seeds, examples)) + rng.normal(0, bias, (2, seeds, 1))
-        ) * signs > 0
-        retriever = (evidence + rng.normal(0, np.hypot(0.5, bias), (1, examples))) * signs > 0
-        found = accuracy_interval(first)
-        covered += found.low <= truth <= found.high
-        naive += abs(found.mean - truth) <= quantile * first.mean(1).std(ddof=1) / np.sqrt(seeds)
-        alarms += paired_difference(first, second).p < 0.05
-        alarms_deterministic += paired_difference(first, retriever).p < 0.05
-    return [int(count) / trials for count in (covered, naive, alarms, alarms_deterministic)]
+@pytest.mark.parametrize("copies", [3, 10])
+def test_copies_of_every_text_change_no_interval(copies):
+    rng = np.random.default_rng(copies)
+    labels = np.arange(60) % 2
+    first, second = rng.random((2, 3, 60)) < 0.7
+    once = Sample.of(np.arange(60), labels)
+    repeated = Sample.of(once.units.repeat(copies), labels.repeat(copies))
+    for estimate, scores in ((accuracy_interval, first), (mean_difference, first * 1.0 - second)):
+        for rows in (scores, scores[:1]):
+            found = estimate(rows.repeat(copies, 1), repeated)
+            assert astuple(found) == pytest.approx(astuple(estimate(rows, once)))
 
 
-@pytest.mark.parametrize(("examples", "bias"), [(100, 0.1), (100, 1.5), (1000, 0.4)])
-def test_with_five_seeds_intervals_cover_and_false_positives_stay_near_5_percent(examples, bias):
-    covered, over_seeds_alone, *alarms = simulate(examples, bias, 1000)
-    print(f"{examples=} {bias=} {covered=} {over_seeds_alone=} {alarms=}")
-    assert 0.94 <= covered <= 0.995
-    assert over_seeds_alone < covered - 0.03
-    # Where seeds hardly differ, the wider of two intervals errs less often than either alone.
-    least = 0.015 if bias == 0.1 else 0.02
-    assert all(least <= rate <= 0.065 for rate in alarms)
+def test_units_of_unequal_size_get_the_cluster_robust_variance():
+    rng = np.random.default_rng(0)
+    units = rng.integers(40, size=300)
+    values = rng.normal(size=40)[units] + rng.normal(size=300)
+    totals = np.bincount(units, values - values.mean())
+    variance, _ = example_variance(values[None], Sample.of(units))
+    assert variance == pytest.approx(40 / 39 * np.square(totals).sum() / 300**2)
 
 
-def test_seeds_that_swing_from_chance_to_the_best_cost_some_coverage():
-    """Five draws from so skewed a distribution can all miss its tail. docs/report.md states this limit."""
-    covered, _, alarms, alarms_deterministic = simulate(1000, 1.5, 1000)
-    print(f"{covered=} {alarms=} {alarms_deterministic=}")
-    assert covered >= 0.88 and alarms <= 0.065 and alarms_deterministic <= 0.11
+def test_copies_and_pairs_are_one_unit_even_across_targets():
+    def examples(*texts):
+        return [Example(str(row), (text,), "Positive") for row, text in enumerate(texts)]
+
+    targets = {"a": examples("Good!", "bad", "other", "good", "BAD."), "b": examples("new", "bad")}
+    found = samples_of(targets, {"a": [("0", "1"), ("2", "left out")], "b": []})
+    assert (found["a"].units.tolist(), found["b"].units.tolist()) == ([0, 0, 1, 0, 0], [2, 0])
+
+
+@pytest.mark.parametrize(("count", "correlation"), [(8, 0), (8, 0.7), (150, 0.5)])
+def test_a_winners_lower_limit_is_at_the_95_percent_point_of_the_maximum(count, correlation):
+    rng = np.random.default_rng(count)
+    maxima = rng.normal(0, (1 - correlation) ** 0.5, (20_000, count)).max(1)
+    z = np.quantile(maxima + rng.normal(0, correlation**0.5, 20_000), 0.95)
+    right = np.arange(10_000)[None] % 2
+    found = accuracy_interval(right, among=Choice(count, correlation))
+    assert (0.5 - found.low) / 0.005 == pytest.approx(z, rel=0.02)
+    assert found.high == accuracy_interval(right).high
 
 
 @pytest.mark.parametrize(
-    ("examples", "bias", "least"), [(100, 0.1, 0.94), (100, 1.5, 0.94), (1000, 1.5, 0.89)]
+    ("keys", "power"),
+    [
+        ({"seeds": 5, "examples": 100, "bias": 0.1}, 0.9),
+        ({"seeds": 5, "examples": 1000, "bias": 0.4}, 0.9),
+        ({"seeds": 5, "examples": 1000, "bias": 1.5}, None),
+        ({"seeds": 3, "examples": 1000, "bias": 1.5}, None),
+        ({"seeds": 5, "examples": 600, "bias": 0.1, "copies": 10}, 0.8),
+        ({"seeds": 1, "examples": 600, "bias": 0, "copies": 3}, 0.9),
+        ({"seeds": 1, "examples": 600, "bias": 0, "pairs": True}, 0.9),
+    ],
 )
-def test_coverage_with_three_seeds(examples, bias, least):
-    covered, _, *alarms = simulate(examples, bias, 1000, seeds=3)
-    print(f"{examples=} {bias=} {covered=} {alarms=}")
-    assert covered >= least and max(alarms) <= 1 - least
+def test_in_simulated_jobs_intervals_cover_and_only_real_leads_are_clear(keys, power):
+    rates = SIMULATION["measure"](SIMULATION["Scenario"](**keys), 1000 if keys["seeds"] == 1 else 400)
+    assert 0.93 <= rates.covered <= 0.995 and rates.winner_covered >= 0.93
+    assert max(rates.false_lead, rates.false_winner) <= 0.07
+    assert abs(rates.expectation_error) < 0.015
+    assert power is None or rates.real_lead_found >= power
 
 
 @pytest.mark.parametrize(("examples", "seeds"), [(40, 3), (40, 5), (1000, 3)])
@@ -203,12 +229,13 @@ def test_coverage_with_constant_predictors(examples, seeds):
     """Each seed gives one label to all of a balanced sample. The deterministic method is at chance too."""
     rng = np.random.default_rng(examples)
     truth = np.arange(examples) % 2
+    sample = Sample.of(np.arange(examples), truth)
     outcomes = []
     for _ in range(1000):
         first, second = rng.integers(2, size=(2, seeds, 1)) == truth
         retriever = rng.random((1, examples)) < 0.5
-        found = accuracy_interval(first)
-        alarms = [paired_difference(first, other).p < 0.05 for other in (second, retriever)]
+        found = accuracy_interval(first, sample)
+        alarms = [mean_difference(first * 1.0 - other, sample).p < 0.05 for other in (second, retriever)]
         outcomes.append([found.low <= 0.5 <= found.high, *alarms])
     covered, *alarms = np.mean(outcomes, 0).tolist()
     print(f"{examples=} {seeds=} {covered=} {alarms=}")

@@ -3,8 +3,10 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from data_files import as_csv, save
+from made_up_output import grid, predictions, write_output
 from small_jobs import MODEL
 from sweeps import HASHED, sweep
 from typer.testing import CliRunner
@@ -12,6 +14,7 @@ from typer.testing import CliRunner
 import contrast_icl
 from contrast_icl import Classifier, Score, UserError, choose
 from contrast_icl.cli.main import app
+from contrast_icl.jobs.classifier.choose import rank_configurations
 from contrast_icl.jobs.classifier.saved import read_classifier
 
 RELEASED = Path(__file__).parents[2] / "released"
@@ -91,6 +94,28 @@ def test_filters_name_a_configuration_and_then_nothing_is_optimistic(output):
     assert classifier.configuration.items() >= {"shots": 2, "seed": 1, "calibration": "none"}.items()
     assert not any("optimistic" in note or "lead" in note for note in classifier.notes)
     assert classifier.notes[0] == "Chose hashed, 2 shots from rows by random, seed 1, no calibration."
+
+
+def test_warnings_are_shown_and_failed_requests_do_not_make_a_model_worse(tmp_path):
+    def table(cell, n):
+        truth = np.arange(n) % 2
+        said = np.where(np.arange(n) < {"weak": 120}.get(cell.model, 180), truth, 1 - truth)
+        failed = np.arange(n) < {"flaky": 100, "weak": 2}.get(cell.model, 0)
+        columns = {
+            "prediction": np.where(failed, None, np.array(["Negative", "Positive"])[said]),
+            "scored_by": np.where(failed, "failed", "answer"),
+        }
+        rows = predictions(truth, [[None, None]] * n, shots=3, **columns)
+        return rows.replace_schema_metadata({"shards": cell.model})
+
+    output = write_output(tmp_path, grid(["sound", "flaky", "weak"], methods=["kate"]), table=table)
+    ranked = rank_configurations(output, {})
+    verdicts = {one.key.cell.model: ranked.verdict(one) for one in ranked.ranking.standings}
+    assert verdicts == {"sound": "", "flaky": "requests failed", "weak": "clearly worse"}
+    assert not ranked.ranking.is_clear
+    printed = command(tmp_path)
+    assert "Warning: fewer shots than asked for: 3.00 of 4 on average." in printed
+    assert "requests failed in 2 cells" in printed and "unanswered" in printed
 
 
 def test_no_method_gets_the_credit_for_zero_shots(output):

@@ -1,0 +1,149 @@
+"""Turns cells into things that can be compared, and tests one against another."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...core.cell import SELECTION_KEYS, Cell, axes_except, key_of
+from .estimates import SUMMARY_KEYS, Gap, grouped
+from .intervals import mean_difference
+from .metrics import CellMetrics
+from .sample import Sample, Scores, join_targets
+
+K = TypeVar("K", bound=Hashable)
+Configuration = tuple[tuple[str, Any], ...]
+"""Values on all axes but the target and the seed."""
+_OF_DEMONSTRATIONS = {*SELECTION_KEYS, "overflow", "order"} - {"shots"}
+
+
+@dataclass(frozen=True)
+class ScoredCell:
+    cell: Cell
+    metrics: CellMetrics
+    deterministic: bool
+    sample: Sample
+    flags: Mapping[str, str]
+    """Its warnings: a sentence for each flag."""
+
+    @property
+    def setting(self) -> tuple[Any, ...]:
+        """What it shares with its other seeds."""
+        return key_of(self.cell, SUMMARY_KEYS)
+
+
+@dataclass(frozen=True)
+class Candidate(Generic[K]):
+    """A configuration, or the mean of several, with its score on each example."""
+
+    key: K
+    """The caller's name for it."""
+    scores: Mapping[int, NDArray[Any]]
+    """For each seed, a row of `Scores`."""
+    sample: Sample
+    """Candidates that are compared have the same examples, in the same order."""
+    deterministic: bool = True
+    """Whether its one row is all there is to it. If not, its seeds are a sample, and a test needs two."""
+    calibration: str = "none"
+    at_best: Mapping[int, NDArray[Any]] | None = None
+    """If requests to its server failed: its scores, had all of those been answered rightly."""
+
+    @property
+    def mean(self) -> float:
+        return float(self.matrix().mean())
+
+    def matrix(self, seeds: Sequence[int] | None = None) -> Scores:
+        """Seeds x examples. A deterministic candidate has one row, which stands for every seed."""
+        chosen = self.scores if seeds is None or self.deterministic else seeds
+        return np.array([self.scores[seed] for seed in chosen], float)
+
+
+def configuration_of(cell: Cell) -> Configuration:
+    """At zero shots, cells that differ only in their demonstrations are one configuration."""
+    names = [name for name in axes_except("target", "seed") if cell.shots or name not in _OF_DEMONSTRATIONS]
+    return tuple((name, getattr(cell, name)) for name in names)
+
+
+def distinct(cells: Sequence[ScoredCell]) -> list[ScoredCell]:
+    """Keeps one of the cells that are one configuration, on one target and under one seed."""
+    same = grouped(cells, lambda one: (configuration_of(one.cell), one.cell.target, one.cell.seed))
+    return [first for first, *_ in same.values()]
+
+
+def on_shared_seeds(cells: Sequence[ScoredCell]) -> list[ScoredCell]:
+    """Keeps the seeds that have finished in every setting. Empty if there is no such seed."""
+    seeded = grouped((one for one in cells if not one.deterministic), lambda one: one.setting)
+    if not seeded:
+        return list(cells)
+    shared = set.intersection(*({one.cell.seed for one in same} for same in seeded.values()))
+    return [one for one in cells if one.deterministic or one.cell.seed in shared] if shared else []
+
+
+def candidate_of(cells: Sequence[ScoredCell], calibration: str, key: K = None) -> Candidate[K] | None:
+    """The mean of some cells, in which each setting weighs the same.
+
+    None if a cell lacks the calibration, or if the settings differ in their seeds.
+    """
+    if not cells or any(calibration not in one.metrics.correct for one in cells):
+        return None
+    if len(on_shared_seeds(cells)) < len(cells):
+        return None
+    by_target = dict(sorted(grouped(cells, lambda one: one.cell.target).items()))
+    seeded = sorted({one.cell.seed for one in cells if not one.deterministic})
+    settings = len({one.setting for one in cells})
+
+    def rows(scores: Callable[[CellMetrics], NDArray[Any]]) -> dict[int, NDArray[Any]]:
+        if settings == 1:  # Saves a copy of each row, in floats.
+            return {one.cell.seed: scores(one.metrics) for one in cells}
+        seeds = seeded or [0]
+        sums = [
+            np.array([np.sum([scores(one) for one in _under(seed, same)], 0) for seed in seeds], float)
+            for same in by_target.values()
+        ]
+        return dict(zip(seeds, join_targets(sums, settings), strict=True))
+
+    sample = Sample.joined([same[0].sample for same in by_target.values()])
+    found = Candidate(key, rows(lambda one: one.correct[calibration]), sample, not seeded, calibration)
+    if any(one.metrics.failed.any() for one in cells):
+        return replace(found, at_best=rows(lambda one: np.maximum(one.correct[calibration], one.failed)))
+    return found
+
+
+def paired_gap(first: Candidate[Any], second: Candidate[Any]) -> Gap | None:
+    """By how much the first is better, uncorrected. None if seeds matter, and either has only one.
+
+    A test on examples alone would mistake one lucky seed for a better method.
+    """
+    seeds, other_seeds = _paired_seeds(first, second)
+    if len(seeds) < 2 and not (first.deterministic and second.deterministic):
+        return None
+
+    def test(one: Candidate[Any], other: Candidate[Any]) -> Gap:
+        return mean_difference(one.matrix(seeds) - other.matrix(other_seeds), first.sample)
+
+    gap = test(first, second)
+    # A failed request says nothing of the model, so a lead must stand however it would have gone.
+    tests = [gap]
+    if first.at_best:
+        tests.append(test(replace(first, scores=first.at_best), second))
+    if second.at_best:
+        tests.append(test(first, replace(second, scores=second.at_best)))
+    p = max(one.p if one.mean * gap.mean > 0 else 1.0 for one in tests)
+    return Gap(gap.mean, min(one.low for one in tests), max(one.high for one in tests), p)
+
+
+def _paired_seeds(first: Candidate[Any], second: Candidate[Any]) -> tuple[list[int], list[int]]:
+    """Pairs equal seeds. Where those are too few, as between two outputs, it pairs the rest in order."""
+    own = set((second if first.deterministic else first).scores)
+    other = set((first if second.deterministic else second).scores)
+    shared = sorted(own & other)
+    if len(shared) >= 2:
+        return shared, shared
+    count = min(len(own), len(other))
+    return [*shared, *sorted(own - other)][:count], [*shared, *sorted(other - own)][:count]
+
+
+def _under(seed: int, cells: Sequence[ScoredCell]) -> list[CellMetrics]:
+    return [one.metrics for one in cells if one.deterministic or one.cell.seed == seed]

@@ -1,0 +1,73 @@
+"""Reads an output's finished cells, and finds each one's metrics and warnings."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...core.cell import Cell
+from ...core.errors import UserError
+from ...core.storage.output import Output
+from .. import flags
+from ..combined import stored_in
+from .candidates import ScoredCell
+from .estimates import grouped
+from .metrics import COLUMNS, CellMetrics, score_cell
+from .sample import Sample, samples_of
+from .task_metrics import score_choices, score_replies
+
+_NO_TEXTS = "store/ lacks the target's texts, so copies and pairs count as separate examples"
+
+
+def score_cells(output: Output, cells: Sequence[Cell]) -> list[ScoredCell]:
+    """Scores finished cells, holding one table at a time."""
+    samples = _samples(output, cells)
+    scored = []
+    for cell in cells:
+        metrics = score_stored(output, cell)
+        warnings = _warnings(output, cell, metrics)
+        if (sample := samples.get(cell.target)) is None:
+            sample = Sample.of(np.arange(output.cells[cell]["n"]), metrics.truth)
+            warnings["no texts"] = _NO_TEXTS
+        is_deterministic = bool(output.cells[cell]["deterministic"]) or not cell.shots
+        scored.append(ScoredCell(cell, metrics, is_deterministic, sample, warnings))
+    return scored
+
+
+def score_stored(output: Output, cell: Cell) -> CellMetrics:
+    """Reads and scores one finished cell."""
+    table = output.cell_table(cell, COLUMNS)
+    entry = output.cells[cell]
+    if len(table) != entry["n"] or "label" not in table.column_names:
+        raise UserError(
+            f"{output.folder.path(entry['file'])} does not hold the {entry['n']} predictions that run.json "
+            "lists. Run the job again."
+        )
+    if output.task.type == "classification":
+        return score_cell(table, output.task.labels)
+    own, stored = stored_in(output, cell)
+    score = score_replies if output.task.type == "free-form" else score_choices
+    return score(table, own.presentation(stored).task)
+
+
+def baseline_of(output: Output) -> str:
+    job = output.run["job"]
+    return job.get("baseline") or job["methods"][0]
+
+
+def _warnings(output: Output, cell: Cell, scored: CellMetrics) -> flags.Warnings:
+    own, stored = stored_in(output, cell)
+    return (
+        dict(flags.prediction_warnings(cell, scored.metrics, scored.label_shares))
+        | flags.tie_warnings(scored.metrics, own.run.get("models", {}).get(cell.model, {}))
+        | dict(flags.data_warnings(stored, own.run, baseline_of(output)))
+    )
+
+
+def _samples(output: Output, cells: Sequence[Cell]) -> dict[str, Sample]:
+    """The sample of each target. A copy of an output that lacks its store has none."""
+    targets = grouped(cells, lambda cell: cell.target)
+    try:
+        examples = {name: list(output.examples(name).values()) for name in targets}
+        return samples_of(examples, {name: output.pair_ids(name) for name in targets})
+    except UserError:
+        return {}
