@@ -1,12 +1,18 @@
 """`run`, and the three commands that stop after a stage."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from .options import Address, JobArgument, Local, Out, Overrides, Quiet
 
 if TYPE_CHECKING:
     from ..jobs.run.pipeline import Until
+
+AskAgain = Annotated[
+    str | None, typer.Option(metavar="TEXT", help="Request again the stored replies that begin with this.")
+]
 
 
 def stage_command(until: "Until") -> Callable[..., None]:
@@ -17,6 +23,7 @@ def stage_command(until: "Until") -> Callable[..., None]:
         local: Local = False,
         address: Address = None,
         quiet: Quiet = False,
+        ask_again: AskAgain = None,
     ) -> None:
         from rich.console import Console
 
@@ -25,7 +32,16 @@ def stage_command(until: "Until") -> Callable[..., None]:
         from ..reporting.terminal import print_summary
 
         loaded = load_job(job, overrides or ())
-        output = run_job(loaded, out, until=until, local=local, address=address, quiet=quiet, capture=True)
+        output = run_job(
+            loaded,
+            out,
+            until=until,
+            local=local,
+            address=address,
+            quiet=quiet,
+            capture=True,
+            ask_again=ask_again,
+        )
         if until in ("evaluate", "report") and output.cells:
             print_summary(output, Console())
         else:

@@ -54,6 +54,14 @@ class Backend:
         """Names a served model's server. Models on the same one share its limits."""
         return spec.base_url or self.path
 
+    def address(self, spec: ModelSpec) -> str:
+        """Says where a served model's requests go. One server may have several addresses."""
+        return self.server(spec)
+
+    def served_weights(self, spec: ModelSpec) -> str | None:
+        """Asks a server which weights it has under the model's name. None if it does not say."""
+        return None
+
     def scoring_key(self, model: Model) -> dict[str, Any]:
         """Returns what determines label scores, beyond the model's identity."""
         return {}

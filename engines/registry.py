@@ -89,6 +89,12 @@ def server_of(spec: ModelSpec) -> str | None:
     return backend_of(spec.engine).server(spec) if capabilities_of(spec.engine).served else None
 
 
+def samples(spec: ModelSpec) -> bool:
+    """Whether a served model's `options` make its replies depend on the seed that it is sent."""
+    is_warm = bool(spec.options.get("temperature")) and "seed" not in spec.options
+    return is_warm and capabilities_of(spec.engine).served
+
+
 def scoring_identity(model: Model) -> dict[str, Any]:
     """Returns all that determines the model's label scores."""
     return model.identity | backend_of(model.engine).scoring_key(model)

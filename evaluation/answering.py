@@ -50,7 +50,9 @@ class AnswerShards:
 
     def _request(self, fitted: Fitted, task: Task) -> GenerateRequest:
         ids = fitted.ids.prompt if fitted.ids and not self.model.capabilities.served else None
-        return GenerateRequest(fitted.messages or fitted.prompt, task.max_tokens, stop=task.stops, ids=ids)
+        return GenerateRequest(
+            fitted.messages or fitted.prompt, task.max_tokens, seed=fitted.seed, stop=task.stops, ids=ids
+        )
 
 
 def _reply_columns(row: FittedRow, reply: Reply) -> dict[str, Any]:

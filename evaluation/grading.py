@@ -23,7 +23,7 @@ def graded(table: pa.Table, task: Task) -> pa.Table:
     # A reply that an earlier release stored may still hold reasoning, in tags that it did not know.
     readings = [read_reply(Reply(reply or "", "stop")) for reply in table["reply"].to_pylist()]
     stored = zip(table["reasoning"].to_pylist(), readings, strict=True)
-    predictions = [task.extract(reading.answer) for reading in readings]
+    predictions = [_prediction(reading.answer, task) for reading in readings]
     answers = [task.right_answers(written) for written in table["answers"].to_pylist()]
     grades = [grade(*pair, task.strict) for pair in zip(predictions, answers, strict=True)]
     table = _replaced(
@@ -62,6 +62,13 @@ def with_equal_options_right(table: pa.Table, questions: Mapping[str, Example]) 
 
     names = ("prediction", "prediction_length")
     return _replaced(table, **{name: list(map(credited, table[name].to_pylist(), asked)) for name in names})
+
+
+def _prediction(reply: str, task: Task) -> str | None:
+    """A base model that skips its answer goes on to the next example, which is no answer either."""
+    opening = task.template.partition("{")[0].strip()
+    skips = opening and reply.lstrip(" ").startswith("\n") and reply.lstrip().startswith(opening)
+    return None if skips else task.extract(reply)
 
 
 def _compared(prediction: str, answer: str, strict: bool) -> tuple[bool, float]:

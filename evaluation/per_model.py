@@ -1,12 +1,13 @@
 """What a model makes of a task: whether it is a chat, its fitter, and what that adds to stored names."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from ..core.errors import UserError, no_prompt_logprobs
 from ..core.model import Model
+from ..core.records import Example
 from ..core.task import Task
-from ..tokenization.label_endings import bare_continuations, begins_another
+from ..tokenization.label_endings import bare_continuations, begins_another, option_continuations
 from ..tokenization.tokenizer import load_tokenizer
 from .fitting import Fitter
 
@@ -55,6 +56,20 @@ def check_task(task: Task, model: Model) -> None:
     if task.type == "free-form":
         fitter = fitter_for(task, model)
         fitter.fit_query((), fitter.blank_query)  # Refuses a `max_tokens` that leaves no room.
+
+
+def option_endings(task: Task, model: Model, queries: Sequence[Example]) -> dict[int, tuple[str, ...]]:
+    """Returns what is scored for each query whose options need an ending, by its place."""
+    task = task_for(task, model)
+    found = {}
+    for place, query in enumerate(queries if task.scores_option_texts else ()):
+        bare = task.continuations_for(query.parts)
+        if (
+            begins_another(bare)
+            and (ended := option_continuations(task, load_tokenizer(model), query.parts)) != bare
+        ):
+            found[place] = ended
+    return found
 
 
 def corrections(task: Task, model: Model) -> tuple[dict[str, object], ...]:

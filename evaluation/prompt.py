@@ -29,6 +29,8 @@ class Fitted:
     """The turns that a chat server is sent in place of `prompt`."""
     needs_logprobs: bool = False
     """See `ScoreRequest`. Prompts with `contexts` always do."""
+    seed: int = 0
+    """For a server that samples."""
 
     @property
     def labels_cut_off(self) -> bool:
@@ -38,13 +40,17 @@ class Fitted:
     def key(self) -> Hashable:
         """Prompts with equal keys have equal scores."""
         turns = self.messages and tuple(message["content"] for message in self.messages)
-        return self.prompt, self.contexts, self.continuations, turns
+        return self.prompt, self.contexts, self.continuations, turns, self.seed
 
     def requests(self, with_ids: bool) -> list[ScoreRequest]:
         """Returns the requests whose scores, joined in order, are those of the continuations."""
         ids = self.ids if with_ids else None
         if not self.contexts:
-            return [ScoreRequest(self.prompt, self.continuations, ids, self.messages, self.needs_logprobs)]
+            return [
+                ScoreRequest(
+                    self.prompt, self.continuations, ids, self.messages, self.needs_logprobs, self.seed
+                )
+            ]
         requests = []
         for index, (context, text) in enumerate(zip(self.contexts, self.continuations, strict=True)):
             own = None

@@ -17,6 +17,7 @@ from ..core.errors import JobFailed, UserError
 from ..core.model import Model
 from ..core.presentation import Presentation
 from ..core.records import Example
+from ..core.replies.reader import READ_BY, has_answer, is_read_as_today
 from ..core.storage.prompt_texts import OWN_TEXTS, PATCH_SCHEMA, patch_columns, shard_metadata
 from ..core.storage.store import Store
 from ..core.task import Task
@@ -25,9 +26,11 @@ from .calibration import Probes, log_mean_probabilities, over_labels
 from .fitting import Fitter
 from .per_model import fitter_for
 from .prompt import Demos, Fitted
-from .schema import LOGPROBS, SCHEMAS
+from .schema import LOGPROBS, SCHEMAS, columns_of
 
-_SHARD_SCHEMAS = {kind: pa.schema([*own, *PATCH_SCHEMA, OWN_TEXTS]) for kind, own in SCHEMAS.items()}
+_SHARD_SCHEMAS = {
+    kind: pa.schema([*columns_of(kind, served=True), *PATCH_SCHEMA, OWN_TEXTS]) for kind in SCHEMAS
+}
 _FAILED_ROWS = b"failed_rows"
 
 
@@ -44,6 +47,8 @@ class PredictionShard:
     presentation: Presentation
     probes: Probes = ()
     """Where given, these are scored in place of each query, under that query's demonstrations."""
+    seed: int = 0
+    """The cell's, if its model samples."""
 
 
 class FittedRow(NamedTuple):
@@ -109,7 +114,7 @@ def shard_table(
         _prompt_columns(row) | outcome | _patch(row, fitter.task, shard.overflow) | _own_texts(row, fitter)
         for row, outcome in zip(rows, outcomes, strict=True)
     ]
-    metadata = shard_metadata(shard.demos, shard.queries, fitter.continuations)
+    metadata = shard_metadata(shard.demos, shard.queries, fitter.continuations) | READ_BY
     return pa.Table.from_pylist(records, _SHARD_SCHEMAS[fitter.task.type].with_metadata(metadata))
 
 
@@ -150,10 +155,11 @@ def _prediction(row: FittedRow, score: Score, task: Task) -> dict[str, Any]:
         "logprobs": score.logprobs,
         "tie": len(best) > 1,
         "scored_by": "cut-off" if fitted.labels_cut_off else score.scored_by,
+        "reply": score.reply,
     }
     if row.query.options:
         if task.scores_option_texts and None not in score.logprobs:
-            lengths = (len(text.lstrip(" ")) or 1 for text in fitted.continuations)
+            lengths = (len(text.lstrip(" ")) or 1 for text in task.continuations_for(row.query.parts))
             best = best_labels(Score(tuple(map(truediv, score.logprobs, lengths))))
         columns["prediction_length"] = labels[best[0]] if best else None
     return columns
@@ -176,16 +182,21 @@ def with_failed_rows(table: pa.Table, count: int) -> pa.Table:
     return table.replace_schema_metadata({**(table.schema.metadata or {}), _FAILED_ROWS: str(count)})
 
 
-def failed_rows(shard: pa.Table) -> int:
-    """Counts the rows of a served model's shard whose reply was empty or cut.
+def is_served(shard: pa.Table) -> bool:
+    return _FAILED_ROWS in (shard.schema.metadata or {})
 
-    Earlier releases kept no count, so there it is every row without a label. The reply cache tells which.
+
+def failed_rows(shard: pa.Table) -> int:
+    """Counts the rows to ask for again: those whose server failed, or that were stopped before an answer.
+
+    Earlier releases stopped a free-form reply at a line break before it, or in reasoning of an unknown form.
     """
-    if count := (shard.schema.metadata or {}).get(_FAILED_ROWS):
-        return int(count)
-    if "prediction" in shard.column_names:
-        return shard["prediction"].null_count
-    return sum(set(logprobs) == {None} for logprobs in shard["logprobs"].to_pylist())
+    if is_served(shard):
+        return int(shard.schema.metadata[_FAILED_ROWS])
+    if "finish" not in shard.column_names or is_read_as_today(shard):
+        return 0
+    rows = zip(shard["finish"].to_pylist(), shard["reply"].to_pylist(), strict=True)
+    return sum(finish == "stop" and not has_answer(reply or "") for finish, reply in rows)
 
 
 def _patch(row: FittedRow, task: Task, overflow: Overflow) -> dict[str, Any]:
@@ -250,4 +261,6 @@ def fit_rows(
             ]
         else:
             prompts = probes_after(fitter.fit(demos, ranks, query, shard.overflow).demos)
+        if shard.seed:
+            prompts = [replace(fitted, seed=shard.seed) for fitted in prompts]
         yield FittedRow(query, demos, prompts, wrong_labels)

@@ -5,7 +5,7 @@ from os.path import commonprefix
 
 from ..core.engine import Message, TokenIds
 from ..core.task import Task
-from ..tokenization.label_endings import bare_continuations, scored_continuations
+from ..tokenization.label_endings import bare_continuations, option_continuations, scored_continuations
 from ..tokenization.tokenizer import Tokenizer
 from .prompt import Demos, Fitted
 
@@ -30,7 +30,9 @@ class PromptWriter:
         if self.task.scoring == "channel":
             return self._write_channel(demos, query)
         return self._write(
-            demos, self.task.query(query), self.continuations or self.task.continuations_for(query)
+            demos,
+            self.task.query(query),
+            self.continuations or option_continuations(self.task, self.tokenizer, query),
         )
 
     def _write(self, demos: Demos, question: str, continuations: tuple[str, ...]) -> Fitted:

@@ -17,12 +17,14 @@ def run(
     local: bool = False,
     address: str | None = None,
     quiet: bool = False,
+    ask_again: str | None = None,
 ) -> Output:
     """Run or resume a job, given as a mapping, a file or a ready-made job's name.
 
     `overrides` are `key=value`, as for `--set`. Raises UserError for a mistake and JobFailed for a fault.
     """
-    return run_job(load_job(job, overrides), out, until=until, local=local, address=address, quiet=quiet)
+    loaded = load_job(job, overrides)
+    return run_job(loaded, out, until=until, local=local, address=address, quiet=quiet, ask_again=ask_again)
 
 
 def load(out: str | os.PathLike[str]) -> Output:

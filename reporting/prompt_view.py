@@ -30,8 +30,8 @@ def truth(row: Mapping[str, Any]) -> str:
 
 
 def written(row: Mapping[str, Any]) -> str:
-    """All that the model wrote for a free-form task, with its reasoning."""
-    return (row.get("reasoning") or "") + row.get("reply", "")
+    """All that the model wrote, with its reasoning. A loaded model writes only for a free-form task."""
+    return (row.get("reasoning") or "") + (row.get("reply") or "")
 
 
 def readable(row: Mapping[str, Any], labels: Sequence[str]) -> str:

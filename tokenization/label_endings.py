@@ -18,8 +18,8 @@ _WORD_OR_SIGN = re.compile(r"(?s) ?[A-Za-z]+|.")
 
 
 def begins_another(labels: Sequence[Sequence[object]]) -> bool:
-    """Whether one of these texts, or tuples of tokens, is the beginning of another."""
-    return any(longer[: len(label)] == label for label, longer in pairwise(sorted(labels)))  # pyright: ignore
+    """Whether one of these texts, or tuples of tokens, is the beginning of a longer one."""
+    return any(longer[: len(label)] == label for label, longer in pairwise(sorted(set(labels))))  # pyright: ignore
 
 
 def bare_continuations(task: Task) -> tuple[str, ...]:
@@ -27,9 +27,18 @@ def bare_continuations(task: Task) -> tuple[str, ...]:
     return task.shown_labels if task.chat else task.continuations
 
 
+def option_continuations(task: Task, tokenizer: Tokenizer | None, query: Sequence[str]) -> tuple[str, ...]:
+    """As `scored_continuations`, for a query with options of its own."""
+    bare = task.continuations_for(query)
+    return _with_endings(task, tokenizer, bare) if task.scores_option_texts else bare
+
+
 def _scored_continuations(task: Task, tokenizer: Tokenizer | None) -> tuple[str, ...]:
     """Returns the text to score for each label. It has an ending only if some label needs one."""
-    labels = bare_continuations(task)
+    return _with_endings(task, tokenizer, bare_continuations(task))
+
+
+def _with_endings(task: Task, tokenizer: Tokenizer | None, labels: tuple[str, ...]) -> tuple[str, ...]:
     if task.scoring == "channel" or not begins_another(labels):
         return labels
     query = task.query(("a",) * len(task.fields))
@@ -56,8 +65,8 @@ def _scored_continuations(task: Task, tokenizer: Tokenizer | None) -> tuple[str,
         if (as_inside or not length) and not begins_another(ended):
             return tuple(label + after[:length] for label in labels)
     raise UserError(
-        "One label begins another, and nothing in the prompt shows where a label ends. "
-        "Put a line break in the task's `separator`, or reword the labels."
+        f"One of {', '.join(label.strip() for label in labels):.80} begins another, and nothing in the "
+        "prompt shows where it ends. Put a line break in the task's `separator`, or reword them."
     )
 
 

@@ -14,6 +14,8 @@ _MARK = "\ue000"
 """Stands for a label, so that the patterns below suit any labels."""
 _LETTER = r"[^\W_\u2e80-\ud7ff]"  # East Asian scripts put no space around a word.
 _MARKUP = re.compile(r"</?(?:em|strong|code)>|</answer>|\\(?:text|math)\w*|[*_`\"'#$<>\[\]{}\\\u00ab\u00bb]")
+_QUOTATION = re.compile(r'(?<=\w )"[^"\n]*\w [^"\n]*"')
+"""Words quoted in a sentence are the text's, and say nothing of the model's own view."""
 _ANSWER_MARKUP = re.compile(r"\\boxed|<answer>", re.IGNORECASE)
 _SENTENCE = re.compile(r".+?(?:[.!?]+(?= |$)|[\u3002\u0964]|$)", re.MULTILINE)
 _CLAUSE_BREAK = re.compile(r"[,;:()]| - |\b(?:but|and|so|because)\b")
@@ -150,7 +152,9 @@ def _marked(answer: str, labels: tuple[str, ...]) -> tuple[str, list[int]]:
 
     answer = without_typography(answer.replace(_MARK, "").replace("\u2014", " - "))
     answer = re.sub(r"[^\S\n]+", " ", re.sub(r"</?(?:b|i|u|p)>", "", answer, flags=re.IGNORECASE))
-    text = _label_pattern(labels).sub(mark, answer).lower()
+    pattern = _label_pattern(labels)
+    answer = _QUOTATION.sub(lambda found: found[0] if pattern.fullmatch(found[0].strip('".')) else "", answer)
+    text = pattern.sub(mark, answer).lower()
     text = _MARKUP.sub("", _ANSWER_MARKUP.sub(" answer: ", text))
     lines = filter(None, (" ".join(line.split()) for line in text.splitlines()))
     return "\n".join(lines).replace(f":\n{_MARK}", f": {_MARK}"), named

@@ -35,7 +35,7 @@ _TOKEN = regex.compile(
     r"(?<!\b\pL\d+(?=\.\d))|(?!\pL-\pL\b)\pL[\p{L}\p{M}]*(?:['.&_-]\pL[\p{L}\p{M}]*)*|\pL|\p{No})"
     rf"|(?P<number>{_NUMBER})"
     r"|(?P<unit>[\p{Sc}%\u00b0])"
-    r"|(?P<sign>[\p{Sm}^[\p{So}--[\x00-\u218f]]]|(?<=\pL)#|!(?==)|(?<=\w)-(?![\w(-]|\s*[\d(.]))"
+    r"|(?P<sign>[\p{Sm}^[\p{So}--[\x00-\u218f]]]|(?<=\pL)#|!(?==)|(?<=\w)-(?![\w(-]|\s*\.?[\d(]))"
     r"|(?P<between>[-/:]|\*+)"
     r"|(?P<bracket>[()\[\]])"
     r"|(?P<comma>[,;])"

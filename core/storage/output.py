@@ -194,7 +194,7 @@ class Output:
 
 
 def _frame(tables: Iterable[pa.Table]) -> "pd.DataFrame":
-    return pa.concat_tables(list(tables) or [pa.table({})]).to_pandas()
+    return pa.concat_tables(list(tables) or [pa.table({})], promote_options="default").to_pandas()
 
 
 def _with_newer_axes(table: pa.Table, expected: Sequence[str]) -> pa.Table:

@@ -1,11 +1,15 @@
 """What the driver knows about the OpenAI engine. This does not import the SDK."""
 
-from contextlib import closing
+import json
+from contextlib import closing, suppress
+from http.client import HTTPException
 from typing import Any
 from urllib.parse import urlsplit
+from urllib.request import Request, urlopen
 
 from ...core.engine import Capabilities
 from ...core.errors import UserError
+from ...core.hashing import digest
 from ...core.model import Model, ModelSpec
 from ...core.replies.reader import READING_VERSION
 from ...core.storage.store import Store
@@ -13,6 +17,8 @@ from ...core.work import Placement
 from ..backend import Backend
 from .access import ApiKey, base_url
 from .request_format import check_options
+
+_LISTING_SECONDS = 5
 
 
 class OpenAIBackend(Backend):
@@ -49,3 +55,21 @@ class OpenAIBackend(Backend):
     def server(self, spec: ModelSpec) -> str:
         host = urlsplit(base_url(spec) or "").netloc.lower()
         return host.replace("localhost", "127.0.0.1") or "api.openai.com"
+
+    def address(self, spec: ModelSpec) -> str:
+        return self.server(spec) + (urlsplit(base_url(spec) or "").path or "/v1")
+
+    def served_weights(self, spec: ModelSpec) -> str | None:
+        """Reads the model's `root`, where vLLM's server gives the hub id or folder that it loaded."""
+        if not (url := base_url(spec)):
+            return None
+        request = Request(f"{url}/models")
+        if secret := ApiKey(spec).secret:
+            request.add_unredirected_header("Authorization", f"Bearer {secret}")
+        with suppress(OSError, HTTPException, ValueError, LookupError, TypeError, AttributeError):
+            with urlopen(request, timeout=_LISTING_SECONDS) as response:
+                roots = {model["id"]: model.get("root") for model in json.load(response)["data"]}
+            # Gateways repeat the name there, which says nothing. A hub id names the same weights anywhere.
+            if (root := roots[spec.name]) and (root != spec.name or "/" in root):
+                return digest(root)
+        return None

@@ -1,6 +1,8 @@
 """Stores each reply in a file of its own, so that a job killed inside a shard pays for none twice."""
 
 import json
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -11,11 +13,20 @@ from ...core.storage.keys import VERSIONS, versioned
 from .completion import Completion, TokenStep
 from .echo import EchoRequest
 
+_FOLDER = "store/replies"
+
+
+def stored_texts(output: Folder) -> Iterator[tuple[str, str]]:
+    """Yields the file and the text of each reply that the output holds, of any model."""
+    for file in output.files(_FOLDER, recursive=True):
+        with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
+            yield file, output.read_json(file)["reply"]["text"]
+
 
 class ReplyCache:
     def __init__(self, output: Folder, identity: dict[str, Any]) -> None:
         self._output = output
-        self._prefix = f"store/replies/{digest(identity, *versioned(VERSIONS['replies']))}"
+        self._prefix = f"{_FOLDER}/{digest(identity, *versioned(VERSIONS['replies']))}"
 
     def name(self, request: GenerateRequest, scoring: bool) -> str:
         """Returns the reply's file name. The server's address and request format are no part of it."""

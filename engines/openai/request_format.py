@@ -39,6 +39,8 @@ class RequestFormat:
         self._top = 20
         self._reasoning_tokens = 0
         self._dropped: set[str] = set()
+        self._dropped_without_reasoning: set[str] = set()
+        """What is refused only while the model reasons is still sent when it does not."""
         self._no_reasoning: bool | None = None if self._chat else False
         """Whether scoring turns reasoning off. None until a refusal gives cause to try that."""
 
@@ -72,7 +74,8 @@ class RequestFormat:
             body |= {"logprobs": True, "top_logprobs": self._top} if self._chat else {"logprobs": self._top}
             if self._no_reasoning:
                 body["reasoning_effort"] = "none"
-        body = {name: value for name, value in body.items() if name not in self._dropped} | options
+        dropped = self._dropped_from(body)
+        body = {name: value for name, value in body.items() if name not in dropped} | options
         if not scoring or not body.get("logprobs"):
             body |= {"logprobs": None, "top_logprobs": None}
         return {name: value for name, value in body.items() if value is not None}
@@ -104,7 +107,7 @@ class RequestFormat:
         ):
             self._no_reasoning = False
         elif name:
-            self._dropped.add(name)
+            self._dropped_from(sent).add(name)
             self._note(f"leaving out {name}")
 
     def note_accepted(self, sent: Mapping[str, Any]) -> None:
@@ -121,6 +124,10 @@ class RequestFormat:
         if not self._reasoning_tokens and not self._spec.options.keys() & _LIMITS:
             self._reasoning_tokens = REASONING_TOKENS
             self._note(f"allowing {REASONING_TOKENS} tokens for reasoning")
+
+    def _dropped_from(self, body: Mapping[str, Any]) -> set[str]:
+        is_off = self._no_reasoning and "reasoning_effort" in body
+        return self._dropped_without_reasoning if is_off else self._dropped
 
     def _note(self, change: str) -> None:
         self.changes.append(change)

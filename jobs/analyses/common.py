@@ -100,11 +100,14 @@ def demo_sets(context: Context, keys: Sequence[SelectionKey], banks: generate.Ba
     selections = select.select(context, keys, banks, publish=False)
     sets = []
     for key in keys:
+        is_unseeded = grid.is_unseeded(context.job, key)
+        if is_unseeded and key.seed != context.job.seeds[0]:
+            continue
         selection = selections[key]
         queries = context.targets[key.target].examples
         table = context.store.read(selection.shard)
         demos_by_id = context.store.examples(selection.demos)
-        numbers = range(len(queries)) if grid.is_unseeded(context.job, key) else [key.seed]
+        numbers = range(len(queries)) if is_unseeded else [key.seed]
         for number in (number for number in numbers if number < len(queries)):
             demos = [demos_by_id[demo_id] for demo_id in table["demo_ids"][number].as_py()]
             sets.append(DemoSet(key, number, queries[number], demos, table["ranks"][number].as_py()))

@@ -36,7 +36,8 @@ def differences(saved: SavedClassifier, models: ClassifierModels) -> Iterator[st
     """Yields a warning for each model that is not what the sweep scored."""
     for role, model in (("model", models.model), ("encoder", models.encoder)):
         now = model.identity if model else {}
-        then = saved.scored_with.get(role, {})
+        # `server` tells servers apart within one output, and means nothing outside it.
+        then = {key: was for key, was in saved.scored_with.get(role, {}).items() if key != "server"}
         if changes := [
             f"{key} {now.get(key)}, not {was}" for key, was in then.items() if now.get(key) != was
         ]:

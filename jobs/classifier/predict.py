@@ -5,7 +5,7 @@ import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 
@@ -81,6 +81,7 @@ def predict_file(
     with closing(make_runner(output, local, address, job)) as runner:
         context = Context(job, output, runner, quiet)
         models = resolve_models(saved, runner.hardware)
+        models = replace(models, model=context.servers.identified(models.model))
         work = LabelWork(saved, models, context)
         batches = iter(rows)
         batches = chain(

@@ -8,6 +8,7 @@ from ...core.cell import AXES, SELECTION_KEYS, WHOLE_POOL, Cell, SelectionKey, a
 from ...core.model import ModelSpec
 from ...core.selector import ModelSelectionKey
 from ...data.spec import DataSpec
+from ...engines.registry import samples
 from ...selectors.registry import UNRELATED, is_deterministic, model_selector, parse_method
 from .spec import Job
 
@@ -17,7 +18,8 @@ T = TypeVar("T")
 def cells(job: Job) -> list[Cell]:
     """Every selection, under every combination of the axes that share it."""
     shared = _combinations(job, axes_except(*SELECTION_KEYS))
-    return [Cell(**values, **vars(key)) for values, key in product(shared, _shared_keys(job))]
+    every = (Cell(**values, **vars(key)) for values, key in product(shared, _shared_keys(job)))
+    return [cell for cell in every if cell.seed == job.seeds[0] or not is_unseeded(job, cell)]
 
 
 def selection_keys(job: Job) -> list[SelectionKey]:
@@ -46,10 +48,11 @@ def _shared_keys(job: Job) -> list[SelectionKey]:
     last = ("shots", "seed")
     names = [*(name for name in SELECTION_KEYS if name not in last), *last]
     keys = (SelectionKey(**values) for values in _combinations(job, names))
+    any_samples = any(map(samples, job.models))
     return [
         key
         for key in keys
-        if (key.seed == job.seeds[0] or not is_unseeded(job, key))
+        if (key.seed == job.seeds[0] or any_samples or not is_unseeded(job, key))
         and all(_covers_source(job, bank, key.source) for bank in banks_of(key.method, key.pool))
     ]
 
@@ -63,6 +66,8 @@ def value_of(item: Any) -> Any:
 
 def is_unseeded(job: Job, point: Cell | SelectionKey) -> bool:
     """Whether the seed changes nothing. The grid then has one such cell, under the first seed."""
+    if isinstance(point, Cell) and any(spec.label == point.model and samples(spec) for spec in job.models):
+        return False
     options = job.selectors.get(parse_method(point.method)[0])
     return point.shots == 0 or is_deterministic(point.method, options)
 

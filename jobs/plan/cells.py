@@ -15,7 +15,7 @@ from ...evaluation.scoring import PredictionShard
 from ..config import grid
 from ..run.context import Context
 from ..stages.cell_shards import ShardNames
-from ..stages.evaluate_retries import ServedShards
+from ..stages.evaluate_retries import ReplyShards
 from .samples import QuerySample, SelectionSampler
 from .tokens import EngineBatch, PromptGroup, PromptMeasurer
 
@@ -32,7 +32,7 @@ def plan_cells(context: Context, sampler: SelectionSampler) -> list[dict[str, An
         cell: names.of(cell, _selection(cell, sampler, sample_of(grid.selection_key(cell)))) for cell in cells
     }
     missing = context.store.missing(shard.name for some in shards_of.values() for shard in some.shards)
-    failed = ServedShards(context.store, shards_of.values(), names.models).failed(missing)
+    failed = ReplyShards(context.store, shards_of.values()).failed(missing)
     missing.update(failed)
     unclaimed = set(missing)
     entries = []

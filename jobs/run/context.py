@@ -21,6 +21,7 @@ from ..config.spec import Job
 from .holdout import split_source, without_held_out
 from .progress import Progress
 from .record import RunRecord
+from .servers import KnownServers
 
 
 class Context:
@@ -33,6 +34,7 @@ class Context:
         self.store = Store(output)
         self.record = RunRecord(job)
         self.progress = Progress(quiet)
+        self.servers = KnownServers(output)
         self._models: dict[tuple[str, str], Model] = {}
         self._pairs: dict[str, PairSet] = {}
 
@@ -71,13 +73,7 @@ class Context:
         """Settle a model's engine, revision and GPUs, loading no weights; or refuse it."""
         key = (spec.model_dump_json(), kind)
         if key not in self._models:
-            model = resolve_model(spec, kind, self.runner.hardware)
-            for other in self._models.values():
-                if other.identity == model.identity and other.spec.base_url != spec.base_url:
-                    raise UserError(
-                        f"{other.spec.label} and {spec.label} differ only in base_url, so they would share "
-                        "their stored answers. Give each a `revision` of its own; any text will do."
-                    )
+            model = self.servers.identified(resolve_model(spec, kind, self.runner.hardware))
             self._models[key] = model
             self.record.add_model(model)
         return self._models[key]
@@ -96,6 +92,7 @@ class Context:
         groups = [group for group in groups if group.work_items]
         if not groups:
             return []
+        self.servers.save()
         for group in groups:
             self.progress.add(stage, group)
         failures = []
@@ -122,6 +119,7 @@ class Context:
         raise_first(stage, self.compute(stage, groups, on_driver=on_driver))
 
     def save(self, state: str) -> None:
+        self.servers.save()
         self.output.write_json("run.json", self.record.as_json(state))
 
     @cached_property

@@ -23,13 +23,14 @@ from ..config.spec import Job, is_same_job
 from ..dependencies import dependencies_of, model_specs
 from ..stages import evaluate, generate, select, select_models
 from . import lock
+from .ask_again import forget_replies
 from .context import Context
 from .logs import log_folder, logging_to
+from .published import RESULTS, unpublish
 from .removals import noticing_removals
 
 Until = Literal["generate", "select", "evaluate", "report"]
-_RESULTS = ("results.csv", "summary.csv", "report.html", "report")
-_PUBLISHED = ("predictions", "selections", "counterfactuals", *_RESULTS)
+_PUBLISHED = ("predictions", "selections", "counterfactuals", *RESULTS)
 _CELLS_NAMED = 12
 
 
@@ -55,13 +56,18 @@ def run_job(
     address: str | None = None,
     quiet: bool = True,
     capture: bool = False,
+    ask_again: str | None = None,
 ) -> Output:
     """Run the stages up to `until`. `capture` sends all that the process prints meanwhile to the log."""
+    if ask_again is not None and not ask_again.strip():
+        raise UserError("--ask-again takes the words that the faulty replies begin with.")
     output = Folder.at(out)
     with closing(make_runner(output, local, address, job)) as runner:
         context = Context(job, output, runner, quiet)
         _check(context, until)
         with _writing(context, capture):
+            if ask_again:
+                forget_replies(context, ask_again)
             _run_stages(context, until)
     return Output(output.location)
 
@@ -131,7 +137,7 @@ def _keep_or_remove_old_outputs(context: Context) -> None:
     """Keeps what the same job published earlier, and removes another job's. The store keeps all of it."""
     output = context.output
     if not output.exists("run.json"):
-        _unpublish(output, "predictions", "selections")
+        unpublish(output, "predictions", "selections")
         return
     previous = read_run(output)
     context.record.keep_throughput(previous)
@@ -141,24 +147,15 @@ def _keep_or_remove_old_outputs(context: Context) -> None:
     ):
         context.record.inherit(previous)
     else:
-        _unpublish(output, "predictions", "selections", *_RESULTS)
+        unpublish(output, "predictions", "selections")
 
 
 def _unpublish_if_changed(context: Context, hashes: dict[str, str], *folders: str) -> None:
     """Removes what was made from other banks or selections. New code can change them for the same job."""
     earlier = context.record.metadata.setdefault("hashes", {})
     if any(earlier.get(name, value) != value for name, value in hashes.items()):
-        _unpublish(context.output, *folders, *_RESULTS)
+        unpublish(context.output, *folders)
     earlier |= hashes
-
-
-def _unpublish(output: Folder, *names: str) -> None:
-    for name in names:
-        if name in ("predictions", "selections"):
-            output.keep_only(name)
-        else:
-            for file in output.files(name, recursive=True) if name == "report" else [name]:
-                output.remove(file)
 
 
 def _run_stages(context: Context, until: Until) -> None:
@@ -168,6 +165,7 @@ def _run_stages(context: Context, until: Until) -> None:
         _refuse_overflow_early(context)
     with context.record.timing("generate"):
         banks, failures = generate.generate_what_can_be(context, names)
+    failures += generate.failed_requests(context, names)
     used = grid.in_use(job, banks)
     hashes = {" from ".join(key): hash_examples(demos_of(pairs)) for key, pairs in used.items()}
     _unpublish_if_changed(context, hashes, "predictions", "selections")

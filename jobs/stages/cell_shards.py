@@ -16,11 +16,17 @@ from ...core.storage.keys import shard_name
 from ...core.storage.store import Store, to_parquet
 from ...core.task import Task
 from ...core.work import Rows
-from ...engines.registry import scoring_identity
+from ...engines.registry import samples, scoring_identity
 from ...evaluation.calibration import Probes, content_free_queries
-from ...evaluation.grading import GRADING_KEYS, GRADING_VERSION, graded
-from ...evaluation.per_model import corrections, task_for
-from ...evaluation.schema import CALIBRATION_COLUMNS, SCHEMAS
+from ...evaluation.grading import (
+    GRADING_KEYS,
+    GRADING_VERSION,
+    graded,
+    repeats_its_answer,
+    with_equal_options_right,
+)
+from ...evaluation.per_model import corrections, option_endings, task_for
+from ...evaluation.schema import CALIBRATION_COLUMNS, columns_of
 from ...evaluation.scoring import PredictionShard
 from ..run.context import Context
 
@@ -42,12 +48,19 @@ class CellShards:
     per_query: bool
     predictions: tuple[PredictionShard, ...]
     calibrations: dict[str, tuple[PredictionShard, ...]]
+    is_served: bool
+    has_equal_options: bool
+    """Some query has its right option twice."""
 
     @property
     def shards(self) -> Iterator[PredictionShard]:
         yield from self.predictions
         for shards in self.calibrations.values():
             yield from shards
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset(shard.name for shard in self.shards)
 
     @property
     def task(self) -> Task:
@@ -57,16 +70,18 @@ class CellShards:
     def file(self) -> str:
         """The published file's name, which changes whenever its content would."""
         names = [shard.name for shard in self.shards]
-        if self.task.type == "free-form":
+        if self.task.type == "free-form" or self.has_equal_options:
             names.append(digest(GRADING_VERSION, [getattr(self.task, key) for key in GRADING_KEYS]))
         return f"predictions/{digest(original_values(self.cell), names, *newer_values(self.cell))}.parquet"
 
     def publish(self, store: Store) -> None:
         """Joins the shards into the cell's file under predictions/."""
-        columns = SCHEMAS[self.task.type].names
+        columns = columns_of(self.task.type, self.is_served).names
         table = pa.concat_tables(store.read(shard.name, columns) for shard in self.predictions)
         if self.task.type == "free-form":
             table = graded(table, self.task)
+        if self.has_equal_options:
+            table = with_equal_options_right(table, store.examples(self.predictions[0].queries))
         for index, (key, value) in enumerate(self.cell.as_dict().items()):
             table = table.add_column(index, key, pa.repeat(value, len(table)))
         for kind, shards in self.calibrations.items():
@@ -85,6 +100,10 @@ class ShardNames:
         self.models: dict[str, Model] = {spec.label: context.model(spec) for spec in context.job.models}
         self._probes = cache(self._content_free_queries)
         self._wording = cache(self._wording_key)
+        self._endings = cache(self._option_endings)
+        self._has_equal_options = cache(
+            lambda name: any(map(repeats_its_answer, context.targets[name].examples))
+        )
 
     def of(self, cell: Cell, selection: Selection) -> CellShards:
         """The shards of one cell, given its selection."""
@@ -93,10 +112,20 @@ class ShardNames:
         calibrations = {
             kind: self._shards(cell, selection, self._probes(kind, task, cell.target)) for kind in kinds
         }
-        return CellShards(cell, selection.per_query, self._shards(cell, selection, ()), calibrations)
+        return CellShards(
+            cell,
+            selection.per_query,
+            self._shards(cell, selection, ()),
+            calibrations,
+            self.models[cell.model].capabilities.served,
+            self._has_equal_options(cell.target),
+        )
 
     def _content_free_queries(self, kind: str, task: Task, target: str) -> Probes:
         return content_free_queries(kind, task, self._context.targets[target].examples)
+
+    def _option_endings(self, task: Task, label: str, target: str) -> dict[int, tuple[str, ...]]:
+        return option_endings(task, self.models[label], self._context.targets[target].examples)
 
     def _wording_key(self, task: Task, label: str) -> tuple[dict[str, object], tuple[object, ...]]:
         """What determines how this model's prompts are written: the task's settings, and any corrections."""
@@ -111,6 +140,8 @@ class ShardNames:
         target = self._context.targets[cell.target]
         presentation = self._context.job.presentation(cell)
         shown, corrected = self._wording(presentation.task, cell.model)
+        endings = self._endings(presentation.task, cell.model, cell.target)
+        seed = cell.seed if samples(model.spec) else 0
         inputs = digest(
             scoring_identity(model),
             shown,
@@ -123,12 +154,14 @@ class ShardNames:
             *newer_values(cell, "variant", "order"),
             *corrected,
             *presentation.arrangement_key,
+            *([{"sampled": seed}] if seed else []),
         )
         size = shard_rows(selection.per_query)
         shards = []
         for start in range(0, len(target.examples), size):
             stop = min(start + size, len(target.examples))
-            name = shard_name("calibrations" if probes else "predictions", inputs, start, stop)
+            ended = [texts for place, texts in endings.items() if start <= place < stop]
+            name = shard_name("calibrations" if probes else "predictions", inputs, start, stop, *ended)
             rows = Rows(selection.shard, start, stop)
             shards.append(
                 PredictionShard(
@@ -140,6 +173,7 @@ class ShardNames:
                     cell.overflow,
                     presentation,
                     probes,
+                    seed,
                 )
             )
         return tuple(shards)

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence, Set
 from itertools import product
 
 from ...core.cell import Cell, SelectionKey
-from ...core.errors import UserError
+from ...core.errors import JobFailed, UserError
 from ...core.formatting import counted
 from ...core.model import Model
 from ...core.presentation import repeated_orders
 from ...core.selector import Selection
-from ...core.storage.store import Store, missing_files
+from ...core.storage.store import Store, from_parquet, missing_files
 from ...core.work import Failure, WorkResult
 from ...engines.registry import backend_of
 from ...evaluation.fitting import PromptTooLong
@@ -21,9 +21,11 @@ from ...selectors.registry import parse_method
 from ..config import grid
 from ..config.models import check_scores
 from ..config.spec import Job
+from ..run.ask_again import note_on_replies
 from ..run.context import Context
+from ..run.published import keep_predictions
 from .cell_shards import CellShards, ShardNames
-from .evaluate_retries import ServedShards
+from .evaluate_retries import ReplyShards
 from .evaluate_work import scoring_workers
 
 logger = logging.getLogger(__name__)
@@ -101,10 +103,8 @@ def evaluate(context: Context, selections: Mapping[SelectionKey, Selection]) -> 
     cells = _cell_shards(context, names, selections)
     rows = {shard.name: shard.rows for own in cells for shard in own.shards}
     missing = context.store.missing(rows)
-    served = ServedShards(context.store, cells, names.models)
-    to_ask_again = served.failed(missing).keys()
-    _withdraw(context, [own for own in cells if any(shard.name in to_ask_again for shard in own.shards)])
-    served.save()
+    replies = ReplyShards(context.store, cells)
+    to_ask_again = replies.failed(missing).keys()
     missing.update(to_ask_again)
     for target in context.targets.values():
         context.store.put_target(target)
@@ -114,7 +114,9 @@ def evaluate(context: Context, selections: Mapping[SelectionKey, Selection]) -> 
     context.record.metadata["cells"] = [
         _entry(context, cell, files.get(cell)) for cell in grid.cells(context.job)
     ]
-    context.output.keep_only("predictions", set(files.values()))
+    # A file with rows to ask for again would change under the same name.
+    keep_predictions(context.output, {own.file for own in cells if own.names.isdisjoint(to_ask_again)})
+    replies.save()
     context.save("running")
     context.record.add_reused("evaluate", sum(count for name, count in rows.items() if name not in missing))
 
@@ -122,20 +124,26 @@ def evaluate(context: Context, selections: Mapping[SelectionKey, Selection]) -> 
     unassigned = set(missing)
     groups = [scoring_workers(context, model, cells, unassigned) for model in names.models.values()]
     failures = context.compute("evaluate", groups, publisher.add)
-    if count := sum(served.failed(publisher.missing).values()):
-        context.progress.say(
-            f"The server's reply stayed empty or cut for {count:,} rows, which count as wrong. "
-            "Run the job again to ask for just those."
+    failed = replies.failed(publisher.missing)
+    replies.save()
+    for label in names.models:
+        served = [own for own in cells if own.cell.model == label and own.is_served]
+        _note_replies(
+            context,
+            label,
+            [own for own in served if own.names & missing and not own.names & publisher.missing],
         )
-    served.save()
+        if count := sum(failed.get(name, 0) for name in set().union(*(own.names for own in served))):
+            said = f"its server's reply stayed empty or cut for {counted(count, 'row')}."
+            failures.append(
+                Failure(label, JobFailed(f"{said} Until they are answered, they count as wrong."))
+            )
     return failures
 
 
-def _withdraw(context: Context, cells: Sequence[CellShards]) -> None:
-    """Removes these cells' files and the results made from them, which would change under the same names."""
-    if cells:
-        for file in ("store/results.json", "results.csv", "summary.csv", *(own.file for own in cells)):
-            context.output.remove(file)
+def _note_replies(context: Context, model: str, cells: Sequence[CellShards]) -> None:
+    if note := note_on_replies(model, (from_parquet(context.output.read(own.file)) for own in cells)):
+        context.progress.say(note)
 
 
 def refuse_overflow(context: Context, selections: Mapping[SelectionKey, Selection]) -> None:

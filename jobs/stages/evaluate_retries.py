@@ -1,26 +1,25 @@
-"""Finds the stored shards in which a server's reply failed, so that the next run asks for those again."""
+"""Finds the stored shards in which a reply failed, so that the next run asks for those again."""
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from ...core.model import Model
 from ...core.storage.store import Store
 from ...evaluation.scoring import failed_rows
 from .cell_shards import CellShards
 
 _ANSWERED = "store/answered.json"
-"""Lists the served models' shards that have no failed row, so that each is read only once."""
+"""Lists the shards of replies that have no failed row, so that each is read only once."""
 _READERS = 8
 
 
-class ServedShards:
-    """The shards of a job's served models."""
+class ReplyShards:
+    """A job's shards that are made from replies: those of served models, and of a free-form task."""
 
-    def __init__(self, store: Store, cells: Iterable[CellShards], models: Mapping[str, Model]) -> None:
-        served = (own for own in cells if models[own.cell.model].capabilities.served)
+    def __init__(self, store: Store, cells: Iterable[CellShards]) -> None:
+        replied = (own for own in cells if own.is_served or own.task.type == "free-form")
         self._store = store
-        self._names = {shard.name for own in served for shard in own.shards}
+        self._names = {shard.name for own in replied for shard in own.shards}
         self._listed: set[str] = set()
         if self._names:
             with suppress(FileNotFoundError, NotADirectoryError, ValueError, TypeError):

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from ...core.errors import JobFailed
+from ...core.formatting import counted
 from ...core.records import Pair
 from ...core.storage.store import to_parquet
 from ...core.work import Failure
 from ...generation.bank_state import BankState, estimate
 from ...generation.correcting.authorship import with_authorship
 from ...generation.correcting.imported import import_notes, left_out_notes
-from ...generation.outcomes import Outcome, accepted_pairs, bank_table
+from ...generation.outcomes import SERVER_ERROR, Outcome, accepted_pairs, bank_table
 from ...generation.quality.summary import describe
 from ...generation.retry_loop import RetryLoop
 from ..run.context import Context, raise_first
@@ -75,6 +76,18 @@ def generate_what_can_be(
             context.progress.say(describe(name, summaries[name], hint))
     pairs = {(name, source): accepted_pairs(rows) for name in names for source, rows in banks[name].items()}
     return pairs, [*dict.fromkeys(failed.values()), *unmeasured]
+
+
+def failed_requests(context: Context, names: Collection[str]) -> list[Failure]:
+    """Returns a failure for each of these generated banks that lacks rows because a server failed on them."""
+    summaries = context.record.metadata["banks"]
+    return [
+        Failure(f"The bank {name}", JobFailed(f"its server gave no reply for {counted(count, 'row')}."))
+        for name in names
+        if name in summaries
+        and not context.job.counterfactuals[name].is_read
+        and (count := summaries[name]["reasons"].get(SERVER_ERROR))
+    ]
 
 
 def stored_banks(context: Context) -> Banks:

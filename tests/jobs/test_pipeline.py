@@ -256,15 +256,6 @@ def test_a_failing_writer_or_gauge_leaves_the_cells_and_banks_that_do_not_need_i
     assert (output.banks, set(output.results.method)) == (["mine"], {"random", "random+mine"})
 
 
-def test_two_servers_of_one_name_are_not_taken_for_one(tmp_path):
-    served = [
-        {"name": "m", "alias": alias, "engine": "openai", "base_url": f"http://127.0.0.1:1/{alias}"}
-        for alias in ("base", "tuned")
-    ]
-    with pytest.raises(UserError, match=r"base and tuned .* `revision`"):
-        run(tmp_path, models=served)
-
-
 def test_predictions_are_withdrawn_when_new_code_changes_their_selections(tmp_path, monkeypatch):
     run(tmp_path)
     monkeypatch.setattr("contrast_icl.selectors.random_order.Random.version", 2)

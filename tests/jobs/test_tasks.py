@@ -282,7 +282,9 @@ def test_a_servers_replies_are_graded_retried_and_never_bought_twice(tmp_path, a
         model = {"name": "scripted", "engine": "openai", "base_url": server.url, "api": api}
         task = FREE | {"pattern": "Answer: (.*)", "max_tokens": 30}
         keys = job(task, model, targets=str(tmp_path / "asked.json"))
-        assert list(run(keys, tmp_path / "out").predictions.finish) == ["stop"] * 3 + ["error"]
+        with pytest.raises(contrast_icl.JobFailed, match="for 1 row"):
+            run(keys, tmp_path / "out")
+        assert list(contrast_icl.load(tmp_path / "out").predictions.finish) == ["stop"] * 3 + ["error"]
         broken.clear()
         calls = server.count
         output = run(keys, tmp_path / "out")

@@ -73,9 +73,10 @@ class ScriptedServer(ThreadingHTTPServer):
 
     request_queue_size = 256
 
-    def __init__(self, script=lambda call: call.prompt, models=("scripted",), keep_calls=True):
+    def __init__(self, script=lambda call: call.prompt, models=("scripted",), keep_calls=True, root=None):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.script, self.models, self.keep_calls = script, models, keep_calls
+        self.root = root
         self.url = f"http://127.0.0.1:{self.server_address[1]}/v1"
         self.calls, self.count, self.peak = [], 0, 0
         self.closing = threading.Event()
@@ -114,7 +115,9 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self):
-        self._send(Response({"data": [{"id": name} for name in self.server.models]}))
+        self._send(
+            Response({"data": [{"id": name, "root": self.server.root} for name in self.server.models]})
+        )
 
     def do_POST(self):
         length = int(self.headers["Content-Length"])

@@ -70,6 +70,7 @@ def test_the_longer_label_can_win_with_the_score_that_it_has_inside_a_prompt(tmp
         ("[THINK]", {}, "assistant\n[THINK]\n[/THINK]\n\n"),
         (SWITCH, {}, "assistant\n<think>\n\n</think>\n\n"),
         ("{{ '<think>' if enable_thinking }}", {"enable_thinking": True}, "<think>\n</think>\n\n"),
+        (SWITCH, {"enable_thinking": True}, "assistant\n<think>\n\n</think>\n\n"),
         ("", {}, "<|im_start|>assistant\n"),
     ],
 )
@@ -103,6 +104,13 @@ def test_scores_without_an_ending_are_computed_again_and_others_are_kept(
         patch.setattr("contrast_icl.jobs.stages.cell_shards.corrections", lambda task, model: ())
         run(tmp_path / "out", **keys)
     assert run(tmp_path / "out", **keys).run["stages"]["evaluate"]["rows_computed"] == computed
+
+
+def test_thinking_that_cannot_be_closed_is_refused():
+    pretrained = AutoTokenizer.from_pretrained(SMOL)
+    pretrained.chat_template = "{{ 'Reason first.' if enable_thinking }}" + TURNS
+    with pytest.raises(UserError, match="reasons where a label would be scored"):
+        Tokenizer(pretrained, {"enable_thinking": True}).scoring_text([{"role": "user", "content": "a"}])
 
 
 def test_a_judge_scores_labels_with_their_endings():

@@ -1,7 +1,7 @@
 """Replies with status 200 that are empty or cut, and stop strings inside reasoning, through whole jobs."""
 
 import re
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 
 import pytest
 from scripted_editor import Bench, reviews, swapped, write_rows
@@ -12,6 +12,7 @@ from tiny_models import save_tiny
 
 import contrast_icl
 from contrast_icl.core.engine import GenerateRequest, Reply, Score, ScoreRequest
+from contrast_icl.core.errors import JobFailed
 from contrast_icl.core.storage.store import Store
 
 pytestmark = [pytest.mark.heavy, pytest.mark.usefixtures("quick_retries")]
@@ -59,7 +60,7 @@ def as_released():
         patch.setattr("contrast_icl.engines.openai.client.is_broken", lambda *_: False)
         patch.setattr("contrast_icl.engines.openai.engine._MORE_ROOM", ())
         patch.setattr("contrast_icl.evaluation.scoring.with_failed_rows", lambda table, _: table)
-        patch.setattr("contrast_icl.jobs.stages.evaluate_retries.ServedShards.save", lambda _: None)
+        patch.setattr("contrast_icl.jobs.stages.evaluate_retries.ReplyShards.save", lambda _: None)
         patch.setattr("contrast_icl.generation.result_cache.READ_BY", {})
         patch.setattr("contrast_icl.generation.result_cache.is_read_as_today", lambda _: True)
         patch.setattr("contrast_icl.engines.openai.backend.READING_VERSION", 1)
@@ -130,9 +131,13 @@ def test_the_next_run_scores_the_failed_rows_alone(tmp_path, monkeypatch, first_
             "shots": 2,
             "seeds": 0,
         }
-        with first_run():
-            assert list(run().results.unanswered) == [4]
-        assert list(run().results.unanswered) == [4]
+        with first_run(), suppress(JobFailed):
+            run()
+        assert list(contrast_icl.load(tmp_path / "out").results.unanswered) == [4]
+        with pytest.raises(JobFailed, match="stayed empty or cut for 3 rows"):
+            run()
+        incomplete = contrast_icl.load(tmp_path / "out")
+        assert (incomplete.run["state"], list(incomplete.results.unanswered)) == ("failed", [4])
         assert {review_in(call) for call in server.calls} == {1, 4, 6}
         server.script = healthy
         output = run()

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from scripted_server import Call
 
 from contrast_icl.core.engine import Score
-from contrast_icl.core.replies.labels import find_label
 from contrast_icl.engines.openai.completion import read_completion
 from contrast_icl.engines.openai.labels import read_score
 
@@ -95,49 +94,23 @@ def test_a_base_models_further_examples_are_not_its_answer():
     assert score([(text, {text: -1.0})], chat=False) == Score((None, None), "answer", None)
 
 
-@pytest.mark.parametrize(
-    ("text", "answer"),
-    [
-        ("positive", 1),
-        ("**Sentiment:** _NEGATIVE_.", 0),
-        ('{"label": "Positive"}', 1),
-        ("Let me see.\n\nThe review is negative.", 0),
-        ("Positive. The negative remarks are ironic.", 1),
-        ("Sentiment: Negative (despite a positive start)", 0),
-        ("It is not negative but positive.", 1),
-        ("More negative than positive.", 0),
-        ("This isn't a positive review.", None),
-        ("Neither positive nor negative.", None),
-        ("Positive or Negative?", None),
-        ("Positive, negative", None),
-        ("Positively awful", None),
-        ("", None),
-    ],
-)
-def test_written_answers(text, answer):
-    assert find_label(text, LABELS) == answer
+def test_a_chat_replys_first_word_is_no_label_if_it_goes_on_to_another():
+    letters = (" A", " B", " C")
+    first = ("A", {"A": -0.1, "B": -4.0, "C": -3.0})
+    assert (
+        score([first, (" fern needs light. So C.", {" fern needs light. So C.": -1.0})], letters).answer == 2
+    )
+    assert score([first, (" fern is a plant.", {" fern is a plant.": -1.0})], letters) == Score(
+        (None,) * 3, "answer"
+    )
+    assert score([first], letters).logprobs == (-0.1, -4.0, -3.0)
 
 
-@pytest.mark.parametrize(
-    ("text", "labels", "answer"),
-    [
-        ("Very good.", ("good", "very good"), 1),
-        ("not_entailment", ("entailment", "not_entailment"), 1),
-        ("It is not spam", ("spam", "not spam"), 1),
-        ("It is a B", ("A", "B"), 1),
-        ("10", ("1", "10"), 1),
-        ("C++", ("C", "C++"), 1),
-        ("这是正面的", ("负面", "正面"), 1),
-    ],
-)
-def test_written_answers_under_awkward_labels(text, labels, answer):
-    assert find_label(text, labels) == answer
-
-
-@given(st.lists(st.text("abé-+(", min_size=1, max_size=5), min_size=2, max_size=5, unique=True), st.data())
-def test_a_label_written_alone_is_the_answer(labels, data):
-    index = data.draw(st.integers(0, len(labels) - 1))
-    assert find_label(f" {labels[index]}\n", labels) == index
+def test_a_chat_model_that_reasons_in_prose_is_scored_on_its_conclusion():
+    rest = " first sight positive, but no.\nSentiment: Negative"
+    steps = [("At", {"At": -0.1, "Positive": -6.0, "Negative": -7.0}), (rest, {rest: -1.0})]
+    assert score(steps) == Score((None, None), "answer", 0)
+    assert score(steps[:1], finish="length").logprobs == (-7.0, -6.0)
 
 
 TOKENS = st.sampled_from(["Pos", "itive", " Positive", "Negative", "neg", "ative", " ", "", "x"])

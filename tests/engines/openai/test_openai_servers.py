@@ -130,6 +130,66 @@ def test_an_empty_reply_that_the_release_stored_is_asked_for_again(tmp_path):
         assert [reply.text for reply in engine.generate(numbered(3))] == ["text 0", "half a", "text 2"]
 
 
+def test_claude_keeps_its_temperature(tmp_path):
+    def script(call):
+        both = "`temperature` and `top_p` cannot both be specified for this model. Please use only one."
+        return error(400, both) if call.body.keys() >= {"temperature", "top_p"} else "Negative"
+
+    with ScriptedServer(script) as server, engine_at(server.url, tmp_path) as engine:
+        assert engine.score([ScoreRequest("text", LABELS)]) == [ANSWERED]
+        engine.generate([GenerateRequest("text", 9, temperature=0.7, top_p=0.95)])
+        assert engine.run_metadata["adaptations"] == ["leaving out top_p"]
+    assert [call.body["temperature"] for call in server.calls] == [0, 0.7, 0.7]
+
+
+def openai_model(efforts):
+    """Takes log-probabilities and a temperature only while it does not reason."""
+
+    def script(call):
+        effort = call.body.get("reasoning_effort", "medium")
+        refused = (
+            [] if effort == "none" else [name for name in ("temperature", "logprobs") if name in call.body]
+        )
+        if refused := refused if effort in efforts else ["reasoning_effort"]:
+            return error(400, f"Unsupported parameter: '{refused[0]}' with gpt-5.6.", param=refused[0])
+        steps = [("Negative", {"Negative": -1.0, "Positive": -2.0})] if "logprobs" in call.body else None
+        return call.reply("Negative", steps=steps)
+
+    return script
+
+
+LEFT_OUT = ["leaving out temperature", "leaving out logprobs"]
+
+
+@pytest.mark.parametrize(
+    ("efforts", "options", "score", "changes"),
+    [
+        (("none", "medium"), {}, Score((-1.0, -2.0), "top-logprobs"), ["scoring with reasoning_effort none"]),
+        (("medium",), {}, ANSWERED, LEFT_OUT),
+        (("none", "medium"), {"reasoning_effort": "medium"}, ANSWERED, LEFT_OUT),
+    ],
+    ids=["can stop reasoning", "always reasons", "told to reason"],
+)
+def test_reasoning_is_turned_off_where_scores_need_that(tmp_path, efforts, options, score, changes):
+    with (
+        ScriptedServer(openai_model(efforts)) as server,
+        engine_at(server.url, tmp_path, options=options) as engine,
+    ):
+        assert engine.score([ScoreRequest(f"text {n}", LABELS) for n in range(3)]) == [score] * 3
+        assert engine.run_metadata["adaptations"] == changes
+
+
+def test_a_writer_may_reason_while_the_same_model_scores_greedily(tmp_path):
+    with (
+        ScriptedServer(openai_model(("none", "medium"))) as server,
+        engine_at(server.url, tmp_path) as engine,
+    ):
+        engine.generate(numbered(1))
+        assert "reasoning_effort" not in server.calls[-1].body
+        assert engine.score([ScoreRequest("text", LABELS)])[0].logprobs == (-1.0, -2.0)
+    assert server.calls[-1].body["temperature"] == 0
+
+
 def test_tgi_is_asked_for_its_five_top_tokens(tmp_path):
     def script(call):
         if (top := call.body["top_logprobs"]) > 5:

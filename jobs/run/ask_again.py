@@ -1,0 +1,81 @@
+"""Counts a server's replies that gave no answer, and forgets those that the user takes for its faults."""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+import pyarrow as pa
+
+from ...core.errors import JobFailed
+from ...core.formatting import counted
+from ...core.replies.reader import is_read_as_today
+from ...core.storage.store import Store
+from ...engines.openai.reply_cache import stored_texts
+from ...evaluation.scoring import is_served
+from .context import Context
+from .published import unpublish
+
+_QUOTED = re.compile(r"[^\x00-\x1f\x7f-\x9f]{0,60}")
+_REPEATS = 3
+_WORDS = 3
+"""A wrong free-form answer of this many words, given `_REPEATS` times, may be a server's own message."""
+
+
+def note_on_replies(model: str, predictions: Iterable[pa.Table]) -> str | None:
+    """Says how many of a served model's replies gave no answer, and quotes the commonest."""
+    unanswered = Counter[str]()
+    wrong = Counter[str]()
+    for table in predictions:
+        names = [name for name in ("reply", "prediction", "exact_match") if name in table.column_names]
+        for row in table.select(names).to_pylist():
+            if quoted := _QUOTED.findall((row["reply"] or "").strip())[0]:
+                unanswered[quoted] += row["prediction"] is None
+                wrong[quoted] += row.get("exact_match") is False and len(quoted.split()) >= _WORDS
+    if total := unanswered.total():
+        ((text, count),) = unanswered.most_common(1)
+        found = f"{total:,} of its replies gave no answer, and count as wrong. {count:,} of them"
+    elif max(wrong.values(), default=0) >= _REPEATS:
+        ((text, count),) = wrong.most_common(1)
+        found = f"{count:,} of its wrong replies"
+    else:
+        return None
+    return (
+        f'{model}: {found} began "{text}".\n'
+        f"If the server was at fault, run the job again with --ask-again {shlex.quote(text)}"
+    )
+
+
+def forget_replies(context: Context, beginning: str) -> None:
+    """Removes the stored replies that begin so, and what was made from them. The other replies stay."""
+    output = context.output
+
+    def matches(text: str | None) -> bool:
+        return (text or "").strip().startswith(beginning.strip())
+
+    def has_reply(shard: pa.Table) -> bool:
+        return "reply" in shard.column_names and any(map(matches, shard["reply"].to_pylist()))
+
+    files = [file for file, text in stored_texts(output) if matches(text)]
+    context.progress.say(f"--ask-again: {counted(len(files), 'stored request')} will be sent again.")
+    if not files:
+        return
+    unpublish(output, "predictions")
+    _remove_shards(context.store, "predictions", lambda shard: is_served(shard) and has_reply(shard))
+    _remove_shards(context.store, "tries", has_reply)
+    # These two keep no text. Only a server's are marked, and they are made again from its other replies.
+    _remove_shards(context.store, "calibrations", is_served)
+    _remove_shards(context.store, "verdicts", is_read_as_today)
+    for file in files:  # Last, so that after a kill the same command finds them again.
+        output.remove(file)
+
+
+def _remove_shards(store: Store, kind: str, is_affected: Callable[[pa.Table], bool]) -> None:
+    for file in store.output.files(f"store/{kind}", recursive=True):
+        if file.endswith(".parquet"):
+            try:
+                shard = store.read(file.removeprefix("store/").removesuffix(".parquet"))
+            except JobFailed:  # A damaged one is computed again anyway.
+                continue
+            if is_affected(shard):
+                store.output.remove(file)
