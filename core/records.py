@@ -1,6 +1,6 @@
 """Examples, pairs and data sets, and their form in parquet."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -82,10 +82,10 @@ class Dataset:
         return digest(self.pair_ids) if self.pair_ids else None
 
 
-def example_key(example: Example) -> Key:
+def example_key(example: Example, text_key: Callable[[str], str] = duplicate_key) -> Key:
     """Returns a key that duplicates share. Options count in any order, since many questions read alike."""
-    key = tuple(map(duplicate_key, example.fields))
-    return (*key, "\n".join(sorted(map(duplicate_key, example.options)))) if example.options else key
+    key = tuple(map(text_key, example.fields))
+    return (*key, "\n".join(sorted(map(text_key, example.options)))) if example.options else key
 
 
 def option_letter(index: int) -> str:

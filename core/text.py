@@ -12,6 +12,15 @@ Span = tuple[int, int]
 
 _BREAK_TAGS = re.compile(r"(?:<br\s*/?>)+", re.IGNORECASE)
 _TREEBANK_BRACKET = re.compile(r"-[lr][rsc]b-")
+_OPERATORS = r"+*=<>^|\xb1\xd7\xf7\u2200-\u22ff"
+_FORMULA_SIGN = re.compile(
+    rf"[-/.()\[\]{{}}{_OPERATORS}](?:(?<=[{_OPERATORS}])"
+    r"|(?<=[(\[{])\s*(?:[()\[\]{}]|$)|(?<=[)\]}])\s*[)\]}]"  # Brackets with nothing between them.
+    r"|(?:(?<=[0-9][-/.])|(?<=[0-9] [-/.])) ?[0-9]|(?<=-)(?<![\w-]-)[0-9])"
+)
+_KEPT_SIGN = re.compile(rf"([-/%()\[\]{{}}{_OPERATORS}]|(?:(?<=[0-9])|(?<=[0-9] ))\.(?= ?[0-9]))")
+_NEXT_WORD = re.compile(r"[^\W\d_]{2}")
+_LAST_WORD = regex.compile(r"(?r)[^\W\d_]{2}")
 _ASCII_NOT_ALPHANUMERIC = bytes(code for code in range(128) if not chr(code).isalnum())
 # Opening with one class of characters lets `re` skip the rest, which is five times as fast.
 _SENTENCE_END = re.compile(
@@ -64,18 +73,45 @@ def without_typography(text: str) -> str:
 
 
 def duplicate_key(text: str) -> str:
+    """Normalises a text as `letters_key` does, but keeps the signs of a formula, such as `(2 + x) * 3`.
+
+    A formula is what stands between two words, if it has a sign that prose does not use.
+    """
+    plain = _TREEBANK_BRACKET.sub(_as_bracket, without_break_tags(text).lower()).replace("\\", "")
+    parts = []
+    done = 0
+    while sign := _FORMULA_SIGN.search(plain, done):
+        before = _LAST_WORD.search(plain, done, sign.start())
+        after = _NEXT_WORD.search(plain, sign.end())
+        start = before.end() if before else done
+        end = after.start() if after else len(plain)
+        parts.append(_letters(plain[done:start]))
+        pieces = _KEPT_SIGN.split(plain[start:end])
+        parts += (piece if at % 2 else _letters(piece) for at, piece in enumerate(pieces))
+        done = end
+    return "".join(parts) + _letters(plain[done:]) or "".join(text.split())
+
+
+def letters_key(text: str) -> str:
     """Normalises a text, dropping case, punctuation, spacing, break tags and treebank brackets.
 
     Combining marks and emoji stay. A text of punctuation alone loses only its spacing.
     """
-    key = _TREEBANK_BRACKET.sub("", without_break_tags(text).lower())
+    return _letters(_TREEBANK_BRACKET.sub("", without_break_tags(text).lower())) or "".join(text.split())
+
+
+def _as_bracket(found: re.Match[str]) -> str:
+    return "([{)]}"["rsc".index(found[0][2]) + 3 * (found[0][1] == "r")]
+
+
+def _letters(key: str) -> str:
     if not key.isascii():
         key = _normalised(key)
     # Several times as fast as a pattern, which shows on all of IMDB.
     key = _without_bytes(key, _ASCII_NOT_ALPHANUMERIC)
     if not key.isascii():
         key = _NOT_IN_KEY.sub("", key)
-    return key or "".join(text.split())
+    return key
 
 
 def words(text: str) -> list[str]:

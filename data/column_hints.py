@@ -26,7 +26,7 @@ LABEL_NAMES = (
 )
 # For multiple-choice and free-form tasks, each name wins over those after it.
 QUESTION_NAMES = ("question", "questionstem", "ctx", "goal", "problem", "query", "prompt", "input", "text")
-OPTION_NAMES = ("choices", "options", "endings", "candidates")
+OPTION_NAMES = ("choices", "options", "endings", "candidates", "targetscores")
 ANSWER_NAMES = (
     "answerkey",
     "answer",

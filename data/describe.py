@@ -13,7 +13,7 @@ from .advice import advise
 from .column_hints import ColumnHints
 from .columns import choose_columns, columns_named
 from .labels import LabelMismatch, map_labels
-from .load import labelled_dataset, load_dataset, read_dataset
+from .load import advice_on_type, labelled_dataset, load_dataset, read_dataset
 from .questions import Question
 from .sources.resolve import read_table
 from .spec import DataSpec
@@ -31,6 +31,8 @@ def describe(spec: DataSpec, task: Task | None = None, first: int = 5) -> dict[s
         try:
             data, task = _load_with_any_task(spec, explain=True)
         except Question as question:
+            if advice := advice_on_type(spec, None):
+                raise UserError(f"{advice} Then name the job with --task.") from None
             raise UserError(advise(question, spec, lambda other: _load_with_any_task(other)[0])) from None
     else:
         data = load_dataset(spec, task, None)
@@ -90,7 +92,9 @@ def _load_with_any_task(spec: DataSpec, explain: bool = False) -> tuple[Dataset,
     except LabelMismatch as mismatch:
         if spec.labels is not None:
             raise
-        if explain:
+        if explain and (advice := advice_on_type(spec, None)):
+            table.notes.append(f"{advice} Then name the job with --task.")
+        elif explain:
             advice = advise(mismatch, spec, lambda other: read_dataset(other, task, None))
             table.notes.append(f"The labels fit no built-in task. Tried as `sentiment`: {advice}")
     return labelled_dataset(table, task, hints, as_written=True), None

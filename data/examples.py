@@ -6,12 +6,19 @@ from typing import Any
 from ..core.errors import UserError
 from ..core.formatting import counted
 from ..core.records import Example
+from .column_hints import label_key
+from .columns import columns_named
+from .messages import quote
+from .questions import Question
 from .spec import DataSpec
 from .table import MAX_TEXT_CHARACTERS, TextTable
 
 SkippedRows = dict[str, list[int]]
 """The rows that were left out, by reason."""
 _ROWS_RECORDED = 1000
+_VERDICTS = {"accept", "reject", "ignore"}
+_ON_PURPOSE = ("dropped label", "not accepted", "no answer")
+"""Reasons to skip a row that are no fault of the file. Results do not warn of them."""
 
 
 def make_examples(
@@ -26,9 +33,12 @@ def make_examples(
     refuse_long_texts(table, texts, spec)
     prefix = id_prefix(table, spec)
     rows = zip(*(table.columns[column] for column in texts), strict=True)
+    verdicts = _verdicts(table, labels, spec)
     examples = {}
     for row, (fields, cell) in enumerate(zip(rows, labels, strict=True)):
-        if not all(text.strip() for text in fields):
+        if verdicts and verdicts[row] != "accept":
+            skipped["not accepted"].append(row)
+        elif not all(text.strip() for text in fields):
             skipped["empty text"].append(row)
         elif cell not in words:
             skipped["missing label"].append(row)
@@ -37,6 +47,24 @@ def make_examples(
         else:
             examples[row] = Example(f"{prefix}-{row}", fields, word)
     return examples
+
+
+def _verdicts(table: TextTable, labels: Sequence[str], spec: DataSpec) -> list[str]:
+    """Returns Prodigy's column `answer`, which says whether a person accepted each row's label."""
+    columns = [table.columns[column] for column in columns_named(table, {"answer"})]
+    if (
+        not columns
+        or columns[0] is labels
+        or not set(map(label_key, set(columns[0][:1000]))) - {""} <= _VERDICTS
+    ):
+        return []
+    verdicts = list(map(label_key, columns[0]))
+    if "reject" in verdicts and len(set(labels)) == 1:
+        raise Question(
+            f"Every row of {spec.name} has the label {quote(labels[0])}, and `answer` accepts or rejects "
+            "it. To classify by that, set `label: answer`, and map accept, reject and ignore with `labels`."
+        )
+    return verdicts if any(verdicts) else []
 
 
 def make_metadata(
@@ -52,8 +80,7 @@ def make_metadata(
     notes = [*table.notes, *(f"Skipped {report}." for report in reports)]
     if spec.sample and spec.sample > usable:
         notes.append(f"`sample` is {spec.sample:,}, but there are only {usable:,}; all are used.")
-    # Rows that `labels` drops on purpose are no fault of the file, and results do not warn of them.
-    faulty = {why: rows for why, rows in skipped.items() if why != "dropped label"}
+    faulty = {why: rows for why, rows in skipped.items() if why not in _ON_PURPOSE}
     return table.metadata | {
         "columns": table.names[:100],
         "text_columns": [table.key(column) for column in texts],

@@ -8,6 +8,7 @@ from itertools import pairwise
 
 from ..core.errors import UserError, did_you_mean
 from ..core.task import BUILT_IN_TASKS
+from .answers.several_labels import refuse_several_labels
 from .column_hints import NEGATIVE, NEUTRAL, POSITIVE, SYNONYMS, is_number, label_key
 from .messages import listed, quote, visible
 from .questions import Question
@@ -31,6 +32,7 @@ class LabelMismatch(Question):
 
 def labels_as_written(table: TextTable, column: int, spec: DataSpec) -> dict[str, str | None]:
     """Maps each cell to its class name or its first spelling, for a file that fits no task."""
+    refuse_several_labels(table, column, (), spec)
     keys = _label_keys(table, column, spec, _key_function(table, column, (), spec))
     first = {key: cell.strip() for cell, key in reversed(keys.items())}
     names = _class_names(table, column)
@@ -39,6 +41,7 @@ def labels_as_written(table: TextTable, column: int, spec: DataSpec) -> dict[str
 
 def map_labels(table: TextTable, column: int, labels: Sequence[str], spec: DataSpec) -> dict[str, str | None]:
     """Maps each distinct cell to the task's label, or to None to drop it. Missing labels are left out."""
+    refuse_several_labels(table, column, labels, spec)
     key_of = _key_function(table, column, labels, spec)
     keys = _label_keys(table, column, spec, key_of)
     present = sorted(set(keys.values()), key=lambda key: (_number(key) if is_number(key) else 1e99, key))

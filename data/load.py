@@ -4,21 +4,30 @@ from collections import defaultdict
 from dataclasses import replace
 
 from ..core.errors import UserError
-from ..core.records import Dataset, Example
+from ..core.records import Dataset, Example, option_index
 from ..core.task import Task
 from .advice import with_advice
 from .answers.columns import choose_answer_columns
 from .answers.free_form import read_answers
 from .answers.multiple_choice import read_choices
-from .column_hints import ColumnHints
+from .column_hints import ColumnHints, is_categorical, name_key
 from .columns import choose_columns
 from .examples import SkippedRows, id_prefix, make_examples, make_metadata, refuse_long_texts
 from .halves import find_halves, named_pair_columns
 from .labels import labels_as_written, map_labels
+from .messages import quote
+from .questions import Question
 from .sampling import sample_examples
 from .sources.resolve import read_table
 from .spec import DataSpec
 from .table import TextTable
+
+_TYPE_OF_KEY = {
+    "choices": "multiple-choice",
+    "labels_are": "multiple-choice",
+    "no_answer": "free-form",
+    "halves": "classification",
+}
 
 
 @with_advice
@@ -33,14 +42,46 @@ def load_dataset(spec: DataSpec, task: Task, default_split: str | None = "train"
 def read_dataset(spec: DataSpec, task: Task, default_split: str | None) -> Dataset:
     """Does the work of `load_dataset`, and raises each `Question` without advice."""
     hints = ColumnHints(spec, [task])
-    if spec.choices and task.type != "multiple-choice":
-        raise UserError(f"`choices` is for a task of `type: multiple-choice`. Remove it from {spec.name}.")
-    if spec.halves and task.type != "classification":
-        raise UserError(f"`halves` is for pairs, which need a task with labels. Remove it from {spec.name}.")
+    for key, kind in _TYPE_OF_KEY.items():
+        if getattr(spec, key) not in (None, ()) and task.type != kind:
+            raise UserError(f"`{key}` is for a task of `type: {kind}`. Remove it from {spec.name}.")
     table = read_table(hints, default_split)
     if task.type != "classification":
         return _dataset_with_answers(table, task, hints)
-    return labelled_dataset(table, task, hints, is_target=default_split == "test")
+    try:
+        return labelled_dataset(table, task, hints, is_target=default_split == "test")
+    except Question as question:
+        if advice := advice_on_type(spec, default_split):
+            raise UserError(f"{advice}\nAs data with fixed labels: {question}") from None
+        raise
+
+
+def advice_on_type(spec: DataSpec, default_split: str | None) -> str | None:
+    """Says so if a file holds questions with answers of their own, and so needs another type of task."""
+    for kind in ("multiple-choice", "free-form"):
+        stop = () if kind == "free-form" else None
+        task = Task(type=kind, fields=("question",), template="{question} {label}", stop=stop)
+        try:
+            data = read_dataset(spec.model_copy(update={"sample": None}), task, default_split)
+        except UserError:
+            continue
+        if _are_questions(data):
+            first = data.examples[0]
+            answer = first.options[option_index(first.label)] if first.options else first.label
+            return (
+                f"{spec.name} holds {kind} questions, such as {quote(first.text)} with the answer "
+                f"{quote(answer)}. Give the job's task `type: {kind}` (docs/tasks.md)."
+            )
+    return None
+
+
+def _are_questions(data: Dataset) -> bool:
+    """Whether only a file of questions would be read so. Any table has columns that could be options."""
+    read = data.metadata
+    if "option_columns" in read:
+        return isinstance(read["option_columns"][0], str) or not read["labels_read_as"].startswith("numbers")
+    is_named = name_key(str(read["label_column"])).startswith("answer")
+    return is_named and not is_categorical([example.label for example in data.examples])
 
 
 def _dataset_with_answers(table: TextTable, task: Task, hints: ColumnHints) -> Dataset:

@@ -28,7 +28,14 @@ Word = Annotated[str, BeforeValidator(_as_text)]
 
 
 class DataSpec(Settings):
-    _omitted_from_keys = {"pattern": None, "label_file": None, "choices": (), "halves": None}
+    _omitted_from_keys = {
+        "pattern": None,
+        "label_file": None,
+        "choices": (),
+        "halves": None,
+        "labels_are": None,
+        "no_answer": None,
+    }
 
     name: Annotated[Word, Field(min_length=1)]
     """A known name, a path or a hub id."""
@@ -50,6 +57,10 @@ class DataSpec(Settings):
     """A regular expression for each line, with groups named after the task's fields and `label`."""
     labels: tuple[Word, ...] | dict[Word, Word | None] | None = None
     """The file's labels in the task's order, or a mapping from each to the task's word (`null` drops it)."""
+    labels_are: Literal["texts", "letters", "numbers"] | None = None
+    """For a multiple-choice task: how a label names its option, if that could be in several ways."""
+    no_answer: Literal[False] | Annotated[Word, Field(min_length=1)] | None = None
+    """For a free-form task: the right reply to a question that has no answer. `false` drops those rows."""
     config: Word | None = None
     """A hub data set's configuration."""
     revision: Word | None = None

@@ -18,13 +18,19 @@ T = TypeVar("T")
 
 
 class ListCell(str):
-    """A list in a file that has types, written as JSON. Its class tells it from a text that looks alike."""
+    """A typed file's list or mapping, written as JSON. Its class tells it from a text that looks alike."""
 
     __slots__ = ()
 
     @classmethod
-    def of(cls, items: list[Any]) -> "ListCell":
+    def of(cls, items: list[Any] | dict[str, Any]) -> "ListCell":
         return cls(json.dumps(items, ensure_ascii=False, default=str))
+
+
+class JoinedCell(str):
+    """The items of a JSON list, joined. That suits the sentences of a text, but not several labels."""
+
+    __slots__ = ()
 
 
 class LazyColumn(UserList[str]):
@@ -111,7 +117,8 @@ class TextTable:
 
     def select_rows(self, rows: Sequence[int]) -> "TextTable":
         columns = [_select(cells, rows) for cells in self.columns]
-        return replace(self, columns=columns, places=[self.places[row] for row in rows])
+        lists = {column: _select(cells, rows) for column, cells in self.lists.items()}
+        return replace(self, columns=columns, lists=lists, places=[self.places[row] for row in rows])
 
 
 def in_batches(items: Iterable[T], characters: Callable[[T], int]) -> Iterator[list[T]]:

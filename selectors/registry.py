@@ -10,7 +10,7 @@ from ..core.errors import UserError, did_you_mean
 from ..core.model import Model
 from ..core.plugins import code_hash, import_named
 from ..core.selector import ModelSelector, QuerySelector, Selector, SelectorOptions, TaskSelector
-from ..core.storage.keys import versioned
+from ..core.storage.keys import VERSIONS, versioned
 
 UNRELATED = "unrelated"
 SELECTORS = {
@@ -91,7 +91,10 @@ def selector_identity(name: str, given: Mapping[str, Any] | None, encoder: Model
     """Returns what a selector adds to a stored selection's key. A user's class also adds its code's hash."""
     code = name not in SELECTORS and code_hash(name)
     version = versioned(selector_class(name).version)
-    return name, code, selector_options(name, given), encoder and encoder.identity, *version
+    options = selector_options(name, given)
+    if options.skip_repeats:  # Its picks depend on which texts are duplicates.
+        version += versioned(VERSIONS["leaks"])
+    return name, code, options, encoder and encoder.identity, *version
 
 
 def picks_for(method: str, shots: int) -> int:

@@ -13,7 +13,7 @@ VERSIONS = {
     "utility": 1,
     "replies": 1,  # Of a server.
     "embeddings": 1,
-    "leaks": 2,  # A selection is named after its bans, so only those whose bans change are renamed.
+    "leaks": 3,  # A selection is named after its bans, so only those whose bans change are renamed.
     "words": 1,
     "selections": 1,  # Pairing, ordering and bans, whatever the selector.
     "predictions": 1,  # Writing, fitting and tokenising prompts, and scoring labels.

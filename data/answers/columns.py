@@ -10,7 +10,7 @@ from ..column_hints import ANSWER_NAMES, OPTION_NAMES, QUESTION_NAMES, ColumnHin
 from ..columns import columns_named, find_column, join_columns
 from ..questions import Question
 from ..table import ListCell, TextTable
-from .nested import as_text, find_nested
+from .nested import as_text, cell_values, find_nested, scores_in
 
 _ONE_OPTION = re.compile(r"(|op|opt|option|ans|choice|ending|answer|sol)([a-z]|[0-9]{1,3})")
 
@@ -20,7 +20,7 @@ class AnswerColumns:
     texts: list[int]
     """One for each field of the task."""
     label: list[int]
-    """One, or the parts of a mapping."""
+    """One, or the parts of a mapping. The same as `options`, if those come with scores."""
     options: list[int]
     """Empty for a free-form task."""
     one_for_each_option: bool
@@ -49,11 +49,16 @@ def choose_answer_columns(table: TextTable, task: Task, hints: ColumnHints) -> A
     elif table.label_column is not None:
         label = [table.label_column]
     elif has_header:
-        label = find_nested(table, ANSWER_NAMES, taken)
+        named = columns_named(table, ANSWER_NAMES, taken)
+        empty = [column for column in named if not any(map(as_text, table.columns[column]))]
+        label = find_nested(table, ANSWER_NAMES, [*taken, *empty]) or find_nested(table, ANSWER_NAMES, taken)
+        is_big_bench = any(name_key(table.names[column]) == "targetscores" for column in options[0])
+        if (is_big_bench or not label) and not options[1] and _are_scored(table, options[0]):
+            label, taken = options[0], texts
     else:
         last = _last_filled(table)
         label = [last] if options[0] or last == len(texts) else []
-    if not label or set(label) & set(taken) or (len(label) > 1 and options[0]):
+    if not label or set(label) & set(taken) or (len(label) > 1 and options[0] not in ([], label)):
         raise _not_found(table, hints, "the answer", "label")
     if not has_header and not (spec.text and spec.label):
         table.notes.append(
@@ -66,6 +71,11 @@ def choose_answer_columns(table: TextTable, task: Task, hints: ColumnHints) -> A
     return AnswerColumns(
         [join_columns(table, texts)] if len(texts) > len(task.fields) else texts, label, *options
     )
+
+
+def _are_scored(table: TextTable, options: list[int]) -> bool:
+    first = cell_values(table.select_rows(range(min(len(table), 20))), options) if options else []
+    return any(map(scores_in, first))
 
 
 def _last_filled(table: TextTable) -> int:

@@ -1,5 +1,6 @@
 """Reads each row's right answers."""
 
+import json
 import re
 from typing import Any
 
@@ -8,6 +9,7 @@ from ...core.formatting import counted
 from ...core.task import Task
 from ...core.text import without_typography
 from ..messages import quote
+from ..questions import Question
 from ..spec import DataSpec
 from ..table import TextTable
 from .columns import AnswerColumns
@@ -35,8 +37,24 @@ def read_answers(
     if names := table.classes.get(columns.label[0]):
         values = [names.get(value) for value in values]
     rows = [tuple(dict.fromkeys(filter(None, map(str.strip, texts_in(value))))) for value in values]
+    unanswerable = [row for row, value in enumerate(values) if not rows[row] and _is_empty_list(value)]
+    if spec.no_answer:
+        rows = [answers or (spec.no_answer,) for answers in rows]
+    elif unanswerable and spec.no_answer is None and any(rows):
+        raise Question(
+            f"{spec.name} has {counted(len(unanswerable), 'question')} with an empty list of answers "
+            f"({table.where(unanswerable, 3)}). Name the right reply to those with `no_answer`, or set "
+            "`no_answer: false` to leave them out.",
+            [{"no_answer": "unanswerable"}],
+        )
     _check_stops(table, {row: answers[0] for row, answers in enumerate(rows) if answers}, task, spec)
-    return [{"label": answers[0], "answers": answers} if answers else "missing label" for answers in rows]
+    reason = "no answer" if spec.no_answer is False else "missing label"
+    return [{"label": answers[0], "answers": answers} if answers else reason for answers in rows]
+
+
+def _is_empty_list(value: Any) -> bool:
+    """Whether a row says that it has no answer. An empty cell may only be unfinished."""
+    return value == [] or (isinstance(value, dict) and [] in value.values())
 
 
 def _holds_answers(value: Any) -> bool:
@@ -56,12 +74,15 @@ def _note_broken_lists(table: TextTable, parsed: list[Any]) -> None:
 
 def _check_stops(table: TextTable, answers: dict[int, str], task: Task, spec: DataSpec) -> None:
     """Refuses a stop string that would cut most right answers short, and notes one that cuts a few."""
+    following = (task.separator, task.template.partition("{")[0].strip())
+    safe = [stop for stop in following if stop and not any(stop in answer for answer in answers.values())]
+    example = f", such as {json.dumps(safe[0], ensure_ascii=False)}" if safe else ""
     for stop in task.stops:
         if rows := [row for row, answer in answers.items() if stop in answer]:
             problem = (
                 f"Replies stop at {quote(stop)}, which stands inside {counted(len(rows), 'answer')} "
-                f"of {spec.title} ({table.where(rows, 3)}). Set the task's `stop` to what follows an answer, "
-                'such as "\\n\\n".'
+                f"of {spec.title} ({table.where(rows, 3)}). Set the task's `stop` to what follows an answer"
+                f"{example}."
             )
             if len(rows) > len(answers) / 2:
                 raise UserError(problem)

@@ -14,9 +14,10 @@ from ..questions import Question
 from ..spec import DataSpec
 from ..table import TextTable
 from .columns import AnswerColumns
-from .nested import as_text, by_name, cell_values
+from .nested import as_text, by_name, cell_values, scores_in
 
 _LETTER = re.compile(r"\(?([a-z]{1,2})[).:]?")
+_LEADING_LETTER = re.compile(r"^\(?([A-Za-z])(?:\s?\)|[.:](?=\s))\s*(?=\S)")
 _THOUSANDS_COMMA = re.compile(r"(?<=[0-9])(?<!\b0),(?=[0-9]{3}\b)")
 _NO_LABEL = ("", "-1", "nan", "null", "na", "n/a", "none")
 
@@ -33,8 +34,17 @@ Reading = Callable[[str, Options], int | None]
 
 def read_choices(table: TextTable, columns: AnswerColumns, spec: DataSpec) -> list[dict[str, Any] | str]:
     """Returns each row's `label` and `options`, or the reason to skip it."""
+    if columns.label == columns.options:
+        table.metadata["labels_read_as"] = "the options' scores"
+        return [_by_scores(scores_in(value)) for value in cell_values(table, columns.options)]
     rows = _options_by_row(table, columns, spec)
     labels = [as_text(cell).strip() for cell in table.columns[columns.label[0]]]
+    if all(map(_are_lettered, rows)):
+        labels = [
+            _without_letter(label) if label in row.texts else label
+            for label, row in zip(labels, rows, strict=True)
+        ]
+        rows = [row._replace(texts=list(map(_without_letter, row.texts))) for row in rows]
     dropped: set[int] = set()
     if isinstance(spec.labels, Mapping):
         mapping = {label_key(key): value for key, value in spec.labels.items()}
@@ -59,6 +69,26 @@ def read_choices(table: TextTable, columns: AnswerColumns, spec: DataSpec) -> li
         return {"label": option_letter(place), "options": tuple(filter(None, texts))}
 
     return list(map(outcome, range(len(rows))))
+
+
+def _by_scores(scores: Mapping[str, bool]) -> dict[str, Any] | str:
+    options = tuple(filter(None, scores))
+    right = [place for place, text in enumerate(options) if scores[text]]
+    if len(options) < 2:
+        return "fewer than two options that are scored 0 or 1"
+    if len(right) != 1:
+        return "several right options" if right else "missing label"
+    return {"label": option_letter(right[0]), "options": options}
+
+
+def _are_lettered(options: Options) -> bool:
+    """Whether each text begins with its own letter, as in `(A)nail`. Prompts give them letters anew."""
+    found = ((place, _LEADING_LETTER.match(text)) for place, text in enumerate(options.texts) if text)
+    return all(letter and letter[1].upper() == option_letter(place) for place, letter in found)
+
+
+def _without_letter(text: str) -> str:
+    return _LEADING_LETTER.sub("", text)
 
 
 def _options_by_row(table: TextTable, columns: AnswerColumns, spec: DataSpec) -> list[Options]:
@@ -100,15 +130,16 @@ def _readings(table: TextTable, column: int, spec: DataSpec) -> dict[str, Readin
     """Returns the ways in which this column's labels may name options, the likeliest first."""
     if isinstance(given := spec.labels, tuple):
         return {"the places that `labels` gives them": lambda label, _: _position(label, given)}
-    if column in table.classes and spec.labels is None:
+    if column in table.classes and spec.labels is None and not spec.labels_are:
         return {"numbers from 0": _by_number}
-    return {
+    readings: dict[str, Reading] = {
         "the options' names": lambda label, options: _position(label, options.keys),
         "the options' texts": _by_text,
         "letters": _by_letter,
         "numbers from 0": _by_number,
         "numbers from 1": lambda label, options: _by_number(label, options, first=1),
     }
+    return {name: reading for name, reading in readings.items() if (spec.labels_are or "") in name}
 
 
 def _position(label: str, names: Sequence[str]) -> int | None:
@@ -171,6 +202,15 @@ def _find_answers(
         )
     table.metadata["labels_read_as"] = best
     rivals = [name for name, other in found.items() if len(other) == len(answers) and other != answers]
+    if rivals and "the options' texts" in (best, *rivals):
+        row = next(row for row in answers if answers[row] != found[rivals[0]].get(row))
+        label, options = asked[row]
+        place = "numbers" if label_key(label).isdecimal() else "letters"
+        raise Question(
+            f"Do the labels of {spec.name} give the right option's text, or its place? Both fit, as for "
+            f"{quote(label)} beside {listed(map(quote, options.texts))} ({table.where([row])}). "
+            f"Set `labels_are: texts` or `labels_are: {place}`."
+        )
     if rivals and best != "the options' names":
         table.notes.append(
             f"Read the labels as {best}, though they could be {rivals[0]}. To change that, list them in the "

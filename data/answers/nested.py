@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..column_hints import name_key
+from ..column_hints import label_key, name_key
 from ..columns import columns_named
 from ..readers.json_paths import is_list_path
 from ..table import ListCell, TextTable, cell_text
@@ -57,6 +57,16 @@ def texts_in(value: Any) -> list[str]:
     if isinstance(value, list):
         return [text for item in value for text in texts_in(item)]
     return [as_text(value)]
+
+
+def scores_in(value: Any) -> dict[str, bool]:
+    """Reads options that say whether they are right, as in `{"owl": 1, "cod": 0}`, or else none."""
+    if not isinstance(value, dict):
+        return {}
+    marks = {as_text(text).strip(): label_key(as_text(mark)) for text, mark in value.items() if as_text(mark)}
+    if not set(marks.values()) <= {"0", "1", "false", "true"}:
+        return {}
+    return {text: mark in ("1", "true") for text, mark in marks.items()}
 
 
 def by_name(mapping: Mapping[Any, Any]) -> dict[str, Any]:

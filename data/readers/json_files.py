@@ -2,17 +2,17 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from itertools import chain, islice
 from operator import itemgetter
 from typing import Any
 
 from ...core.errors import UserError
 from ...core.formatting import counted
-from ..column_hints import ColumnHints
+from ..column_hints import OPTION_NAMES, ColumnHints, name_key
 from ..encoding import DecodedText
 from ..messages import listed, quote
-from ..table import ListCell, TextTable, cell_text, in_batches
+from ..table import JoinedCell, ListCell, TextTable, cell_text, in_batches
 from .header import filled_rows, table_from_rows
 from .json_paths import is_list_path, value_at, values_in_lists
 from .splits import choose_split, is_split
@@ -157,6 +157,7 @@ def _table_from_records(
     named = (*spec.text, *spec.counterfactual, spec.label, spec.counterfactual_label, spec.pair_id)
     named += hints.choices
     cell = _cell_with_lists if hints.keeps_lists else _cell
+    kept_whole = {*map(name_key, hints.choices), *OPTION_NAMES} if hints.keeps_lists else ()
     paths = [name for name in named if name and is_list_path(name)]
     places = []
     arrays = []
@@ -166,7 +167,9 @@ def _table_from_records(
             continue
         if not isinstance(record, dict) or arrays:
             raise UserError(f"{origin}: {unit} {place} is not an object such as {{text: ..., label: ...}}.")
-        _append_row(columns, {name: cell(value) for name, value in _flatten(record, "")}, len(places))
+        _append_row(
+            columns, {name: cell(value) for name, value in _flatten(record, "", kept_whole)}, len(places)
+        )
         if len(columns) > _MAX_KEYS:
             raise UserError(f"{origin} has more than {_MAX_KEYS:,} keys. Keep the text and the label.")
         inner = {path: value for path in paths if (value := value_at(record, path)) is not None}
@@ -189,21 +192,26 @@ def _append_row(columns: dict[str, list[str]], cells: dict[str, str], rows_befor
         column.append(cells.get(name, ""))
 
 
-def _flatten(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+def _flatten(record: dict[str, Any], prefix: str, options: Container[str]) -> Iterator[tuple[str, Any]]:
+    """Options with their scores, as in `{"owl": 1, "cod": 0}`, stay one cell: their texts are no columns."""
     for key, value in record.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
+        if isinstance(value, dict) and not (
+            name_key(key) in options and all(isinstance(item, JsonNumber | bool) for item in value.values())
+        ):
+            yield from _flatten(value, f"{prefix}{key}.", options)
         else:
             yield prefix + key, value
 
 
 def _cell(value: Any) -> str:
     """Converts a value to text. A list is joined, since annotation tools wrap a single label in one."""
-    return " ".join(map(_cell, value)) if isinstance(value, list) else cell_text(value)
+    if not isinstance(value, list):
+        return cell_text(value)
+    return JoinedCell(" ".join(map(_cell, value))) if len(value) > 1 else "".join(map(_cell, value))
 
 
 def _cell_with_lists(value: Any) -> str:
-    return ListCell.of(value) if isinstance(value, list) else cell_text(value)
+    return ListCell.of(value) if isinstance(value, list | dict) else cell_text(value)
 
 
 def _replace_half_characters(table: TextTable) -> None:

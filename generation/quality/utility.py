@@ -11,7 +11,7 @@ from typing import Any
 
 from ...core.hashing import digest
 from ...core.records import Dataset, Example, Pair
-from ...core.text import duplicate_key, without_break_tags, words
+from ...core.text import letters_key, without_break_tags, words
 from ...data import sample_examples
 
 MOST_PAIRS = 5000
@@ -24,11 +24,11 @@ def utility(pairs: Sequence[Pair], source: Dataset, targets: Sequence[Dataset]) 
 
     Leaves out a target for which the originals would have only one label.
     """
-    keys = {example.text: duplicate_key(example.text) for example in (*source.examples, *_halves(pairs))}
+    keys = {example.text: letters_key(example.text) for example in (*source.examples, *_halves(pairs))}
     trained: dict[tuple[Example, ...], Callable[[Sequence[Example]], list[bool]]] = {}
     entries = []
     for target in targets:
-        tested = {duplicate_key(example.text) for example in target.examples}
+        tested = {letters_key(example.text) for example in target.examples}
         sets = _training_sets(pairs, source.examples, keys, tested)
         if len({example.label for example in sets["originals"]}) < 2:
             continue
@@ -53,16 +53,16 @@ def utility(pairs: Sequence[Pair], source: Dataset, targets: Sequence[Dataset]) 
 
 def shuffled(pairs: Sequence[Pair]) -> list[Pair]:
     """Orders pairs by a hash of their original, so that two banks of the same originals agree."""
-    return sorted(pairs, key=lambda pair: digest(duplicate_key(pair.original.text)))
+    return sorted(pairs, key=lambda pair: digest(letters_key(pair.original.text)))
 
 
 def matched(own: Sequence[Pair], human: Sequence[Pair]) -> tuple[list[Pair], list[Pair]]:
     """Takes equally many pairs of two banks, beginning with the originals that both have."""
-    keys = [{duplicate_key(pair.original.text) for pair in pairs} for pairs in (own, human)]
+    keys = [{letters_key(pair.original.text) for pair in pairs} for pairs in (own, human)]
     shared = keys[0] & keys[1]
 
     def first(pairs: Sequence[Pair]) -> list[Pair]:
-        ordered = sorted(shuffled(pairs), key=lambda pair: duplicate_key(pair.original.text) not in shared)
+        ordered = sorted(shuffled(pairs), key=lambda pair: letters_key(pair.original.text) not in shared)
         return ordered[: min(len(own), len(human))]
 
     return first(own), first(human)

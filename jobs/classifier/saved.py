@@ -3,10 +3,10 @@
 import base64
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 from pydantic import NonNegativeInt, ValidationError, model_validator
@@ -20,11 +20,13 @@ from ...core.records import Example, Pair, example_key
 from ...core.settings import Settings
 from ...core.storage.folder import Folder
 from ...core.task import Task
+from ...core.text import letters_key
 from ...selectors.choosing.steps import as_pool
 from ..config.grid import bank_of
 from ..config.overrides import override
 from ..config.validation import explain_errors
 
+T = TypeVar("T")
 FORMAT = 1
 KIND = "contrast-icl classifier"
 _CHANGEABLE = ("model", "encoder")
@@ -144,6 +146,13 @@ class SavedClassifier(Settings):
 def text_key(example: Example) -> str:
     """Returns a hash that a text shares with its duplicates."""
     return digest(example_key(example))
+
+
+def for_text(by_key: Mapping[str, T], example: Example, default: T) -> T:
+    """Looks a text up by `text_key`. Files of the first release have keys without a formula's signs."""
+    if not by_key:
+        return default
+    return by_key.get(text_key(example)) or by_key.get(digest(example_key(example, letters_key)), default)
 
 
 def encode_vectors(vectors: np.ndarray) -> str:

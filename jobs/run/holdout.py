@@ -9,6 +9,7 @@ from ...core.errors import UserError
 from ...core.formatting import counted
 from ...core.hashing import digest
 from ...core.records import Dataset, Example, Key, Pair, example_key
+from ...core.text import letters_key
 from ...data import sample_examples
 from ...data.pairs import PairRow, PairSet
 
@@ -61,7 +62,7 @@ def without_held_out(bank: PairSet, holdouts: Iterable[Dataset]) -> PairSet:
     )
 
 
-def _groups(examples: Sequence[Example], twins: Iterable[Pair]) -> list[list[Example]]:
+def _groups(examples: Sequence[Example], twins: Sequence[Pair]) -> list[list[Example]]:
     """Lists the rows that must stay together. Their order is random, and follows from the texts alone."""
     parents: dict[Key, Key] = {}
 
@@ -77,4 +78,7 @@ def _groups(examples: Sequence[Example], twins: Iterable[Pair]) -> list[list[Exa
     groups = defaultdict[Key, list[Example]](list)
     for example in examples:
         groups[root(example_key(example))].append(example)
-    return [groups[key] for key in sorted(groups, key=digest)]
+    # Signs do not decide the order, so that a holdout stays what it was when no key kept them.
+    rows = (*examples, *(half for pair in twins for half in (pair.original, pair.counterfactual)))
+    order = {example_key(row): example_key(row, letters_key) for row in rows}
+    return [groups[key] for key in sorted(groups, key=lambda key: (digest(order[key]), digest(key)))]

@@ -117,8 +117,9 @@ def test_named_columns_a_file_without_a_header_and_an_empty_option(tmp_path):
 
 def test_a_label_that_is_also_an_options_text_is_read_as_the_column_is(tmp_path):
     rows = [{"question": "1 + 1?", "choices": ["2", "0", "1"], "answer": 0}]
-    ambiguous = load(saved(tmp_path, rows, "jsonl"), CHOICE)
-    assert "could be numbers from 0" in notes_of(ambiguous)
+    with pytest.raises(UserError, match="`labels_are: numbers`"):
+        load(saved(tmp_path, rows, "jsonl"), CHOICE)
+    assert load(tmp_path / "rows.jsonl", CHOICE, labels_are="numbers").examples[0].label == "A"
     assert load(tmp_path / "rows.jsonl", CHOICE, labels=[0, 1, 2]).examples[0].label == "A"
     rows.append({"question": "Sky?", "choices": ["blue", "red"], "answer": 0})
     settled = load(saved(tmp_path, rows, "jsonl"), CHOICE)
@@ -204,9 +205,9 @@ def test_the_original_files_of_squad_and_triviaqa(tmp_path):
     paragraphs = [{"context": "Notes.", "qas": [*qas, {"question": "Why?", "answers": []}]}]
     squad = save(tmp_path, "squad.json", json.dumps({"version": "2", "data": [{"paragraphs": paragraphs}]}))
     task = Task(type="free-form", fields=("context", "question"), template="{context} {question} {label}")
-    data = load(squad, task)
+    data = load(squad, task, no_answer=False)
     assert [(e.fields, list(e.answers)) for e in data.examples] == [(("Notes.", q), a) for q, a in ANSWERS]
-    assert data.metadata["skipped"] == {"missing label": 1}
+    assert "1 row (no answer)" in notes_of(data)
     rows = [{"Question": q, "Answer": {"Aliases": a, "Value": a[0]}, "EntityPages": []} for q, a in ANSWERS]
     trivia = save(tmp_path, "trivia.json", json.dumps({"Data": rows, "Domain": "Web"}))
     assert [(*e.fields, list(e.answers)) for e in load(trivia, FREE).examples] == ANSWERS

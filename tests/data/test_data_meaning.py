@@ -3,12 +3,15 @@
 import gzip
 import json
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import yaml
 from data_files import NLI, ROWS, SENTIMENT, as_csv, load, notes_of, rows_of, save
 
 from contrast_icl.core.errors import UserError
 from contrast_icl.core.task import Task
+from contrast_icl.data.describe import describe
 from contrast_icl.data.readers import text_files
 from contrast_icl.data.spec import DataSpec
 from contrast_icl.data.table import MAX_TEXT_CHARACTERS
@@ -276,3 +279,39 @@ def test_an_entry_round_trips_and_has_a_safe_title():
     assert DataSpec(name="..").title == "data"
     with pytest.raises(ValueError, match="plain name"):
         DataSpec(name="a.csv", alias="../b")
+
+
+def test_only_the_rows_that_a_person_accepted_in_prodigy_keep_their_label(tmp_path):
+    rows = [
+        ("warm", P, "accept"),
+        ("hated it", P, "reject"),
+        ("see above", N, "ignore"),
+        ("dull", N, "accept"),
+    ]
+    path = save(tmp_path, "a.csv", as_csv(rows, ("text", "label", "answer")))
+    assert rows_of(load(path)) == [("warm", P), ("dull", N)]
+    assert "2 rows (not accepted): lines 3, 4" in notes_of(load(path))
+    one_label = save(tmp_path, "b.csv", as_csv(rows[:2], ("text", "label", "answer")))
+    assert "`label: answer`" in refusal(one_label)
+    by_answer = load(one_label, label="answer", labels={"accept": P, "reject": N})
+    assert rows_of(by_answer) == [("warm", P), ("hated it", N)]
+
+
+@pytest.mark.parametrize("form", ["jsonl", "parquet", repr, json.dumps, ";".join, ", ".join, "|".join])
+def test_multi_label_data_is_refused(tmp_path, form):
+    columns = {
+        "text": ["It broke.", "Late and broken.", "Late."],
+        "label": [["bug"], ["bug", "ship"], ["ship"]],
+    }
+    rows = list(zip(*columns.values(), strict=True))
+    path = tmp_path / "a"
+    if form == "parquet":
+        pq.write_table(pa.table(columns), path)
+    elif form == "jsonl":
+        path.write_text("".join(json.dumps(dict(zip(columns, row, strict=True))) + "\n" for row in rows))
+    else:
+        path.write_text(as_csv([(text, form(labels)) for text, labels in rows]))
+    with pytest.raises(UserError, match="Multi-label data is not supported"):
+        load(path, Task(template="{text} {label}", labels=("bug", "ship")))
+    with pytest.raises(UserError, match="Multi-label data is not supported"):
+        describe(DataSpec(name=str(path)))

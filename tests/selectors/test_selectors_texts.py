@@ -3,6 +3,7 @@
 import random
 import re
 import unicodedata
+from itertools import product
 
 import pytest
 from scripted_selectors import needs
@@ -74,6 +75,37 @@ def test_marks_and_emoji_tell_texts_apart():
         ("ok ❤\ufe0f", "OK❤"),
         ("İyi", "iyi"),
         ("“Fine”™ \ufffd", "fine"),
+    ]:
+        assert duplicate_key(one) == duplicate_key(other)
+
+
+def test_the_signs_of_a_formula_tell_texts_apart():
+    brackets = [" ".join(some) for n in (1, 2, 3) for some in product("([{<", repeat=n)]
+    sums = [
+        "2 + 3",
+        "2 - 3",
+        "2-3*4",
+        "2*3",
+        "2/3",
+        "2.3",
+        "23",
+        "-23",
+        "(2+3)*4",
+        "2+3*4",
+        "x<3",
+        "x>3",
+        "x≤3",
+    ]
+    texts = [f"Go on from here: {formula}" for formula in (*brackets, *sums, "C", "C++")]
+    assert len(set(map(duplicate_key, texts))) == len(texts)
+    for one, other in [
+        ("2/3 of $1 . 8 million", "2\\/3 of $ 1.8 million"),
+        ("What is 2 + 3?", "what is 2+3"),
+        (
+            "[A] fine film (1997) - mid-1990s, and/or so.",
+            "-lrb- a -rrb- fine film 1997 mid 1990s and\\/or so",
+        ),
+        ("Good (8/10).<br />", "good -lrb- 8/10 -rrb-"),
     ]:
         assert duplicate_key(one) == duplicate_key(other)
 
