@@ -11,19 +11,21 @@ from ...core.calibrated import NO_LABEL, Floats, as_matrix, calibrate, calibrate
 from ...core.errors import PromptTooLong, UserError
 from ...core.records import Example
 from ...core.storage.store import Store
+from ...core.text import words
 from ...core.work import Placement, Rows, Usage
 from ...data.table import MAX_TEXT_CHARACTERS
 from ...engines import load_embedder, load_engine
 from ...evaluation.calibration import Probes
 from ...evaluation.scoring import PredictionShard, ScoreShards, failed_rows
 from ...evaluation.trials import TrialScorer
+from ...selectors.bm25 import BM25
 from ...selectors.choosing.chooser import Chooser, originals_of, shown_texts
 from ...selectors.choosing.leakage import Leakage
 from ...selectors.choosing.steps import SELECTION_SCHEMA
 from ...selectors.registry import model_selector, parse_method
 from ...workers.model_thread import on_model_thread
 from .models import ClassifierModels
-from .saved import SavedClassifier, text_key
+from .saved import SavedClassifier, for_text
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -58,7 +60,7 @@ class QueryTables:
         banned: list[list[int]] = [[]] * len(texts)
         if self._leakage:
             queries = [Example("", fields, "") for fields in texts]
-            twins = [self._twins.get(text_key(query), ()) if self._twins else () for query in queries]
+            twins = [for_text(self._twins, query, ()) for query in queries]
             leaks = zip(self._leakage.find_all(queries), twins, strict=True)
             banned = [sorted(leak.banned.union(own)) for leak, own in leaks]
         return pa.table([list(texts), banned], schema=QUERY_SCHEMA)
@@ -69,6 +71,7 @@ class _Query(NamedTuple):
     banned: frozenset[int]
     demo_ids: tuple[str, ...] = ()
     ranks: tuple[int, ...] = ()
+    unmatched: bool = False
 
 
 @dataclass(frozen=True)
@@ -123,7 +126,9 @@ class Labeller:
             if fault := _fault(fields):
                 results[fields] = {"reason": fault}
             else:
-                queries.append(_Query(Example(f"text {len(queries)}", fields, ""), frozenset(banned)))
+                # Scoring takes labelled examples. No prompt shows a query's label, so any will do.
+                example = Example(f"text {len(queries)}", fields, self._saved.task.labels[0])
+                queries.append(_Query(example, frozenset(banned)))
 
         def give_up(query: _Query, error: UserError) -> None:
             reason = str(error).replace(f" for {query.example.id} ", " ", 1)  # That id is no row's.
@@ -145,8 +150,7 @@ class Labeller:
 
     def _select(self, queries: Sequence[_Query]) -> list[_Query]:
         if shared := self._saved.shared:
-            others = shared.exceptions
-            ids = [others.get(text_key(q.example), shared.ids) if others else shared.ids for q in queries]
+            ids = [for_text(shared.exceptions, query.example, shared.ids) for query in queries]
             ranks = shared.ranks
         else:
             assert self._chooser, "a classifier without shared demonstrations retrieves"
@@ -155,7 +159,17 @@ class Labeller:
             chosen = self._chooser.choose(asked, cell.method, cell.shots, cell.seed)
             ids = [tuple(self._chooser.demos[at].id for at in row) for row in chosen.positions.tolist()]
             ranks = tuple(chosen.ranks.tolist())
+            if isinstance(self._chooser.selector, BM25):
+                rows = zip(queries, asked.texts, chosen.positions.tolist(), strict=True)
+                queries = [q._replace(unmatched=not self._shares_a_word(text, row)) for q, text, row in rows]
         return [query._replace(demo_ids=own, ranks=ranks) for query, own in zip(queries, ids, strict=True)]
+
+    def _shares_a_word(self, text: str, positions: Sequence[int]) -> bool:
+        """Whether BM25 matched a text: if any candidate shares a word with it, one of the picks does."""
+        pool = self._saved.pool
+        picks = shown_texts(self._saved.task, originals_of([pool[at] for at in positions if at < len(pool)]))
+        own = set(words(text))
+        return any(not own.isdisjoint(words(pick)) for pick in picks)
 
     def _score(self, queries: Sequence[_Query]) -> list[tuple[Fields, dict[str, Any]]]:
         labels = self._saved.task.labels
@@ -165,13 +179,15 @@ class Labeller:
         chosen = calibrate(logprobs, offsets, label_indices(scored["prediction"], labels))
         probabilities = _softmax(calibrated_scores(logprobs, offsets)[0])
         results = []
-        rows = zip(queries, chosen.tolist(), probabilities, scored["scored_by"].to_pylist(), strict=True)
-        for query, index, own, scored_by in rows:
+        rows = scored.select(["scored_by", "overflowed", "query_shortened"]).to_pylist()
+        for query, index, own, row in zip(queries, chosen.tolist(), probabilities, rows, strict=True):
+            scored_by = row["scored_by"]
             result = {"reason": _REASONS.get(scored_by), "failed": probes_failed or scored_by == "failed"}
             if index == NO_LABEL:
                 result["reason"] = result["reason"] or "the model's reply names no label"
             else:
                 result |= {"label": labels[index], "probabilities": own, "confidence": own and own[index]}
+                result["reason"] = result["reason"] or _marks(query, row)
             results.append((query.example.fields, result))
         return results
 
@@ -220,6 +236,18 @@ class LabelShards:
             tables[shard.name] = labelled[: shard.rows]
             labelled = labelled[shard.rows :]
         return tables
+
+
+def _marks(query: _Query, scored: Mapping[str, Any]) -> str | None:
+    """Says how a labelled row's prompt fell short of the one that was chosen, as a sweep's report would."""
+    marks = []
+    if scored["query_shortened"]:
+        marks.append("the text was trimmed to fit the window")
+    elif scored["overflowed"]:
+        marks.append("the demonstrations were trimmed to fit the window")
+    if query.unmatched:
+        marks.append("the text shares no word with any demonstration")
+    return "; ".join(marks) or None
 
 
 def _fault(fields: Fields) -> str | None:

@@ -139,6 +139,25 @@ def test_a_model_that_is_not_the_sweeps_gets_a_warning(saved):
 
 
 @pytest.mark.heavy
+def test_rows_that_were_trimmed_or_matched_nothing_are_labelled_and_marked(tmp_path):
+    model = HASHED | {"tokenizer": MODEL, "window": 400}
+    variants = {"own": {"words": ["bad", "good"]}}
+    output = sweep(tmp_path, models=model, methods="bm25", variants=variants)
+    choose(output, variant="own").save(tmp_path / "best.json")
+    texts = ["a slow ending", "dull " * 500, "dull " * 380, "xylophone"]
+    predict(
+        tmp_path / "best.json", save(tmp_path, "a.csv", as_csv(zip(texts), ("text",))), tmp_path / "b.csv"
+    )
+    rows = read_rows(tmp_path / "b.csv")
+    assert {row["prediction"] for row in rows} <= {"Negative", "Positive"}
+    assert [row["reason"] for row in rows] == [
+        "",
+        "the text was trimmed to fit the window",
+        "the demonstrations were trimmed to fit the window",
+        "the text shares no word with any demonstration",
+    ]
+
+
 def test_a_text_that_overflows_or_leaves_no_candidates_fails_alone(tmp_path):
     model = HASHED | {"tokenizer": MODEL, "window": 400}
     classifier = choose(sweep(tmp_path, models=model, overflow="error", methods="bm25"))
