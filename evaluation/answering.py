@@ -1,7 +1,7 @@
 """The evaluation step of a free-form task: selections in, replies out. They are graded when published."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -10,9 +10,11 @@ from ..core.engine import Engine, GenerateRequest, Reply
 from ..core.errors import UserError
 from ..core.model import Model
 from ..core.replies.reader import read_reply
-from ..core.replies.reasoning import open_reasoning
+from ..core.replies.reasoning import REASONING_TOKENS, open_reasoning
 from ..core.storage.store import Store
 from ..core.task import Task
+from .fitting import Fitter
+from .per_model import fitter_for
 from .prompt import Fitted
 from .scoring import FittedRow, PredictionShard, fit_shards, shard_table, with_failed_rows
 
@@ -46,6 +48,16 @@ class AnswerShards:
                 f"A prompt and `max_tokens` exceed the window of {self.model.spec.label}. Use fewer shots, "
                 "or set the model's `tokenizer` and its true `window`, so that prompts are fitted."
             )
+        longer = {
+            key: replace(requests[key], max_tokens=task.max_tokens + room)
+            for key, (fitted, task) in zip(keys, prompts, strict=True)
+            if not self.model.capabilities.served  # Its engine has done this.
+            and _ran_out_reasoning(replies[key], fitted.prompt)
+            and (room := room_for_reasoning(fitter_for(task, self.model), len(requests[key].ids or ())))
+        }
+        if longer:
+            again = zip(longer, engine.generate(list(longer.values())), strict=True)
+            replies |= {key: reply for key, reply in again if reply.finish != "too_long"}
         return [replies[key] for key in keys]
 
     def _request(self, fitted: Fitted, task: Task) -> GenerateRequest:
@@ -53,6 +65,16 @@ class AnswerShards:
         return GenerateRequest(
             fitted.messages or fitted.prompt, task.max_tokens, seed=fitted.seed, stop=task.stops, ids=ids
         )
+
+
+def _ran_out_reasoning(reply: Reply, prompt: str) -> bool:
+    """Whether reasoning left too few tokens for the answer."""
+    return reply.finish == "length" and bool(read_reply(reply, open_reasoning(prompt)).reasoning)
+
+
+def room_for_reasoning(fitter: Fitter, prompt_tokens: int) -> int:
+    """Returns the tokens that such a reply is given beyond the task's `max_tokens`."""
+    return min(REASONING_TOKENS, fitter.window - prompt_tokens) if fitter.window else REASONING_TOKENS
 
 
 def _reply_columns(row: FittedRow, reply: Reply) -> dict[str, Any]:

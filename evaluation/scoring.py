@@ -18,6 +18,7 @@ from ..core.model import Model
 from ..core.presentation import Presentation
 from ..core.records import Example
 from ..core.replies.reader import READ_BY, has_answer, is_read_as_today
+from ..core.replies.reasoning import has_tag
 from ..core.storage.prompt_texts import OWN_TEXTS, PATCH_SCHEMA, patch_columns, shard_metadata
 from ..core.storage.store import Store
 from ..core.task import Task
@@ -189,14 +190,17 @@ def is_served(shard: pa.Table) -> bool:
 def failed_rows(shard: pa.Table) -> int:
     """Counts the rows to ask for again: those whose server failed, or that were stopped before an answer.
 
-    Earlier releases stopped a free-form reply at a line break before it, or in reasoning of an unknown form.
+    Earlier releases ended a free-form reply at a line break before its answer, or while it reasoned.
     """
     if is_served(shard):
         return int(shard.schema.metadata[_FAILED_ROWS])
     if "finish" not in shard.column_names or is_read_as_today(shard):
         return 0
-    rows = zip(shard["finish"].to_pylist(), shard["reply"].to_pylist(), strict=True)
-    return sum(finish == "stop" and not has_answer(reply or "") for finish, reply in rows)
+    return sum(
+        not has_answer(row["reply"] or "")
+        or (row["finish"] == "length" and bool(row["reasoning"] or has_tag(row["reply"])))
+        for row in shard.select(["reply", "reasoning", "finish"]).to_pylist()
+    )
 
 
 def _patch(row: FittedRow, task: Task, overflow: Overflow) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from ..core.storage.output import Output
 from ..core.work import Hardware
 from ..engines import load_reference
 from ..engines.registry import capabilities_of, on_transformers
+from ..evaluation.answering import room_for_reasoning
 from ..evaluation.fitting import Fitter
 from ..evaluation.per_model import fitter_for
 from ..tokenization.block_encoder import Ids, split_at_labels
@@ -218,7 +219,8 @@ def _compare_reply(
     assert fitter.tokenizer, "a model with weights has a tokenizer"
     plain = Reply("", "length")
     narrowest = math.inf
-    for ids, lead in greedy(fitter.task.max_tokens, fitter.tokenizer.pretrained.eos_token_id):
+    room = room_for_reasoning(fitter, row["prompt_tokens"]) if row["reasoning"] else 0
+    for ids, lead in greedy(fitter.task.max_tokens + room, fitter.tokenizer.pretrained.eos_token_id):
         narrowest = min(narrowest, lead)
         plain = Reply(fitter.tokenizer.decode(ids), "length")
         plain = cut_at_stop(plain, fitter.task.stops, open_reasoning(row["prompt"]))

@@ -22,7 +22,8 @@ MEANINGS = {
     "fewer shots": "Demonstrations were lost to the model's window.",
     "shortened": "Demonstrations were trimmed to fit the model's window.",
     "query shortened": "Some queries alone exceeded the window and were trimmed.",
-    "unanswered": "The model gave no answer for some examples. They count as wrong.",
+    "unanswered": "The model gave no answer for some examples. They count as wrong. If a server was at "
+    "fault, `run --ask-again` requests them again.",
     "replies cut": "Some replies reached the task's `max_tokens` before they ended. Each is graded as it "
     "stands, and one that was still reasoning has no answer.",
     "partial scores": "The server left out log-probabilities, so AUROC and calibration are approximate.",

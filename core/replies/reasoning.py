@@ -2,6 +2,9 @@
 
 import re
 
+REASONING_TOKENS = 4096
+"""What a model that runs out of tokens while it reasons is given beyond a request's own limit."""
+
 CLOSING_TAGS = {
     "<think>": "</think>",
     "<thinking>": "</thinking>",

@@ -15,7 +15,7 @@ from ...core.engine import GenerateRequest
 from ...core.errors import JobFailed, UserError, did_you_mean
 from ...core.model import ModelSpec
 from ...core.replies.reader import has_answer
-from ...core.replies.reasoning import answer_start
+from ...core.replies.reasoning import REASONING_TOKENS, answer_start
 from ...core.work import Usage
 from .access import ApiKey, base_url
 from .broken_replies import is_broken
@@ -23,7 +23,7 @@ from .completion import Completion, read_completion
 from .echo import EchoRequest, echoed_prompt
 from .faults import Fault, Kind, read_fault
 from .rate_limiter import RateLimiter
-from .request_format import REASONING_TOKENS, RequestFormat
+from .request_format import RequestFormat
 
 TRIES = 8
 TRIES_BEFORE_FIRST_CONTACT = 4

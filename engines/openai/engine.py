@@ -8,7 +8,7 @@ from ...core.engine import GenerateRequest, Message, Reply, Score, ScoreRequest
 from ...core.errors import PromptTooLong, no_prompt_logprobs
 from ...core.model import Model
 from ...core.replies.reader import cut_at_stop
-from ...core.replies.reasoning import open_reasoning
+from ...core.replies.reasoning import REASONING_TOKENS, open_reasoning
 from ...core.work import Placement, Usage
 from ...tokenization.tokenizer import load_tokenizer
 from ..registry import check_access
@@ -16,7 +16,7 @@ from .broken_replies import LabelRequest
 from .completion import Completion
 from .echo import EchoRequest, echo_requests, read_echoes
 from .labels import has_label, read_score
-from .request_format import REASONING_TOKENS, users_limit
+from .request_format import users_limit
 
 _MORE_ROOM = (256, REASONING_TOKENS)
 """Further tokens to try, for a reply that ran out of them before it gave a label."""

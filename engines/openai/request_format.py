@@ -8,11 +8,11 @@ from typing import Any
 from ...core.engine import GenerateRequest
 from ...core.errors import UserError
 from ...core.model import ModelSpec
+from ...core.replies.reasoning import REASONING_TOKENS
 from .echo import EchoRequest
 
 logger = logging.getLogger(__name__)
 
-REASONING_TOKENS = 4096
 _LIMITS = ("max_completion_tokens", "max_tokens")
 _RESERVED = ("model", "messages", "prompt", "stream", "echo", "n", "extra_body")
 _A_LIMIT = r"(?<![\w.-])(?:5|10|20)\b"  # Not the 5 of `gpt-5`.

@@ -17,7 +17,10 @@ from served import KEY, engine_at
 import contrast_icl
 from contrast_icl.core.engine import GenerateRequest, Reply, ScoreRequest
 from contrast_icl.core.errors import UserError
+from contrast_icl.core.hashing import digest
+from contrast_icl.core.model import ModelSpec
 from contrast_icl.engines.openai.request_format import RequestFormat
+from contrast_icl.engines.registry import backend_of
 from contrast_icl.jobs.config.jobfile import load_job
 
 pytestmark = pytest.mark.vllm
@@ -63,6 +66,11 @@ def url(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def key(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
+
+
+def test_the_server_names_its_weights(url):
+    spec = ModelSpec(name=MODEL, engine="openai", base_url=url)
+    assert backend_of("openai").served_weights(spec) == digest(MODEL)
 
 
 class Reference:

@@ -33,7 +33,13 @@ class Scripted:
         pass
 
     def generate(self, requests):
-        return [cut_at_stop(Reply(scripted(one.prompt), "stop"), one.stop) for one in requests]
+        return [cut_at_stop(self.written(one), one.stop) for one in requests]
+
+    def written(self, request):
+        words = scripted(request.prompt).split(" ")
+        return Reply(
+            " ".join(words[: request.max_tokens]), "length" if len(words) > request.max_tokens else "stop"
+        )
 
     def score(self, requests):
         return [
@@ -131,6 +137,12 @@ def test_reasoning_in_other_tags_is_not_the_answer(tmp_path):
     ]
     job = quiz(tmp_path, FREE | {"pattern": r"answer is (\d+)"}, SCRIPTED, rows)
     assert list(run(tmp_path, job).predictions.prediction.fillna("")) == ["", "6", "2"]
+
+
+def test_reasoning_does_not_use_up_the_answers_tokens(tmp_path):
+    rows = [(f"<think>{'Hm. ' * 99}</think>Paris", "Paris"), ("Paris " * 99, "Paris")]
+    found = run(tmp_path, quiz(tmp_path, FREE, SCRIPTED, rows)).predictions
+    assert (list(found.exact_match), list(found.finish)) == ([True, False], ["stop", "length"])
 
 
 def test_a_pattern_cuts_no_number(tmp_path):
