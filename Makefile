@@ -41,8 +41,10 @@ test-quick: install
 test-slow: install
 	.venv/bin/pytest -m "slow and not vllm"
 
-test-vllm: $(VLLM_INSTALLED)
+# Without a GPU, Triton's interpreter runs those of the official vLLM's kernels that the CPU build lacks.
+test-vllm: $(VLLM_INSTALLED) $(if $(HAS_GPU),,$(OFFICIAL)/.installed)
 	.venv-vllm/bin/pytest -m vllm
+	$(if $(HAS_GPU),,$(ON_OFFICIAL) TRITON_INTERPRET=1 CUDA_VISIBLE_DEVICES= .venv-vllm/bin/pytest -m vllm tests/engines/test_vllm_requests.py)
 
 bench: install
 	$(INSTALL) -p .venv -e ".[cpu,dev,bench]"
@@ -85,7 +87,8 @@ pin: | .venv/bin/uv
 
 $(OFFICIAL)/.installed: requirements-gpu.txt $(VLLM_INSTALLED)
 	rm -rf $(OFFICIAL)
-	$(INSTALL) -p .venv-vllm --no-deps --target $(OFFICIAL) -c requirements-gpu.txt vllm triton
+	$(INSTALL) -p .venv-vllm --no-deps --target $(OFFICIAL) -c requirements-gpu.txt vllm triton transformers tokenizers
+	$(INSTALL) -p .venv-vllm -c requirements-gpu.txt kernels
 	rm $(OFFICIAL)/vllm/*.so
 	cp .venv-vllm/lib/python*/site-packages/vllm/*.so $(OFFICIAL)/vllm
 	touch $@

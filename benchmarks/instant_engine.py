@@ -14,8 +14,8 @@ class InstantEngine(LocalEngine):
 
     def _logprobs(self, lookups: Sequence[Lookup]) -> LookupResults:
         return [
-            {token: hash((context[-9:], token)) % 99991 / -9999 for token in wanted}
-            for context, wanted, _ in lookups
+            {token: hash((prompt[-9:], stem, token)) % 99991 / -9999 for token in wanted}
+            for prompt, stem, wanted, _ in lookups
         ]
 
     def _generate(self, prompts: Sequence[TokenizedRequest]) -> list[Reply]:

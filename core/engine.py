@@ -97,8 +97,10 @@ class Capabilities:
 class Engine(Protocol):
     """A loaded language model. Answers come in the order of the requests."""
 
-    usage: Usage
     structured_output: bool
+
+    @property
+    def usage(self) -> Usage: ...
 
     def score(self, requests: Sequence[ScoreRequest]) -> list[Score]: ...
 

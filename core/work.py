@@ -73,7 +73,8 @@ class WorkItem:
 class WorkerGroup:
     """Work items that need the same model. Each replica (one loaded copy of it) calls `load` once.
 
-    What `load` returns may have `usage` (a Usage), `run_metadata` (a mapping for run.json) and `close()`.
+    What `load` returns may have `usage` (a Usage), `run_metadata` (a mapping for run.json), `close()`,
+    and `busy_seconds` if it can tell the model's time from the rest of a call.
     """
 
     name: str

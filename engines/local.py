@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from operator import itemgetter
+from itertools import groupby
 from typing import NamedTuple
 
 from ..core.engine import GenerateRequest, Reply, Score, ScoreRequest, TokenIds
@@ -14,16 +14,26 @@ from ..core.model import Model
 from ..core.replies.reasoning import open_reasoning
 from ..core.work import Usage
 from ..tokenization.tokenizer import Ids, load_tokenizer
-from ..workers.model_thread import on_model_thread
+from ..workers.model_thread import Turns, on_model_thread
 
 
 class Lookup(NamedTuple):
-    """Asks for the log-probability of each of `tokens` as the next one after `context`."""
+    """Asks for the log-probability of each of `tokens` as the next one after a prompt and a label's stem."""
 
-    context: Ids
+    prompt: Ids
+    """It is long, so the lookups of one prompt share the object."""
+    stem: Ids
     tokens: Ids
     shared: int = 0
     """How many of the context's first ids are known to be those of the lookup before. More may be."""
+
+    @property
+    def context(self) -> Ids:
+        return self.prompt + self.stem
+
+    def extends(self, other: "Lookup") -> bool:
+        """Whether this context is the other's and one more token, so that one pass answers both."""
+        return self.prompt is other.prompt and bool(self.stem) and self.stem[:-1] == other.stem
 
 
 LookupResults = list[dict[int, float]]
@@ -47,6 +57,7 @@ class _LabelTree:
     """
 
     def __init__(self, labels: Sequence[Ids]) -> None:
+        self.labels = labels
         after: dict[Ids, dict[int, None]] = {}
         for label in labels:
             for place, token in enumerate(label):
@@ -68,36 +79,40 @@ def _distinct_lookups(
 ) -> tuple[list[Lookup], list[list[int]]]:
     """Returns the sorted lookups that these prompts need, and each prompt's indices into them.
 
-    Contexts are long, so they are never hashed, and they are listed so nearly in order that sorting is quick.
+    Prompts are long, so they are never hashed, and they are listed so nearly in order that sorting is quick.
     """
     by_prefix = defaultdict[int, list[tuple[Ids, int]]](list)
     for request, ids in enumerate(all_ids):
         by_prefix[id(ids.prefix)].append((ids.prompt[len(ids.prefix) :], request))
-    wanted = [
-        (all_ids[request].prompt + stem, tokens, request)
-        for endings in by_prefix.values()
-        for _, request in sorted(endings)
-        for stem, tokens in trees[request].tokens_after.items()
-    ]
+    prompts = [ids.prompt for ids in all_ids]
+    nearly_sorted = (request for endings in by_prefix.values() for _, request in sorted(endings))
     lookups: list[Lookup] = []
     places: list[list[int]] = [[] for _ in all_ids]
     last_prefix = None
-    for context, tokens, request in sorted(wanted, key=itemgetter(0)):
-        prefix = all_ids[request].prefix
+    for prompt, equal in groupby(sorted(nearly_sorted, key=prompts.__getitem__), prompts.__getitem__):
+        requests = list(equal)
+        prefix = all_ids[requests[0]].prefix
         shared = len(prefix) if prefix is last_prefix else 0
         last_prefix = prefix
-        if lookups and len(last := lookups[-1].context) == len(context) and last[shared:] == context[shared:]:
-            lookups[-1] = lookups[-1]._replace(tokens=tuple(dict.fromkeys(lookups[-1].tokens + tokens)))
-        else:
-            lookups.append(Lookup(context, tokens, shared))
-        places[request].append(len(lookups) - 1)
+        place_of = {}
+        for stem, tokens in _merged([trees[request] for request in requests]).tokens_after.items():
+            place_of[stem] = len(lookups)
+            lookups.append(Lookup(prompt, stem, tokens, shared))
+            shared = len(prompt)
+        for request in requests:
+            places[request] = [place_of[stem] for stem in trees[request].tokens_after]
     return lookups, places
+
+
+def _merged(trees: Sequence[_LabelTree]) -> _LabelTree:
+    return trees[0] if len(trees) == 1 else _label_tree(tuple(label for one in trees for label in one.labels))
 
 
 class LocalEngine(ABC):
     """Scores and generates through a subclass's `_logprobs` and `_generate`."""
 
     structured_output = False
+    overlaps = True
 
     def __init__(self, model: Model) -> None:
         tokenizer = load_tokenizer(model)
@@ -136,11 +151,11 @@ class LocalEngine(ABC):
         return replies
 
     @abstractmethod
-    def _logprobs(self, lookups: Sequence[Lookup]) -> LookupResults:
+    def _logprobs(self, lookups: Sequence[Lookup]) -> LookupResults | Turns[LookupResults]:
         """Answers sorted, distinct lookups over the whole vocabulary, and counts `tokens_computed`."""
 
     @abstractmethod
-    def _generate(self, prompts: Sequence[TokenizedRequest]) -> list[Reply]:
+    def _generate(self, prompts: Sequence[TokenizedRequest]) -> list[Reply] | Turns[list[Reply]]:
         """Answers requests that fit the window, and counts their prompts' `tokens_computed`."""
 
     def _closing_tag(self, request: GenerateRequest) -> str | None:

@@ -57,6 +57,6 @@ class Fitted:
             if ids:
                 tokens = ids.continuations[index]
                 given = self.context_tokens[index]
-                own = TokenIds(ids.prompt + tokens[:given], (tokens[given:],))
+                own = TokenIds(ids.prompt + tokens[:given], (tokens[given:],), ids.prefix)
             requests.append(ScoreRequest(self.prompt + context, (text,), own, needs_logprobs=True))
         return requests

@@ -1,7 +1,6 @@
 """The evaluation step: selections in, predictions out."""
 
 import json
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
@@ -13,7 +12,6 @@ import pyarrow as pa
 
 from ..core.cell import Overflow
 from ..core.engine import Engine, Score
-from ..core.errors import JobFailed, UserError
 from ..core.model import Model
 from ..core.presentation import Presentation
 from ..core.records import Example
@@ -125,12 +123,7 @@ def score_prompts(prompts: Sequence[Fitted], engine: Engine, model: Model) -> li
     distinct = {key: fitted for key, fitted in zip(keys, prompts, strict=True) if key}
     asked = [fitted.requests(with_ids=not model.capabilities.served) for fitted in distinct.values()]
     requests = [request for own in asked for request in own]
-    answers = engine.score(requests) if requests else []
-    for request, answer in zip(requests, answers, strict=True):
-        if len(answer.logprobs) != len(request.continuations):
-            raise UserError(f"The engine of {model.spec.label} must give one score for each continuation.")
-        if any(value is not None and math.isnan(value) for value in answer.logprobs):
-            raise JobFailed(f"{model.spec.label} gave NaN scores. Try `dtype: float32`.")
+    answers = engine.score(requests)
     left = iter(answers)
     scores = {key: _joined(list(islice(left, len(own)))) for key, own in zip(distinct, asked, strict=True)}
     return [

@@ -64,8 +64,6 @@ class TrialScorer:
         name = self._model.spec.label
         if score.scored_by == "failed":
             raise JobFailed(f"A reply of {name} stayed empty or cut, so no demonstrations could be chosen.")
-        if any(value is not None and math.isnan(value) for value in score.logprobs):
-            raise JobFailed(f"{name} gave NaN scores. Try `dtype: float32`.")
         return [-math.inf if value is None else value for value in score.logprobs]
 
 

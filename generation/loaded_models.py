@@ -34,17 +34,17 @@ class LoadedModels:
 
     @property
     def usage(self) -> Usage:
-        return sum((Usage(getattr(one, "usage", ())) for one in self._loaded.values()), Usage())
+        return sum((one.usage for one in self._loaded.values()), Usage())
 
     @property
     def run_metadata(self) -> dict[str, Any]:
-        return {
-            key: value
-            for one in self._loaded.values()
-            for key, value in getattr(one, "run_metadata", {}).items()
-        }
+        return {key: value for one in self._loaded.values() for key, value in one.run_metadata.items()}
+
+    @property
+    def busy_seconds(self) -> float | None:
+        """The time of the first model, which does most of the work."""
+        return next(iter(self._loaded.values())).busy_seconds
 
     def close(self) -> None:
         for one in self._loaded.values():
-            if close := getattr(one, "close", None):
-                close()
+            one.close()

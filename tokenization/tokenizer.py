@@ -159,3 +159,12 @@ def load_tokenizer(model: Model) -> Tokenizer | None:
     return _load(
         model.tokenizer, model.tokenizer_revision, model.spec.trust_remote_code, template_kwargs_json
     )
+
+
+def common_length(left: Sequence[int], right: Sequence[int], at_least: int = 0) -> int:
+    """Returns the length of two tuples' common prefix. It bisects, since slices compare at C speed."""
+    low, high = at_least, min(len(left), len(right))
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if left[low:middle] == right[low:middle] else (low, middle - 1)
+    return low

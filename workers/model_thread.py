@@ -8,7 +8,7 @@ import gc
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager
 from functools import partial
@@ -19,40 +19,49 @@ from typing import Any, TypeVar
 from ..core.errors import PromptTooLong
 
 T = TypeVar("T")
+Turns = Generator[None, None, T]
+"""A model call that lets others run each time it yields, so that an engine can batch them together."""
 _STOP = -1
 _SWITCH_SECONDS = 5e-5
 """torch releases the GIL at every operation. By default it would wait 5 ms to get it back."""
 _step = threading.local()
 
 
-def on_model_thread(function: Callable[..., T], *arguments: Any, **options: Any) -> T:
+def on_model_thread(function: Callable[..., T | Turns[T]], *arguments: Any) -> T:
     """Calls `function` on the model's thread and waits. Outside an overlapped step it is a plain call."""
-    call = partial(function, *arguments, **options)
-    hand_over = getattr(_step, "hand_over", None)
-    return hand_over(call) if hand_over else call()
+    turns = _as_turns(function, *arguments)
+    if hand_over := getattr(_step, "hand_over", None):
+        return hand_over(turns)
+    try:
+        while True:
+            next(turns)
+    except StopIteration as end:
+        return end.value
 
 
-class ModelProxy:
-    """Stands for a loaded model, and runs each of its methods on the model's thread."""
-
-    def __init__(self, model: Any) -> None:
-        self.__model = model  # Mangled, so that it hides none of the model's attributes.
-
-    def __getattr__(self, name: str) -> Any:
-        found = getattr(self.__model, name)
-        return partial(on_model_thread, found) if callable(found) else found
+def _as_turns(function: Callable[..., Any], *arguments: Any) -> Turns[Any]:
+    result = function(*arguments)
+    return (yield from result) if isinstance(result, Generator) else result
 
 
 class ModelThread:
     """Serves the model calls of several steps, the oldest step's first."""
 
     def __init__(self) -> None:
-        self.busy_seconds = 0.0
-        self._calls = PriorityQueue[tuple[int, Callable[[], Any], Future[Any]]]()
+        self._calls = PriorityQueue[tuple[int, Turns[Any], Future[Any]]]()
         self._numbers = count()
         self._host = threading.Lock()
         self._queueing = threading.Lock()
         self._ended: BaseException | None = None
+        self._waiting_steps = 0
+        self._waited_seconds = self._waiting_since = 0.0
+
+    @property
+    def busy_seconds(self) -> float:
+        """The time in which any step has waited for the model."""
+        with self._queueing:
+            current = time.perf_counter() - self._waiting_since if self._waiting_steps else 0
+            return self._waited_seconds + current
 
     @contextmanager
     def step(self) -> Iterator[None]:
@@ -74,15 +83,14 @@ class ModelThread:
             with _responsive():
                 on_ready()
                 while (entry := self._calls.get())[0] != _STOP:
-                    _, call, future = entry
-                    started = time.perf_counter()
+                    _, turns, future = entry
                     try:
-                        result = call()
+                        next(turns)
+                        self._calls.put((next(self._numbers), turns, future))
+                    except StopIteration as end:
+                        future.set_result(end.value)
                     except PromptTooLong as error:  # The model is sound, and the step may ask for less.
                         future.set_exception(error)
-                        continue
-                    self.busy_seconds += time.perf_counter() - started
-                    future.set_result(result)
             self._refuse_calls(future, CancelledError())
         except (Exception, SystemExit) as error:
             self._refuse_calls(future, error)
@@ -91,19 +99,29 @@ class ModelThread:
             raise
 
     def stop(self) -> None:
-        self._calls.put((_STOP, print, Future()))
+        self._calls.put((_STOP, _as_turns(print), Future()))
 
-    def _hand_over(self, number: int, call: Callable[[], T]) -> T:
+    def _hand_over(self, number: int, turns: Turns[T]) -> T:
         future: Future[T] = Future()
         with self._queueing:
             if self._ended:
                 raise self._ended
-            self._calls.put((number, call, future))
+            self._calls.put((number, turns, future))
+        self._count_waiting(1)
         self._host.release()
         try:
             return future.result()
         finally:
+            self._count_waiting(-1)
             self._host.acquire()
+
+    def _count_waiting(self, change: int) -> None:
+        with self._queueing:
+            now = time.perf_counter()
+            if self._waiting_steps:
+                self._waited_seconds += now - self._waiting_since
+            self._waiting_steps += change
+            self._waiting_since = now
 
     def _refuse_calls(self, current: Future[Any], reason: BaseException) -> None:
         """A model that has failed gets no more work, and every step learns why."""

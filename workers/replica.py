@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from ..core.work import Placement, Usage, WorkItem, WorkResult
+from .gpu import start_gpu_clock
 from .model_thread import ModelThread
 
 
@@ -33,6 +34,7 @@ class Replica:
         }
         self.model_thread = ModelThread()
         self._overlaps = overlaps
+        self._gpu_clock = start_gpu_clock(placement.gpus)
         self._accounting = threading.Lock()
         self._counted_usage = self._usage()
         self._counted_busy_seconds = 0.0
@@ -42,7 +44,9 @@ class Replica:
         """Runs the item's step on its input, which is read here unless given, and stores the shards."""
         with self.model_thread.step() if self._overlaps else nullcontext():
             started = time.time()
-            self._counted_until = self._counted_until or started
+            if not self._counted_until:
+                self._counted_until = started
+                self._counted_busy_seconds = self._busy_seconds() or 0
             shards = work_item.step(
                 work_item.read(self._store) if batch is None else batch, self._loaded, self._store
             )
@@ -51,6 +55,8 @@ class Replica:
         return self._result(work_item, tuple(shards), started)
 
     def close(self) -> None:
+        if self._gpu_clock:
+            self._gpu_clock.close()
         if close := getattr(self._loaded, "close", None):
             close()
         self._loaded = None
@@ -59,7 +65,7 @@ class Replica:
         """Reports what the replica has done since its previous result, as items overlap."""
         with self._accounting:
             usage = self._usage()
-            busy = self.model_thread.busy_seconds
+            busy = self._busy_seconds()
             since = self._counted_until or started
             now = time.time()
             result = WorkResult(
@@ -71,12 +77,20 @@ class Replica:
                 seconds=now - since,
                 replica={**self._identity, **getattr(self._loaded, "run_metadata", {})},
                 cost=work_item.cost,
-                busy_seconds=busy - self._counted_busy_seconds if self._overlaps else now - started,
+                busy_seconds=now - started if busy is None else busy - self._counted_busy_seconds,
             )
             self._counted_usage = usage
-            self._counted_busy_seconds = busy
+            self._counted_busy_seconds = busy or 0
             self._counted_until = now
         return result
+
+    def _busy_seconds(self) -> float | None:
+        """The model's time at work so far, by the best clock there is. None: a step is all the model's."""
+        if self._gpu_clock:
+            return self._gpu_clock.busy_seconds
+        if (own := getattr(self._loaded, "busy_seconds", None)) is not None:
+            return own
+        return self.model_thread.busy_seconds if self._overlaps else None
 
     def _usage(self) -> Usage:
         return Counter(getattr(self._loaded, "usage", ()))

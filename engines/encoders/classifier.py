@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from transformers import AutoModelForSequenceClassification
 from ...core.model import Model
 from ...core.work import Placement, Usage
 from ...tokenization.tokenizer import load_tokenizer
+from ...workers.model_thread import on_model_thread
 from ..device import AdaptiveBatchSize, claim_device, load_weights, release_memory
 from ..fusing import fuse_activations
 from ..prepacking import prepack_encoder
@@ -21,6 +23,8 @@ _TOKENS_ON_CPU = 1024
 
 
 class SequenceClassifier:
+    overlaps = True
+
     def __init__(self, model: Model, placement: Placement) -> None:
         device, dtype = claim_device(model, placement)
         tokenizer = load_tokenizer(model)
@@ -46,7 +50,7 @@ class SequenceClassifier:
         """
         windows = {row: self._windows(row) for row in dict.fromkeys(map(tuple, rows))}
         flat = [window for group in windows.values() for window in group]
-        found = iter(self._batch_size.run(lambda tokens: self._probabilities(flat, tokens)))
+        found = iter(on_model_thread(self._classified, flat))
         means = {row: torch.stack([next(found) for _ in group]).mean(0) for row, group in windows.items()}
         tokens = {row: sum(len(window["input_ids"]) for window in group) for row, group in windows.items()}
         self.usage["tokens_submitted"] += sum(tokens[tuple(row)] for row in rows)
@@ -79,6 +83,9 @@ class SequenceClassifier:
             {key: [values[place] for place in sorted(fixed + part)] for key, values in columns.items()}
             for part in parts
         ]
+
+    def _classified(self, windows: Sequence[Encoding]) -> list[torch.Tensor]:
+        return self._batch_size.run(partial(self._probabilities, windows))
 
     @torch.inference_mode()
     def _probabilities(self, windows: Sequence[Encoding], tokens: int) -> list[torch.Tensor]:

@@ -26,6 +26,7 @@ _ECHO_PROBE = EchoRequest("The film was long.")
 class OpenAIEngine:
     # True even after a server rejects a schema: prompts that changed with it would be paid again on resume.
     structured_output = True
+    overlaps = True
 
     def __init__(self, model: Model, placement: Placement) -> None:
         check_access(model.spec)

@@ -3,14 +3,17 @@
 import asyncio
 import logging
 from collections.abc import Coroutine, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
 from threading import Thread
-from typing import Any, TypeVar
+from typing import Any
+from weakref import WeakValueDictionary
 
 from ...core.engine import GenerateRequest
 from ...core.errors import UserError
 from ...core.model import Model
 from ...core.work import Placement, Usage
+from ...workers.model_thread import Turns, on_model_thread
 from .broken_replies import is_broken
 from .client import PROBE, ApiClient
 from .completion import Completion
@@ -20,7 +23,17 @@ from .rate_limiter import RateLimiter
 from .reply_cache import ReplyCache
 
 logger = logging.getLogger(__name__)
-T = TypeVar("T")
+_SECONDS_A_TURN = 0.003
+
+
+@dataclass
+class _Asked:
+    """A request without a stored reply. Calls that overlap share it, so that it is paid for once."""
+
+    name: str
+    request: GenerateRequest
+    reply: Completion | None = None
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class Session:
@@ -36,6 +49,9 @@ class Session:
         self._cache = ReplyCache(placement.store.output, model.identity)
         self._disk = ThreadPoolExecutor(2 if placement.store.output.is_local else self._limiter.concurrency)
         self._forms_tried: set[tuple[bool, bool]] = set()
+        self._first_of_form = asyncio.Lock()
+        self._slots = asyncio.Semaphore(self._limiter.concurrency)
+        self._asked = WeakValueDictionary[str, _Asked]()
         self._answered = self._given_up = 0
         self._fatal: UserError | None = None
         self._loop = asyncio.new_event_loop()
@@ -52,28 +68,28 @@ class Session:
         done = {
             name: reply for name, reply in stored if reply and not is_broken(reply, wanted[name], self._spec)
         }
-        missing = [(name, request) for name, request in wanted.items() if name not in done]
+        missing = [
+            self._asked.setdefault(name, _Asked(name, wanted[name])) for name in wanted if name not in done
+        ]
         self._usage["replies_reused"] += len(requests) - len(missing)
-        try:
-            done |= self._run(self._fetch(missing, scoring))
-        except UserError as error:
-            self._fatal = error
-            raise
+        if missing:
+            self._wait_for(self._fetch(missing, scoring))
+        done |= {asked.name: asked.reply for asked in missing if asked.reply}
         return [done[name] for name in names]
 
     def close(self) -> None:
         if self._loop.is_closed():
             return
-        self._run(self._shut_down())
+        asyncio.run_coroutine_threadsafe(self._shut_down(), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
         self._disk.shutdown()
 
-    def _run(self, work: Coroutine[Any, Any, T]) -> T:
+    def _wait_for(self, work: Coroutine[Any, Any, None]) -> None:
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
-            return future.result()
+            on_model_thread(_result_in_turns, future)
         finally:
             future.cancel()  # After Ctrl-C, no further request is sent.
 
@@ -82,36 +98,22 @@ class Session:
         await self.client.close()
         await self._loop.shutdown_asyncgens()
 
-    async def _fetch(
-        self, missing: list[tuple[str, GenerateRequest]], scoring: bool
-    ) -> dict[str, Completion]:
-        done: dict[str, Completion] = {}
+    async def _fetch(self, missing: list[_Asked], scoring: bool) -> None:
+        """Fills in each reply. A call's free slots go to the next call, so a slow reply holds up no other."""
         faults: list[Fault] = []
 
-        async def work(queue: Iterator[tuple[str, GenerateRequest]]) -> None:
-            for name, request in queue:
-                outcome = await self.client.ask_until_whole(request, scoring)
-                if isinstance(outcome, Completion):
-                    outcome = await self.prompts.checked(request, outcome)
-                if isinstance(outcome, Fault):
-                    await self._give_up(outcome, scoring)
-                    faults.append(outcome)
-                    outcome = Completion("", "error")
-                elif outcome.finish == "error":
-                    self._usage["replies_failed"] += 1
-                    logger.warning("%s: a reply stayed empty or cut. The next run asks again.", self._label)
-                elif outcome.finish != "too_long":  # Not stored, since the window may be raised.
-                    self._answered += 1
-                    # A worker asks again only once its reply is stored, which bounds what a kill can lose.
-                    saving = self._loop.run_in_executor(self._disk, self._cache.write, name, outcome)
-                    await asyncio.shield(saving)
-                done[name] = outcome
+        async def work(queue: Iterator[_Asked]) -> None:
+            async with self._slots:
+                for asked in queue:
+                    async with asked.lock:
+                        asked.reply = asked.reply or await self._ask(asked, scoring, faults)
 
         # The first of its form goes alone, so that a wrong key or parameter is refused once, not many times.
         queue = iter(missing)
-        if missing and (form := (scoring, bool(missing[0][1].json_schema))) not in self._forms_tried:
-            await work(iter([next(queue)]))
-            self._forms_tried.add(form)
+        async with self._first_of_form:
+            if missing and (form := (scoring, bool(missing[0].request.json_schema))) not in self._forms_tried:
+                await work(iter([next(queue)]))
+                self._forms_tried.add(form)
         workers = [
             asyncio.create_task(work(queue)) for _ in range(min(self._limiter.concurrency, len(missing)))
         ]
@@ -123,7 +125,31 @@ class Session:
             await asyncio.gather(*workers, return_exceptions=True)
         if faults and not self._answered:
             raise await self.client.error_for(faults[0])
-        return done
+
+    async def _ask(self, asked: _Asked, scoring: bool, faults: list[Fault]) -> Completion:
+        if self._fatal:
+            raise self._fatal
+        try:
+            outcome = await self.client.ask_until_whole(asked.request, scoring)
+            if isinstance(outcome, Completion):
+                outcome = await self.prompts.checked(asked.request, outcome)
+            if isinstance(outcome, Fault):
+                await self._give_up(outcome, scoring)
+                faults.append(outcome)
+                return Completion("", "error")
+        except UserError as error:
+            self._fatal = error
+            raise
+        if outcome.finish == "error":
+            self._usage["replies_failed"] += 1
+            logger.warning("%s: a reply stayed empty or cut. The next run asks again.", self._label)
+        elif outcome.finish != "too_long":  # Not stored, since the window may be raised.
+            self._answered += 1
+            # A worker asks again only once its reply is stored, which bounds what a kill can lose.
+            await asyncio.shield(
+                self._loop.run_in_executor(self._disk, self._cache.write, asked.name, outcome)
+            )
+        return outcome
 
     async def _give_up(self, fault: Fault, scoring: bool) -> None:
         """Skips one text of a bank that an otherwise healthy server cannot take. Else stops the job."""
@@ -138,3 +164,9 @@ class Session:
             raise await self.client.error_for(fault)
         self._usage["requests_given_up"] += 1
         logger.warning("%s: gave up on one request (%s).", self._label, fault.message)
+
+
+def _result_in_turns(future: Future[None]) -> Turns[None]:
+    while wait([future], _SECONDS_A_TURN).not_done:
+        yield
+    future.result()

@@ -123,12 +123,3 @@ class Block:
             .to(self.cache.device)[torch.from_numpy(segment_of_token)]
             .tril(self.start)
         )
-
-
-def common_length(left: Sequence[int], right: Sequence[int], at_least: int = 0) -> int:
-    """Returns the length of two tuples' common prefix. It bisects, since slices compare at C speed."""
-    low, high = at_least, min(len(left), len(right))
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if left[low:middle] == right[low:middle] else (low, middle - 1)
-    return low

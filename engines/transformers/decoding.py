@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 from ...core.work import Usage
-from ...tokenization.tokenizer import Ids
-from .attention import Block, Segment, Slots, common_length
+from ...tokenization.tokenizer import Ids, common_length
+from .attention import Block, Segment, Slots
 from .drafts import draft
 from .packed import PackedNetwork
 from .reply_state import ReplyState

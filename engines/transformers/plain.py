@@ -37,7 +37,7 @@ def _paths(lookups: Sequence[Lookup]) -> list[list[Lookup]]:
     """Groups lookups whose contexts each extend the one before, so one pass over the last answers all."""
     paths: list[list[Lookup]] = []
     for lookup in lookups:
-        if paths and lookup.context[:-1] == paths[-1][-1].context:
+        if paths and lookup.extends(paths[-1][-1]):
             paths[-1].append(lookup)
         else:
             paths.append([lookup])

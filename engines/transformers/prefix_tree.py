@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from ...core.work import Usage
-from ...tokenization.tokenizer import Ids
+from ...tokenization.tokenizer import Ids, common_length
 from ..local import Lookup, LookupResults
-from .attention import Block, Segment, common_length
+from .attention import Block, Segment
 from .packed import PackedNetwork
 
 
@@ -30,10 +30,9 @@ class TreeScorer:
         self._path: Ids = ()
 
     def logprobs(self, lookups: Sequence[Lookup], tokens_per_pass: int) -> LookupResults:
-        contexts = [lookup.context for lookup in lookups]
         size = min(self._block_size, tokens_per_pass)
         cached, self._path = self._path, ()  # A failure half way leaves the cache holding anything.
-        self._reserve(max(map(len, contexts)) + size, len(cached))
+        self._reserve(max(len(one.prompt) + len(one.stem) for one in lookups) + size, len(cached))
         blocks = self._blocks(lookups, cached, size)
         results: LookupResults = []
         while batch := list(islice(blocks, tokens_per_pass // size)):
@@ -44,14 +43,15 @@ class TreeScorer:
             values = iter(logprobs[rows, tokens].tolist())
             results += [{token: next(values) for token in lookup.tokens} for lookup in answered]
             self._usage["tokens_computed"] += sum(block.size for block in batch)
-        self._path = contexts[-1]
+        self._path = lookups[-1].context
         return results
 
     def _blocks(self, lookups: Sequence[Lookup], path: Ids, size: int) -> Iterator[Block]:
         block = None
         slots = np.arange(len(path))
-        for context, _, shared in lookups:
-            done = min(common_length(path, context, shared), len(context) - 1)
+        for lookup in lookups:
+            context = lookup.context
+            done = min(common_length(path, context, lookup.shared), len(context) - 1)
             while done < len(context):
                 # A context that leaves most of the block's prefix would attend to all of it, only to mask it.
                 if block is None or block.size == size or done < block.start - size // 2:

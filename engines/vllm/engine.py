@@ -3,29 +3,37 @@
 # pyright: reportMissingImports=false
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
-
-import torch
 
 from ...core.engine import GenerateRequest, Reply
 from ...core.errors import UserError
 from ...core.model import Model
 from ...core.replies.reader import cut_at_stop, has_answer
 from ...core.work import Placement
-from ...tokenization.tokenizer import Ids
-from ..device import MEMORY_HINT, AdaptiveBatchSize, is_out_of_memory, release_memory
+from ...workers.model_thread import Turns
+from ..device import AdaptiveBatchSize, release_memory
 from ..local import LocalEngine, Lookup, LookupResults, TokenizedRequest
-from .setup import check_supported, choose_dtype, gpu_lock, llm_arguments, prepare_environment
+from .internals import PlainEngine, fastest_engine, time_executor, vllm_release
+from .queue import Request, RequestQueue
+from .scoring import chain_request, chains, read_chain
+from .setup import (
+    check_supported,
+    choose_dtype,
+    gpu_lock,
+    llm_arguments,
+    prepare_environment,
+    set_threads,
+    start_llm,
+)
 
 logger = logging.getLogger(__name__)
 
-_IDS_PER_REQUEST = 128
-"""vLLM's limit on `logprob_token_ids`."""
 _SEQUENCES = 256
 """The batch size that halving starts from. Until memory runs out, vLLM chooses its own batch."""
-_START_TRIES = 3
+_SCORES_WITHIN_PROMPTS_FROM = (0, 36)
+"""Earlier releases give wrong scores, without an error, for a part of a prompt after a cached prefix."""
 
 
 class VllmEngine(LocalEngine):
@@ -40,21 +48,28 @@ class VllmEngine(LocalEngine):
             raise UserError(
                 f"{model.spec.label} has no GPU, which this vLLM needs. Set `engine: transformers`."
             )
-        if placement.threads:
-            torch.set_num_threads(placement.threads)
+        set_threads(placement, platform.is_cpu())
         check_supported(model)
         self._arguments = llm_arguments(model, placement, platform.is_cpu(), choose_dtype(model, platform))
         self._gpus = placement.gpus
         self._llm: Any = None
+        self._engine: PlainEngine | None = None
+        self._queue = RequestQueue()
+        self.busy_seconds = 0.0
         self._batch_size = AdaptiveBatchSize(_SEQUENCES, self.usage, self.close, smallest=8)
-        self._batch_size.run(self._running_llm)
+        self._batch_size.run(self._running_engine)
+        config = self._llm.llm_engine.model_config
+        self._widest_row = config.max_logprobs if vllm_release() >= _SCORES_WITHIN_PROMPTS_FROM else 0
         self.run_metadata = {
             "device": platform.device_type,
-            "dtype": str(self._llm.llm_engine.model_config.dtype).removeprefix("torch."),
+            "dtype": str(config.dtype).removeprefix("torch."),
             "window": self.window,
+            "path": "plain" if type(self._engine) is PlainEngine else "fast",
         }
 
     def close(self) -> None:
+        self._engine = None
+        self._queue.take_back()
         with gpu_lock(self._gpus):
             if self._llm is not None:
                 llm, self._llm = self._llm, None
@@ -62,38 +77,24 @@ class VllmEngine(LocalEngine):
                 del llm
             release_memory()
 
-    def _logprobs(self, lookups: Sequence[Lookup]) -> LookupResults:
-        """Asks for the tokens' ids after each context. `prompt_logprobs` would bypass the prefix cache."""
-        from vllm import SamplingParams  # pyright: ignore[reportAttributeAccessIssue]
-
-        asked = [
-            (place, list(lookup.tokens[first : first + _IDS_PER_REQUEST]))
-            for place, lookup in enumerate(lookups)
-            for first in range(0, len(lookup.tokens), _IDS_PER_REQUEST)
-        ]
-        outputs = self._run(
-            [lookups[place].context for place, _ in asked],
-            [
-                SamplingParams(max_tokens=1, temperature=0, logprob_token_ids=tokens, detokenize=False)
-                for _, tokens in asked
-            ],
-        )
+    def _logprobs(self, lookups: Sequence[Lookup]) -> Turns[LookupResults]:
+        asked = chains(lookups, self._widest_row)
         results: LookupResults = [{} for _ in lookups]
-        for (place, tokens), output in zip(asked, outputs, strict=True):
-            results[place] |= {token: output.logprobs[0][token].logprob for token in tokens}
+        requests = [chain_request(chain, lookups) for chain in asked]
+        yield from self._run(requests, lambda index, output: read_chain(asked[index], output, results))
         return results
 
-    def _generate(self, prompts: Sequence[TokenizedRequest]) -> list[Reply]:
+    def _generate(self, prompts: Sequence[TokenizedRequest]) -> Turns[list[Reply]]:
         """vLLM would stop before the answer too, so such a reply is written without stop strings."""
         asked = [_without_stops(prompt) if prompt.closing_tag else prompt for prompt in prompts]
-        replies = self._write(asked)
+        replies = yield from self._write(asked)
         stopped_early = [
             index
             for index, (prompt, reply) in enumerate(zip(asked, replies, strict=True))
             if prompt.request.stop and reply.finish == "stop" and not has_answer(reply.text)
         ]
         if stopped_early:
-            again = self._write([_without_stops(prompts[index]) for index in stopped_early])
+            again = yield from self._write([_without_stops(prompts[index]) for index in stopped_early])
             for index, reply in zip(stopped_early, again, strict=True):
                 replies[index] = reply
         return [
@@ -101,38 +102,44 @@ class VllmEngine(LocalEngine):
             for prompt, reply in zip(prompts, replies, strict=True)
         ]
 
-    def _write(self, prompts: Sequence[TokenizedRequest]) -> list[Reply]:
+    def _write(self, prompts: Sequence[TokenizedRequest]) -> Turns[list[Reply]]:
         order = sorted(range(len(prompts)), key=lambda index: prompts[index].ids)  # Shared prefixes adjoin.
-        outputs = self._run([prompts[i].ids for i in order], [_sampling(prompts[i].request) for i in order])
-        replies = {
-            index: Reply(
-                output.text,
-                output.finish_reason if output.finish_reason in ("stop", "length") else "error",
-                len(output.token_ids),
-            )
-            for index, output in zip(order, outputs, strict=True)
-        }
-        return [replies[index] for index in range(len(prompts))]
+        replies = [Reply("", "error")] * len(prompts)
 
-    def _run(self, prompts: Sequence[Ids], parameters: Sequence[Any]) -> list[Any]:
-        inputs = [{"prompt_token_ids": list(ids)} for ids in prompts]
-        results = self._batch_size.run(
-            lambda sequences: self._running_llm(sequences).generate(inputs, list(parameters), use_tqdm=False)
-        )
-        cached = sum(result.num_cached_tokens or 0 for result in results)
-        self.usage["tokens_computed"] += sum(map(len, prompts)) - cached
-        return [result.outputs[0] for result in results]
+        def receive(place: int, output: Any) -> None:
+            (written,) = output.outputs
+            finish = written.finish_reason if written.finish_reason in ("stop", "length") else "error"
+            replies[order[place]] = Reply(written.text, finish, len(written.token_ids))
 
-    def _running_llm(self, sequences: int) -> Any:
+        yield from self._run([Request(prompts[i].ids, _sampling(prompts[i].request)) for i in order], receive)
+        return replies
+
+    def _run(self, requests: Sequence[Request], receive: Callable[[int, Any], None]) -> Turns[None]:
+        def counted(index: int, output: Any) -> None:
+            self.usage["tokens_computed"] += len(output.prompt_token_ids) - (output.num_cached_tokens or 0)
+            receive(index, output)
+
+        def step(sequences: int) -> None:
+            self._queue.step(self._running_engine(sequences))
+
+        self.usage["requests"] += len(requests)
+        return self._queue.answer(requests, counted, lambda: self._batch_size.run(step))
+
+    def _running_engine(self, sequences: int) -> PlainEngine:
         """Returns vLLM, starting it if need be. It does not survive running out of memory."""
-        if self._llm is None:
+        if self._engine is None:
             with gpu_lock(self._gpus):
-                self._llm = self._new_llm(self._arguments | self._reduced_limits(sequences))
+                self._llm = start_llm(self.model, self._arguments | self._reduced_limits(sequences))
+            self._engine = fastest_engine(self._llm.llm_engine)
+            time_executor(self._llm.llm_engine, self._add_busy_seconds)
             fits = self._llm.llm_engine.model_config.max_model_len
             if self.window is None or fits < self.window:
                 logger.warning("vLLM takes prompts of up to %d tokens for %s.", fits, self.model.spec.label)
                 self.window = fits
-        return self._llm
+        return self._engine
+
+    def _add_busy_seconds(self, seconds: float) -> None:
+        self.busy_seconds += seconds
 
     def _reduced_limits(self, sequences: int) -> dict[str, int]:
         """Returns vLLM's batch limits, scaled down to this many sequences."""
@@ -144,38 +151,13 @@ class VllmEngine(LocalEngine):
             for name, start in starts.items()
         }
 
-    def _new_llm(self, arguments: dict[str, Any], tries: int = _START_TRIES) -> Any:
-        from vllm import LLM  # pyright: ignore[reportAttributeAccessIssue]
-
-        try:
-            return LLM(**arguments)
-        except AssertionError as error:
-            # Another process freed memory on this GPU while vLLM measured it. One that exits takes no lock.
-            if "Error in memory profiling" not in str(error) or tries == 1:
-                raise
-        except (ValueError, TypeError, OSError) as error:
-            if is_out_of_memory(error):
-                raise
-            raise UserError(f"vLLM cannot start {self.model.spec.label}: {error}\n{_hint(error)}") from error
-        logger.warning("The GPU's free memory changed while %s started. Trying again.", self.model.spec.label)
-        release_memory()  # Past the handler, whose traceback holds the weights.
-        return self._new_llm(arguments, tries - 1)
-
-
-def _hint(error: Exception) -> str:
-    if "head_dtype" in str(error):
-        return "Add `hf_overrides: {head_dtype: model}` to its `options`."
-    if "memory" in str(error):
-        return MEMORY_HINT
-    return "Check its `options`, or try `engine: transformers`."
-
 
 def _without_stops(prompt: TokenizedRequest) -> TokenizedRequest:
     return replace(prompt, request=replace(prompt.request, stop=()))
 
 
 def _sampling(request: GenerateRequest) -> Any:
-    from vllm.sampling_params import SamplingParams, StructuredOutputsParams
+    from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
 
     schema = request.json_schema
     return SamplingParams(
@@ -185,4 +167,6 @@ def _sampling(request: GenerateRequest) -> Any:
         seed=request.seed % 2**63 if request.temperature else None,
         stop=[stop for stop in request.stop if stop],
         structured_outputs=None if schema is None else StructuredOutputsParams(json=dict(schema)),
+        output_kind=RequestOutputKind.FINAL_ONLY,
+        skip_clone=True,
     )

@@ -1,8 +1,12 @@
-"""Prepares the environment and the arguments with which vLLM starts."""
+"""Starts vLLM: its environment, its arguments, and what to say if it fails."""
 
+# pyright: reportMissingImports=false
+
+import logging
 import os
 import sys
 import tempfile
+import traceback
 from contextlib import AbstractContextManager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,9 +20,12 @@ from ...core.errors import UserError
 from ...core.hashing import digest
 from ...core.model import Model
 from ...core.work import Placement
-from ..device import hub_revision
+from ..device import MEMORY_HINT, hub_revision, is_out_of_memory, release_memory
 from .backend import needs_float32_head
 
+logger = logging.getLogger(__name__)
+
+_START_TRIES = 3
 _MEMORY_SHARE = 0.9
 _CUDA_CONTEXT = 0.02
 """The share of a GPU that each process takes beyond what vLLM counts."""
@@ -33,7 +40,15 @@ def prepare_environment() -> None:
     os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
     # In this process: no child outlives a killed worker, and an out-of-memory error arrives as itself.
     os.environ.setdefault("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
+    os.environ.setdefault("VLLM_USE_FLASHINFER_SAMPLER", "0")  # It compiles for minutes, and is never used.
     os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")  # Else every replica takes the same cores.
+
+
+def set_threads(placement: Placement, on_cpu: bool) -> None:
+    if placement.threads:
+        torch.set_num_threads(placement.threads)
+        if not on_cpu:  # vLLM drops to one thread after loading, but not while the replica's limit is set.
+            os.environ.pop("OMP_NUM_THREADS", None)
 
 
 def check_supported(model: Model) -> None:
@@ -106,3 +121,38 @@ def gpu_lock(gpus: float) -> AbstractContextManager[object]:
     """Lets replicas on one GPU start and stop in turn, since vLLM sizes its cache by the free memory."""
     name = f"contrast-icl-{os.getuid()}-{digest(os.environ.get('CUDA_VISIBLE_DEVICES'))}.lock"
     return FileLock(Path(tempfile.gettempdir(), name)) if 0 < gpus < 1 else nullcontext()
+
+
+def start_llm(model: Model, arguments: dict[str, Any], tries: int = _START_TRIES) -> Any:
+    from vllm import LLM  # pyright: ignore[reportAttributeAccessIssue]
+
+    label = model.spec.label
+    try:
+        return LLM(**arguments)
+    except AssertionError as error:
+        # Another process freed memory on this GPU while vLLM measured it. One that exits takes no lock.
+        if "Error in memory profiling" not in str(error) or tries == 1:
+            raise
+    except Exception as error:
+        if is_out_of_memory(error) and _was_loading_weights(error):  # A smaller batch would not help.
+            raise UserError(
+                f"The weights of {label} do not fit its GPU. Raise its `gpus`, or use a quantised copy of it."
+            ) from error
+        if is_out_of_memory(error) or not isinstance(error, ValueError | TypeError | OSError):
+            raise
+        raise UserError(f"vLLM cannot start {label}: {error}\n{_hint(error)}") from error
+    logger.warning("The GPU's free memory changed while %s started. Trying again.", label)
+    release_memory()  # Past the handler, whose traceback holds the weights.
+    return start_llm(model, arguments, tries - 1)
+
+
+def _was_loading_weights(error: Exception) -> bool:
+    return any(frame.f_code.co_name == "load_model" for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
+def _hint(error: Exception) -> str:
+    if "head_dtype" in str(error):
+        return "Add `hf_overrides: {head_dtype: model}` to its `options`."
+    if "memory" in str(error):
+        return MEMORY_HINT
+    return "Check its `options`, or try `engine: transformers`."

@@ -23,7 +23,6 @@ from ...selectors.choosing.chooser import Chooser, originals_of, shown_texts
 from ...selectors.choosing.leakage import Leakage
 from ...selectors.choosing.steps import SELECTION_SCHEMA
 from ...selectors.registry import model_selector, parse_method
-from ...workers.model_thread import on_model_thread
 from .models import ClassifierModels
 from .saved import SavedClassifier, for_text
 
@@ -110,12 +109,16 @@ class Labeller:
 
     @property
     def run_metadata(self) -> Mapping[str, Any]:
-        return getattr(self._engine, "run_metadata", {})
+        return self._engine.run_metadata
+
+    @property
+    def busy_seconds(self) -> float | None:
+        return self._engine.busy_seconds
 
     def close(self) -> None:
-        for loaded in (self._embedder, self._engine):
-            if close := getattr(loaded, "close", None):
-                close()
+        if self._embedder:
+            self._embedder.close()
+        self._engine.close()
 
     def label(self, batch: pa.Table) -> pa.Table:
         """Labels the rows of a table that `QueryTables` made."""
@@ -145,7 +148,7 @@ class Labeller:
         assert self._embedder, "a selector that needs embeddings has an encoder"
         known = self._known_vectors
         new = [text for text in texts if text not in known]
-        found = dict(zip(new, on_model_thread(self._embedder.embed, new), strict=True)) if new else {}
+        found = dict(zip(new, self._embedder.embed(new), strict=True)) if new else {}
         return np.stack([found[text] if text in found else known[text] for text in texts])
 
     def _select(self, queries: Sequence[_Query]) -> list[_Query]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import closing, nullcontext
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -66,8 +66,7 @@ def check_servers(context: Context) -> None:
         if model.capabilities.served:
             demos = context.sources[key.source].examples[:_PROBES]
             query = context.targets[key.target].examples[0]
-            engine: Any = load_engine(model, Placement(context.store))
-            with closing(engine) if hasattr(engine, "close") else nullcontext():
+            with closing(load_engine(model, Placement(context.store))) as engine:
                 scorer = TrialScorer(context.job.task, model, engine)
                 getattr(scorer, selector.asks_for)([Trial((demo,), (0,), query) for demo in demos])
 

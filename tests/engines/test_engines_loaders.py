@@ -8,7 +8,7 @@ from transformers import AutoModel, AutoModelForSequenceClassification, AutoToke
 
 from contrast_icl.core.engine import Score, ScoreRequest
 from contrast_icl.core.errors import UserError
-from contrast_icl.engines import load_classifier, load_embedder
+from contrast_icl.engines import load_classifier, load_embedder, load_engine
 
 pytestmark = pytest.mark.heavy
 
@@ -40,7 +40,7 @@ def test_a_batch_is_classified_as_each_row_alone(classifier, directly):
         ["It is a film."],
         ["So.", "No."],
     ]
-    assert classifier.labels == ("NEGATIVE", "POSITIVE")
+    assert classifier.engine.labels == ("NEGATIVE", "POSITIVE")
     assert np.allclose(classifier.classify(rows), [directly(*row) for row in rows], atol=1e-5)
     assert classifier.classify([]) == []
 
@@ -61,14 +61,14 @@ def test_a_model_with_no_trained_head_is_refused(tmp_path):
 
 def test_embeddings_are_unit_mean_poolings_even_after_memory_runs_out(monkeypatch):
     embedder = load_embedder(*placed(ENCODER, "encoder"))
-    encode = embedder._encoder.encode
+    encode = embedder.engine._encoder.encode
 
     def short_of_memory(texts, batch_size, **options):
         if batch_size > 4:
             raise RuntimeError("DefaultCPUAllocator: can't allocate memory")
         return encode(texts, batch_size=batch_size, **options)
 
-    monkeypatch.setattr(embedder._encoder, "encode", short_of_memory)
+    monkeypatch.setattr(embedder.engine._encoder, "encode", short_of_memory)
     texts = ["A long and rather dull film.", "", "Fun.", "A long and rather dull film."]
     network, tokenizer = AutoModel.from_pretrained(ENCODER), AutoTokenizer.from_pretrained(ENCODER)
     with torch.inference_mode():
@@ -95,7 +95,7 @@ class Useless:
 
 
 def test_an_engine_of_ones_own_needs_only_a_method():
-    engine = engine_for("anything", engine="test_engines_loaders:Bare", options={"value": -2.0})
+    engine = load_engine(*placed("anything", engine="test_engines_loaders:Bare", options={"value": -2.0}))
     assert engine.score([ScoreRequest("a", ("b",))]) == [Score((-2.0,))]
     assert (engine.usage, engine.structured_output) == ({}, False)
     with pytest.raises(UserError, match="neither `score` nor `generate`"):

@@ -75,13 +75,13 @@ class Served(Recording):
 
 
 class Released(Recording):
-    """Has the attribute that release 0.1 read, and two that it left to the user."""
+    """Has two attributes whose names the built-in engines use for something else."""
 
     capabilities = ("score",)
     version = 7
 
     @property
-    def facts(self):
+    def run_metadata(self):
         return {"requests_seen": len(self.requests)}
 
 
@@ -141,7 +141,7 @@ def test_a_users_served_engine_is_treated_as_the_built_in_one(scored):
         load_job(job(models={"name": "remote", "engine": engine, "window": 100}))
 
 
-def test_an_engine_written_for_the_release_keeps_its_key_and_its_facts(scored, tmp_path):
+def test_an_engine_with_attributes_of_its_own_keeps_its_key_and_its_metadata(scored, tmp_path):
     engine = f"{__name__}:Released"
     model = resolved(engine)
     assert model.capabilities == Capabilities()

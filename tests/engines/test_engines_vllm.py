@@ -21,6 +21,7 @@ from contrast_icl.engines.vllm.setup import (
     llm_arguments,
     memory_share,
     prepare_environment,
+    set_threads,
 )
 
 GPT2 = "openai-community/gpt2"
@@ -134,6 +135,14 @@ def test_the_environment_keeps_vllm_on_loopback(monkeypatch):
     prepare_environment()
     assert (os.environ["VLLM_HOST_IP"], os.environ["VLLM_NO_USAGE_STATS"]) == ("127.0.0.1", "1")
     assert "VLLM_DP_SIZE" not in os.environ
+    assert os.environ["VLLM_USE_FLASHINFER_SAMPLER"] == "0"
+
+
+@pytest.mark.parametrize("on_cpu", [False, True])
+def test_on_a_gpu_vllm_may_choose_its_threads(monkeypatch, on_cpu):
+    monkeypatch.setenv("OMP_NUM_THREADS", "8")
+    set_threads(Placement(None, threads=torch.get_num_threads()), on_cpu)
+    assert ("OMP_NUM_THREADS" in os.environ) == on_cpu
 
 
 @pytest.mark.vllm
@@ -158,6 +167,23 @@ def test_a_window_beyond_the_cache_and_running_out_of_memory(tmp_path, monkeypat
         assert engine._llm.llm_engine.vllm_config.scheduler_config.max_num_seqs == 128
     finally:
         engine.close()
+
+
+@pytest.mark.vllm
+def test_weights_that_do_not_fit_are_refused_after_one_start(tmp_path, monkeypatch):
+    from vllm.model_executor.model_loader.default_loader import DefaultModelLoader
+
+    starts = []
+
+    def exhausted(*_arguments, **_options):
+        starts.append(1)
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr(DefaultModelLoader, "load_weights", exhausted)
+    save_tiny(tmp_path, "llama", hidden_size=128)
+    with pytest.raises(UserError, match="do not fit its GPU"):
+        engine_for(tmp_path, engine="vllm")
+    assert starts == [1]
 
 
 @pytest.mark.vllm

@@ -8,8 +8,8 @@ from small_jobs import run
 
 from contrast_icl.core.work import WorkerGroup, WorkItem, WorkResult
 from contrast_icl.engines.local import LocalEngine
-from contrast_icl.engines.transformers.attention import common_length
 from contrast_icl.jobs.run.progress import Progress, Tally
+from contrast_icl.tokenization.tokenizer import common_length
 
 pytestmark = pytest.mark.heavy
 

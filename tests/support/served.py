@@ -26,7 +26,7 @@ def quick_retries(monkeypatch):
 def engine_at(url, out, replicas=1, **settings):
     spec = ModelSpec(**{"name": "scripted", "engine": "openai", "base_url": url, **settings})
     model = resolve_model(spec, "language", Hardware(cpus=1))
-    return closing(load_engine(model, Placement(Store(Folder.at(out)), replicas=replicas)))
+    return closing(load_engine(model, Placement(Store(Folder.at(out)), replicas=replicas)).engine)
 
 
 def numbered(count, start=0):

@@ -30,7 +30,7 @@ def placed(name, kind="language", **settings):
 
 
 def engine_for(name, **settings):
-    return load_engine(*placed(name, **settings))
+    return load_engine(*placed(name, **settings)).engine
 
 
 def save_tiny(folder, model_type, **settings):

@@ -15,7 +15,7 @@ from contrast_icl.core.storage.folder import Folder
 from contrast_icl.core.storage.store import Store
 from contrast_icl.core.work import Failure, Rows, WorkerGroup, WorkItem
 from contrast_icl.workers.local import LocalRunner
-from contrast_icl.workers.model_thread import ModelProxy
+from contrast_icl.workers.model_thread import on_model_thread
 
 pytestmark = pytest.mark.heavy
 
@@ -44,7 +44,7 @@ class Model:
 
 
 def load(placement):
-    return ModelProxy(Model(placement.store))
+    return Model(placement.store)
 
 
 def step(batch, model, store):
@@ -53,7 +53,7 @@ def step(batch, model, store):
     if row["action"] == "fail on the host":
         model.prepared.extend(range(UNITS))
         raise RuntimeError("no luck")
-    model.work(row["number"], row["action"])
+    on_model_thread(model.work, row["number"], row["action"])
     return {f"done/{row['number']}": batch}
 
 
