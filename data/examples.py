@@ -6,7 +6,7 @@ from typing import Any
 from ..core.errors import UserError
 from ..core.formatting import counted
 from ..core.records import Example
-from .column_hints import label_key
+from .column_hints import label_key, sample_cells
 from .columns import columns_named
 from .messages import quote
 from .questions import Question
@@ -52,11 +52,8 @@ def make_examples(
 def _verdicts(table: TextTable, labels: Sequence[str], spec: DataSpec) -> list[str]:
     """Returns Prodigy's column `answer`, which says whether a person accepted each row's label."""
     columns = [table.columns[column] for column in columns_named(table, {"answer"})]
-    if (
-        not columns
-        or columns[0] is labels
-        or not set(map(label_key, set(columns[0][:1000]))) - {""} <= _VERDICTS
-    ):
+    sample = sample_cells(columns[0]) if columns and columns[0] is not labels else []
+    if sum(label_key(cell) in _VERDICTS for cell in sample) <= len(sample) / 2:
         return []
     verdicts = list(map(label_key, columns[0]))
     if "reject" in verdicts and len(set(labels)) == 1:
@@ -64,7 +61,7 @@ def _verdicts(table: TextTable, labels: Sequence[str], spec: DataSpec) -> list[s
             f"Every row of {spec.name} has the label {quote(labels[0])}, and `answer` accepts or rejects "
             "it. To classify by that, set `label: answer`, and map accept, reject and ignore with `labels`."
         )
-    return verdicts if any(verdicts) else []
+    return verdicts
 
 
 def make_metadata(

@@ -51,5 +51,7 @@ def command(
         typer.echo(f"No label for {counted(unlabelled, 'row')}. The column `reason` says why:")
         for reason, count in counts.reasons.most_common(_REASONS_SHOWN):
             typer.echo(f"  {count:,}: {reason}")
+    for mark, count in counts.marks.most_common():
+        typer.echo(f"In {counted(count, 'labelled row')}, {mark}. See the column `reason`.")
     if counts.failed:
         typer.echo("The server failed on some rows. Run this again to ask for just those.")

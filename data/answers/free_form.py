@@ -39,7 +39,9 @@ def read_answers(
     rows = [tuple(dict.fromkeys(filter(None, map(str.strip, texts_in(value))))) for value in values]
     unanswerable = [row for row, value in enumerate(values) if not rows[row] and _is_empty_list(value)]
     if spec.no_answer:
-        rows = [answers or (spec.no_answer,) for answers in rows]
+        # Where some rows say so with an empty list, an empty cell is only unfinished.
+        for row in unanswerable or [row for row, value in enumerate(values) if value == ""]:
+            rows[row] = (spec.no_answer,)
     elif unanswerable and spec.no_answer is None and any(rows):
         raise Question(
             f"{spec.name} has {counted(len(unanswerable), 'question')} with an empty list of answers "
@@ -53,7 +55,6 @@ def read_answers(
 
 
 def _is_empty_list(value: Any) -> bool:
-    """Whether a row says that it has no answer. An empty cell may only be unfinished."""
     return value == [] or (isinstance(value, dict) and [] in value.values())
 
 

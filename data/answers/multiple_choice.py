@@ -212,10 +212,10 @@ def _find_answers(
             f"Set `labels_are: texts` or `labels_are: {place}`."
         )
     if rivals and best != "the options' names":
-        table.notes.append(
-            f"Read the labels as {best}, though they could be {rivals[0]}. To change that, list them in the "
-            "options' order, as in `labels: [0, 1, 2, 3]`."
+        raise Question(
+            f"The labels of {spec.name} fit as {best} and as {rivals[0]}. List them in the options' order, "
+            "as in `labels: [0, 1, 2, 3]` or `labels: [1, 2, 3, 4]`."
         )
-    elif best == "numbers from 1":
+    if best == "numbers from 1":
         table.notes.append("Read the labels as numbers from 1, since they do not fit as numbers from 0.")
     return answers

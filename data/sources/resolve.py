@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...core.errors import UserError, did_you_mean
 from ..column_hints import ColumnHints, name_key
-from ..messages import listed, visible
+from ..messages import visible
 from ..questions import Question
 from ..readers.files import read_file
 from ..readers.folders import read_folder
@@ -43,7 +43,7 @@ def read_table(hints: ColumnHints, default_split: str | None) -> TextTable:
         raise UserError(f"{hints.spec.name} has no rows.")
     if hints.keeps_lists:
         table.columns = [table.lists.get(column, cells) for column, cells in enumerate(table.columns)]
-    return table if "split" in table.metadata else _rows_of_split(table, hints.spec)
+    return table if "split" in table.metadata else _rows_of_split(table, hints, default_split)
 
 
 def _read(hints: ColumnHints, default_split: str | None) -> TextTable:
@@ -94,20 +94,16 @@ def _not_found(spec: DataSpec, path: Path) -> str:
     )
 
 
-def _rows_of_split(table: TextTable, spec: DataSpec) -> TextTable:
-    """Keeps the rows of the job's split, in a file where a column names each row's split."""
+def _rows_of_split(table: TextTable, hints: ColumnHints, default: str | None) -> TextTable:
+    """Keeps the rows of the job's split, where a column names each row's. Rows to label are all wanted."""
+    spec = hints.spec
     keys = [name_key(name) for name in table.names]
     column = next((keys.index(key) for key in ("split", "set", "subset", "partition") if key in keys), None)
     splits = [] if column is None else [name for name in dict.fromkeys(table.columns[column]) if name]
-    if spec.split is None:
-        if column is not None and sum(map(is_split, splits)) > 1:
-            names = listed(map(visible, splits))
-            table.notes.append(
-                f"Used all rows, though {table.heading(column)} has {names}. For one, set `split`."
-            )
+    if spec.split is None and (hints.to_label or sum(map(is_split, splits)) < 2):
         return table
     if column is None:
         raise Question(f"{spec.name} has no splits. Leave `split` out of the job.", [{"split": None}])
-    split = choose_split(splits, spec, None)
+    split = choose_split(splits, spec, default)
     table.metadata |= {"split": split, "splits": splits}
     return table.select_rows([row for row, name in enumerate(table.columns[column]) if name == split])

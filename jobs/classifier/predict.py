@@ -39,6 +39,8 @@ class LabelCounts:
     labels: Counter[str] = field(default_factory=Counter)
     reasons: Counter[str] = field(default_factory=Counter)
     """Of the rows without a label."""
+    marks: Counter[str] = field(default_factory=Counter)
+    """The reasons to doubt rows that have one."""
     failed: int = 0
     """Rows that the next run asks a server for again."""
     reused: int = 0
@@ -47,8 +49,9 @@ class LabelCounts:
     def add(self, shards: pa.Table) -> None:
         labels = shards["label"].to_pylist()
         self.labels.update(filter(None, labels))
-        reasons = zip(labels, shards["reason"].to_pylist(), strict=True)
+        reasons = list(zip(labels, shards["reason"].to_pylist(), strict=True))
         self.reasons.update(reason for label, reason in reasons if label is None)
+        self.marks.update(reason for label, reason in reasons if label and reason)
         self.failed += shards["failed"].to_pylist().count(True)
 
 

@@ -272,4 +272,6 @@ def test_splits_as_files_keys_or_a_column(tmp_path):
         assert rows_of(load(path, split="validation")) == ROWS[2:]
         with pytest.raises(ValueError, match="has no split 'test'"):
             load(path, split="test")
-    assert "Used all rows, though 'split' has train, dev" in notes_of(load(column))
+    assert load(column).examples == load(column, split="train").examples
+    with pytest.raises(ValueError, match="has no split 'test'; it has train, dev"):
+        load(column, default_split="test")

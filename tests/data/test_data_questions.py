@@ -65,6 +65,13 @@ def test_answers_that_could_be_texts_or_columns_are_asked_about(tmp_path):
         assert [example.label for example in load(path, CHOICE, labels_are=reading).examples] == labels
 
 
+def test_numbers_that_could_count_from_0_or_from_1_are_asked_about(tmp_path):
+    path = jsonl(tmp_path, [{"question": "Which?", "options": ["x", "y", "z"], "answer": n} for n in (1, 2)])
+    with pytest.raises(UserError, match="as numbers from 0 and as numbers from 1"):
+        load(path, CHOICE)
+    assert [example.label for example in load(path, CHOICE, labels=[1, 2, 3]).examples] == ["A", "B"]
+
+
 @pytest.mark.parametrize("none", [[], {"text": [], "answer_start": []}])
 def test_a_question_without_an_answer_gets_the_reply_that_the_job_names(tmp_path, none):
     some = {"text": ["the mat"], "answer_start": [3]} if none else [{"text": "the mat"}]
@@ -73,6 +80,15 @@ def test_a_question_without_an_answer_gets_the_reply_that_the_job_names(tmp_path
         load(path, FREE)
     assert [e.answers for e in load(path, FREE, no_answer="nobody").examples] == [("the mat",), ("nobody",)]
     assert [e.answers for e in load(path, FREE, no_answer=False).examples] == [("the mat",)]
+
+
+def test_an_empty_cell_means_no_answer_only_in_a_file_without_empty_lists(tmp_path):
+    rows = [("Where?", "here"), ("Who?", ""), ("Why?", "[]")]
+    for count, question in ((2, "Who?"), (3, "Why?")):
+        data = load(
+            save(tmp_path, "a.csv", as_csv(rows[:count], ("question", "answer"))), FREE, no_answer="none"
+        )
+        assert [(e.text, e.label) for e in data.examples] == [("Where?", "here"), (question, "none")]
 
 
 def test_the_advised_stop_string_stands_in_no_answer(tmp_path):

@@ -145,9 +145,10 @@ def test_rows_that_were_trimmed_or_matched_nothing_are_labelled_and_marked(tmp_p
     output = sweep(tmp_path, models=model, methods="bm25", variants=variants)
     choose(output, variant="own").save(tmp_path / "best.json")
     texts = ["a slow ending", "dull " * 500, "dull " * 380, "xylophone"]
-    predict(
+    printed = predict(
         tmp_path / "best.json", save(tmp_path, "a.csv", as_csv(zip(texts), ("text",))), tmp_path / "b.csv"
     )
+    assert "In 1 labelled row, the text was trimmed" in printed
     rows = read_rows(tmp_path / "b.csv")
     assert {row["prediction"] for row in rows} <= {"Negative", "Positive"}
     assert [row["reason"] for row in rows] == [
