@@ -131,8 +131,7 @@ class Combined(Output):
     def _combined_cell(self, origin: Origin) -> Cell:
         cell = origin.cell
         # A cell that ignores the seed ran under its own job's first, and is the same under any.
-        is_seeded = cell.shots and not self.parts[origin.name].cells[cell]["deterministic"]
-        seed = cell.seed if is_seeded else self._first_seed
+        seed = self._first_seed if self.parts[origin.name].cells[cell]["deterministic"] else cell.seed
         variant = self._variant(origin.name, cell.variant)
         return replace(cell, target=origin.target.name, seed=seed, variant=variant)
 

@@ -48,11 +48,11 @@ def _shared_keys(job: Job) -> list[SelectionKey]:
     last = ("shots", "seed")
     names = [*(name for name in SELECTION_KEYS if name not in last), *last]
     keys = (SelectionKey(**values) for values in _combinations(job, names))
-    any_samples = any(map(samples, job.models))
+    is_seeded_later = any(map(samples, job.models)) or any(one.label_noise for one in job.variants.values())
     return [
         key
         for key in keys
-        if (key.seed == job.seeds[0] or any_samples or not is_unseeded(job, key))
+        if (key.seed == job.seeds[0] or is_seeded_later or not is_unseeded(job, key))
         and all(_covers_source(job, bank, key.source) for bank in banks_of(key.method, key.pool))
     ]
 
@@ -67,6 +67,8 @@ def value_of(item: Any) -> Any:
 def is_unseeded(job: Job, point: Cell | SelectionKey) -> bool:
     """Whether the seed changes nothing. The grid then has one such cell, under the first seed."""
     if isinstance(point, Cell) and any(spec.label == point.model and samples(spec) for spec in job.models):
+        return False
+    if isinstance(point, Cell) and point.shots and job.variants[point.variant].label_noise:
         return False
     options = job.selectors.get(parse_method(point.method)[0])
     return point.shots == 0 or is_deterministic(point.method, options)

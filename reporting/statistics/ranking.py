@@ -67,7 +67,7 @@ def rank(candidates: Sequence[Candidate[K]]) -> Ranking[K]:
     ]
     close = [one for one, standing in zip(others, standings, strict=True) if not standing.is_behind]
     first = Standing(leader.key, _winners_interval(leader, close))
-    return Ranking([first, *standings], _optimism([leader, *others]))
+    return Ranking([first, *standings], _optimism(leader, candidates))
 
 
 def _winners_interval(leader: Candidate[Any], close: Sequence[Candidate[Any]]) -> Estimate:
@@ -92,23 +92,24 @@ def _mean_correlation(candidates: Sequence[Candidate[Any]]) -> float:
     return float(np.clip((total @ total - count) / (count * (count - 1)), 0, 1))
 
 
-def _optimism(ranked: Sequence[Candidate[Any]]) -> float:
-    """The first one's lead over the best of a resample, on the examples and the seed that it leaves out."""
-    units = ranked[0].sample.unit_count
-    if len(ranked) < 2 or units < 2:
+def _optimism(leader: Candidate[Any], candidates: Sequence[Candidate[Any]]) -> float:
+    """The leader's lead over the best of a resample, on the examples and the seed that it leaves out."""
+    units = leader.sample.unit_count
+    if len(candidates) < 2 or units < 2:
         return 0.0
     drawn = _resamples(units)
     left_out = (drawn == 0).astype(np.float32)
     resamples = np.arange(len(drawn))
-    seen, unseen = np.empty((2, len(ranked), len(drawn)))
-    for place, candidate in enumerate(ranked):
+    seen, unseen = np.empty((2, len(candidates), len(drawn)))
+    for place, candidate in enumerate(candidates):
         rows = candidate.sample.by_unit(candidate.matrix(sorted(candidate.scores))).astype(np.float32)
         held_seed = resamples % len(rows)
         sums = rows @ drawn.T
         seen[place] = (sums.sum(0) - sums[held_seed, resamples]) / (len(rows) - 1) if len(rows) > 1 else sums
         unseen[place] = (rows @ left_out.T)[held_seed, resamples] / left_out.sum(1)
     # Taking the leader on the same examples cancels the luck of which ones were left out.
-    return max(float(np.mean(unseen[0] - unseen[seen.argmax(0), resamples])), 0.0)
+    first = [one is leader for one in candidates].index(True)
+    return max(float(np.mean(unseen[first] - unseen[seen.argmax(0), resamples])), 0.0)
 
 
 @lru_cache(maxsize=1)

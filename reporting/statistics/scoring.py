@@ -28,8 +28,7 @@ def score_cells(output: Output, cells: Sequence[Cell]) -> list[ScoredCell]:
         if (sample := samples.get(cell.target)) is None:
             sample = Sample.of(np.arange(output.cells[cell]["n"]), metrics.truth)
             warnings["no texts"] = _NO_TEXTS
-        is_deterministic = bool(output.cells[cell]["deterministic"]) or not cell.shots
-        scored.append(ScoredCell(cell, metrics, is_deterministic, sample, warnings))
+        scored.append(ScoredCell(cell, metrics, output.cells[cell]["deterministic"], sample, warnings))
     return scored
 
 

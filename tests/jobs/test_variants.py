@@ -253,3 +253,15 @@ def test_build_prompt_takes_a_variant_and_an_order():
     assert (ranked.contexts, ranked.continuations) == ((" bad:", " lovely:"), (" Fine.", " Fine."))
     with pytest.raises(UserError, match="order: 'random' is not ranked"):
         contrast_icl.build_prompt(pool, "Fine.", shots=2, order="random")
+
+
+def test_label_noise_runs_under_every_seed_whatever_the_selector(tmp_path):
+    output = run(
+        tmp_path, methods="bm25", shots=[0, 4], variants={"right": {}, "noisy": {"label_noise": 0.5}}
+    )
+    seeded = [cell for cell, entry in output.cells.items() if not entry["deterministic"]]
+    assert [(cell.variant, cell.shots, cell.seed) for cell in seeded] == [("noisy", 4, 0), ("noisy", 4, 1)]
+    assert len(output.finished_cells) == 5
+    first, second = (list(output.prompts(cell)) for cell in seeded)
+    assert [row["demo_ids"] for row in first] == [row["demo_ids"] for row in second]
+    assert [row["prompt"] for row in first] != [row["prompt"] for row in second]

@@ -309,3 +309,13 @@ def test_the_report_gives_throughput_where_a_run_measured_it(tmp_path, monkeypat
     ]
     page = reported(throughput=[dict(zip(keys, row, strict=True)) for row in rows])
     assert f"gpt2 evaluate 2 3,000,000 20.0 150,000 93% encoder select 1 {NONE} 2.5 {NONE} 50%" in page
+
+
+def test_zero_shots_of_a_model_that_samples_vary_with_the_seed(tmp_path, monkeypatch):
+    monkeypatch.setattr("made_up_output.is_deterministic", lambda cell: False)
+    cells = grid(methods=["random", "kate"], shots=[0, 4], seeds=range(3))
+    numbers = load_numbers(
+        write_output(tmp_path, cells, table=lambda c, n: simulated(replace(c, shots=4), n))
+    )
+    assert {(one.deterministic, one.seeds) for one in numbers.summaries} == {(False, 3)}
+    assert numbers.answers[0].seeds == 3
