@@ -6,11 +6,12 @@ import unicodedata
 from itertools import product
 
 import pytest
+from data_files import load
 from scripted_selectors import needs
 
 from contrast_icl.core.errors import UserError
 from contrast_icl.core.records import Example, Pair
-from contrast_icl.core.text import duplicate_key, word_count, words
+from contrast_icl.core.text import duplicate_key, letters_key, word_count, words
 from contrast_icl.selectors.bm25 import count_unmatched
 from contrast_icl.selectors.choosing.choose import choose_demonstrations
 from contrast_icl.selectors.choosing.leakage import Leakage
@@ -108,6 +109,13 @@ def test_the_signs_of_a_formula_tell_texts_apart():
         ("Good (8/10).<br />", "good -lrb- 8/10 -rrb-"),
     ]:
         assert duplicate_key(one) == duplicate_key(other)
+
+
+def test_no_sentence_that_mr_shares_with_sst2_is_lost_to_its_signs(real_data):
+    mr, sst2 = ([example.text for example in load(name).examples] for name in ("mr", "sst2"))
+    by_letters, by_signs = set(map(letters_key, sst2)), set(map(duplicate_key, sst2))
+    shared = [text for text in mr if letters_key(text) in by_letters]
+    assert len(shared) > 4000 and all(duplicate_key(text) in by_signs for text in shared)
 
 
 def test_contained_texts_are_those_of_comparing_every_pair():
