@@ -1,5 +1,6 @@
 """What the driver knows about an engine, and asks of it, before any model is loaded."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from ..core.engine import Capabilities
@@ -61,6 +62,10 @@ class Backend:
     def served_weights(self, spec: ModelSpec) -> str | None:
         """Asks a server which weights it has under the model's name. None if it does not say."""
         return None
+
+    def stored_replies(self, store: Store) -> Iterable[tuple[str, str]]:
+        """Returns the file and the text of each reply that the engine has stored, for any model."""
+        return ()
 
     def scoring_key(self, model: Model) -> dict[str, Any]:
         """Returns what determines label scores, beyond the model's identity."""

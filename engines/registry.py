@@ -1,10 +1,12 @@
 """The engines by name, and what other code may ask about a model's engine before it is loaded."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from ..core.engine import Capabilities
 from ..core.errors import UserError, did_you_mean
 from ..core.model import Model, ModelSpec
+from ..core.storage.store import Store
 from ..core.work import Hardware
 from .backend import Backend
 from .openai.backend import OpenAIBackend
@@ -87,6 +89,12 @@ def check_access(spec: ModelSpec) -> None:
 def server_of(spec: ModelSpec) -> str | None:
     """Names a served model's server, whose limits its models share. None for any other model."""
     return backend_of(spec.engine).server(spec) if capabilities_of(spec.engine).served else None
+
+
+def stored_replies(store: Store) -> Iterator[tuple[str, str]]:
+    """Yields the file and the text of each reply of a server that an output holds."""
+    for backend in ENGINES.values():
+        yield from backend.stored_replies(store)
 
 
 def samples(spec: ModelSpec) -> bool:

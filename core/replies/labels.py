@@ -40,6 +40,7 @@ _POINTS_AT_LETTER = re.compile(
 )
 _DENIES = re.compile(
     r"\b(?:not|non|neither|nor|never|cannot|than|instead of|hardly|far from"
+    r"|no|nothing|without|lack(?:s|ing)?"
     r"|(?:is|are|was|do|does|would|ca|could)nt)\b"
 )
 _IS_WRONG = re.compile(r"\)? (?:is|would be) (?:not|wrong|incorrect)\b|\)? isnt\b")
@@ -48,6 +49,8 @@ _DOUBTS = re.compile(
 )
 _FIRST_IMPRESSION = re.compile(r"\b(?:at first|initially|on the surface)\b(?!.*\bbut\b)")
 _TURNS = re.compile(r"\b(?:but|however|yet|though|wait|actually|on reflection)\b")
+_NO_LABEL = re.compile(r"\b(?:neutral|mixed|unclear|ambiguous)\b")
+"""Answers that models give in place of a label."""
 _LIST = re.compile(rf"{_MARK}(?:\)? ?(?:[,/|]|,? ?or|,? ?and) ?\(?{_MARK})+")
 _FURTHER_EXAMPLE = re.compile(rf"^[\w ]{{1,24}}: [^{_MARK}\n]", re.MULTILINE)
 
@@ -114,7 +117,7 @@ def _chosen(mentions: Sequence[_Mention], text: str) -> _Mention | None:
     if mentions and mentions[-1].before.rstrip().endswith(":") and text.rstrip(" .").endswith(_MARK):
         stated.append(mentions[-1])  # The last line fills in the template, whatever its field is called.
     if not stated:
-        agree = len({one.label for one in mentions}) == 1
+        agree = len({one.label for one in mentions}) == 1 and not _NO_LABEL.search(text)
         return mentions[-1] if agree and not _TURNS.search(text, mentions[-1].place) else None
     first, last = stated[0], stated[-1]
     if rivals := [one for one in stated if one.label != first.label]:

@@ -1,6 +1,7 @@
 """What the driver knows about the OpenAI engine. This does not import the SDK."""
 
 import json
+from collections.abc import Iterable
 from contextlib import closing, suppress
 from http.client import HTTPException
 from typing import Any
@@ -16,6 +17,7 @@ from ...core.storage.store import Store
 from ...core.work import Placement
 from ..backend import Backend
 from .access import ApiKey, base_url
+from .reply_cache import stored_texts
 from .request_format import check_options
 
 _LISTING_SECONDS = 5
@@ -48,6 +50,9 @@ class OpenAIBackend(Backend):
     def check_prompt_logprobs(self, model: Model, store: Store) -> None:
         with closing(self.load(model, Placement(store))) as engine:
             engine.check_echo()
+
+    def stored_replies(self, store: Store) -> Iterable[tuple[str, str]]:
+        return stored_texts(store.output)
 
     def scoring_key(self, model: Model) -> dict[str, Any]:
         return {"reading": READING_VERSION}

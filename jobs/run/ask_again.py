@@ -11,7 +11,7 @@ from ...core.errors import JobFailed
 from ...core.formatting import counted
 from ...core.replies.reader import is_read_as_today
 from ...core.storage.store import Store
-from ...engines.openai.reply_cache import stored_texts
+from ...engines.registry import stored_replies
 from ...evaluation.scoring import is_served
 from .context import Context
 from .published import unpublish
@@ -56,7 +56,7 @@ def forget_replies(context: Context, beginning: str) -> None:
     def has_reply(shard: pa.Table) -> bool:
         return "reply" in shard.column_names and any(map(matches, shard["reply"].to_pylist()))
 
-    files = [file for file, text in stored_texts(output) if matches(text)]
+    files = [file for file, text in stored_replies(context.store) if matches(text)]
     context.progress.say(f"--ask-again: {counted(len(files), 'stored request')} will be sent again.")
     if not files:
         return

@@ -69,6 +69,10 @@ def test_any_text_is_split_whole_and_has_an_answer_or_a_reason(text):
         ('The sentiment of the sentence "A positive bore" is negative.', 0),
         ("Positive\n\nExplanation: nothing negative is said.", 1),
         ("Service is overloaded", None),
+        ("Sentiment: Neutral\nIt has one positive word.", None),
+        ("There is nothing positive here.", None),
+        ("It lacks positive emotion.", None),
+        ("No positive words, so the sentiment is negative.", 0),
     ],
 )
 def test_written_labels(text, answer):
