@@ -31,9 +31,8 @@ def headline(answer: Answer) -> str:
     sentences = [_winner(answer, where)]
     if answer.changed:
         sentences.append(f"The outputs differ in {listed(answer.changed)}.")
-    if "method" in answer.credited and (
-        also := [key for key in CELL_KEYS if key in answer.credited - {"method"}]
-    ):
+    also = [key for key in CELL_KEYS if key in answer.credited and key != "method"]
+    if also and "method" in answer.credited:
         sentences.append(f"Its rivals differ in {listed(also)} too, so the method alone gets no credit.")
     return " ".join(sentences)
 
