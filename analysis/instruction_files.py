@@ -55,13 +55,12 @@ def agreement(rows: Rows) -> dict[str, Any] | None:
 
 
 def instruction_files(rows: Rows, summary: Rows) -> dict[str, bytes]:
-    with house_style():
-        plots = figure_files(_plot(summary))
-    return {
-        "instructions.csv": to_csv(list(rows[0]), rows),
-        "summary.csv": to_csv(list(summary[0]), summary),
-        **{f"accuracy.{suffix}": content for suffix, content in plots.items()},
-    }
+    files = {"instructions.csv": to_csv(list(rows[0]), rows)}
+    if summary:
+        with house_style():
+            files |= {f"accuracy.{suffix}": plot for suffix, plot in figure_files(_plot(summary)).items()}
+        files["summary.csv"] = to_csv(list(summary[0]), summary)
+    return files
 
 
 def _plot(summary: Rows) -> Figure:

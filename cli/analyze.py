@@ -35,8 +35,8 @@ def saliency(
     quiet: Quiet = False,
 ) -> None:
     """How much of the flow into each demonstration's label comes from its causal tokens."""
-    from ..jobs.analyses.common import RunOptions
     from ..jobs.config.jobfile import load_job
+    from ..jobs.run.opening import RunOptions
     from ..reporting.formatting import interval, points, signed
 
     loaded = load_job(job, overrides or ())
@@ -91,8 +91,8 @@ def instructions(
     quiet: Quiet = False,
 ) -> None:
     """How often a model that sees only the demonstrations can state the task."""
-    from ..jobs.analyses.common import RunOptions
     from ..jobs.config.jobfile import load_job
+    from ..jobs.run.opening import RunOptions
     from ..reporting.formatting import interval, points
 
     loaded = load_job(job, overrides or ())
@@ -123,14 +123,16 @@ def instructions(
 
 
 def _instruction_notes(metadata: Mapping[str, Any], out: str) -> list[str]:
-    notes = [f"Model-labelled by {metadata['judge']}."]
+    is_withheld = metadata["verdicts_withheld"]
+    notes = [
+        f"The judge is {metadata['judge']}." if is_withheld else f"Model-labelled by {metadata['judge']}."
+    ]
     if check := metadata["judge_check"]:
-        doubt = (
-            "" if check["agreed"] == check["cases"] else " Do not rely on its labels: use a stronger --judge."
-        )
-        notes.append(
-            f"It agrees with {check['agreed']} of the paper's {check['cases']} marked examples.{doubt}"
-        )
+        notes.append(f"It agrees with {check['agreed']} of the paper's {check['cases']} marked examples.")
+        if is_withheld:
+            notes.append("So its verdicts are left out. Name a stronger model, or this one, with --judge.")
+        elif check["agreed"] < check["cases"]:
+            notes.append("Do not rely on its labels: use a stronger --judge.")
     notes += [f"Read {count} marks from {file}." for file, count in metadata["sheets_read"].items()]
     if agreed := metadata["agreement"]:
         kappa = "" if agreed["kappa"] is None else f" (kappa {agreed['kappa']:.2f})"

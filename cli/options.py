@@ -20,6 +20,9 @@ Address = Annotated[
     str | None, typer.Option("--address", metavar="HOST:PORT", help="Join this Ray cluster, or `auto`.")
 ]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress.")]
+Force = Annotated[
+    bool, typer.Option("--force", help="Replace a file that this command did not write, or that has changed.")
+]
 FILTER_HELP = "Only this one; may be repeated."
 
 

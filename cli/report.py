@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from .options import Force
+
 
 def command(
     folders: Annotated[
@@ -14,6 +16,7 @@ def command(
         str | None,
         typer.Option("--to", metavar="DIR", help="Write one report over the outputs to this folder."),
     ] = None,
+    force: Force = False,
 ) -> None:
     """Rebuild the results, tables, figures and report.html from stored predictions, with no model."""
     from rich.console import Console
@@ -29,7 +32,7 @@ def command(
 
     if to is None and len(folders) > 1:
         raise UserError("A report over several outputs needs a folder of its own. Add --to DIR.")
-    output = Output(folders[0]) if to is None else Combined(folders, to)
+    output = Output(folders[0]) if to is None else Combined(folders, to, force)
     write_results(output)
     write_report(output)
     print_summary(output, Console())

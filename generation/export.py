@@ -1,6 +1,7 @@
 """Exports a bank's accepted pairs as a data set with a card, as CSV, or as JSON Lines."""
 
 import json
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from typing import Literal
 
@@ -94,7 +95,9 @@ def _checksums(table: pa.Table) -> Iterator[str]:
 def export_files(output: Output, bank: str, table: pa.Table, form: Format) -> dict[str, bytes]:
     """Returns each file's contents, by its path under the destination. A single file has the path ""."""
     if form == "csv":
-        return {"": to_csv(table.column_names, table.to_pylist())}
+        content = to_csv(table.column_names, table.to_pylist())
+        # Without the mark, Excel shows `café` as `cafÃ©`.
+        return {"": content if content.isascii() else BOM_UTF8 + content}
     if form == "jsonl":
         return {"": "".join(f"{json.dumps(row)}\n" for row in table.to_pylist()).encode()}
     columns = (table[own_column(name, output.task)].to_pylist() for name in AUTHORSHIP_SCHEMA.names)

@@ -57,6 +57,12 @@ class Outcome:
     """Whether it is accepted, and that judge gives none of its sentences the old label for sure."""
     authorship: Authorship | None = None
     """Of a row that was read from a file. A generated bank has one author."""
+    held_out: bool = False
+    """Whether it has a text of the job's holdout. It then stays in the bank, and gives no pair."""
+
+    @property
+    def pair(self) -> Pair:
+        return Pair(self.original, self.original.edited(self.edited or (), self.target))
 
 
 def generated_outcome(
@@ -95,9 +101,7 @@ def human_outcome(pair: Pair) -> Outcome:
 
 
 def accepted_pairs(outcomes: Sequence[Outcome]) -> list[Pair]:
-    return [
-        Pair(o.original, o.original.edited(o.edited, o.target)) for o in outcomes if o.edited and not o.reason
-    ]
+    return [o.pair for o in outcomes if o.edited and not o.reason and not o.held_out]
 
 
 def bank_table(source: str, outcomes: Sequence[Outcome], fields: int) -> pa.Table:

@@ -32,12 +32,11 @@ from ..evaluation.trials import TrialScorer
 from ..selectors.choosing.choose import choose_demonstrations
 from ..selectors.registry import model_selector
 from ..workers.hardware import local_hardware
-from ..workers.local import LocalRunner
 from .config.jobfile import load_job
 from .config.models import resolve_model
 from .config.spec import Job
 from .config.validation import explain_errors
-from .run.context import Context
+from .run.opening import RunOptions, holding, open_job
 from .stages import generate
 
 Text = str | Sequence[str]
@@ -94,12 +93,14 @@ def generate_pairs(
     if len({example.id for example in source.examples}) != max(len(source.examples), 1):
         raise UserError("Give one or more examples, each with an id of its own.")
     with ExitStack() as cleanup:
-        output = Folder.at(out or cleanup.enter_context(TemporaryDirectory()))
-        if output.exists("run.json"):
-            raise UserError(f"{output.location} is a job's output. Give `out` a folder of its own.")
-        context = Context(job, output, LocalRunner(Store(output)))
+        options = RunOptions(out or cleanup.enter_context(TemporaryDirectory()), local=True)
+        context = cleanup.enter_context(open_job(job, options))
+        if context.output.exists("run.json"):
+            raise UserError(f"{context.output.location} is a job's output. Give `out` a folder of its own.")
         context.sources = {source.name: source}
         generate.check(context)
+        if out:
+            cleanup.enter_context(holding(context, options))
         return generate.generate(context, ["pairs"])["pairs", source.name]
 
 

@@ -11,11 +11,12 @@ import pyarrow as pa
 from ..core.cell import DEFAULT_VARIANT, Cell
 from ..core.errors import UserError
 from ..core.records import Example
-from ..core.storage.folder import Folder
-from ..core.storage.output import CHECKSUMS, Output
+from ..core.storage.destination import Destination
+from ..core.storage.output import Output
 from .statistics.estimates import grouped
 
-_WRITTEN = ("report.html", "results.csv", "summary.csv", "report")
+_WRITTEN = ("report.html", "results.csv", "summary.csv")
+_ENDINGS = (".html", ".csv", ".md", ".tex", ".svg", ".png", ".pdf")
 
 
 @dataclass(frozen=True)
@@ -60,9 +61,9 @@ class Combined(Output):
     Where the cells' axes would hide a difference between the outputs, each output becomes a `variant`.
     """
 
-    def __init__(self, locations: Sequence[str], to: str) -> None:
+    def __init__(self, locations: Sequence[str], to: str, force: bool = False) -> None:
         self.parts = _named([Output(location) for location in locations])
-        self.folder = _destination(to)
+        self.folder = _destination(to, force)
         _check_tasks(self.parts)
         self.targets = _shared_targets(self.parts)
         origins = [
@@ -177,17 +178,18 @@ def _named(outputs: Sequence[Output]) -> dict[str, Output]:
     return {"/".join(path[-depth:]): output for path, output in zip(paths, outputs, strict=True)}
 
 
-def _destination(to: str) -> Folder:
-    """Refuses a place where writing would replace anything but an earlier comparison."""
-    folder = Folder.at(to)
+def _destination(to: str, force: bool) -> Destination:
+    """Refuses a place where writing would replace anything but an earlier comparison, as it was written."""
+    folder = Destination.of(to, "report", force)
     if os.path.isfile(folder.location):
         raise UserError(f"{folder.location} is a file. Give --to a folder.")
     if folder.exists("run.json"):
         raise UserError(
             f"{folder.location} is a job's output, with a report of its own. Give --to another folder."
         )
-    if (taken := list(filter(folder.exists, _WRITTEN))) and not folder.exists(CHECKSUMS.format("results")):
-        raise UserError(f"{folder.path(taken[0])} would be replaced. Give --to another folder.")
+    for name in (*_WRITTEN, *folder.files("report/tables"), *folder.files("report/figures")):
+        if name.endswith(_ENDINGS):
+            folder.check(name)
     return folder
 
 

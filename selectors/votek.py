@@ -14,10 +14,14 @@ _TIE = 1e-12
 
 class VoteKOptions(SelectorOptions):
     neighbours: PositiveInt = 150
-    """How many of its nearest neighbours each example votes for."""
+    """How many of its nearest neighbours each example votes for. By default at most half of the pool."""
+
+    def is_lowered_for(self, pool_size: int) -> bool:
+        """Whether the default is too many. The more of the pool each votes for, the more the votes tie."""
+        return "neighbours" not in self.model_fields_set and pool_size // 2 < self.neighbours
 
     def warning_for(self, pool_size: int) -> str | None:
-        if pool_size > self.neighbours + 1:
+        if pool_size > self.neighbours + 1 or self.is_lowered_for(pool_size):
             return None
         return (
             f"in a pool of {pool_size}, every example votes for all others, so votek picks the first rows. "
@@ -38,7 +42,7 @@ class VoteK(TaskSelector):
 
         super().__init__(candidates, options)
         size = len(candidates)
-        count = min(options.neighbours, size - 1)
+        count = size // 2 if options.is_lowered_for(size) else min(options.neighbours, size - 1)
         search = Neighbours(candidates.vectors, candidates.may_use_gpu)
         themselves = [frozenset([row]) for row in range(size)]
         ballots = np.concatenate(search.nearest(candidates.vectors, count, themselves))

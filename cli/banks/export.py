@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from ..options import OutputArgument
+from ..options import Force, OutputArgument
 
 BankOption = Annotated[str | None, typer.Option(metavar="NAME", help="The bank, where there are several.")]
 
@@ -20,7 +20,7 @@ def command(
         typer.Option("--format", help="By default from PATH's ending, else `dataset`."),
     ] = None,
     rejected: Annotated[bool, typer.Option("--rejected", help="Also write the rejected rows.")] = False,
-    force: Annotated[bool, typer.Option("--force", help="Replace files at PATH that differ.")] = False,
+    force: Force = False,
 ) -> None:
     """Write a bank as a data set with a card, as CSV, or as JSON Lines."""
     from ...core.storage.output import Output

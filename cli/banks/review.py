@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ..options import OutputArgument
+from ..options import Force, OutputArgument
 from .export import BankOption
 
 
@@ -14,11 +14,13 @@ def command(
     to: Annotated[
         str | None, typer.Option("--to", "--out", metavar="FILE", help="By default DIR/review.html.")
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace FILE if it differs.")] = False,
+    force: Force = False,
 ) -> None:
     """Write an offline page on which to accept, reject and correct a bank's edits."""
     from ...core.storage.output import Output
     from ...jobs.export import write_review
 
     written = write_review(Output(folder), bank, to, force=force)
+    if written.kept:
+        typer.echo(f"The earlier page may hold your changes, so it is now {written.kept}", err=True)
     typer.echo(f"Wrote {written.rows:,} rows of {written.name} to {written.location}. Open it in a browser.")

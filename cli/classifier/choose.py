@@ -1,10 +1,13 @@
 """`contrast-icl choose`: ranks an output's configurations, and saves the best as a classifier."""
 
+import os
+import shlex
+from itertools import chain, count
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..options import FILTER_HELP, OutputArgument, with_axis_filters
+from ..options import FILTER_HELP, Force, OutputArgument, with_axis_filters
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -21,6 +24,7 @@ def command(
         str | None, typer.Option(metavar="FILE.json", help="Save the best here. Without it, only rank.")
     ] = None,
     top: Annotated[int, typer.Option(min=1, help="How many of the ranking to show.")] = 10,
+    force: Force = False,
     **filters: list[Any] | None,
 ) -> None:
     """Rank an output's configurations on a target, and save the best as a classifier."""
@@ -36,11 +40,18 @@ def command(
     notes = ranked.notes()
     if to:
         saved = extract_classifier(output, ranked.best, notes)
-        write_classifier(saved, to)
-        notes = [*saved.notes, f"Wrote {to}. Use it with: contrast-icl predict {to} DATA --to labelled.csv"]
+        write_classifier(saved, to, force)
+        notes = [*saved.notes, f"Wrote {to}. Use it with: {_next_command(to)}"]
     console = Console(markup=False, highlight=False)
     console.print(_table(ranked, top))
     console.print("\n".join(notes), soft_wrap=True)
+
+
+def _next_command(classifier: str) -> str:
+    """Suggests a `predict` whose result would have a name that no file has."""
+    names = chain(["predictions.csv"], (f"predictions-{number}.csv" for number in count(2)))
+    free = next(name for name in names if not os.path.lexists(name))
+    return shlex.join(["contrast-icl", "predict", classifier, "DATA", "--to", free])
 
 
 def _table(ranked: "RankedConfigurations", top: int) -> "Table":

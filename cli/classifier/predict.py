@@ -6,7 +6,7 @@ import typer
 
 from ...core.formatting import counted
 from ..data import DataArgument, parse_entry
-from ..options import Address, Local, Quiet
+from ..options import Address, Force, Local, Quiet
 
 _REASONS_SHOWN = 5
 
@@ -15,7 +15,7 @@ def command(
     classifier: Annotated[str, typer.Argument(metavar="FILE.json", help="What `choose` saved.")],
     data: DataArgument,
     to: Annotated[
-        str, typer.Option(metavar="FILE", help="The labelled rows: .csv, .tsv, .jsonl or .parquet.")
+        str, typer.Option(metavar="FILE", help="The labelled rows: .csv, .tsv, .xlsx, .jsonl or .parquet.")
     ],
     text: Annotated[
         list[str] | None,
@@ -31,6 +31,10 @@ def command(
             "--set", metavar="KEY=VALUE", help="Override a key of its model, e.g. model.replicas=4."
         ),
     ] = None,
+    trust: Annotated[
+        bool, typer.Option("--trust", help="Allow the code, server and options that the classifier names.")
+    ] = False,
+    force: Force = False,
     local: Local = False,
     address: Address = None,
     quiet: Quiet = False,
@@ -39,9 +43,11 @@ def command(
     from ...jobs.classifier.predict import predict_file
     from ...jobs.classifier.saved import read_classifier
 
-    saved = read_classifier(classifier, overrides or ())
+    saved = read_classifier(classifier, overrides or (), trust)
     spec = parse_entry(data, {"text": text} if text else {})
-    counts = predict_file(saved, spec, to, out=out, local=local, address=address, quiet=quiet, capture=True)
+    counts = predict_file(
+        saved, spec, to, out=out, force=force, local=local, address=address, quiet=quiet, capture=True
+    )
     rows = counts.labels.total() + counts.reasons.total()
     shares = ", ".join(f"{counts.labels[label]:,} {label}" for label in saved.task.labels)
     typer.echo(f"Wrote {counted(rows, 'row')} to {to}: {shares}.")

@@ -5,7 +5,7 @@ import json
 import os
 import posixpath
 import uuid
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -16,6 +16,8 @@ from pyarrow import fs
 from ..errors import UserError
 from .checksum import has_valid_checksum
 
+PARTIAL_FILES = f".{'[0-9a-f]' * 32}.partial"
+"""Matches the names that `partial_beside` gives."""
 _KNOWN_BY_NAME = ("store/", "predictions/", "selections/")
 """On an object store, a job takes the parquet files listed here for done, and downloads none to check."""
 
@@ -66,6 +68,19 @@ def _open_s3(location: str) -> tuple[fs.FileSystem, str]:
     return fs.S3FileSystem(endpoint_override=endpoint, region=region), location.removeprefix("s3://").rstrip(
         "/"
     )
+
+
+@contextlib.contextmanager
+def partial_beside(path: str) -> Iterator[str]:
+    """Gives a path of its own to write to, and then to move to `path`. What is left there is removed."""
+    parent = posixpath.dirname(path)
+    os.makedirs(parent, exist_ok=True)
+    partial = f"{parent}/.{uuid.uuid4().hex}.partial"  # Parquet readers pass over names with a dot first.
+    try:
+        yield partial
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.remove(partial)
 
 
 @dataclass(frozen=True)
@@ -135,16 +150,10 @@ class Folder:
             with self.filesystem.open_output_stream(path, compression=None) as file:
                 file.write(content)
             return
-        parent = posixpath.dirname(path)
-        os.makedirs(parent, exist_ok=True)
-        partial = f"{parent}/.{uuid.uuid4().hex}.partial"  # Parquet readers pass over names with a dot first.
-        try:
+        with partial_beside(path) as partial:
             with open(partial, "wb") as file:
                 file.write(content)
             os.replace(partial, path)
-        finally:
-            with contextlib.suppress(FileNotFoundError):
-                os.remove(partial)
 
     def read_json(self, name: str) -> Any:
         return json.loads(self._read_settled(name, _is_json))

@@ -14,8 +14,8 @@ def to_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]], encoding: 
     """A text that a spreadsheet would run as a formula gets an apostrophe first. None is left blank."""
     sink = io.StringIO()
     writer = csv.writer(sink)
-    writer.writerow(map(_escape, columns))
-    writer.writerows([_escape(row.get(column)) for column in columns] for row in rows)
+    writer.writerow(map(escape, columns))
+    writer.writerows([escape(row.get(column)) for column in columns] for row in rows)
     return sink.getvalue().encode(encoding, "replace")
 
 
@@ -30,5 +30,6 @@ def unescape(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _NEEDS_ESCAPE.match(cell) else cell
 
 
-def _escape(value: Any) -> Any:
+def escape(value: Any) -> Any:
+    """Puts an apostrophe before a text that a spreadsheet would run as a formula."""
     return f"'{value}" if isinstance(value, str) and _NEEDS_ESCAPE.match(value) else value

@@ -103,7 +103,7 @@ def _tables(
     for table in tables_from_rows(rows, hints, origin, "line", delimiter + " " * dialect.spaced, streams):
         form = "tsv" if delimiter == "\t" else "csv"
         table.metadata |= {"format": form, "delimiter": delimiter, "quoted": dialect.quoted}
-        yield unescape_table(table)
+        yield unescape_table(table, is_csv=True)
 
 
 def _best_fit(text: DecodedText, given: str | None, hints: ColumnHints) -> tuple[DelimiterFit, CsvDialect]:

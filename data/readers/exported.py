@@ -1,4 +1,4 @@
-"""Recognises the files that `export` writes, and undoes what it did to make a CSV safe in a spreadsheet."""
+"""Recognises what `export` and `predict` write, and undoes the escaping that makes a CSV safe to open."""
 
 import re
 from collections.abc import Collection
@@ -8,6 +8,7 @@ from ..column_hints import name_key
 from ..table import TextTable
 
 _TELLING_COLUMNS = {"tokensgenerated", "writtenby", "checksum"}
+_PREDICTED = re.compile(r"\tprediction(_\d+)?\tconfidence(_\d+)?\treason(_\d+)?\t")
 _OWN = (
     "source id status reason rationale reply distance words tries tokens_generated predicted_label "
     "judge_label judge_probability author written_by method chosen_by reviewed corrected checksum "
@@ -36,8 +37,8 @@ def is_export_header(line: str) -> bool:
     return "\0" not in line and is_export(re.split("[,;\t]", line[:10_000]))
 
 
-def unescape_table(table: TextTable) -> TextTable:
-    """Gives an export its texts as they were. Any other table is returned as it is."""
-    if is_export(table.names):
+def unescape_table(table: TextTable, is_csv: bool = False) -> TextTable:
+    """Gives an export, or a CSV that `predict` wrote, its texts as they were. Any other table stays."""
+    if is_export(table.names) or (is_csv and _PREDICTED.search("\t".join([*table.names, ""]))):
         table.columns = [list(map(unescape, cells)) for cells in table.columns]
     return table

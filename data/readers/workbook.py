@@ -14,7 +14,7 @@ from .header import HEADER_WITHIN, Row, column_of, common_width, filled_rows, ta
 from .splits import choose_split, is_split
 from .text_files import refuse_if_too_large
 
-_ESCAPED_CONTROL = re.compile("_x00[01][0-9A-F]_")
+_ESCAPED_CONTROL = re.compile("_x00([01][0-9A-F]|5F)_")
 
 
 def read_workbook(path: Path, hints: ColumnHints, default_split: str | None) -> TextTable:

@@ -3,19 +3,32 @@
 import csv
 import io
 import json
+import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import date
+from decimal import Decimal
 from functools import partial
 from itertools import count
 from pathlib import PurePath
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...core.errors import UserError
+from ...core.storage.spreadsheet import escape
 from .batches import holds_json
 
+T = TypeVar("T")
 Writer = Callable[[BinaryIO, pa.Schema, Iterable[pa.Table]], None]
+_SIGNED_NUMBER = re.compile(r" *[-+][.,]?\d[\d.,]*([eE][-+]?\d+)?%? *", re.ASCII)
+_SHEET_ROWS = 1_048_575
+"""Below the header."""
+_CELL_CHARACTERS = 32_767
+_SHEET_DIGITS = 15
+_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+"""A workbook spells these as `_x000D_`, and so must spell the `_` of a text that looks like that."""
 
 
 def writer_for(path: PurePath) -> Writer:
@@ -23,12 +36,32 @@ def writer_for(path: PurePath) -> Writer:
     writers: dict[str, Writer] = {
         ".csv": partial(_write_delimited, ","),
         ".tsv": partial(_write_delimited, "\t"),
+        ".xlsx": _write_workbook,
         ".jsonl": _write_json_lines,
         ".parquet": _write_parquet,
     }
     if path.suffix.lower() not in writers:
         raise UserError(f"Cannot tell how to write {path}. End its name in one of {', '.join(writers)}.")
     return writers[path.suffix.lower()]
+
+
+def fitting(batches: Iterable[tuple[T, pa.Table]], path: PurePath) -> Iterator[tuple[T, pa.Table]]:
+    """Passes the batches on, and refuses the first that a file of this kind would cut."""
+    advice = "End the name in .csv, .jsonl or .parquet."
+    rows = 0
+    for batch in batches:
+        table = batch[1]
+        if path.suffix.lower() == ".xlsx":
+            if rows + len(table) > _SHEET_ROWS:
+                raise UserError(f"A workbook holds {_SHEET_ROWS:,} rows, and the data has more. {advice}")
+            for row, cells in enumerate(_sheet_rows(table), rows + 1):
+                if any(isinstance(cell, str) and len(cell) > _CELL_CHARACTERS for cell in cells):
+                    raise UserError(
+                        f"A workbook's cell holds {_CELL_CHARACTERS:,} characters, and row {row:,} has a "
+                        f"longer text. {advice}"
+                    )
+        rows += len(table)
+        yield batch
 
 
 def joint_schema(schemas: Sequence[pa.Schema]) -> pa.Schema:
@@ -59,10 +92,68 @@ def free_name(name: str, taken: Sequence[str]) -> str:
 def _write_delimited(delimiter: str, file: BinaryIO, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
     text = io.TextIOWrapper(file, encoding="utf-8", errors="backslashreplace", newline="")
     writer = csv.writer(text, delimiter=delimiter)
-    writer.writerow(_named(schema.names))
+    writer.writerow(map(escape, _named(schema.names)))
     for table in tables:
-        writer.writerows(zip(*map(_as_cells, schema, table.columns), strict=True))
+        columns = [map(_unless_number, cells) for cells in map(_as_cells, schema, table.columns)]
+        writer.writerows(zip(*columns, strict=True))
     text.detach()
+
+
+def _unless_number(value: Any) -> Any:
+    """Escapes a formula. In a CSV file `-1.5` is only a text too, but no spreadsheet runs it."""
+    escaped = escape(value)
+    return value if escaped is value or _SIGNED_NUMBER.fullmatch(value) else escaped
+
+
+def _write_workbook(file: BinaryIO, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet("predictions")
+
+    def cell(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        text = WriteOnlyCell(sheet, value)
+        text.data_type = "s"  # Else `=1+1` would be a formula, and `#N/A` an error.
+        return text
+
+    sheet.append([cell(_in_sheet(name)) for name in _named(schema.names)])
+    for table in tables:
+        for row in _sheet_rows(table):
+            sheet.append(list(map(cell, row)))
+    book.save(file)
+
+
+def _sheet_rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
+    def values(field: pa.Field, column: pa.ChunkedArray) -> list[Any]:
+        cells = _as_cells(field, column)
+        if holds_json(field):
+            cells = list(map(_typed, column.to_pylist(), cells))
+        return list(map(_in_sheet, cells))
+
+    return zip(*map(values, table.schema, table.columns), strict=True)
+
+
+def _typed(json_text: str | None, plain: Any) -> Any:
+    """Gives a JSON number or truth value its type. Any other value stays as `plain` has it."""
+    if json_text in ("true", "false"):
+        return json_text == "true"
+    return json.loads(json_text) if json_text and json_text.lstrip("-")[0].isdigit() else plain
+
+
+def _in_sheet(value: Any) -> Any:
+    """Returns what a cell is to hold. A value that a spreadsheet would round or misread becomes text."""
+    if value is None or value != value or value == "":
+        return None
+    if isinstance(value, float) and math.isfinite(value):
+        return value
+    if isinstance(value, int | Decimal) and len(Decimal(value).as_tuple().digits) <= _SHEET_DIGITS:
+        return value
+    if isinstance(value, date) and value.year >= 1900 and not getattr(value, "tzinfo", None):
+        return value
+    return _NOT_IN_XML.sub(lambda found: f"_x{ord(found[0]):04X}_", str(value))
 
 
 def _write_json_lines(file: BinaryIO, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:

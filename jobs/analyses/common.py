@@ -1,40 +1,27 @@
 """What the two analyses share. They use an output's store, and change nothing that its job published."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
 from ...core.cell import SelectionKey
-from ...core.errors import JobFailed, UserError, did_you_mean
+from ...core.errors import UserError, did_you_mean
 from ...core.model import ModelSpec
 from ...core.records import Example
-from ...core.storage.folder import Folder
 from ...core.storage.keys import shard_name
 from ...core.work import Rows, Step, WorkItem
 from ...selectors.registry import model_selector
 from ..config import grid
 from ..config.spec import Job
-from ..run import lock
 from ..run.context import Context
-from ..run.logs import log_folder, logging_to
-from ..run.pipeline import make_runner
+from ..run.opening import RunOptions, open_job
 from ..stages import generate, select
+from ..stages.missing import MissingWork
 
 STAGE = "evaluate"
-
-
-@dataclass(frozen=True)
-class RunOptions:
-    """Where an analysis runs and writes, and what it prints."""
-
-    out: str
-    local: bool = False
-    address: str | None = None
-    quiet: bool = True
-    capture: bool = False
 
 
 @dataclass(frozen=True)
@@ -71,23 +58,11 @@ def open_context(job: Job, options: RunOptions) -> Iterator[Context]:
             f"An analysis shows all models the same demonstrations, but {per_model[0]} picks per model. "
             "Leave it out, as with --set 'methods=[random, kate]'."
         )
-    output = Folder.at(options.out)
-    with closing(make_runner(output, options.local, options.address, job)) as runner:
-        context = Context(job, output, runner, options.quiet)
+    with open_job(job, options) as context:
         context.check_data()
         generate.check(context)
         select.check(context)
         yield context
-
-
-@contextmanager
-def locked(context: Context, options: RunOptions) -> Iterator[None]:
-    """Holds the output's lock, and logs to its folder."""
-    try:
-        with lock.hold(context), logging_to(log_folder(context.output), context.progress, options.capture):
-            yield
-    except OSError as error:
-        raise JobFailed(f"{error}\nWhat was finished is stored: mend that, and run this again.") from error
 
 
 def used_banks(context: Context) -> generate.Banks:
@@ -128,12 +103,11 @@ class StoredBatches:
         """Makes work for the batches that the store lacks. `step_for` takes the shard to write."""
         store = self._context.store
         batches = dict(self._batches)
+        missing = MissingWork(store).find({shard: len(rows) for shard, rows in batches.items()})
+        self._context.record.add_reused(STAGE, missing.reused)
         work_items = []
-        missing = store.missing(batches)
-        for shard, rows in batches.items():
-            if shard not in missing:
-                self._context.record.add_reused(STAGE, len(rows))
-                continue
+        for shard in missing.rows:
+            rows = batches[shard]
             inputs = shard_name("analysis-inputs", rows)
             store.write(inputs, pa.Table.from_pylist(list(rows)))
             work_items.append(WorkItem(step_for(shard), (Rows(inputs),), len(rows)))

@@ -20,11 +20,13 @@ from ..config.jobfile import load_job
 from ..config.models import check_scores
 from ..config.spec import Job
 from ..run.context import Context
+from ..run.opening import RunOptions, holding
 from ..stages.evaluate_work import engine_workers
 from . import common
-from .common import DemoSet, RunOptions, StoredBatches
+from .common import DemoSet, StoredBatches
 
 _FOLDER = "analyses/instructions"
+_OF_THE_SUMMARY = ("summary.csv", "accuracy.pdf", "accuracy.png", "accuracy.svg")
 _ROWS_PER_BATCH = 25
 _MARKUP_TOKENS = 64  # Room for the closing line and a chat template.
 
@@ -54,20 +56,27 @@ def analyze_instructions(
         writers = [context.model(spec) for spec in specs]
         judge_model = check_scores(context.model(judge_spec))
         in_place = _sheets_in_place(context)
-        with common.locked(context, options):
+        with holding(context, options):
             keys = [key for key in grid.selection_keys(context.job) if key.source == key.target]
             rows = _induce(context, writers, common.demo_sets(context, keys, common.used_banks(context)))
             check = _judge(context, judge_model, rows)
+            # A judge that nobody chose, and that fails the marked examples, would give figures that mislead.
+            is_withheld = judge is None and check is not None and check["agreed"] < check["cases"]
+            for row in rows if is_withheld else ():
+                row["correct_by_model"] = None
             sheets = given or {file: marks for file, marks in in_place.items() if marks}
             used = _mark(rows, sheets, must_match=bool(given))
             summary = summarise(rows)
-            if not summary:
+            if not summary and not is_withheld:
                 raise JobFailed(
                     f"{judge_model.spec.label} never answered Yes or No. Name another with --judge."
                 )
             metadata = {"shots": shots, "sets": sets, "judge": judge_model.spec.label, "judge_check": check}
             metadata |= {"sheet": _offer_sheet(context, rows, in_place), "sheets_read": used}
-            metadata |= {"agreement": agreement(rows)}
+            metadata |= {"agreement": agreement(rows), "verdicts_withheld": is_withheld}
+            for file in context.output.files(_FOLDER):
+                if Path(file).name in _OF_THE_SUMMARY:
+                    context.output.remove(file)
             common.publish(context, "instructions", instruction_files(rows, summary), metadata)
     return InstructionResults(summary, metadata)
 

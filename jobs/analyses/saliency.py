@@ -21,8 +21,9 @@ from ...selectors.registry import parse_method
 from ..config import grid
 from ..config.spec import Job
 from ..run.context import Context
+from ..run.opening import RunOptions, holding
 from . import common
-from .common import DemoSet, RunOptions, StoredBatches
+from .common import DemoSet, StoredBatches
 
 _PROMPTS_PER_BATCH = 10
 Prompt = tuple[dict[str, str], int, list[DemoTokens], dict[str, Any]]
@@ -49,7 +50,7 @@ def analyze_saliency(
             ids = fitter_for(job.task, model).write((), ("a",) * len(job.task.fields)).ids
             assert ids
             flow_input(ids, 0, [])
-        with common.locked(context, run_options):
+        with holding(context, run_options):
             banks = common.used_banks(context)
             sets = common.demo_sets(context, grid.selection_keys(context.job), banks)
             twins = {source: _twins(pairs) for (name, source), pairs in banks.items() if name == bank}

@@ -49,12 +49,18 @@ class Classifier:
         self._cleanup = ExitStack()
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Self:
-        """Open a file that `choose` wrote. `overrides` change its models, as in `model.base_url=...`."""
-        return cls(read_classifier(path, overrides))
+    def load(
+        cls, path: str | os.PathLike[str], overrides: Sequence[str] = (), *, trust: bool = False
+    ) -> Self:
+        """Open a file that `choose` wrote. `overrides` change its models, as in `model.base_url=...`.
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        write_classifier(self._saved, path)
+        `trust` allows the code, server and options that it names. `predict` says when that is needed.
+        """
+        return cls(read_classifier(path, overrides, trust))
+
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write the file. Only with `force` does it replace another's file, or a changed classifier."""
+        write_classifier(self._saved, path, force)
 
     @property
     def labels(self) -> tuple[str, ...]:

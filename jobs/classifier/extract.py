@@ -1,10 +1,8 @@
 """Takes one configuration out of an output. It needs the output alone: no data file, and no model."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,13 +18,15 @@ from ...core.storage.keys import shard_name
 from ...core.storage.output import Output
 from ...core.storage.store import Store, from_parquet
 from ...data.spec import DataSpec
-from ...engines.registry import capabilities_of
 from ...evaluation.calibration import content_free_queries
+from ...generation.methods.registry import READ_METHODS
 from ...selectors.choosing.chooser import demos_of, originals_of, shown_texts
 from ...selectors.choosing.leakage import Leakage
 from ...selectors.registry import parse_method, selector_class
 from ...selectors.vectors.embeddings import StoredEmbeddings
 from ..config import grid
+from ..consent import pinned
+from ..run.holdout import HeldOut
 from ..stages.select_pools import Banks, gather_pool
 from .choose import CalibratedCell
 from .saved import (
@@ -39,8 +39,6 @@ from .saved import (
     text_key,
 )
 
-_SECRET = re.compile(r"(?i)(.*[_-])?(key|apikey|token|secret|password|authorization|headers|credentials?)")
-_TOKENIZERS_OWN = re.compile(r"(bos|eos|unk|sep|pad|cls|mask)_token")
 SCORED_WITH = ("engine", "revision", "dtype", "window", "tokenizer", "code", "files")
 """The parts of a model's identity that may differ where its classifier is used."""
 
@@ -70,9 +68,11 @@ def extract_classifier(
         shared = _shared_selection(_selection(output, cell), queries)
         used = set(shared.ids).union(*shared.exceptions.values())
         demos = [demo for demo in demos if demo.id in used]
-    secrets: list[str] = []
     identities = {role: output.run["models"][spec.label] for role, spec in specs.items()}
-    pinned = {role: _pinned(spec, identities[role], secrets) for role, spec in specs.items()}
+    secrets: list[str] = []
+    for role, spec in specs.items():
+        specs[role], own = pinned(spec, identities[role])
+        secrets += own
     left_out = [
         f"The option `{name}` may hold a key, and was not saved. Give it with --set." for name in secrets
     ]
@@ -82,8 +82,8 @@ def extract_classifier(
         task=output.task,
         variant=output.variants[cell.variant],
         text_columns=_text_columns(job, cell),
-        model=pinned["model"],
-        encoder=pinned.get("encoder"),
+        model=specs["model"],
+        encoder=specs.get("encoder"),
         scored_with={role: {k: own[k] for k in SCORED_WITH if k in own} for role, own in identities.items()},
         calibration=_calibration(output, configuration, queries, shared),
         shared=shared,
@@ -107,12 +107,17 @@ def _banks(output: Output) -> Banks:
     """Reads the accepted pairs of the banks that the job's selections could see."""
     used = {name for cell in output.cells for name in grid.banks_of(cell.method, cell.pool)}
     banks = defaultdict[tuple[str, str], list[Pair]](list)
+    job = output.run["job"]
+    holdouts = [holdout_name(source) for source in output.run["data"]["sources"] if job.get("holdout")]
+    held_out = HeldOut(example for name in holdouts for example in output.examples(name).values())
     for name in filter(used.__contains__, output.banks):
+        is_read = job["counterfactuals"][name]["method"] in READ_METHODS
         for row in output.counterfactuals(name).query("status == 'accepted'").to_dict("records"):
             original = Example(row["id"], tuple(row.get("fields", [row["text"]])), row["label"])
             fields = row.get("counterfactual_fields", [row["counterfactual"]])
             edit = original.edited(fields, row["counterfactual_label"])
-            banks[name, row["source"]].append(Pair(original, edit))
+            if not (is_read and held_out.has_half(Pair(original, edit))):
+                banks[name, row["source"]].append(Pair(original, edit))
     return banks
 
 
@@ -177,24 +182,3 @@ def _text_columns(job: Mapping[str, Any], cell: Cell) -> tuple[str, ...]:
     named |= {spec.title: spec for spec in map(DataSpec.model_validate, job["targets"])}
     columns = named[cell.target].text
     return () if any(map(str.isdecimal, columns)) else columns
-
-
-def _pinned(spec: ModelSpec, identity: Mapping[str, Any], secrets: list[str]) -> ModelSpec:
-    """Fixes a hub model at the sweep's commit. Options that may be keys go, and their names to `secrets`."""
-
-    def without_secrets(value: Any) -> Any:
-        if not isinstance(value, dict):
-            return value
-        found = [key for key, item in value.items() if _may_be_secret(key, item)]
-        secrets.extend(found)
-        return {key: without_secrets(item) for key, item in value.items() if key not in found}
-
-    is_on_hub = capabilities_of(identity["engine"]).loads_weights and not Path(spec.name).is_absolute()
-    revision = identity["revision"] if is_on_hub else spec.revision
-    return spec.model_copy(update={"revision": revision, "options": without_secrets(spec.options)})
-
-
-def _may_be_secret(name: object, value: object) -> bool:
-    """A number is no key, even under a name such as `cost_per_token`."""
-    is_named_so = _SECRET.fullmatch(str(name)) and not _TOKENIZERS_OWN.fullmatch(str(name))
-    return bool(is_named_so) and isinstance(value, str | dict | list)

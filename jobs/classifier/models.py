@@ -20,6 +20,7 @@ class ClassifierModels:
 
 def resolve_models(saved: SavedClassifier, hardware: Hardware) -> ClassifierModels:
     """Refuses a classifier that cannot run here."""
+    saved.check_allowed()
     check_access(saved.model)
     model = check_scores(resolve_model(saved.model, "language", hardware))
     check_task(saved.presentation.task, model)

@@ -1,28 +1,26 @@
 """Labels a file with a saved classifier. The driver holds one batch of its rows at a time."""
 
 import os
-import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryFile
+from typing import BinaryIO
 
 import pyarrow as pa
 
-from ...core.errors import JobFailed, UserError
-from ...core.storage.folder import Folder
+from ...core.errors import UserError
+from ...core.storage.destination import Destination
 from ...core.storage.store import Store
 from ...data import local_path
 from ...data.spec import DataSpec
 from ...data.unlabelled.read import UnlabelledRows
-from ...data.unlabelled.write import Writer, conformed, free_name, joint_schema, writer_for
+from ...data.unlabelled.write import Writer, conformed, fitting, free_name, joint_schema, writer_for
 from ..config.spec import Job
-from ..run import lock
-from ..run.context import Context
-from ..run.logs import log_folder, logging_to
-from ..run.pipeline import make_runner
+from ..run.opening import RunOptions, holding, open_job
 from .labeller import LABEL_SCHEMA
 from .models import differences, resolve_models
 from .saved import SavedClassifier
@@ -59,7 +57,8 @@ class LabelCounts:
 class _SpooledBatch:
     """A batch of rows as the file had them, put aside until its labels are stored."""
 
-    path: Path
+    size: int
+    """Its bytes in the spool."""
     schema: pa.Schema
     shards: list[str]
 
@@ -70,49 +69,52 @@ def predict_file(
     to: str | os.PathLike[str],
     *,
     out: str | None = None,
+    force: bool = False,
     local: bool = False,
     address: str | None = None,
     quiet: bool = True,
     capture: bool = False,
 ) -> LabelCounts:
     """Writes the data's rows to `to`, with labels. Progress is kept in `out`, by default beside `to`."""
-    destination = _checked_destination(to, data)
-    write = writer_for(destination)
+    saved.check_allowed()
+    destination = _checked_destination(to, data, force)
+    path = Path(destination.location)
+    write = writer_for(path)
     rows = UnlabelledRows(data, saved.task, saved.text_columns)
-    output = Folder.at(out or f"{destination}.work")
-    job = _job_of(saved)
-    with closing(make_runner(output, local, address, job)) as runner:
-        context = Context(job, output, runner, quiet)
-        models = resolve_models(saved, runner.hardware)
+    options = RunOptions(out or f"{path}.work", local, address, quiet, capture)
+    with open_job(_job_of(saved), options) as context:
+        models = resolve_models(saved, context.runner.hardware)
         models = replace(models, model=context.servers.identified(models.model))
         work = LabelWork(saved, models, context)
-        batches = iter(rows)
-        batches = chain(
-            [next(batches)], batches
-        )  # Most mistakes show in the first, before anything is written.
-        with _holding(context, destination, capture) as scratch:
+        batches = fitting(rows, path)
+        first = next(batches)  # Most mistakes show in it, before anything is written.
+        with holding(context, options), _spool_beside(path) as spool:
             spooled = [
-                _spool(original, scratch / f"{number}.arrow", work.add(texts))
-                for number, (texts, original) in enumerate(batches)
+                _spool(original, spool, work.add(texts)) for texts, original in chain([first], batches)
             ]
             schema = joint_schema([batch.schema for batch in spooled])
             for note in (*rows.notes, *differences(saved, models), *_renamed_columns(schema)):
                 context.progress.say(note)
             context.compute_all("evaluate", [work.worker_group()])
             counts = LabelCounts(reused=work.reused_rows)
-            _write_rows(write, scratch / "labelled", schema, spooled, context.store, counts)
-            os.replace(scratch / "labelled", destination)
+            try:
+                destination.stream(
+                    "", partial(_write_rows, write, schema, spool, spooled, context.store, counts)
+                )
+            except UserError as error:
+                raise UserError(
+                    f"{error}\nThe labels are kept. Reuse them with --out {options.out}"
+                ) from None
     return counts
 
 
-def _checked_destination(to: str | os.PathLike[str], data: DataSpec) -> Path:
+def _checked_destination(to: str | os.PathLike[str], data: DataSpec, force: bool) -> Destination:
     if "://" in os.fspath(to):
         raise UserError("--to is a file on this machine. An object store can only be --out.")
-    destination = Path(to).expanduser().absolute()
-    if destination.is_dir():
-        raise UserError(f"{destination} is a folder. Give --to a file, such as labelled.csv.")
-    if (source := local_path(data)) and destination.exists() and destination.samefile(source):
-        raise UserError(f"{destination} is the data itself. Give --to another name.")
+    destination = Destination.of(to, "predict", force)
+    if (source := local_path(data)) and destination.exists("") and source.samefile(destination.location):
+        raise UserError(f"{destination.location} is the data itself. Give --to another name.")
+    destination.check("")
     return destination
 
 
@@ -123,27 +125,21 @@ def _job_of(saved: SavedClassifier) -> Job:
     return job.model_copy(update={"encoder": saved.encoder}) if saved.encoder else job
 
 
-@contextmanager
-def _holding(context: Context, destination: Path, capture: bool) -> Iterator[Path]:
-    """Locks the work folder and logs to it. Gives a scratch folder beside the destination."""
-    scratch = destination.with_name(f".{destination.name}.partial")
-    try:
-        with lock.hold(context), logging_to(log_folder(context.output), context.progress, capture):
-            try:
-                scratch.mkdir(parents=True, exist_ok=True)
-                yield scratch
-            finally:
-                context.runner.close()  # No worker may still be writing once the lock is released.
-                shutil.rmtree(scratch, ignore_errors=True)
-    except OSError as error:
-        raise JobFailed(f"{error}\nWhat was finished is stored: mend that, and run this again.") from error
+def _spool_beside(path: Path) -> BinaryIO:
+    """Opens a file without a name, which no other command can reach and no kill leaves behind.
+
+    It is on the result's disk, since the system's temporary folder may be in memory.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return TemporaryFile(dir=path.parent)
 
 
-def _spool(rows: pa.Table, path: Path, shards: list[str]) -> _SpooledBatch:
+def _spool(rows: pa.Table, spool: BinaryIO, shards: list[str]) -> _SpooledBatch:
+    start = spool.tell()
     options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-    with path.open("wb") as file, pa.ipc.new_stream(file, rows.schema, options=options) as writer:
+    with pa.ipc.new_stream(spool, rows.schema, options=options) as writer:
         writer.write_table(rows)
-    return _SpooledBatch(path, rows.schema, shards)
+    return _SpooledBatch(spool.tell() - start, rows.schema, shards)
 
 
 def _renamed_columns(schema: pa.Schema) -> Iterator[str]:
@@ -153,11 +149,12 @@ def _renamed_columns(schema: pa.Schema) -> Iterator[str]:
 
 def _write_rows(
     write: Writer,
-    path: Path,
     schema: pa.Schema,
+    spool: BinaryIO,
     batches: Sequence[_SpooledBatch],
     store: Store,
     counts: LabelCounts,
+    file: BinaryIO,
 ) -> None:
     """Joins each batch with its labels, and adds those to `counts`."""
     added = {
@@ -167,10 +164,10 @@ def _write_rows(
     whole = pa.schema([*schema, *added.values()])
 
     def joined(batch: _SpooledBatch) -> pa.Table:
-        rows = conformed(pa.ipc.open_stream(batch.path.read_bytes()).read_all(), schema)
+        rows = conformed(pa.ipc.open_stream(spool.read(batch.size)).read_all(), schema)
         labels = pa.concat_tables(store.read(name, [*added, "failed"]) for name in batch.shards)
         counts.add(labels)
         return pa.table([*rows.columns, *(labels[column] for column in added)], schema=whole)
 
-    with path.open("wb") as file:
-        write(file, whole, map(joined, batches))
+    spool.seek(0)
+    write(file, whole, map(joined, batches))

@@ -18,10 +18,12 @@ from ...core.model import ModelSpec
 from ...core.presentation import Presentation, Variant
 from ...core.records import Example, Pair, example_key
 from ...core.settings import Settings
+from ...core.storage.destination import Destination
 from ...core.storage.folder import Folder
 from ...core.task import Task
 from ...core.text import letters_key
 from ...selectors.choosing.steps import as_pool
+from .. import consent
 from ..config.grid import bank_of
 from ..config.overrides import override
 from ..config.validation import explain_errors
@@ -83,6 +85,8 @@ class SavedClassifier(Settings):
     shared: SharedSelection | None = None
     retrieval: Retrieval | None = None
     demonstrations: tuple[Demonstration, ...]
+    _is_allowed: bool = False
+    """Whether the user has consented to it as it was read. It is private, so that no file can set it."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -118,6 +122,21 @@ class SavedClassifier(Settings):
             if self.vectors.size:
                 return
         raise ValueError("`retrieval.vectors` must hold an embedding for each candidate. Choose it again.")
+
+    @property
+    def permissions(self) -> list[consent.Permission]:
+        """What using it takes its user's consent for."""
+        needed = consent.model_permissions(self.model)
+        if self.encoder:
+            needed += consent.model_permissions(self.encoder)
+        if self.retrieval:
+            needed += consent.selector_permissions(self.cell.method, self.retrieval.options)
+        return needed
+
+    def check_allowed(self) -> None:
+        """Call it before anything that the classifier names is imported, loaded or reached."""
+        if not self._is_allowed:
+            consent.require(self.permissions)
 
     @cached_property
     def examples(self) -> dict[str, Example]:
@@ -159,26 +178,14 @@ def encode_vectors(vectors: np.ndarray) -> str:
     return base64.b64encode(vectors.astype("<f4").tobytes()).decode()
 
 
-def write_classifier(saved: SavedClassifier, path: str | os.PathLike[str]) -> None:
-    """Writes the file. It replaces an earlier classifier, and nothing else."""
-    file = Folder.at(path)
-    try:
-        if file.exists("") and not _is_classifier(file.read("")):
-            raise UserError(f"{file.location} exists, and is no classifier. Choose another name.")
-        file.write("", saved.model_dump_json(indent=1).encode() + b"\n")
-    except OSError as error:
-        raise UserError(f"Cannot write {file.location}: {error.strerror or error}.") from None
+def write_classifier(saved: SavedClassifier, path: str | os.PathLike[str], force: bool = False) -> None:
+    Destination.of(path, "choose", force).write("", saved.model_dump_json(indent=1).encode() + b"\n")
 
 
-def _is_classifier(content: bytes) -> bool:
-    try:
-        return json.loads(content)["kind"] == KIND
-    except (ValueError, RecursionError, LookupError, TypeError):
-        return False
-
-
-def read_classifier(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> SavedClassifier:
-    """Reads the file, and applies `key=value` overrides to its models."""
+def read_classifier(
+    path: str | os.PathLike[str], overrides: Sequence[str] = (), trust: bool = False
+) -> SavedClassifier:
+    """Reads the file, and applies `key=value` overrides to its models. It runs nothing that they name."""
     name = os.fspath(path)
     advice = "Name a file that `contrast-icl choose` wrote."
     try:
@@ -193,6 +200,7 @@ def read_classifier(path: str | os.PathLike[str], overrides: Sequence[str] = ())
         raise UserError(f"The `format` of {name} must be a number, not {keys.get('format')!r:.60}.")
     if keys["format"] > FORMAT:
         raise UserError(f"{name} has format {keys['format']}, and this release reads {FORMAT}. Upgrade it.")
+    as_written = keys
     for assignment in [overrides] if isinstance(overrides, str) else overrides:
         if assignment.partition(".")[0].strip() not in _CHANGEABLE:
             raise UserError(
@@ -200,7 +208,14 @@ def read_classifier(path: str | os.PathLike[str], overrides: Sequence[str] = ())
             )
         keys = override(keys, assignment)
     try:
-        return SavedClassifier.model_validate(keys)
+        saved = SavedClassifier.model_validate(keys)
     except ValidationError as error:
         problems = list(explain_errors(error, "classifier", SavedClassifier))[:10]
         raise UserError("\n  ".join([f"{name} cannot be used:", *problems])) from None
+    if trust:
+        consent.grant(saved.permissions)
+        saved._is_allowed = True
+    elif overrides:  # Those are the user's own words, so only what the file says needs consent.
+        with suppress(ValidationError):
+            saved._is_allowed = not consent.lacking(SavedClassifier.model_validate(as_written).permissions)
+    return saved

@@ -16,6 +16,7 @@ from ...tokenization.tokenizer import CHARACTERS_PER_TOKEN
 from ..run.context import Context
 from ..stages.cell_shards import shard_rows
 from ..stages.evaluate_work import engine_workers, packed_items
+from ..stages.missing import MissingWork
 from .labeller import Fields, Labeller, LabelShards, QueryTables, prediction_shard
 from .models import ClassifierModels
 from .saved import SavedClassifier
@@ -28,6 +29,7 @@ class LabelWork:
         self._context = context
         self._tables = QueryTables(saved)
         self._missing: dict[str, SizedShard] = {}
+        self._finder = MissingWork(context.store, self._count_failed)
         self.reused_rows = 0
         task = saved.presentation.task
         name = parse_method(saved.cell.method)[0]
@@ -43,8 +45,9 @@ class LabelWork:
         size = shard_rows(per_query=bool(self._saved.retrieval))
         parts = {start: texts[start : start + size] for start in range(0, len(texts), size)}
         names = {start: shard_name("predictions", self._key, part) for start, part in parts.items()}
-        missing = self._unfinished(list(names.values()))
-        self.reused_rows += sum(len(parts[start]) for start, name in names.items() if name not in missing)
+        rows = {name: len(parts[start]) for start, name in names.items()}
+        missing = self._finder.find(rows, rows if self._models.model.capabilities.served else ()).rows
+        self.reused_rows += sum(rows[name] for name in names.values() if name not in missing)
         table = self._tables.of(texts) if missing else None
         for start, name in names.items():
             if table and name in missing and name not in self._missing:
@@ -59,13 +62,8 @@ class LabelWork:
         group = replace(engine_workers(model, items), load=partial(Labeller, self._saved, self._models))
         return replace(group, cpus=None) if self._saved.retrieval else group  # Retrieving takes a CPU.
 
-    def _unfinished(self, names: Sequence[str]) -> set[str]:
-        store = self._context.store
-        missing = store.missing(names)
-        if self._models.model.capabilities.served:
-            stored = set(names) - missing
-            missing.update(name for name in stored if any(store.read(name, ["failed"])["failed"].to_pylist()))
-        return missing
+    def _count_failed(self, name: str) -> int:
+        return self._context.store.read(name, ["failed"])["failed"].to_pylist().count(True)
 
     def _sized(self, name: str, queries: str, texts: Sequence[Fields]) -> SizedShard:
         """Counts a shard's tokens roughly, for packing and for the time left."""

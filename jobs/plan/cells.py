@@ -15,7 +15,7 @@ from ...evaluation.scoring import PredictionShard
 from ..config import grid
 from ..run.context import Context
 from ..stages.cell_shards import ShardNames
-from ..stages.evaluate_retries import ReplyShards
+from ..stages.missing import MissingWork
 from .samples import QuerySample, SelectionSampler
 from .tokens import EngineBatch, PromptGroup, PromptMeasurer
 
@@ -31,9 +31,7 @@ def plan_cells(context: Context, sampler: SelectionSampler) -> list[dict[str, An
     shards_of = {
         cell: names.of(cell, _selection(cell, sampler, sample_of(grid.selection_key(cell)))) for cell in cells
     }
-    missing = context.store.missing(shard.name for some in shards_of.values() for shard in some.shards)
-    failed = ReplyShards(context.store, shards_of.values()).failed(missing)
-    missing.update(failed)
+    missing = MissingWork(context.store).in_cells(shards_of.values()).rows
     unclaimed = set(missing)
     entries = []
     batches = defaultdict[Cell, EngineBatch](EngineBatch)
@@ -48,7 +46,7 @@ def plan_cells(context: Context, sampler: SelectionSampler) -> list[dict[str, An
         unclaimed.difference_update(shard.name for shard in shards)
         # As the evaluate stage packs them: all policies together, and a per-query method's shot counts too.
         batch = batches[replace(cell, overflow="drop", shots=0 if sample.per_query else cell.shots)]
-        shards = [replace(shard, rows=failed.get(shard.name, shard.rows)) for shard in shards]
+        shards = [replace(shard, rows=missing[shard.name]) for shard in shards]
         work = _work(shards, sample, groups, measurer, batch)
         if model.capabilities.served:
             echoes = _echoes_per_prompt(presentation.task, groups)

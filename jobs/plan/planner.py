@@ -4,7 +4,6 @@ import os
 import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import asdict
 from statistics import fmean
 from typing import Any
@@ -22,7 +21,7 @@ from ..config import grid
 from ..config.models import ModelKind, resolve_model
 from ..config.spec import Job
 from ..run.context import Context
-from ..run.pipeline import make_runner
+from ..run.opening import RunOptions, open_job
 from ..stages import evaluate, generate, select
 from .cells import WORK, plan_cells
 from .duration import StatedRates, plan_time
@@ -38,8 +37,8 @@ _SHORTEN_COST = 10
 class _PlanContext(Context):
     """A context that notes missing hardware instead of failing, since jobs are often planned elsewhere."""
 
-    def __init__(self, job: Job, output: Folder, runner: Runner) -> None:
-        super().__init__(job, output, runner)
+    def __init__(self, job: Job, output: Folder, runner: Runner, quiet: bool = True) -> None:
+        super().__init__(job, output, runner, quiet)
         self.lacking: dict[str, None] = {}
         self.resolved: dict[tuple[str, ModelKind], Model] = {}
 
@@ -62,16 +61,17 @@ def plan_job(
     rates: StatedRates | None = None,
 ) -> dict[str, Any]:
     """Plans a job, and returns JSON values. With `out`, what is stored there counts as done."""
-    with tempfile.TemporaryDirectory() as nowhere:
-        output = Folder.at(nowhere if out is None else out)
+    with (
+        tempfile.TemporaryDirectory() as nowhere,
+        open_job(job, RunOptions(nowhere if out is None else out, address=address), _PlanContext) as context,
+    ):
+        output = context.output
         run = read_run(output) if output.exists("run.json") else {}
-        with closing(make_runner(output, False, address)) as runner:
-            context = _PlanContext(job, output, runner)
-            plan = _plan(context)
-            finished = Output(output.location).finished_cells if run else []
-            plan["totals"]["cells_removed"] = len(set(finished) - set(grid.cells(job)))
-            models = {label: model for (label, kind), model in context.resolved.items() if kind == "language"}
-            return plan | {"time": plan_time(plan, models, runner.hardware, rates or StatedRates(), run)}
+        plan = _plan(context)
+        finished = Output(output.location).finished_cells if run else []
+        plan["totals"]["cells_removed"] = len(set(finished) - set(grid.cells(job)))
+        models = {label: model for (label, kind), model in context.resolved.items() if kind == "language"}
+        return plan | {"time": plan_time(plan, models, context.runner.hardware, rates or StatedRates(), run)}
 
 
 def _plan(context: _PlanContext) -> dict[str, Any]:

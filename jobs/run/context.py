@@ -18,7 +18,7 @@ from ...workers.local import LocalRunner
 from ..config.data_entries import data_entries
 from ..config.models import ModelKind, resolve_model
 from ..config.spec import Job
-from .holdout import split_source, without_held_out
+from .holdout import HeldOut, split_source
 from .progress import Progress
 from .record import RunRecord
 from .servers import KnownServers
@@ -46,6 +46,15 @@ class Context:
     def targets(self) -> dict[str, Dataset]:
         return self._recorded("targets", [*self._load(self.job.targets, "test"), *self._holdouts])
 
+    @cached_property
+    def held_out(self) -> HeldOut:
+        return HeldOut(example for data in self._holdouts for example in data.examples)
+
+    @property
+    def models(self) -> list[Model]:
+        """Those that have been resolved so far."""
+        return list(self._models.values())
+
     def check_data(self) -> None:
         """Read all of the job's data, and refuse all that is wrong with it at once."""
         banks = [entry.bank for entry in data_entries(dict(self.job)) if entry.bank]
@@ -59,8 +68,6 @@ class Context:
             spec = keys.data or keys.examples_from
             assert spec, "the bank names pairs"
             found = read_pairs(spec, self.job.task, keeps_rejected=keys.is_read and not keys.is_human)
-            if self.job.holdout:
-                found = without_held_out(found, self._holdouts)
             self._pairs[bank] = found
             halves = [half for pair in found.pairs for half in (pair.original, pair.counterfactual)]
             metadata = {"hash": hash_examples(halves), "rows": len(found.pairs), **found.metadata}

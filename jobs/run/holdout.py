@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from ...core.cell import holdout_name
 from ...core.errors import UserError
@@ -11,7 +10,6 @@ from ...core.hashing import digest
 from ...core.records import Dataset, Example, Key, Pair, example_key
 from ...core.text import letters_key
 from ...data import sample_examples
-from ...data.pairs import PairRow, PairSet
 
 _OF_THE_WHOLE_FILE = ("notes", "skipped", "skipped_rows")
 
@@ -44,22 +42,18 @@ def split_source(source: Dataset, share: float) -> tuple[Dataset, Dataset]:
     )
 
 
-def without_held_out(bank: PairSet, holdouts: Iterable[Dataset]) -> PairSet:
-    """Leaves out the pairs of which either half is a held-out text."""
-    held = {example_key(example) for data in holdouts for example in data.examples}
+class HeldOut:
+    """The texts of a job's holdouts. A pair that has one of them as a half is never shown or trained on."""
 
-    def is_held(row: PairRow) -> bool:
-        edit = row.original.edited(row.edited or (), row.target)
-        return example_key(row.original) in held or example_key(edit) in held
+    def __init__(self, examples: Iterable[Example]) -> None:
+        self._keys = set(map(example_key, examples))
 
-    dropped = {row.original.id for row in bank.rows if is_held(row)}
-    notes = [f"Left out {counted(len(dropped), 'pair')} with a held-out text."] * bool(dropped)
-    return replace(
-        bank,
-        pairs=[pair for pair in bank.pairs if pair.original.id not in dropped],
-        rows=[row for row in bank.rows if row.original.id not in dropped],
-        metadata={**bank.metadata, "notes": [*bank.metadata["notes"], *notes]},
-    )
+    def has_half(self, pair: Pair) -> bool:
+        halves = (pair.original, pair.counterfactual)
+        return bool(self._keys) and not self._keys.isdisjoint(map(example_key, halves))
+
+    def others(self, pairs: Iterable[Pair]) -> list[Pair]:
+        return [pair for pair in pairs if not self.has_half(pair)]
 
 
 def _groups(examples: Sequence[Example], twins: Sequence[Pair]) -> list[list[Example]]:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...core.errors import JobFailed, UserError
-from ...core.storage.folder import Folder
+from ...core.storage.folder import PARTIAL_FILES, Folder
 from .status import BEAT_SECONDS, STATUS_FILE, is_alive, read_status, this_process
 
 if TYPE_CHECKING:
@@ -131,7 +131,7 @@ def _refusal(output: Folder, status: dict[str, Any]) -> UserError:
 def _remove_partial_files(output: Folder) -> None:
     """Removes what a killed job was in the middle of writing."""
     if output.is_local:
-        for path in Path(output.path()).rglob(".*.partial"):
+        for path in Path(output.path()).rglob(PARTIAL_FILES):
             path.unlink(missing_ok=True)
 
 

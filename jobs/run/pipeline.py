@@ -2,49 +2,33 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager, suppress
 from typing import Literal, get_args
 
 from ...core.cell import SelectionKey
 from ...core.errors import JobFailed, UserError
 from ...core.hashing import digest
 from ...core.records import hash_examples
-from ...core.storage.folder import Folder
 from ...core.storage.output import Output, read_run
-from ...core.storage.store import Store
-from ...core.work import Failure, Runner
+from ...core.work import Failure
 from ...engines.registry import check_access
 from ...reporting import results
 from ...selectors.choosing.chooser import demos_of
-from ...workers.local import LocalRunner
 from ..config import grid
 from ..config.spec import Job, is_same_job
-from ..dependencies import dependencies_of, model_specs
+from ..consent import grant_job
+from ..dependencies import model_specs
 from ..stages import evaluate, generate, select, select_models
-from . import lock
 from .ask_again import forget_replies
 from .context import Context
-from .logs import log_folder, logging_to
+from .logs import log_folder
+from .opening import RunOptions, holding, open_job
 from .published import RESULTS, unpublish
 from .removals import noticing_removals
 
 Until = Literal["generate", "select", "evaluate", "report"]
 _PUBLISHED = ("predictions", "selections", "counterfactuals", *RESULTS)
 _CELLS_NAMED = 12
-
-
-def make_runner(output: Folder, local: bool, address: str | None, job: Job | None = None) -> Runner:
-    if local and address:
-        raise UserError("--local runs without Ray, and --address joins a cluster. Give one of them.")
-    if local:
-        return LocalRunner(Store(output))
-    from ...cluster.dependencies import RuntimeDependencies
-    from ...cluster.runner import RayRunner
-
-    return RayRunner(
-        Store(output), address, log_folder(output), dependencies_of(job) if job else RuntimeDependencies()
-    )
 
 
 def run_job(
@@ -61,15 +45,14 @@ def run_job(
     """Run the stages up to `until`. `capture` sends all that the process prints meanwhile to the log."""
     if ask_again is not None and not ask_again.strip():
         raise UserError("--ask-again takes the words that the faulty replies begin with.")
-    output = Folder.at(out)
-    with closing(make_runner(output, local, address, job)) as runner:
-        context = Context(job, output, runner, quiet)
+    options = RunOptions(out, local, address, quiet, capture)
+    with open_job(job, options) as context:
         _check(context, until)
-        with _writing(context, capture):
+        with _writing(context, options):
             if ask_again:
                 forget_replies(context, ask_again)
             _run_stages(context, until)
-    return Output(output.location)
+    return Output(context.output.location)
 
 
 def _check(context: Context, until: Until) -> None:
@@ -78,10 +61,6 @@ def _check(context: Context, until: Until) -> None:
     job = context.job
     if until not in get_args(Until):
         raise UserError(f"`until` is one of {', '.join(get_args(Until))}, not {until!r}.")
-    if output.is_local and any(
-        path.is_file() for path in (Path(output.path()), *Path(output.path()).parents)
-    ):
-        raise UserError(f"{output.location} is a file, or inside one. Give --out a folder.")
     if until in ("select", "evaluate") and not job.target_names:
         raise UserError(f"The job has nothing to {until}. Add `targets` and `models`.")
     if until == "generate" and not job.counterfactuals:
@@ -109,28 +88,19 @@ def _check(context: Context, until: Until) -> None:
 
 
 @contextmanager
-def _writing(context: Context, capture: bool) -> Iterator[None]:
+def _writing(context: Context, options: RunOptions) -> Iterator[None]:
     """Hold the output, and leave run.json saying how the job ended."""
-    try:
-        with (
-            lock.hold(context) as is_held,
-            noticing_removals(context.output.location),  # Outside the log, so that a quiet run shows it too.
-            logging_to(log_folder(context.output), context.progress, capture),
-        ):
-            _keep_or_remove_old_outputs(context)
-            context.save("running")
-            try:
-                yield
-            except BaseException as error:
-                with suppress(OSError):
-                    if is_held():
-                        is_stop = isinstance(error, KeyboardInterrupt | SystemExit)
-                        context.save("stopped" if is_stop else "failed")
-                raise
-            finally:
-                context.runner.close()  # No worker may still be writing once the lock is released.
-    except OSError as error:
-        raise JobFailed(f"{error}\nWhat was finished is stored: mend that, and run the job again.") from error
+    with holding(context, options, noticing_removals(context.output.location)) as is_held:
+        _keep_or_remove_old_outputs(context)
+        context.save("running")
+        try:
+            yield
+        except BaseException as error:
+            with suppress(OSError):
+                if is_held():
+                    is_stop = isinstance(error, KeyboardInterrupt | SystemExit)
+                    context.save("stopped" if is_stop else "failed")
+            raise
 
 
 def _keep_or_remove_old_outputs(context: Context) -> None:
@@ -177,6 +147,7 @@ def _run_stages(context: Context, until: Until) -> None:
         shards = sorted({selection.shard for selection in selections.values()})
         _unpublish_if_changed(context, {"selections": digest(shards)}, "predictions")
         if until != "select":
+            grant_job(job, context.models)
             with context.record.timing("evaluate"):
                 failures += evaluate.evaluate(context, selections)
     context.runner.close()

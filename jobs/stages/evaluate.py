@@ -25,8 +25,8 @@ from ..run.ask_again import note_on_replies
 from ..run.context import Context
 from ..run.published import keep_predictions
 from .cell_shards import CellShards, ShardNames
-from .evaluate_retries import ReplyShards
 from .evaluate_work import scoring_workers
+from .missing import MissingWork, replied
 
 logger = logging.getLogger(__name__)
 
@@ -101,11 +101,9 @@ def evaluate(context: Context, selections: Mapping[SelectionKey, Selection]) -> 
     """Scores the shards that the store lacks, and publishes each cell. Returns the models that failed."""
     names = ShardNames(context)
     cells = _cell_shards(context, names, selections)
-    rows = {shard.name: shard.rows for own in cells for shard in own.shards}
-    missing = context.store.missing(rows)
-    replies = ReplyShards(context.store, cells)
-    to_ask_again = replies.failed(missing).keys()
-    missing.update(to_ask_again)
+    work = MissingWork(context.store)
+    left = work.in_cells(cells)
+    missing = set(left.rows)
     for target in context.targets.values():
         context.store.put_target(target)
     refuse_overflow(context, selections)
@@ -115,17 +113,17 @@ def evaluate(context: Context, selections: Mapping[SelectionKey, Selection]) -> 
         _entry(context, cell, files.get(cell)) for cell in grid.cells(context.job)
     ]
     # A file with rows to ask for again would change under the same name.
-    keep_predictions(context.output, {own.file for own in cells if own.names.isdisjoint(to_ask_again)})
-    replies.save()
+    keep_predictions(context.output, {own.file for own in cells if own.names.isdisjoint(left.failed)})
+    work.save()
     context.save("running")
-    context.record.add_reused("evaluate", sum(count for name, count in rows.items() if name not in missing))
+    context.record.add_reused("evaluate", left.reused)
 
     publisher = _Publisher(context.store, cells, missing)
     unassigned = set(missing)
     groups = [scoring_workers(context, model, cells, unassigned) for model in names.models.values()]
     failures = context.compute("evaluate", groups, publisher.add)
-    failed = replies.failed(publisher.missing)
-    replies.save()
+    failed = work.failed(replied(cells) - publisher.missing)
+    work.save()
     for label in names.models:
         served = [own for own in cells if own.cell.model == label and own.is_served]
         _note_replies(

@@ -39,7 +39,10 @@ def _notes_on_file(context: Context, name: str) -> list[str]:
     spec = context.job.counterfactuals[name]
     found = context.pairs(name)
     sources = spec.sources_among([source.title for source in context.job.sources])
-    return import_notes(found) + ([] if spec.is_human else left_out_notes(found, sources))
+    notes = import_notes(found) + ([] if spec.is_human else left_out_notes(found, sources))
+    if held := sum(map(context.held_out.has_half, found.pairs)):
+        notes.append(f"No prompt shows the {counted(held, 'pair')} with a held-out text.")
+    return notes
 
 
 def generate(context: Context, names: Sequence[str], published: bool = True) -> Banks:

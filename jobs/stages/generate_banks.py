@@ -1,6 +1,7 @@
 """Resolves a bank's entry in the job into its method, models and rows, or refuses it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from ...core.errors import UserError, did_you_mean
 from ...core.model import Model, ModelSpec
@@ -20,6 +21,7 @@ from ...generation.outcomes import Outcome
 from ...generation.quality.metrics import Consistency, FlipRate, Perplexity, QualityMetric, sampled_indices
 from ..config.models import check_scores, read_config
 from ..run.context import Context
+from ..run.holdout import HeldOut
 
 
 def read_states(context: Context) -> dict[str, BankState]:
@@ -76,7 +78,7 @@ def _worked_examples(context: Context, name: str) -> Sequence[WorkedExample]:
     task = context.job.task
     if not spec.examples_from:
         return method_class(spec.method).default_examples(task) if spec.examples is None else spec.examples
-    examples = aligned_examples(context.pairs(name).pairs, task, spec.seed)
+    examples = aligned_examples(context.held_out.others(context.pairs(name).pairs), task, spec.seed)
     if not examples:
         raise UserError(
             f"{spec.examples_from.title} gives {name} no worked example. That takes a pair in which a short "
@@ -116,10 +118,19 @@ def read_outcomes(context: Context, name: str) -> dict[str, list[Outcome]]:
         by_source = {own[0]: human_rows(found, spec.data.name)}
     else:
         by_source = imported_rows(found, spec.data.name, own)
-    return {
-        source: [rows[index] for index in sampled_indices(rows, spec.sample or len(rows))]
-        for source, rows in by_source.items()
-    }
+    return {source: _sampled(rows, spec.sample, context.held_out) for source, rows in by_source.items()}
+
+
+def _sampled(rows: Sequence[Outcome], sample: int | None, held_out: HeldOut) -> list[Outcome]:
+    """Marks the held-out rows, and takes them into a sample only where the others do not fill it."""
+    rows = [replace(row, held_out=True) if held_out.has_half(row.pair) else row for row in rows]
+    room = sample or len(rows)
+    taken = set[int]()
+    for is_held in (False, True):
+        places = [place for place, row in enumerate(rows) if row.held_out == is_held]
+        if places and room > len(taken):
+            taken.update(places[i] for i in sampled_indices([rows[p] for p in places], room - len(taken)))
+    return [rows[place] for place in sorted(taken)]
 
 
 def quality_metrics(context: Context, name: str) -> list[QualityMetric]:

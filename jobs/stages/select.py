@@ -24,6 +24,7 @@ from ...selectors.registry import (
     selector_identity,
     selector_options,
 )
+from ...selectors.votek import VoteKOptions
 from ..config import grid
 from ..run.context import Context, raise_first
 from .embed import embed
@@ -85,7 +86,9 @@ def _example_ids(context: Context) -> dict[str, None]:
     """Lists the ids that a pool can hold: those of the sources, and of the originals in human banks."""
     banks = [name for name, spec in context.job.counterfactuals.items() if spec.is_human]
     examples = [example for data in context.sources.values() for example in data.examples]
-    examples += [pair.original for bank in banks for pair in context.pairs(bank).pairs]
+    examples += [
+        pair.original for bank in banks for pair in context.held_out.others(context.pairs(bank).pairs)
+    ]
     return dict.fromkeys(example.id for example in examples)
 
 
@@ -158,6 +161,9 @@ def name_selections(
             splits_pool = splits_queries or partner == UNRELATED
             if (splits_pool and not pool.is_plain) or (splits_queries and not is_plain(key.target)):
                 settings = (*settings, UNICODE_WORDS)
+            options = selector_options(name, job.selectors.get(name))
+            if isinstance(options, VoteKOptions) and options.is_lowered_for(len(pool.items)):
+                settings = (*settings, {"neighbours": "half"})
             if isinstance(key, ModelSelectionKey):
                 settings = (*settings, identity_of_model(key.model))
             shard = shard_name("selections", *inputs, *settings, *newer_values(key))

@@ -10,8 +10,11 @@ from sklearn.metrics import cohen_kappa_score
 from contrast_icl import JobFailed, Reply, Score, Task, UserError, load_job
 from contrast_icl.analysis.blind_sheet import read_marks
 from contrast_icl.analysis.instructions import InduceInstructions, JudgeInstructions
-from contrast_icl.jobs.analyses.common import RunOptions
+from contrast_icl.core.storage.folder import Folder
 from contrast_icl.jobs.analyses.instructions import analyze_instructions
+from contrast_icl.jobs.run.opening import RunOptions
+from contrast_icl.jobs.run.status import read_status
+from contrast_icl.workers.local import LocalRunner
 
 RIGHT = "Give the sentiment."
 NARROW = "Give the film's sentiment."
@@ -43,7 +46,9 @@ def analyze(tmp_path):
         {"sources": source, "targets": source, "models": model, "methods": ["random", "balanced", "bm25"]}
     )
     run_options = RunOptions(str(tmp_path / "out"), local=True)
-    return lambda **options: analyze_instructions(job, run_options, shots=2, sets=12, **options)
+    return lambda **options: analyze_instructions(
+        job, run_options, shots=2, sets=12, **{"judge": "stater"} | options
+    )
 
 
 def test_instructions_are_judged_and_a_blind_sheet_is_read_back(analyze, tmp_path):
@@ -74,6 +79,29 @@ def test_instructions_are_judged_and_a_blind_sheet_is_read_back(analyze, tmp_pat
     (tmp_path / "other.csv").write_text("id,correct\ni000,yes\n")
     with pytest.raises(UserError, match="marks none"):
         analyze(labels=[str(tmp_path / "other.csv")])
+
+
+def test_a_default_judge_that_fails_the_marked_examples_gives_no_figures(analyze, tmp_path, monkeypatch):
+    monkeypatch.setattr(Stater, "score", lambda self, requests: [Score((-0.1, -3.0))] * len(requests))
+    folder = tmp_path / "out/analyses/instructions"
+    assert analyze().summary and (folder / "summary.csv").exists()
+    assert analyze(judge=None).summary == []
+    assert sorted(path.name for path in folder.iterdir()) == [
+        "analysis.json",
+        "instructions.csv",
+        "sheet.csv",
+    ]
+    assert pd.read_csv(folder / "instructions.csv").correct_by_model.isna().all()
+
+
+def test_the_runner_is_closed_while_the_output_is_still_locked(analyze, tmp_path, monkeypatch):
+    states = []
+    output = Folder.at(tmp_path / "out")
+    monkeypatch.setattr(LocalRunner, "close", lambda self: states.append(read_status(output)["state"]))
+    monkeypatch.setattr(Stater, "generate", lambda self, requests: [Reply("", "error")] * len(requests))
+    with pytest.raises(JobFailed):
+        analyze()
+    assert states[0] == "running" and states[-1] == "failed"
 
 
 @pytest.mark.parametrize(

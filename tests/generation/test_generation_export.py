@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import datasets
 import pandas as pd
@@ -7,7 +6,7 @@ import pytest
 from scripted_editor import Bench, reviews, swapped
 from typer.testing import CliRunner
 
-from contrast_icl import UserError
+from contrast_icl import UserError, read_examples
 from contrast_icl.cli.main import app
 
 ROWS = [*reviews(4), ('=1+1, "a" long\nfilm that is good', "Positive"), ("It REFUSES to be good", "Positive")]
@@ -54,6 +53,14 @@ def test_csv_defuses_formulas_and_json_lines_keeps_them(export, tmp_path):
     assert list(rows.status) == ["accepted"] * 5 + ["rejected"]
 
 
+def test_a_csv_with_text_outside_ascii_tells_excel_its_encoding_and_reads_back(tmp_path):
+    bench = Bench(tmp_path)
+    bench.run([*reviews(2), ("The café is good", "Positive")], judge="none")
+    CliRunner().invoke(app, ["export", str(bench.out), "--to", str(tmp_path / "a.csv")])
+    assert (tmp_path / "a.csv").read_bytes().startswith(b"\xef\xbb\xbfsource,")
+    assert read_examples(tmp_path / "a.csv")[2].text == "The café is good"
+
+
 def test_a_users_file_is_not_replaced_and_a_wrong_bank_is_named(export, tmp_path):
     (tmp_path / "mine.csv").write_text("mine")
     with pytest.raises(UserError, match="--force"):
@@ -80,10 +87,10 @@ def test_exporting_again_keeps_what_a_user_changed(export, tmp_path, form, file,
     assert [(exports / copy.format(number)).read_text() for number in (1, 2)] == ["mine 1", "mine 2"]
 
 
-def test_an_export_without_checksums_is_kept_only_if_it_differs(export, tmp_path):
+def test_an_export_without_a_record_is_kept_only_if_it_differs(export, tmp_path, monkeypatch):
     export("--format", "csv")
     before = (tmp_path / "out/exports/cd.csv").read_bytes()
     for arguments, is_kept in (((), False), (("--rejected",), True)):
-        shutil.rmtree(tmp_path / "out/store")
+        monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / f"state-{is_kept}"))
         assert ("cd.kept-1" in export("--format", "csv", *arguments).output) == is_kept
     assert (tmp_path / "out/exports/cd.kept-1.csv").read_bytes() == before

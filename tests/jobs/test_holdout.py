@@ -10,6 +10,8 @@ from small_jobs import SCRIPTED
 import contrast_icl
 from contrast_icl import Example, Pair, UserError
 from contrast_icl.core.records import Dataset
+from contrast_icl.jobs.classifier.saved import read_classifier
+from contrast_icl.jobs.export import export_bank, write_review
 from contrast_icl.jobs.run.holdout import split_source
 
 pytestmark = pytest.mark.usefixtures("without_figures")
@@ -65,6 +67,21 @@ def test_a_job_scores_the_holdout_and_shows_none_of_it_even_through_a_bank(tmp_p
     assert {text.removeprefix("not so: ") for text in shown} == {text for text, _ in ROWS} - held
     assert output.run["data"]["sources"]["mine"]["rows"] == 28
     assert run(tmp_path, methods="bm25", shots=28).run["stages"]["evaluate"]["rows_computed"] == 0
+
+
+@pytest.mark.parametrize("method", ["imported", "human"])
+def test_export_and_review_give_a_whole_bank_and_its_classifier_has_no_held_out_text(tmp_path, method):
+    edits = [(text, label, f"not so: {text}") for text, label in ROWS]
+    data = str(save(tmp_path, "p.csv", as_csv(edits, ("text", "label", "counterfactual"))))
+    banks = {"b": {"method": method, "data": data}, "few": {"method": method, "data": data, "sample": 20}}
+    output = run(tmp_path, methods=["bm25+b", "bm25+few"], shots=40, counterfactuals=banks)
+    assert export_bank(output, "b", None, "csv", rejected=False, force=False).rows == 40
+    assert write_review(output, "b", None, force=False).rows == 40
+    held = {example.text for example in output.examples("mine-holdout").values()}
+    assert len(few := set(output.counterfactuals("few").text)) == 20 and not few & held
+    contrast_icl.choose(output, method="bm25+b").save(tmp_path / "a.json")
+    saved = read_classifier(tmp_path / "a.json")
+    assert {pair.original.text for pair in saved.pool} == {text for text, _ in ROWS} - held
 
 
 def test_an_output_knows_the_pairs_of_a_target_and_no_prompt_shows_a_twin(tmp_path):

@@ -15,7 +15,7 @@ from contrast_icl.core.work import Hardware
 from contrast_icl.jobs.config import grid
 from contrast_icl.jobs.config.jobfile import load_job
 from contrast_icl.jobs.run.context import Context
-from contrast_icl.jobs.run.pipeline import make_runner
+from contrast_icl.jobs.run.opening import make_runner
 from contrast_icl.jobs.stages import select
 from contrast_icl.jobs.stages.select_pools import CandidatePools
 from contrast_icl.selectors.choosing.choose import choose_demonstrations

@@ -219,3 +219,17 @@ def test_what_cannot_be_compared_is_refused_and_nothing_is_written(tmp_path, mon
     error = CliRunner().invoke(app, ["report", *arguments.split()]).exception
     assert isinstance(error, UserError) and message in str(error)
     assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_a_comparison_is_replaced_only_while_nobody_has_changed_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in "ab":
+        write_output(name, KATE, 4)
+    report = ["report", "a", "b", "--to", "c"]
+    assert [CliRunner().invoke(app, report).exit_code for _ in range(2)] == [0, 0]
+    table = next((tmp_path / "c/report/tables").iterdir())
+    table.write_text("mine")
+    assert "--force" in str(CliRunner().invoke(app, report).exception) and table.read_text() == "mine"
+    notes = save(table.parent, "notes.md", "mine")
+    assert CliRunner().invoke(app, [*report, "--force"]).exit_code == 0
+    assert table.read_text() != "mine" and notes.read_text() == "mine"

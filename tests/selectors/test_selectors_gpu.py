@@ -47,7 +47,7 @@ def test_more_than_a_node_has_is_refused_by_run_and_listed_by_plan(bench, tmp_pa
     context.runner.hardware = ONE_GPU_A_NODE
     with pytest.raises(UserError, match="TwoGpus asks for 2 GPUs on a node, and none has over 1") as refused:
         select.check(context)
-    monkeypatch.setattr("contrast_icl.jobs.plan.planner.make_runner", lambda *arguments: context.runner)
+    monkeypatch.setattr("contrast_icl.jobs.run.opening.make_runner", lambda *arguments: context.runner)
     assert plan_job(load_job(bench.keys | keys))["resources"]["lacking"] == [str(refused.value)]
 
 

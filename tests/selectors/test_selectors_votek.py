@@ -51,6 +51,21 @@ def test_it_picks_what_the_plain_algorithm_picks(size, neighbours, k):
     assert votek(vectors, neighbours).choose(k, 0, frozenset()) == plain_votek(vectors, neighbours, k)
 
 
+@pytest.mark.parametrize(("size", "neighbours"), [(1, 0), (40, 20), (320, 150)])
+def test_by_default_each_votes_for_at_most_half_of_the_pool(size, neighbours):
+    vectors = unit_vectors(size, seed=1)
+    selector = VoteK(Candidates([""] * size, [""] * size, vectors), VoteKOptions())
+    assert selector.choose(min(size, 3), 0, frozenset()) == plain_votek(vectors, neighbours, min(size, 3))
+
+
+def test_a_small_pools_stored_picks_under_150_neighbours_are_not_reused(bench):
+    shards = set()
+    for options in ({}, {"neighbours": 150}):
+        context = bench.context(methods="votek", selectors={"votek": options})
+        shards |= {one.shard for one in select.select(context, grid.selection_keys(context.job), {}).values()}
+    assert len(shards) == 2
+
+
 def test_a_pool_too_small_for_a_vote_gets_a_warning(bench):
     for neighbours, warned in ((31, True), (30, False)):
         context = bench.context(methods="votek", selectors={"votek": {"neighbours": neighbours}})

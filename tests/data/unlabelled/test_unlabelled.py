@@ -14,6 +14,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from contrast_icl import UserError
+from contrast_icl.core.storage.spreadsheet import escape
 from contrast_icl.data import table as text_table
 from contrast_icl.data.readers import text_files
 from contrast_icl.data.spec import DataSpec
@@ -100,12 +101,12 @@ def test_plain_lines_are_never_cut_into_columns(tmp_path, lines):
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=25)
 @given(st.lists(st.tuples(*[st.text("a07,;\"'\n =é", max_size=6)] * 3), min_size=1, max_size=12))
-def test_every_row_and_cell_of_a_csv_file_comes_back_as_it_was(tmp_path, any_size, rows):
+def test_every_row_and_cell_of_a_csv_file_comes_back_but_for_formulas(tmp_path, any_size, rows):
     rows = [("007", "first", ""), *rows]
     texts, tables = read(save(tmp_path, "a.csv", as_csv(rows, ("id", "text", "id"))))
     assert texts == [row[1] for row in rows]
     again = csv.reader(io.StringIO(written(tables, "csv").decode(), newline=""))
-    assert list(map(tuple, again)) == [("id", "text", "id"), *rows]
+    assert list(map(tuple, again)) == [("id", "text", "id"), *(tuple(map(escape, row)) for row in rows)]
 
 
 @pytest.mark.parametrize(

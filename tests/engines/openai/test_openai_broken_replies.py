@@ -60,7 +60,7 @@ def as_released():
         patch.setattr("contrast_icl.engines.openai.client.is_broken", lambda *_: False)
         patch.setattr("contrast_icl.engines.openai.engine._MORE_ROOM", ())
         patch.setattr("contrast_icl.evaluation.scoring.with_failed_rows", lambda table, _: table)
-        patch.setattr("contrast_icl.jobs.stages.evaluate_retries.ReplyShards.save", lambda _: None)
+        patch.setattr("contrast_icl.jobs.stages.missing.MissingWork.save", lambda _: None)
         patch.setattr("contrast_icl.generation.result_cache.READ_BY", {})
         patch.setattr("contrast_icl.generation.result_cache.is_read_as_today", lambda _: True)
         patch.setattr("contrast_icl.engines.openai.backend.READING_VERSION", 1)

@@ -174,9 +174,20 @@ def test_the_file_holds_no_key_and_only_the_demonstrations_that_it_needs(output,
 
 def test_saving_replaces_no_other_file(output, tmp_path):
     path = save(tmp_path, "data.json", "[]")
-    with pytest.raises(UserError, match="is no classifier"):
+    with pytest.raises(UserError, match="would be replaced"):
         choose(output).save(path)
     assert path.read_text() == "[]"
+    choose(output).save(path, force=True)
+    choose(output, shots=0).save(path)
+    assert Classifier.load(path).configuration["shots"] == 0
+
+
+def test_the_suggested_command_names_no_file_that_exists(output, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("labelled.csv", "predictions.csv"):
+        save(tmp_path, name, "mine")
+    printed = CliRunner().invoke(app, ["choose", output.folder.location, "--to", "my best.json"]).output
+    assert printed.endswith("contrast-icl predict 'my best.json' DATA --to predictions-2.csv\n")
 
 
 @pytest.mark.parametrize(
@@ -207,7 +218,7 @@ def test_a_file_that_another_program_saved_again_is_the_same_classifier(tmp_path
     keys = json.loads(original.read_text(), parse_int=float)
     path = save(tmp_path, "a.json", json.dumps(keys, sort_keys=True).encode(encoding))
     assert read_classifier(path).key == read_classifier(original).key
-    Classifier.load(original).save(path)
+    Classifier.load(original).save(path, force=True)
     assert read_classifier(path) == read_classifier(original)
 
 
@@ -249,7 +260,7 @@ def test_a_classifier_of_format_1_gives_what_its_sweep_gave(name):
     """The engine's scores change with every character of a prompt."""
     folder = RELEASED / "classifier-1"
     wanted = json.loads((folder / "sweep.json").read_text())[name]
-    with Classifier.load(folder / f"{name}.json") as classifier:
+    with Classifier.load(folder / f"{name}.json", trust=True) as classifier:
         found = classifier.predict(wanted["texts"])
     assert [one.label for one in found] == wanted["labels"]
     assert [one.confidence for one in found] == pytest.approx(wanted["confidences"])

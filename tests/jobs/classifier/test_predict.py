@@ -1,7 +1,10 @@
 import json
 import math
+import subprocess
 import sys
+from pathlib import Path
 
+import openpyxl
 import pandas as pd
 import pytest
 from data_files import as_csv, save
@@ -14,6 +17,7 @@ from typer.testing import CliRunner
 
 from contrast_icl import Classifier, JobFailed, UserError, choose
 from contrast_icl.cli.main import app
+from contrast_icl.jobs.run.context import Context
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 
@@ -49,7 +53,10 @@ def test_every_row_and_column_stays_and_a_row_without_a_label_has_its_reason(sav
     printed = predict(saved, save(tmp_path, "a.csv", as_csv(rows, header)), tmp_path / "b.csv")
     found = read_rows(tmp_path / "b.csv")
     assert list(found[0]) == [*header, "prediction_2", "confidence", "reason"]
-    assert [tuple(row.values())[:4] for row in found] == rows
+    assert [tuple(row.values())[:4] for row in found] == [
+        ("007", "x", "'=a fine\nfilm", "-1.50"),
+        *rows[1:],
+    ]
     (alone,) = Classifier.load(saved).predict([rows[0][2]])
     assert [tuple(row.values())[4:] for row in found] == [
         (alone.label, str(alone.confidence), ""),
@@ -67,6 +74,7 @@ def test_each_kind_of_file_gets_the_same_labels(saved, tmp_path):
         "tsv": lambda path: pd.read_csv(path, sep="\t", dtype={"id": str}),
         "jsonl": lambda path: pd.DataFrame(map(json.loads, path.read_text().splitlines())),
         "parquet": pd.read_parquet,
+        "xlsx": lambda path: pd.read_excel(path, dtype={"id": str}),
     }
     wanted = Classifier.load(saved).predict(pd.read_csv(data).text)
     for ending, read in readers.items():
@@ -83,15 +91,115 @@ def test_a_run_that_failed_resumes_and_another_classifier_reuses_nothing(saved, 
     monkeypatch.setattr(HashEngine, "requests", 0)
     monkeypatch.setattr(HashEngine, "calls_left", 2)
     with pytest.raises(JobFailed, match="no luck"):
-        predict(saved, data, to)
+        predict(saved, data, to, "--force")
     assert to.read_text() == "earlier" and 0 < HashEngine.requests < 2000
     monkeypatch.setattr(HashEngine, "calls_left", None)
-    predict(saved, data, to)
+    predict(saved, data, to, "--force")
     assert "Took 2,000 rows from an earlier run" in predict(saved, data, to) and HashEngine.requests == 2000
     for classifier in (saved, saved.with_name("bm25.json")):
         predict(classifier, data, to)
         wanted = Classifier.load(classifier).predict(pd.read_csv(data).text)
         assert [row["confidence"] for row in read_rows(to)] == [str(one.confidence) for one in wanted]
+
+
+def test_a_users_file_is_refused_before_any_work_and_so_is_a_result_that_they_changed(saved, tmp_path):
+    data = numbered(tmp_path, 3)
+    to = save(tmp_path, "labelled.csv", "mine")
+    with pytest.raises(UserError, match="--force"):
+        predict(saved, data, to)
+    assert to.read_text() == "mine" and sorted(tmp_path.iterdir()) == [to, data]
+    predict(saved, data, to, "--force")
+    corrected = to.read_text().replace("000", "zero")
+    to.write_text(corrected)
+    with pytest.raises(UserError, match="--force"):
+        predict(saved, data, to)
+    assert to.read_text() == corrected
+
+
+def meanwhile(monkeypatch, action):
+    """Does something once, between a command's reading its rows and its labelling them."""
+    actions = [action]
+    compute = Context.compute_all
+
+    def interrupted(*arguments):
+        if actions:
+            actions.pop()()
+        compute(*arguments)
+
+    monkeypatch.setattr(Context, "compute_all", interrupted)
+
+
+def test_of_two_commands_with_one_destination_each_is_whole(saved, tmp_path, monkeypatch):
+    data = numbered(tmp_path, 9)
+    other = save(tmp_path, "other.csv", as_csv([(n, f"dull {n}") for n in range(9)], ("id", "text")))
+    to = tmp_path / "b.csv"
+    results = []
+
+    def second():
+        predict(saved, other, to, "--out", tmp_path / "second")
+        results.append(read_rows(to))
+
+    meanwhile(monkeypatch, second)
+    predict(saved, data, to, "--out", tmp_path / "first")
+    for source, rows in zip((other, data), (*results, read_rows(to)), strict=True):
+        texts = list(pd.read_csv(source).text)
+        wanted = [str(one.confidence) for one in Classifier.load(saved).predict(texts)]
+        assert [(row["text"], row["confidence"]) for row in rows] == list(zip(texts, wanted, strict=True))
+
+
+def test_a_file_that_appears_during_the_run_stays_and_the_labels_are_kept(saved, tmp_path, monkeypatch):
+    data = numbered(tmp_path, 3)
+    meanwhile(monkeypatch, lambda: save(tmp_path, "b.csv", "mine"))
+    with pytest.raises(UserError, match=r"(?s)would be replaced.*--out \S+b.csv.work"):
+        predict(saved, data, tmp_path / "b.csv")
+    assert (tmp_path / "b.csv").read_text() == "mine"
+    assert "Took 3 rows" in predict(saved, data, tmp_path / "c.csv", "--out", tmp_path / "b.csv.work")
+
+
+@pytest.mark.heavy
+def test_a_killed_run_resumes_with_its_result_inside_its_work_folder(saved, tmp_path):
+    data = numbered(tmp_path, 6000)
+    work = tmp_path / "w"
+    dying = (
+        "import glob, os, sys; sys.path[:0] = sys.argv.pop().split(os.pathsep)\n"
+        "from hash_engine import HashEngine as E; score = E.score\n"
+        "E.score = lambda *given: os.kill(os.getpid(), 9) if glob.glob('w/store/pre*/*') else score(*given)\n"
+        "from contrast_icl.cli.main import main; main()"
+    )
+    arguments = ["predict", saved, data, "--to", work / "x.csv", "--out", work, "--local"]
+    support = Path(sys.modules[HashEngine.__module__].__file__).parent
+    assert subprocess.run([sys.executable, "-c", dying, *arguments, support], cwd=tmp_path).returncode == -9
+    (work / ".x.csv.partial").mkdir()  # As the second release left it.
+    assert "from an earlier run" in predict(saved, data, work / "x.csv", "--out", work)
+    assert len(read_rows(work / "x.csv")) == 6000
+
+
+@pytest.mark.parametrize("ending", ["csv", "tsv", "xlsx"])
+def test_no_text_becomes_a_formula_and_each_reads_back_as_it_was(saved, tmp_path, ending):
+    texts = ["=1+1", "@user hello", "-2+3", "'=quoted", "#N/A", "a\x0bb _x000D_"]
+    lines = "\n".join(json.dumps({"text": text, "=n": -1.5, "id": 10**17}) for text in texts)
+    to = tmp_path / f"b.{ending}"
+    predict(saved, save(tmp_path, "a.jsonl", lines), to)
+    if ending == "xlsx":
+        header, *rows = openpyxl.load_workbook(to).active.iter_rows(max_col=3)
+        assert {tuple(cell.data_type for cell in row) for row in rows} == {("s", "n", "s")}
+        assert [cell.value for cell in rows[0]] == ["=1+1", -1.5, str(10**17)] and header[1].data_type == "s"
+    else:
+        frame = pd.read_csv(to, sep="," if ending == "csv" else "\t", keep_default_na=False)
+        assert list(frame.text) == [*(f"'{text}" for text in texts[:4]), *texts[4:]]
+        assert list(frame["'=n"]) == [-1.5] * 6
+    predict(saved, to, tmp_path / "c.jsonl")
+    assert list(pd.read_json(tmp_path / "c.jsonl", lines=True).text) == texts
+
+
+def test_what_a_workbook_would_cut_is_refused_before_any_work(saved, tmp_path, monkeypatch):
+    data = save(tmp_path, "a.csv", as_csv([("fine",), ("dull " * 7000,)], ("text",)))
+    with pytest.raises(UserError, match="row 2 has a longer text"):
+        predict(saved, data, tmp_path / "b.xlsx")
+    monkeypatch.setattr("contrast_icl.data.unlabelled.write._SHEET_ROWS", 1)
+    with pytest.raises(UserError, match="holds 1 rows"):
+        predict(saved, data, tmp_path / "b.xlsx")
+    assert list(tmp_path.iterdir()) == [data]
 
 
 @pytest.mark.heavy
@@ -108,7 +216,7 @@ def test_ray_gives_what_this_process_gives(saved, tmp_path, monkeypatch):
     ("to", "flags", "message"),
     [
         ("new.csv", (), "is the data itself"),
-        ("b.xlsx", (), "End its name in one of .csv"),
+        ("b.xls", (), "End its name in one of .csv"),
         ("b.csv", ("--text", "body"), "has no column 'body'"),
         ("b.csv", ("--set", "shots=2"), "only a key of `model`"),
         ("b.csv", ("--set", "model.replicas=0"), "model.replicas: should be greater than 0"),

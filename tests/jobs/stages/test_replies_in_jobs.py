@@ -161,7 +161,7 @@ def test_a_released_reply_is_written_again_only_if_it_was_stopped_early(tmp_path
         patch.setattr("contrast_icl.evaluation.answering._reply_columns", lambda row, reply: {
             "answers": row.query.answers, "reply": reply.text, "finish": reply.finish
         })  # fmt: skip
-        patch.setattr("contrast_icl.jobs.stages.evaluate_retries.ReplyShards.save", lambda _: None)
+        patch.setattr("contrast_icl.jobs.stages.missing.MissingWork.save", lambda _: None)
         run(tmp_path, job)
     SCRIPT["Question 0?"] = reply
     output = run(tmp_path, job)

@@ -1,0 +1,85 @@
+"""Opens a job on its output, for every command that computes: first to check it, and then to write."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from ...core.errors import JobFailed, UserError
+from ...core.storage.folder import Folder
+from ...core.storage.store import Store
+from ...core.work import Runner
+from ...workers.local import LocalRunner
+from ..config.spec import Job
+from ..dependencies import dependencies_of
+from . import lock
+from .context import Context
+from .logs import log_folder, logging_to
+from .status import STATUS_FILE, read_status
+
+C = TypeVar("C", bound=Context)
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """Where a job runs and writes, and what it prints."""
+
+    out: str | os.PathLike[str]
+    local: bool = False
+    address: str | None = None
+    quiet: bool = True
+    capture: bool = False
+    """Whether all that the process prints while it holds the output goes to the log."""
+
+
+def make_runner(output: Folder, local: bool, address: str | None, job: Job | None = None) -> Runner:
+    if local and address:
+        raise UserError("--local runs without Ray, and --address joins a cluster. Give one of them.")
+    if local:
+        return LocalRunner(Store(output))
+    from ...cluster.dependencies import RuntimeDependencies
+    from ...cluster.runner import RayRunner
+
+    return RayRunner(
+        Store(output), address, log_folder(output), dependencies_of(job) if job else RuntimeDependencies()
+    )
+
+
+@contextmanager
+def open_job(job: Job, options: RunOptions, kind: type[C] = Context) -> Iterator[C]:
+    """Gives the job's context, and closes its runner afterwards. Nothing is written outside `holding`."""
+    output = Folder.at(options.out)
+    _check_output(output)
+    with closing(make_runner(output, options.local, options.address, job)) as runner:
+        yield kind(job, output, runner, options.quiet)
+
+
+@contextmanager
+def holding(
+    context: Context, options: RunOptions, unlogged: AbstractContextManager[object] | None = None
+) -> Iterator[Callable[[], bool]]:
+    """Locks the output and logs to it. Gives a function that tells whether the lock is still this job's.
+
+    `unlogged` is entered under the lock but outside the log, so that what it says reaches the terminal.
+    """
+    try:
+        with (
+            lock.hold(context) as is_held,
+            unlogged or nullcontext(),
+            logging_to(log_folder(context.output), context.progress, options.capture),
+            closing(context.runner),  # No worker may still be writing once the lock is released.
+        ):
+            yield is_held
+    except OSError as error:
+        raise JobFailed(f"{error}\nWhat was finished is stored: mend that, and run this again.") from error
+
+
+def _check_output(output: Folder) -> None:
+    path = Path(output.path())
+    if output.is_local and any(map(Path.is_file, (path, *path.parents))):
+        raise UserError(f"{output.location} is a file, or inside one. Give --out a folder.")
+    is_used = output.exists("store") or output.exists("run.json")
+    if not is_used and output.exists(STATUS_FILE) and not read_status(output):
+        raise UserError(f"{output.location} holds a {STATUS_FILE} that no job wrote. Choose another --out.")
