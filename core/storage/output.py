@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from ..calibrated import with_calibrated_labels
+from ..calibrations import with_calibrated_labels
 from ..cell import AXES, CELL_KEYS, DEFAULT_VARIANT, NEWER_AXES, SELECTION_KEYS, Cell, axes_except
 from ..errors import JobFailed, UserError
 from ..formatting import counted

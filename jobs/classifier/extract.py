@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ...core.calibrated import as_matrix, calibration_offsets
+from ...core.calibrations import as_matrix, calibration_offsets
 from ...core.cell import SELECTION_KEYS, Cell, holdout_name
 from ...core.errors import UserError
 from ...core.model import ModelSpec

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from ...core.calibrated import NO_LABEL, Floats, as_matrix, calibrate, calibrated_scores, label_indices
+from ...core.calibrations import NO_LABEL, Floats, as_matrix, calibrate, calibrated_scores, label_indices
 from ...core.errors import PromptTooLong, UserError
 from ...core.records import Example
 from ...core.storage.store import Store

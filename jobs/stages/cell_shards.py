@@ -6,7 +6,7 @@ from functools import cache, cached_property
 
 import pyarrow as pa
 
-from ...core.calibrated import with_calibrated_labels
+from ...core.calibrations import with_calibrated_labels
 from ...core.cell import Cell, newer_values, original_values
 from ...core.hashing import digest
 from ...core.model import Model

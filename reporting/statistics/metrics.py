@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ...core.calibrated import (
+from ...core.calibrations import (
     CONTENT_FREE,
     NO_LABEL,
     Floats,

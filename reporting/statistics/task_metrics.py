@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from ...core.calibrated import NO_LABEL, as_matrix, label_indices
+from ...core.calibrations import NO_LABEL, as_matrix, label_indices
 from ...core.records import option_letter
 from ...core.task import Task
 from .metrics import CellMetrics, calibration_error, fit_metrics, is_equal, label_mass, scoring_counts
