@@ -23,6 +23,7 @@ class Settings(BaseModel):
     """A setting with this value is left out of stored results' keys. Never change a value here.
 
     They are the defaults of format 1. For a new setting, add the value that keeps the earlier behaviour.
+    A function stands for all the values that it accepts.
     """
 
 
@@ -36,8 +37,9 @@ def key_values(settings: BaseModel) -> dict[str, Any]:
             (c for c in type(settings).__mro__ if name in inspect.get_annotations(c)), type(settings)
         )
         if owner.__module__.partition(".")[0] == __name__.partition(".")[0]:
-            omitted = getattr(owner, "_omitted_from_keys", {})
-            if name not in omitted or getattr(settings, name) != omitted[name]:
+            omitted = getattr(owner, "_omitted_from_keys", {}).get(name, lambda _: False)
+            value = getattr(settings, name)
+            if not (omitted(value) if callable(omitted) else value == omitted):
                 key[name] = values[name]
         elif name in changed:  # A user's defaults are in their code, whose hash is in the key.
             key[name] = changed[name]

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from pydantic import PositiveInt, model_validator
 
 from .errors import did_you_mean
+from .metrics import LABEL_METRICS, METRICS
 from .records import option_index, option_letter
 from .replies.values import matched_value
 from .settings import OneOrMore, Settings
@@ -22,9 +23,14 @@ TaskType = Literal["classification", "multiple-choice", "free-form"]
 _KEYS_OF_TYPE = {
     "classification": ("labels", "words", "edit"),
     "multiple-choice": ("choices",),
-    "free-form": ("metric", "max_tokens", "stop", "pattern", "strict"),
+    "free-form": ("max_tokens", "stop", "pattern", "strict"),
 }
 """The keys that only one type of task takes."""
+_METRICS_OF_TYPE = {
+    "classification": ("accuracy", *LABEL_METRICS),
+    "multiple-choice": ("accuracy",),
+    "free-form": ("exact-match", "f1"),
+}
 
 BUILT_IN_TASKS: dict[str, dict[str, Any]] = {
     "sentiment": {
@@ -68,8 +74,8 @@ class Task(Settings):
     """In `multiple-choice` each row has options of its own. In `free-form` the model writes its answer."""
     choices: OneOrMore[str] = ()
     """Multiple-choice: the column that lists a row's options, or a column for each. By default, by name."""
-    metric: Literal["exact-match", "f1"] = "exact-match"
-    """Free-form: the one that `accuracy` and its tests use. Both are reported."""
+    metric: Literal[*METRICS] = "exact-match"  # pyright: ignore
+    """What ranks and tests configurations. For labels and options, `exact-match` is `accuracy`."""
     max_tokens: PositiveInt = 32
     """Free-form: the longest reply."""
     stop: OneOrMore[str] | None = None
@@ -95,7 +101,7 @@ class Task(Settings):
         "scoring": "direct",
         "type": "classification",
         "choices": (),
-        "metric": "exact-match",
+        "metric": lambda name: name != "f1",  # It changes no prompt, but format 2 has `f1` in its keys.
         "max_tokens": 32,
         "stop": None,
         "pattern": None,
@@ -166,6 +172,9 @@ class Task(Settings):
                 raise ValueError(
                     f"`{given[0]}` is for a task of `type: {kind}`, and this one is {self.type}."
                 )
+        if self.ranked_by not in _METRICS_OF_TYPE[self.type]:
+            names = ", ".join(_METRICS_OF_TYPE[self.type])
+            raise ValueError(f"`metric: {self.metric}` is not for a {self.type} task, which has {names}.")
         if braced := [label for label in (*self.labels, *(self.words or ())) if _MARKER.search(label)]:
             raise ValueError(
                 f"labels are fixed words, so {braced[0]} would be scored with its braces. For options that "
@@ -182,6 +191,11 @@ class Task(Settings):
             re.compile(self.pattern or "")
         except (re.error, OverflowError) as error:
             raise ValueError(f"the pattern is no regular expression: {error}.") from None
+
+    @property
+    def ranked_by(self) -> str:
+        """The metric, by the name that this type of task has for it."""
+        return _METRICS_OF_TYPE[self.type][0] if self.metric == "exact-match" else self.metric
 
     @property
     def edit_index(self) -> int:

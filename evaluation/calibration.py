@@ -1,33 +1,21 @@
 """Content-free queries, whose scores show a prompt's bias toward each label."""
 
 import math
-import random
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
+from ..core.calibrations import CALIBRATIONS, Probes
 from ..core.engine import Score
 from ..core.records import Example
 from ..core.task import Task
 
-Probes = tuple[tuple[str, ...], ...]
-_DOMAIN_PROBES = 20
 
-
-def content_free_queries(kind: str, task: Task, target: Sequence[Example]) -> Probes:
-    """Makes the probes: fixed texts (Zhao et al., 2021), or random target words (Fei et al., 2023)."""
-    if kind == "contextual":
-        texts = (
-            ("N/A", "[MASK]") if task.scoring == "channel" else ("N/A", "", "[MASK]")
-        )  # It scores the text.
-        return tuple((text,) * len(task.fields) for text in texts)
-    draw = random.Random(0)
-    columns = []
-    for texts in zip(*(example.fields for example in target), strict=True):
-        words = [word for text in texts for word in task.shown(text).split()] or [""]
-        length = max(round(len(words) / len(texts)), 1)
-        columns.append([" ".join(draw.choices(words, k=length)) for _ in range(_DOMAIN_PROBES)])
-    return tuple(zip(*columns, strict=True))
+def content_free_queries(calibration: str, task: Task, target: Sequence[Example]) -> Probes:
+    """A calibration's probes, if it has any. Channel scoring scores their text, so it takes no empty one."""
+    make = CALIBRATIONS[calibration].probes
+    probes = make([[task.shown(text) for text in one.fields] for one in target]) if make else ()
+    return tuple(probe for probe in probes if any(probe) or task.scoring != "channel")
 
 
 def over_labels(score: Score) -> Score:

@@ -49,7 +49,3 @@ def columns_of(kind: TaskType, served: bool) -> pa.Schema:
     """A served model's predictions also keep the `reply` that each was read from."""
     schema = SCHEMAS[kind]
     return schema.append(_REPLY_SCHEMA.field("reply")) if served and "reply" not in schema.names else schema
-
-
-CALIBRATION_COLUMNS = {"contextual": "contextual_logprobs", "domain": "domain_logprobs"}
-"""Published where the job asks: the log of the mean label probabilities of the content-free queries."""

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from ..core.calibrations import Probes
 from ..core.cell import Overflow
 from ..core.engine import Engine, Score
 from ..core.model import Model
@@ -21,7 +22,7 @@ from ..core.storage.prompt_texts import OWN_TEXTS, PATCH_SCHEMA, patch_columns, 
 from ..core.storage.store import Store
 from ..core.task import Task
 from ..core.work import Rows
-from .calibration import Probes, log_mean_probabilities, over_labels
+from .calibration import log_mean_probabilities, over_labels
 from .fitting import Fitter
 from .per_model import fitter_for
 from .prompt import Demos, Fitted

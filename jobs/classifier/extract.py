@@ -165,14 +165,14 @@ def _calibration(
         return Calibration()
     table = output.cell_table(cell)
     offsets = calibration_offsets(table, as_matrix(table["logprobs"], len(output.task.labels)))[kind]
-    if kind == "batch":
+    probes = content_free_queries(kind, output.presentation(cell).task, queries)
+    if not probes:
         return Calibration(kind=kind, offsets=offsets.tolist())
     usual = (
         row.tolist()
         for query, overflowed, row in zip(queries, table["overflowed"].to_pylist(), offsets, strict=True)
         if shared and not overflowed and text_key(query) not in shared.exceptions and np.isfinite(row).all()
     )
-    probes = content_free_queries(kind, output.presentation(cell).task, queries)
     return Calibration.model_validate({"kind": kind, "offsets": next(usual, None), "probes": probes})
 
 

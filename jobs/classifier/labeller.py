@@ -7,7 +7,15 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from ...core.calibrations import NO_LABEL, Floats, as_matrix, calibrate, calibrated_scores, label_indices
+from ...core.calibrations import (
+    NO_LABEL,
+    Floats,
+    Probes,
+    as_matrix,
+    calibrate,
+    calibrated_scores,
+    label_indices,
+)
 from ...core.errors import PromptTooLong, UserError
 from ...core.records import Example
 from ...core.storage.store import Store
@@ -15,7 +23,6 @@ from ...core.text import words
 from ...core.work import Placement, Rows, Usage
 from ...data.table import MAX_TEXT_CHARACTERS
 from ...engines import load_embedder, load_engine
-from ...evaluation.calibration import Probes
 from ...evaluation.scoring import PredictionShard, ScoreShards, failed_rows
 from ...evaluation.trials import TrialScorer
 from ...selectors.bm25 import BM25

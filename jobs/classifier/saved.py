@@ -11,6 +11,7 @@ from typing import Any, Literal, Self, TypeVar
 import numpy as np
 from pydantic import NonNegativeInt, ValidationError, model_validator
 
+from ...core.calibrations import OF_LABELS
 from ...core.cell import Cell
 from ...core.errors import UserError
 from ...core.hashing import digest
@@ -60,7 +61,7 @@ class Retrieval(Settings):
 
 
 class Calibration(Settings):
-    kind: Literal["none", "batch", "contextual", "domain"] = "none"
+    kind: Literal["none", *OF_LABELS] = "none"  # pyright: ignore
     offsets: tuple[float | None, ...] | None = None
     """Subtracted from the labels' log-probabilities. With probes, for the shared demonstrations in full."""
     probes: tuple[tuple[str, ...], ...] = ()

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field, ValidationError
 
+from ...core.calibrations import OF_LABELS
 from ...core.cell import DEFAULT_VARIANT, RANKED, WHOLE_POOL, Cell, Overflow, holdout_name
 from ...core.errors import UserError
 from ...core.model import ModelSpec
@@ -41,7 +42,7 @@ class Job(Settings):
     """Ways to write the prompts, under names of your choice."""
     orders: OneOrMore[Order] = (RANKED,)
     """Of the demonstrations: `ranked`, `reversed`, or `shuffled-1`, `shuffled-2` and so on."""
-    calibration: OneOrMore[Literal["batch", "contextual", "domain"]] = ()
+    calibration: OneOrMore[Literal[*OF_LABELS]] = ()  # pyright: ignore
     """`batch` costs nothing and is always reported."""
     baseline: str | None = None
     """The method that the others are compared with; by default the first."""

@@ -6,7 +6,7 @@ from functools import cache, cached_property
 
 import pyarrow as pa
 
-from ...core.calibrations import with_calibrated_labels
+from ...core.calibrations import PROBE_COLUMNS, Probes, with_calibrated_labels
 from ...core.cell import Cell, newer_values, original_values
 from ...core.hashing import digest
 from ...core.model import Model
@@ -17,7 +17,7 @@ from ...core.storage.store import Store, to_parquet
 from ...core.task import Task
 from ...core.work import Rows
 from ...engines.registry import samples, scoring_identity
-from ...evaluation.calibration import Probes, content_free_queries
+from ...evaluation.calibration import content_free_queries
 from ...evaluation.grading import (
     GRADING_KEYS,
     GRADING_VERSION,
@@ -26,7 +26,7 @@ from ...evaluation.grading import (
     with_equal_options_right,
 )
 from ...evaluation.per_model import corrections, option_endings, task_for
-from ...evaluation.schema import CALIBRATION_COLUMNS, columns_of
+from ...evaluation.schema import columns_of
 from ...evaluation.scoring import PredictionShard
 from ..run.context import Context
 
@@ -86,7 +86,7 @@ class CellShards:
             table = table.add_column(index, key, pa.repeat(value, len(table)))
         for kind, shards in self.calibrations.items():
             column = pa.concat_tables(store.read(shard.name) for shard in shards)["logprobs"]
-            table = table.append_column(CALIBRATION_COLUMNS[kind], column)
+            table = table.append_column(PROBE_COLUMNS[kind], column)
         table = with_calibrated_labels(table, self.task.labels)
         names = " ".join(shard.name for shard in self.predictions)
         store.output.write(self.file, to_parquet(table.replace_schema_metadata({"shards": names})))
@@ -107,7 +107,7 @@ class ShardNames:
 
     def of(self, cell: Cell, selection: Selection) -> CellShards:
         """The shards of one cell, given its selection."""
-        kinds = [kind for kind in CALIBRATION_COLUMNS if kind in self._context.job.calibration]
+        kinds = [kind for kind in PROBE_COLUMNS if kind in self._context.job.calibration]
         task = self._context.job.presentation(cell).task
         calibrations = {
             kind: self._shards(cell, selection, self._probes(kind, task, cell.target)) for kind in kinds

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ...core.calibrations import (
-    CONTENT_FREE,
     NO_LABEL,
+    PROBE_COLUMNS,
     Floats,
     Indices,
     as_matrix,
@@ -20,11 +20,12 @@ from ...core.calibrations import (
     calibration_offsets,
     label_indices,
 )
+from ...core.metrics import LABEL_METRICS, column_of
 
 ECE_BINS = 10
 COLUMNS = (
     "label", "prediction", "logprobs", "shots_used", "prompt_tokens", "overflowed", "query_shortened", "tie",
-    "scored_by", *(f"{name}_logprobs" for name in CONTENT_FREE),
+    "scored_by", *PROBE_COLUMNS.values(),
     "prediction_length", "exact_match", "f1", "finish",
 )  # fmt: skip
 
@@ -68,12 +69,19 @@ def score_cell(table: pa.Table, labels: Sequence[str]) -> CellMetrics:
         said |= {name: calibrate(logprobs, by, predicted) for name, by in offsets.items()}
     correct = {name: own == truth for name, own in said.items()}
 
+    def under(calibration: str) -> dict[str, float | None]:
+        measures = {"accuracy": lambda truth, said: np.mean(truth == said)} | LABEL_METRICS
+        own = said.get(calibration)
+        return {
+            column_of(name, calibration): None if own is None else float(measure(truth, own))
+            for name, measure in measures.items()
+        }
+
     metrics = {
         "n": len(table),
-        "accuracy": float(correct["none"].mean()),
-        "macro_f1": macro_f1(truth, predicted),
+        **under("none"),
         "auroc": auroc(truth, logprobs) if has_scores else None,
-        **{f"accuracy_{name}": float(correct[name].mean()) if has_scores else None for name in offsets},
+        **{column: value for name in offsets for column, value in under(name).items()},
         "ece": calibration_error(logprobs, correct["none"]),
         **{
             f"ece_{name}": calibration_error(logprobs - by, correct[name]) if has_scores else None
@@ -157,14 +165,6 @@ def calibration_error(scores: Floats, correct: NDArray[np.bool_]) -> float | Non
     confidence = 1 / np.exp(known - known.max(1, keepdims=True)).sum(1)
     bins = np.searchsorted(np.linspace(0, 1, ECE_BINS + 1)[1:-1], confidence)
     return float(np.abs(np.bincount(bins, confidence - correct[scored])).sum() / scored.sum())
-
-
-def macro_f1(truth: Indices, predicted: Indices) -> float:
-    """The mean F1 of the labels that are true or predicted somewhere. A missing answer lowers only recall."""
-    # Equal to scikit-learn's `f1_score`, which is ten times slower on a cell of 2,000 examples.
-    labels = np.setdiff1d(np.union1d(truth, predicted), [NO_LABEL])[:, None]
-    is_true, is_predicted = truth == labels, predicted == labels
-    return float(np.mean(2 * (is_true & is_predicted).sum(1) / (is_true.sum(1) + is_predicted.sum(1))))
 
 
 def auroc(truth: Indices, logprobs: Floats) -> float | None:

@@ -40,7 +40,11 @@ def test_metrics_equal_scikit_learn(width):
     said, probabilities = logits.argmax(1), special.softmax(logits, 1)
     scores = probabilities[:, 1] if width == 2 else probabilities
     assert found["accuracy"] == metrics.accuracy_score(truth, said)
-    assert found["macro_f1"] == pytest.approx(metrics.f1_score(truth, said, average="macro"))
+    for suffix, own in (("", said), ("_batch", (logprobs - logprobs.mean(0)).argmax(1))):
+        assert found[f"macro_f1{suffix}"] == pytest.approx(metrics.f1_score(truth, own, average="macro"))
+        assert found[f"balanced_accuracy{suffix}"] == pytest.approx(
+            metrics.balanced_accuracy_score(truth, own)
+        )
     assert found["auroc"] == pytest.approx(metrics.roc_auc_score(truth, scores, multi_class="ovr"))
     assert found["accuracy_batch"] == metrics.accuracy_score(truth, (logprobs - logprobs.mean(0)).argmax(1))
     assert [found[f"share_{label}"] for label in labels] == list(np.bincount(said, minlength=width) / 300)
@@ -61,6 +65,7 @@ def test_content_free_calibration_divides_by_each_rows_own_prior():
     priors = [*np.log([[0.2, 0.8], [0.2, 0.8], [0.9, 0.1]]).tolist(), [-1.0, None]]
     found = score_cell(table.append_column("contextual_logprobs", [priors]), TASK.labels).metrics
     assert (found["accuracy"], found["accuracy_contextual"]) == (0.5, 1)
+    assert (found["macro_f1_contextual"], found["balanced_accuracy_contextual"]) == (1, 1)
     assert "accuracy_domain" not in found
 
 
