@@ -25,9 +25,9 @@ def command(
     from ..core.storage.output import Output
     from ..reporting.combined import Combined
     from ..reporting.formatting import printable
+    from ..reporting.outputs import output_notes
     from ..reporting.page.report import write_report
     from ..reporting.results import load_numbers, write_results
-    from ..reporting.tables.outputs import output_notes
     from ..reporting.terminal import print_summary
 
     if to is None and len(folders) > 1:

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from ..sections.answer import shortlist
 from ..statistics.estimates import Answer, Placing
-from ..tables.ranking import shortlist
 
 _ROWS = 9
 

@@ -16,23 +16,23 @@ from ..combined import Combined
 from ..figures.charts import Chart, charts
 from ..flags import MEANINGS
 from ..formatting import SIGNIFICANT, describe, flag_name, leaning, missing_cells, points
+from ..markup import Table, to_latex, to_markdown
+from ..outputs import output_notes, output_tables
 from ..paper_results import PaperResults
 from ..prompt_view import endings
 from ..results import load_numbers, publish
+from ..sections import provenance
+from ..sections.accuracy import accuracy_tables, comparison_tables, diagnostic_tables
+from ..sections.answer import ranking_tables, target_tables
+from ..sections.banks import bank_tables
+from ..sections.confusion import confusion_tables
+from ..sections.findings import findings
+from ..sections.overall import overall_tables
+from ..sections.predictions import browser_data
+from ..sections.prompts import bank_sample, sample_prompts
+from ..sections.sensitivity import sensitivity_tables
 from ..statistics.estimates import ALPHA, CALIBRATIONS, Numbers
-from ..tables import provenance
-from ..tables.accuracy import accuracy_tables, comparison_tables, diagnostic_tables
-from ..tables.banks import bank_tables
-from ..tables.confusion import confusion_tables
-from ..tables.markup import Table, to_latex, to_markdown
-from ..tables.outputs import output_notes, output_tables
-from ..tables.overall import overall_tables
-from ..tables.ranking import ranking_tables, target_tables
-from ..tables.sensitivity import sensitivity_tables
-from .findings import findings
-from .predictions import browser_data
 from .ranking_figure import ranking_figure
-from .samples import bank_sample, sample_prompts
 
 _PAGE_BYTES = 9_000_000
 """The browser's predictions get what the rest leaves of this, and at least `_BROWSER_BYTES`."""

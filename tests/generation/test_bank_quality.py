@@ -16,8 +16,8 @@ from contrast_icl.data import load_dataset, read_pairs
 from contrast_icl.data.spec import DataSpec
 from contrast_icl.generation.quality.utility import matched, utility
 from contrast_icl.jobs.export import export_bank
-from contrast_icl.reporting.tables.banks import _utility_entries, bank_tables
-from contrast_icl.reporting.tables.markup import to_markdown
+from contrast_icl.reporting.markup import to_markdown
+from contrast_icl.reporting.sections.banks import _utility_entries, bank_tables
 
 pytestmark = pytest.mark.heavy
 

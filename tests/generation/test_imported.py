@@ -23,7 +23,7 @@ from contrast_icl.generation.quality.summary import describe
 from contrast_icl.jobs.export import export_bank
 from contrast_icl.jobs.run.progress import Progress
 from contrast_icl.jobs.stages import generate
-from contrast_icl.reporting.tables.banks import bank_tables
+from contrast_icl.reporting.sections.banks import bank_tables
 
 ROWS = [
     *reviews(4),

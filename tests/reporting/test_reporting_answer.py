@@ -16,13 +16,13 @@ from contrast_icl.core.storage.output import Output
 from contrast_icl.reporting.answer_text import bias_note, comparisons, expectation, headline, setting
 from contrast_icl.reporting.figures.charts import charts
 from contrast_icl.reporting.figures.draw import draw
-from contrast_icl.reporting.page.findings import findings
+from contrast_icl.reporting.markup import to_latex, to_markdown
 from contrast_icl.reporting.paper_results import PaperResults
 from contrast_icl.reporting.results import load_numbers, write_results
+from contrast_icl.reporting.sections.accuracy import accuracy_tables, comparison_tables
+from contrast_icl.reporting.sections.confusion import confusion_tables
+from contrast_icl.reporting.sections.findings import findings
 from contrast_icl.reporting.statistics.metrics import score_cell
-from contrast_icl.reporting.tables.accuracy import accuracy_tables, comparison_tables
-from contrast_icl.reporting.tables.confusion import confusion_tables
-from contrast_icl.reporting.tables.markup import to_latex, to_markdown
 from contrast_icl.reporting.terminal import print_summary
 
 

@@ -14,8 +14,8 @@ from typer.testing import CliRunner
 
 from contrast_icl.cli.main import app
 from contrast_icl.core.storage.output import Output
-from contrast_icl.reporting.page import predictions
 from contrast_icl.reporting.page.report import write_report
+from contrast_icl.reporting.sections import predictions
 
 RELEASED = Path(__file__).parents[1] / "released"
 

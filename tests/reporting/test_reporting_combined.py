@@ -19,9 +19,9 @@ from contrast_icl.core.storage.output import Output
 from contrast_icl.reporting.answer_text import comparisons, headline
 from contrast_icl.reporting.combined import Combined
 from contrast_icl.reporting.formatting import interval, signed
+from contrast_icl.reporting.outputs import output_notes, output_tables
 from contrast_icl.reporting.results import load_numbers
-from contrast_icl.reporting.tables.outputs import output_notes, output_tables
-from contrast_icl.reporting.tables.ranking import target_tables
+from contrast_icl.reporting.sections.answer import target_tables
 
 KATE = grid(methods=["kate"])
 REWORDED = {"task": TASK.model_dump() | {"template": "{text}: {label}"}}

@@ -19,12 +19,12 @@ from contrast_icl.jobs.config.jobfile import load_job
 from contrast_icl.reporting.figures.charts import charts
 from contrast_icl.reporting.figures.draw import draw
 from contrast_icl.reporting.figures.style import look
-from contrast_icl.reporting.page.findings import findings
+from contrast_icl.reporting.markup import Entry, Table, to_markdown
 from contrast_icl.reporting.page.report import write_report
-from contrast_icl.reporting.page.samples import sample_prompts, word_diff
 from contrast_icl.reporting.paper_results import PaperResults
 from contrast_icl.reporting.results import load_numbers
-from contrast_icl.reporting.tables.markup import Entry, Table, to_markdown
+from contrast_icl.reporting.sections.findings import findings
+from contrast_icl.reporting.sections.prompts import sample_prompts, word_diff
 
 pytestmark = pytest.mark.heavy
 

@@ -10,8 +10,8 @@ from scipy import stats
 from contrast_icl.core.hashing import derived_seed
 from contrast_icl.reporting.page.report import write_report
 from contrast_icl.reporting.results import load_numbers, write_results
+from contrast_icl.reporting.sections.sensitivity import sensitivity_findings, sensitivity_tables
 from contrast_icl.reporting.statistics.tabulate import tabulate
-from contrast_icl.reporting.tables.sensitivity import sensitivity_findings, sensitivity_tables
 from contrast_icl.reporting.terminal import print_summary
 
 JOB = {"variants": {"a": {}, "b": {}}}

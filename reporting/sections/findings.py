@@ -6,7 +6,7 @@ from statistics import fmean
 from ...core.formatting import counted
 from ..formatting import describe, interval, points, signed
 from ..statistics.estimates import ALPHA, Numbers, Summary, grouped
-from ..tables.sensitivity import sensitivity_findings
+from .sensitivity import sensitivity_findings
 
 Finding = tuple[str, str]
 """A headline, and the detail that supports it."""

@@ -6,8 +6,8 @@ from dataclasses import replace
 from ..answer_text import details
 from ..flags import MEANINGS
 from ..formatting import FEW_SEEDS, NONE, SIGNIFICANT, interval, leaning, p_value, points, signed
+from ..markup import Entry, Table
 from ..statistics.estimates import ALPHA, Answer, Placing, grouped
-from .markup import Entry, Table
 
 _ROWS = 40
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from ..formatting import NONE, describe_key, interval, signed
+from ..markup import Entry, Table
 from ..statistics.estimates import ALPHA, CONDITION_KEYS, OVERALL_KEYS, Numbers, Overall, Summary, grouped
-from .markup import Entry, Table
 
 _COLUMNS = ("Difference", "95% interval", "Higher", "Lower", "Unclear")
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from ...core.formatting import counted
-from ..answer_text import details, listed
-from ..combined import Combined
-from ..formatting import NONE, SIGNIFICANT, describe, interval, p_value, points, signed
-from ..statistics.candidates import configuration_of, distinct
-from ..statistics.changes import change_of, shared_runs, with_holm
-from ..statistics.estimates import ALPHA, CALIBRATIONS, Answer, Change, grouped
-from ..statistics.scoring import score_cells
+from ..core.formatting import counted
+from .answer_text import details, listed
+from .combined import Combined
+from .formatting import NONE, SIGNIFICANT, describe, interval, p_value, points, signed
 from .markup import Entry, Table
+from .statistics.candidates import configuration_of, distinct
+from .statistics.changes import change_of, shared_runs, with_holm
+from .statistics.estimates import ALPHA, CALIBRATIONS, Answer, Change, grouped
+from .statistics.scoring import score_cells
 
 
 def output_notes(combined: Combined, answers: Sequence[Answer]) -> list[str]:

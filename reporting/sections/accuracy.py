@@ -18,6 +18,7 @@ from ..formatting import (
     signed,
     spread,
 )
+from ..markup import Entry, Table
 from ..paper_results import PaperResults
 from ..statistics.estimates import (
     ALPHA,
@@ -28,7 +29,6 @@ from ..statistics.estimates import (
     Summary,
     grouped,
 )
-from .markup import Entry, Table
 
 _CALIBRATION_NOTES = {
     "none": "",

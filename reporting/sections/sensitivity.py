@@ -5,8 +5,8 @@ from itertools import groupby
 
 from ...core.formatting import counted
 from ..formatting import NONE, SIGNIFICANT, describe, interval, points, signed
+from ..markup import Entry, Table
 from ..statistics.estimates import ALPHA, AxisValue, Numbers, Sensitivity, Spread, grouped
-from .markup import Entry, Table
 
 _SPREAD_COLUMNS = ("Standard deviation", "Mean range", "Widest range")
 

@@ -9,11 +9,11 @@ from ...core.cell import Cell
 from ...core.formatting import counted
 from ...core.storage.output import Output
 from ..answer_text import details
+from ..markup import Entry, Table
 from ..statistics.candidates import configuration_of
 from ..statistics.estimates import Answer, Placing, grouped
 from ..statistics.scoring import score_stored
-from .markup import Entry, Table
-from .ranking import shortlist
+from .answer import shortlist
 
 _PER_TARGET = 8
 _MOST_LABELS = 12

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from string import ascii_lowercase
 
-from ..flags import MEANINGS
-from ..formatting import SIGNIFICANT, flag_name, printable
+from .flags import MEANINGS
+from .formatting import SIGNIFICANT, flag_name, printable
 
 _LETTERS = dict(zip(MEANINGS, ascii_lowercase, strict=False))
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*_\[\]|#$~!@:]")

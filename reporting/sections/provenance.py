@@ -9,7 +9,7 @@ import yaml
 from ...core.formatting import counted, percent
 from ...core.storage.output import Output
 from ..formatting import NONE
-from .markup import Entry, Table
+from ..markup import Entry, Table
 
 _URL_LOGIN = re.compile(r"(?<=://)[^/@\s]+@")
 

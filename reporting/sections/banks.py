@@ -5,7 +5,7 @@ from typing import Any
 
 from ...core.storage.output import Output
 from ..formatting import NONE, interval, points, signed
-from .markup import Entry, Table
+from ..markup import Entry, Table
 
 Quality = Mapping[str, Any]
 _COLUMNS = (

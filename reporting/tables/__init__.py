@@ -1,1 +1,0 @@
-"""The report's tables, in HTML, Markdown and LaTeX."""
