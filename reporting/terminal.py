@@ -24,8 +24,8 @@ from .formatting import (
     spread,
 )
 from .results import load_numbers
+from .sections.sensitivity import sensitivity_findings
 from .statistics.estimates import ALPHA, PANEL_KEYS, Answer, Numbers, Summary, grouped
-from .tables.sensitivity import sensitivity_findings
 
 _MISSING_LINES = 10
 _SHOWN_CALIBRATION = {"classification": "batch", "multiple-choice": "length"}
