@@ -13,18 +13,8 @@ if TYPE_CHECKING:
     from .core.engine import ScoreRequest as ScoreRequest
     from .core.errors import JobFailed as JobFailed
     from .core.errors import UserError as UserError
-    from .core.presentation import Variant as Variant
     from .core.records import Example as Example
     from .core.records import Pair as Pair
-    from .core.selector import Candidates as Candidates
-    from .core.selector import ModelSelector as ModelSelector
-    from .core.selector import Queries as Queries
-    from .core.selector import QuerySelector as QuerySelector
-    from .core.selector import SelectorOptions as SelectorOptions
-    from .core.selector import TaskSelector as TaskSelector
-    from .core.storage.output import Output as Output
-    from .core.task import Task as Task
-    from .evaluation.prompt import Fitted as Fitted
     from .generation.attempts import Attempt as Attempt
     from .generation.attempts import EditRequest as EditRequest
     from .generation.methods.base import GenerationMethod as GenerationMethod
@@ -43,15 +33,25 @@ if TYPE_CHECKING:
     from .jobs.in_memory import generate_pairs as generate_pairs
     from .jobs.in_memory import read_examples as read_examples
     from .jobs.in_memory import read_pairs as read_pairs
+    from .outputs.output import Output as Output
+    from .selectors.base import Candidates as Candidates
+    from .selectors.base import ModelSelector as ModelSelector
+    from .selectors.base import Queries as Queries
+    from .selectors.base import QuerySelector as QuerySelector
+    from .selectors.base import SelectorOptions as SelectorOptions
+    from .selectors.base import TaskSelector as TaskSelector
+    from .tasks.presentation import Variant as Variant
+    from .tasks.prompt import Fitted as Fitted
+    from .tasks.task import Task as Task
 
 _NAMES = {
     "core.cell": ("Cell",),
     "core.engine": ("Capabilities", "Engine", "GenerateRequest", "Reply", "Score", "ScoreRequest"),
     "core.errors": ("JobFailed", "UserError"),
-    "core.storage.output": ("Output",),
-    "core.presentation": ("Variant",),
+    "outputs.output": ("Output",),
+    "tasks.presentation": ("Variant",),
     "core.records": ("Example", "Pair"),
-    "core.selector": (
+    "selectors.base": (
         "Candidates",
         "ModelSelector",
         "Queries",
@@ -59,8 +59,8 @@ _NAMES = {
         "SelectorOptions",
         "TaskSelector",
     ),
-    "core.task": ("Task",),
-    "evaluation.prompt": ("Fitted",),
+    "tasks.task": ("Task",),
+    "tasks.prompt": ("Fitted",),
     "generation.attempts": ("Attempt", "EditRequest"),
     "generation.methods.base": (
         "GenerationMethod",

@@ -8,8 +8,8 @@ from rapidfuzz.distance import Levenshtein
 
 from ..core.errors import UserError
 from ..core.records import Example
-from ..core.task import Task
 from ..core.text import Span
+from ..tasks.task import Task
 from ..tokenization.tokenizer import Tokenizer
 
 _WORD = re.compile(r"\w+|[^\w\s]")

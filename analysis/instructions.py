@@ -10,7 +10,7 @@ from ..core.errors import JobFailed
 from ..core.records import Example
 from ..core.replies.reader import read_reply
 from ..core.storage.store import Store
-from ..core.task import Task
+from ..tasks.task import Task
 
 MAX_TOKENS = 64
 # The paper's Table 4.

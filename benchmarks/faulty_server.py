@@ -23,9 +23,9 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from contrast_icl.core.task import Task
 from contrast_icl.data import load_dataset
 from contrast_icl.data.spec import DataSpec
+from contrast_icl.tasks.task import Task
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
 from local_cluster import kill_tree

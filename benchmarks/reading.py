@@ -50,9 +50,9 @@ def peak_bytes() -> int:
 
 
 def read(path: Path, count: int) -> None:
-    from contrast_icl.core.task import Task
     from contrast_icl.data import load_dataset
     from contrast_icl.data.spec import DataSpec
+    from contrast_icl.tasks.task import Task
 
     before = peak_bytes()
     started = time.process_time()

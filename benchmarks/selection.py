@@ -18,13 +18,13 @@ from typing import Any
 import numpy as np
 
 import contrast_icl
-from contrast_icl.core.selector import Candidates, Queries
-from contrast_icl.core.task import Task
 from contrast_icl.core.text import words
 from contrast_icl.data import load_dataset
 from contrast_icl.data.spec import DataSpec
+from contrast_icl.selectors.base import Candidates, Queries
 from contrast_icl.selectors.choosing.chooser import shown_texts
 from contrast_icl.selectors.registry import selector_class, selector_options
+from contrast_icl.tasks.task import Task
 
 K = 8
 RANK_BM25_QUERIES = 20

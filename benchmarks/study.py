@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 import contrast_icl
 from contrast_icl.reporting.statistics.intervals import mean_difference
-from contrast_icl.reporting.statistics.metrics import COLUMNS, score_cell
 from contrast_icl.reporting.statistics.sample import join_targets
+from contrast_icl.tasks.measures import COLUMNS, score_cell
 
 Matrix = NDArray[np.float64]
 CALIBRATIONS = ("none", "batch")

@@ -11,8 +11,8 @@ import typer
 from ..core.errors import UserError, did_you_mean
 
 if TYPE_CHECKING:
-    from ..core.task import Task
     from ..data.spec import DataSpec
+    from ..tasks.task import Task
 
 DataArgument = Annotated[
     str,
@@ -84,7 +84,7 @@ def parse_entry(name: str, keys: dict[str, Any]) -> "DataSpec":
 
 
 def _load_task(name: str) -> "Task":
-    from ..core.task import BUILT_IN_TASKS, Task
+    from ..tasks.task import BUILT_IN_TASKS, Task
 
     if name in BUILT_IN_TASKS:
         return Task.model_validate(name)

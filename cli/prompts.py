@@ -24,7 +24,7 @@ def command(
 ) -> None:
     """Print each prediction with its exact prompt and its scores."""
     from ..core.errors import UserError
-    from ..core.storage.output import Output
+    from ..outputs.output import Output
     from ..reporting.prompt_view import is_right, readable
 
     output = Output(directory)

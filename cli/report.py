@@ -22,7 +22,7 @@ def command(
     from rich.console import Console
 
     from ..core.errors import UserError
-    from ..core.storage.output import Output
+    from ..outputs.output import Output
     from ..reporting.combined import Combined
     from ..reporting.formatting import printable
     from ..reporting.outputs import output_notes

@@ -35,8 +35,8 @@ def command(
 ) -> None:
     """Score a sample again by a plain transformers forward pass, and compare."""
     from ..core.errors import UserError
-    from ..core.storage.output import Output
     from ..jobs.verify import VerifyOptions, verify
+    from ..outputs.output import Output
 
     results = []
     options = VerifyOptions(sample, seed, dtype, device, tolerance, weights)

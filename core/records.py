@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -48,6 +48,14 @@ class Example:
 class Pair:
     original: Example
     counterfactual: Example
+
+
+class Trial(NamedTuple):
+    """A query with demonstrations to try for it, in prompt order."""
+
+    demos: tuple[Example, ...]
+    ranks: tuple[int, ...]
+    query: Example
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from ..core.task import Task
+from ..tasks.task import Task
 from .spec import DataSpec
 
 

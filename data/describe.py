@@ -7,8 +7,8 @@ from typing import Any
 
 from ..core.errors import UserError
 from ..core.records import Dataset, Example
-from ..core.task import BUILT_IN_TASKS, Task
 from ..core.text import duplicate_key, word_count
+from ..tasks.task import BUILT_IN_TASKS, Task
 from .advice import advise
 from .column_hints import ColumnHints
 from .columns import choose_columns, columns_named

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..core.errors import UserError
 from ..core.formatting import counted
 from ..core.records import Example, Pair
-from ..core.task import Task
+from ..tasks.task import Task
 from .column_hints import ColumnHints, are_dates, name_key, sample_cells
 from .columns import columns_named, find_column, mean_words
 from .pairs import EDITED_LABEL_NAMES, PAIR_IDS, edited_columns, is_original, pairs_in, rows_by_pair

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import pairwise
 
 from ..core.errors import UserError, did_you_mean
-from ..core.task import BUILT_IN_TASKS
+from ..tasks.task import BUILT_IN_TASKS
 from .answers.several_labels import refuse_several_labels
 from .column_hints import NEGATIVE, NEUTRAL, POSITIVE, SYNONYMS, is_number, label_key
 from .messages import listed, quote, visible

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..core.errors import UserError
 from ..core.records import Dataset, Example, option_index
-from ..core.task import Task
+from ..tasks.task import Task
 from .advice import with_advice
 from .answers.columns import choose_answer_columns
 from .answers.free_form import read_answers

@@ -9,7 +9,7 @@ from typing import Any
 from ..core.errors import UserError
 from ..core.formatting import counted
 from ..core.records import Example, Pair
-from ..core.task import Task
+from ..tasks.task import Task
 from .column_hints import ColumnHints, label_key, name_key
 from .columns import choose_columns, columns_named, find_column
 from .examples import SkippedRows, make_examples, make_metadata

@@ -12,10 +12,10 @@ from ..core.model import Model
 from ..core.replies.reader import read_reply
 from ..core.replies.reasoning import REASONING_TOKENS, open_reasoning
 from ..core.storage.store import Store
-from ..core.task import Task
+from ..tasks.prompt import Fitted
+from ..tasks.task import Task
 from .fitting import Fitter
 from .per_model import fitter_for
-from .prompt import Fitted
 from .scoring import FittedRow, PredictionShard, fit_shards, shard_table, with_failed_rows
 
 

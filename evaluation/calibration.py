@@ -8,7 +8,7 @@ from statistics import fmean
 from ..core.calibrations import CALIBRATIONS, Probes
 from ..core.engine import Score
 from ..core.records import Example
-from ..core.task import Task
+from ..tasks.task import Task
 
 
 def content_free_queries(calibration: str, task: Task, target: Sequence[Example]) -> Probes:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ..core.records import Example
 from ..core.storage.store import Store
-from ..core.task import Task
+from ..tasks.task import Task
 from ..tokenization.tokenizer import CHARACTERS_PER_TOKEN
 from .scoring import PredictionShard
 

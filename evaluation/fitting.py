@@ -10,9 +10,9 @@ from ..core.cell import Overflow
 from ..core.engine import TokenIds
 from ..core.errors import PromptTooLong, UserError
 from ..core.records import COUNTERFACTUAL_SUFFIX, Example
-from ..core.task import Task
+from ..tasks.prompt import Demos, Fitted
+from ..tasks.task import Task
 from ..tokenization.tokenizer import Tokenizer
-from .prompt import Demos, Fitted
 from .shortening import longest_prefix, shorten_pair, shorten_text
 from .writing import Fields, PromptWriter
 

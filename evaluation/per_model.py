@@ -6,7 +6,7 @@ from functools import lru_cache
 from ..core.errors import UserError, no_prompt_logprobs
 from ..core.model import Model
 from ..core.records import Example
-from ..core.task import Task
+from ..tasks.task import Task
 from ..tokenization.label_endings import bare_continuations, begins_another, option_continuations
 from ..tokenization.tokenizer import load_tokenizer
 from .fitting import Fitter

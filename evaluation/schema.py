@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from ..core.task import TaskType
+from ..tasks.task import TaskType
 
 LOGPROBS = pa.list_(pa.float64())
 

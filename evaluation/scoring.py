@@ -14,18 +14,18 @@ from ..core.calibrations import Probes
 from ..core.cell import Overflow
 from ..core.engine import Engine, Score
 from ..core.model import Model
-from ..core.presentation import Presentation
 from ..core.records import Example
 from ..core.replies.reader import READ_BY, has_answer, is_read_as_today
 from ..core.replies.reasoning import has_tag
-from ..core.storage.prompt_texts import OWN_TEXTS, PATCH_SCHEMA, patch_columns, shard_metadata
 from ..core.storage.store import Store
-from ..core.task import Task
 from ..core.work import Rows
+from ..outputs.prompt_texts import OWN_TEXTS, PATCH_SCHEMA, patch_columns, shard_metadata
+from ..tasks.presentation import Presentation
+from ..tasks.prompt import Demos, Fitted
+from ..tasks.task import Task
 from .calibration import log_mean_probabilities, over_labels
 from .fitting import Fitter
 from .per_model import fitter_for
-from .prompt import Demos, Fitted
 from .schema import LOGPROBS, SCHEMAS, columns_of
 
 _SHARD_SCHEMAS = {

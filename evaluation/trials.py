@@ -9,8 +9,8 @@ from typing import Any
 from ..core.engine import Engine, Score, ScoreRequest, TokenIds
 from ..core.errors import JobFailed, UserError
 from ..core.model import Model
-from ..core.selector import Trial
-from ..core.task import Task
+from ..core.records import Trial
+from ..tasks.task import Task
 from .per_model import fitter_for
 
 _CONTEXT_TOKENS = 4_000_000

@@ -4,10 +4,10 @@ from functools import lru_cache
 from os.path import commonprefix
 
 from ..core.engine import Message, TokenIds
-from ..core.task import Task
+from ..tasks.prompt import Demos, Fitted
+from ..tasks.task import Task
 from ..tokenization.label_endings import bare_continuations, option_continuations, scored_continuations
 from ..tokenization.tokenizer import Tokenizer
-from .prompt import Demos, Fitted
 
 Fields = tuple[str, ...]
 

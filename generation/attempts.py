@@ -10,8 +10,8 @@ from rapidfuzz.distance import Levenshtein
 
 from ..core.hashing import derived_seed, digest
 from ..core.records import Example
-from ..core.task import Task
 from ..core.text import split_words, without_break_tags
+from ..tasks.task import Task
 
 _INCIDENTAL = re.compile(r"[\s.,;!?\"'`*\u2018\u2019\u201c\u201d\u2026]+")
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ..core.hashing import digest
 from ..core.model import Model
 from ..core.settings import key_values
-from ..core.task import Task
+from ..tasks.task import Task
 from ..tokenization.tokenizer import load_tokenizer
 from .attempts import Assignment, Attempt
 from .judging import Judge

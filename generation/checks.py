@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ..core.task import Task
+from ..tasks.task import Task
 from .attempts import Assignment, Attempt, distance, is_unchanged, storable
 from .bank import ResolvedBank
 from .judging import Verdict

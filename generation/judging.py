@@ -8,7 +8,7 @@ from typing import Any, Literal
 from ..core.engine import Score, ScoreRequest
 from ..core.errors import UserError
 from ..core.model import Model
-from ..core.task import Task
+from ..tasks.task import Task
 from ..tokenization.label_endings import begins_another, scored_continuations
 from ..tokenization.tokenizer import load_tokenizer
 from .attempts import Assignment

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from ..core.task import BUILT_IN_TASKS, Task
+from ..tasks.task import BUILT_IN_TASKS, Task
 from .attempts import Assignment
 
 MARKER = re.compile(r"\{(\w+)\}")

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from ..core.storage.output import Output
+from ..outputs.output import Output
 from .config.jobfile import JobLike, load_job
 from .run.pipeline import Until, run_job
 

@@ -6,9 +6,9 @@ from itertools import count
 
 from ..core.errors import UserError
 from ..core.storage.destination import Destination
-from ..core.storage.output import Output
 from ..generation.correcting.review import review_page
 from ..generation.export import Format, choose_bank, export_files, export_table
+from ..outputs.output import Output
 
 _FORMAT_OF_ENDING: dict[str, Format] = {"csv": "csv", "jsonl": "jsonl", "ndjson": "jsonl"}
 _NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".tsv", ".json")

@@ -16,21 +16,21 @@ from ..core.cell import RANKED, Overflow
 from ..core.engine import Engine
 from ..core.errors import UserError, did_you_mean
 from ..core.model import ModelSpec
-from ..core.presentation import Order, Presentation, Variant
 from ..core.records import Dataset, Example, Pair
 from ..core.storage.folder import Folder
 from ..core.storage.store import Store
-from ..core.task import Task
 from ..core.work import Placement
 from ..data.labels import label_given_in_code
 from ..data.spec import DataSpec
 from ..engines import load_embedder, load_engine
 from ..evaluation.fitting import Fitter
 from ..evaluation.per_model import check_task, fitter_for
-from ..evaluation.prompt import Fitted
 from ..evaluation.trials import TrialScorer
 from ..selectors.choosing.choose import choose_demonstrations
 from ..selectors.registry import model_selector
+from ..tasks.presentation import Order, Presentation, Variant
+from ..tasks.prompt import Fitted
+from ..tasks.task import Task
 from ..workers.hardware import local_hardware
 from .config.jobfile import load_job
 from .config.models import resolve_model

@@ -19,13 +19,13 @@ from ..core.model import Model, ModelSpec
 from ..core.records import option_letter
 from ..core.replies.reader import cut_at_stop
 from ..core.replies.reasoning import open_reasoning
-from ..core.storage.output import Output
 from ..core.work import Hardware
 from ..engines import load_reference
 from ..engines.registry import capabilities_of, on_transformers
 from ..evaluation.answering import room_for_reasoning
 from ..evaluation.fitting import Fitter
 from ..evaluation.per_model import fitter_for
+from ..outputs.output import Output
 from ..tokenization.block_encoder import Ids, split_at_labels
 from .config.models import resolve_model
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ..core.cell import CELL_KEYS, CONDITIONS
 from ..core.formatting import counted, percent
-from ..core.task import Task
+from ..tasks.task import Task
 from .formatting import FEW_SEEDS, leaning, points, signed
 from .statistics.estimates import ZERO_SHOTS, Answer, Change, Gap, Placing
 

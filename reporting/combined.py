@@ -12,7 +12,7 @@ from ..core.cell import DEFAULT_VARIANT, Cell
 from ..core.errors import UserError
 from ..core.records import Example
 from ..core.storage.destination import Destination
-from ..core.storage.output import Output
+from ..outputs.output import Output
 from .statistics.estimates import grouped
 
 _WRITTEN = ("report.html", "results.csv", "summary.csv")

@@ -11,8 +11,8 @@ from pydantic import TypeAdapter
 from ..core.cell import CELL_KEYS, Cell
 from ..core.hashing import digest
 from ..core.storage.keys import VERSIONS, versioned
-from ..core.storage.output import CHECKSUMS, Output
 from ..core.storage.spreadsheet import to_csv
+from ..outputs.output import CHECKSUMS, Output
 from .statistics.estimates import SUMMARY_KEYS, Answer, Numbers, Overall, Sensitivity, Spread, Summary
 
 _STORED = "store/results.json"

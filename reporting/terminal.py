@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..core.formatting import counted, percent
-from ..core.storage.output import Output
+from ..outputs.output import Output
 from .answer_text import bias_note, caveat, comparisons, headline, metric_note, setting
 from .flags import MEANINGS
 from .formatting import (

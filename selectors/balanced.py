@@ -3,7 +3,7 @@
 from collections import Counter
 
 from ..core.errors import UserError
-from ..core.selector import TaskSelector
+from .base import TaskSelector
 from .random_order import shuffled
 
 

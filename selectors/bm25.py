@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.selector import Candidates, Queries, QuerySelector, SelectorOptions
 from ..core.text import words
+from .base import Candidates, Queries, QuerySelector, SelectorOptions
 
 _BLOCK_VALUES = 1 << 19  # The product is taken in blocks of queries whose scores stay in the CPU's cache.
 _GROUPS = 512

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..core.selector import Ask, Queries
+from .base import Ask, Queries
 from .reranking import Reranker, RerankerOptions
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..core.selector import Candidates, SelectorOptions, TaskSelector
+from .base import Candidates, SelectorOptions, TaskSelector
 from .random_order import shuffled
 from .vectors.greedy_map import greedy_map, unit_rows
 

@@ -4,7 +4,7 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from ..core.errors import UserError
-from ..core.selector import Candidates, Queries, QuerySelector, SelectorOptions
+from .base import Candidates, Queries, QuerySelector, SelectorOptions
 from .vectors.greedy_map import greedy_map, unit_rows
 from .vectors.neighbours import Neighbours
 

@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import ValidationError, ValidatorFunctionWrapHandler, field_validator
 
 from ..core.errors import UserError
-from ..core.selector import Candidates, SelectorOptions, TaskSelector
 from ..core.settings import Count
+from .base import Candidates, SelectorOptions, TaskSelector
 from .random_order import shuffled
 
 Ids = tuple[str, ...]

@@ -1,6 +1,6 @@
 """`kate`: each query's nearest neighbours by cosine (Liu et al., 2022)."""
 
-from ..core.selector import Candidates, Queries, QuerySelector, SelectorOptions
+from .base import Candidates, Queries, QuerySelector, SelectorOptions
 from .vectors.neighbours import Neighbours
 
 

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 
 from ..core.hashing import derived_seed
-from ..core.selector import Candidates, SelectorOptions, TaskSelector
+from .base import Candidates, SelectorOptions, TaskSelector
 
 
 class Cluster(TaskSelector):

@@ -4,7 +4,7 @@ import numpy as np
 from pydantic import PositiveInt
 
 from ..core.hashing import derived_seed
-from ..core.selector import Ask, Queries
+from .base import Ask, Queries
 from .reranking import Reranker, RerankerOptions
 
 

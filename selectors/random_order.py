@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 
 from ..core.hashing import derived_seed
-from ..core.selector import TaskSelector
+from .base import TaskSelector
 
 
 def shuffled(size: int, seed: int, banned: frozenset[int] = frozenset()) -> Iterator[int]:

@@ -9,8 +9,8 @@ from pydantic import ValidationError
 from ..core.errors import UserError, did_you_mean
 from ..core.model import Model
 from ..core.plugins import code_hash, import_named
-from ..core.selector import ModelSelector, QuerySelector, Selector, SelectorOptions, TaskSelector
 from ..core.storage.keys import VERSIONS, versioned
+from .base import ModelSelector, QuerySelector, Selector, SelectorOptions, TaskSelector
 
 UNRELATED = "unrelated"
 SELECTORS = {

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import PositiveInt
 
 from ..core.errors import UserError
-from ..core.selector import Candidates, ModelSelector, Queries, SelectorOptions
+from .base import Candidates, ModelSelector, Queries, SelectorOptions
 from .vectors.neighbours import Neighbours
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import PositiveInt
 
-from ..core.selector import Candidates, SelectorOptions, TaskSelector
+from .base import Candidates, SelectorOptions, TaskSelector
 from .vectors.neighbours import Neighbours
 
 _DISCOUNT = 10

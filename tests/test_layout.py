@@ -13,7 +13,8 @@ import pytest
 ROOT = Path(__file__).parent.parent
 LAYERS = (
     ("core",),
-    ("data", "tokenization", "workers"),
+    ("tasks",),
+    ("data", "outputs", "tokenization", "workers"),
     ("cluster", "engines", "evaluation", "generation", "reporting", "selectors"),
     ("analysis",),
     ("jobs",),

@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import pairwise
 
 from ..core.errors import UserError
-from ..core.task import Task
+from ..tasks.task import Task
 from .tokenizer import Tokenizer
 
 _WORD_OR_SIGN = re.compile(r"(?s) ?[A-Za-z]+|.")

@@ -23,8 +23,8 @@ def command(
     force: Force = False,
 ) -> None:
     """Write a bank as a data set with a card, as CSV, or as JSON Lines."""
-    from ...core.storage.output import Output
     from ...jobs.export import export_bank
+    from ...outputs.output import Output
 
     written = export_bank(Output(folder), bank, to, form, rejected=rejected, force=force)
     if written.kept:

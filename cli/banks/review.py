@@ -17,8 +17,8 @@ def command(
     force: Force = False,
 ) -> None:
     """Write an offline page on which to accept, reject and correct a bank's edits."""
-    from ...core.storage.output import Output
     from ...jobs.export import write_review
+    from ...outputs.output import Output
 
     written = write_review(Output(folder), bank, to, force=force)
     if written.kept:

@@ -30,10 +30,10 @@ def command(
     """Rank an output's configurations on a target, and save the best as a classifier."""
     from rich.console import Console
 
-    from ...core.storage.output import Output
     from ...jobs.classifier.choose import rank_configurations
     from ...jobs.classifier.extract import extract_classifier
     from ...jobs.classifier.saved import write_classifier
+    from ...outputs.output import Output
 
     output = Output(directory)
     ranked = rank_configurations(output, filters | {"calibration": calibration})

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...core.errors import UserError
-from ...core.task import Task
+from ...tasks.task import Task
 from ..column_hints import ANSWER_NAMES, OPTION_NAMES, QUESTION_NAMES, ColumnHints, name_key
 from ..columns import columns_named, find_column, join_columns
 from ..questions import Question

@@ -6,8 +6,8 @@ from typing import Any
 
 from ...core.errors import UserError
 from ...core.formatting import counted
-from ...core.task import Task
 from ...core.text import without_typography
+from ...tasks.task import Task
 from ..messages import quote
 from ..questions import Question
 from ..spec import DataSpec

@@ -6,7 +6,7 @@ from itertools import chain
 import pyarrow as pa
 
 from ...core.errors import UserError
-from ...core.task import Task
+from ...tasks.task import Task
 from ..column_hints import ColumnHints
 from ..columns import choose_text_columns, joined_cells
 from ..questions import Question

@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 
 from ...core.hashing import digest
-from ...core.storage.output import Output
+from ...outputs.output import Output
 from ..export import export_table, own_column, text_columns
 from .imported import REJECTED_IN_REVIEW
 

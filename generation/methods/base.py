@@ -9,7 +9,7 @@ from ...core.engine import Engine, GenerateRequest, Message, Reply
 from ...core.hashing import derived_seed
 from ...core.model import Model
 from ...core.settings import Settings
-from ...core.task import Task
+from ...tasks.task import Task
 from ...tokenization.tokenizer import CHARACTERS_PER_TOKEN, load_tokenizer
 from ..attempts import Attempt, EditRequest
 from ..decoding import Decoding

@@ -1,6 +1,6 @@
 """Tells the writer why its last attempt was rejected."""
 
-from ...core.task import Task
+from ...tasks.task import Task
 from ..attempts import EditRequest, words
 from .phrases import differences
 

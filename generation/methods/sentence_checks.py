@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from ...core.task import Task
 from ...core.text import Span, split_words
+from ...tasks.task import Task
 from ..judging import Fields, Verdict
 from .base import MethodModels
 from .phrases import phrase_spans

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ...core.hashing import digest
 from ...core.records import Pair
-from ...core.task import Task
 from ...core.text import sentence_spans, word_count
+from ...tasks.task import Task
 from ..attempts import distance, is_unchanged
 from ..prompts import is_sentiment, worked_examples
 from .phrases import differences

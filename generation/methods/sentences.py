@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from pydantic import Field, NonNegativeInt
 
-from ...core.task import Task
 from ...core.text import sentence_spans
+from ...tasks.task import Task
 from ...tokenization.tokenizer import CHARACTERS_PER_TOKEN
 from ..attempts import Attempt, EditRequest, distance
 from ..prompts import PROMPT_TOKENS

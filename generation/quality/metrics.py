@@ -11,9 +11,9 @@ from ...core.engine import ScoreRequest, TokenIds
 from ...core.hashing import digest
 from ...core.model import Model
 from ...core.storage.store import Store
-from ...core.task import Task
 from ...core.text import sentence_spans
 from ...data import sample_examples
+from ...tasks.task import Task
 from ...tokenization.tokenizer import load_tokenizer
 from ..judging import Fields, Judge, Verdict
 from ..loaded_models import LoadedModels, ModelToLoad

@@ -11,9 +11,9 @@ from ...analysis.blind_sheet import Marks
 from ...analysis.instruction_files import agreement, instruction_files, summarise
 from ...core.errors import JobFailed, UserError
 from ...core.model import Model, ModelSpec
-from ...core.task import Task
 from ...data import load_dataset
 from ...evaluation.fitting import Fitter
+from ...tasks.task import Task
 from ...tokenization.tokenizer import load_tokenizer
 from ..config import grid
 from ..config.jobfile import load_job

@@ -11,9 +11,9 @@ from typing import Any, Self
 
 from ...core.errors import UserError
 from ...core.storage.folder import Folder
-from ...core.storage.output import Output
 from ...core.storage.store import Store
 from ...core.work import Placement
+from ...outputs.output import Output
 from ...workers.hardware import local_hardware
 from .labeller import Fields, Labeller, QueryTables
 from .models import differences, resolve_models

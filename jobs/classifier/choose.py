@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ...core.cell import CELL_KEYS, CONDITIONS, Cell, holdout_name, non_default_values
 from ...core.errors import UserError, did_you_mean
 from ...core.formatting import counted
-from ...core.storage.output import Output
+from ...outputs.output import Output
 from ...reporting.answer_text import expectation
 from ...reporting.statistics.candidates import ScoredCell, candidate_of
 from ...reporting.statistics.estimates import CALIBRATIONS, ZERO_SHOTS, grouped

@@ -15,11 +15,11 @@ from ...core.model import ModelSpec
 from ...core.records import Dataset, Example, Pair
 from ...core.storage.checksum import has_valid_checksum
 from ...core.storage.keys import shard_name
-from ...core.storage.output import Output
 from ...core.storage.store import Store, from_parquet
 from ...data.spec import DataSpec
 from ...evaluation.calibration import content_free_queries
 from ...generation.methods.registry import READ_METHODS
+from ...outputs.output import Output
 from ...selectors.choosing.chooser import demos_of, originals_of, shown_texts
 from ...selectors.choosing.leakage import Leakage
 from ...selectors.registry import parse_method, selector_class

@@ -16,14 +16,14 @@ from ...core.cell import Cell
 from ...core.errors import UserError
 from ...core.hashing import digest
 from ...core.model import ModelSpec
-from ...core.presentation import Presentation, Variant
 from ...core.records import Example, Pair, example_key
 from ...core.settings import Settings
 from ...core.storage.destination import Destination
 from ...core.storage.folder import Folder
-from ...core.task import Task
 from ...core.text import letters_key
 from ...selectors.choosing.steps import as_pool
+from ...tasks.presentation import Presentation, Variant
+from ...tasks.task import Task
 from .. import consent
 from ..config.grid import bank_of
 from ..config.overrides import override

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...core.records import Dataset
-from ...core.task import Task
 from ...data import load_dataset, read_pairs
 from ...data.pairs import PairSet
 from ...data.spec import DataSpec
+from ...tasks.task import Task
 
 
 @dataclass(frozen=True)

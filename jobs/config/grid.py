@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 from ...core.cell import AXES, SELECTION_KEYS, WHOLE_POOL, Cell, SelectionKey, axes_except
 from ...core.model import ModelSpec
-from ...core.selector import ModelSelectionKey
 from ...data.spec import DataSpec
 from ...engines.registry import samples
+from ...selectors.base import ModelSelectionKey
 from ...selectors.registry import UNRELATED, is_deterministic, model_selector, parse_method
 from .spec import Job
 

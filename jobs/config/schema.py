@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...core.task import BUILT_IN_TASKS
+from ...tasks.task import BUILT_IN_TASKS
 from .spec import Job
 from .yaml_text import TEXT_KEYS
 

@@ -8,11 +8,11 @@ from ...core.calibrations import OF_LABELS
 from ...core.cell import DEFAULT_VARIANT, RANKED, WHOLE_POOL, Cell, Overflow, holdout_name
 from ...core.errors import UserError
 from ...core.model import ModelSpec
-from ...core.presentation import Order, Presentation, Variant
 from ...core.settings import Count, OneOrMore, Settings
-from ...core.task import Task
 from ...data.spec import DataSpec
 from ...generation.spec import BankSpec
+from ...tasks.presentation import Order, Presentation, Variant
+from ...tasks.task import Task
 
 
 class Job(Settings):

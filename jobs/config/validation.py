@@ -13,11 +13,11 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from ...core.cell import AXES, WHOLE_POOL, holdout_name
 from ...core.errors import UserError, did_you_mean
-from ...core.task import Task
 from ...data.sources.resolve import why_absent
 from ...engines.registry import check_spec
 from ...generation.methods.registry import METHODS, method_class
 from ...selectors.registry import UNRELATED, parse_method, selector_class, selector_options
+from ...tasks.task import Task
 from .data_entries import data_entries
 from .grid import value_of
 from .spec import Job

@@ -8,10 +8,10 @@ from statistics import fmean
 from typing import Any
 
 from ...core.cell import Cell
-from ...core.selector import Selection
-from ...core.task import Task
 from ...evaluation.per_model import fitter_for
 from ...evaluation.scoring import PredictionShard
+from ...selectors.base import Selection
+from ...tasks.task import Task
 from ..config import grid
 from ..run.context import Context
 from ..stages.cell_shards import ShardNames

@@ -12,9 +12,9 @@ from ...core.cell import SelectionKey, axes_except
 from ...core.errors import UserError
 from ...core.model import Model, ModelSpec
 from ...core.storage.folder import Folder
-from ...core.storage.output import Output, read_run
 from ...core.work import Hardware, Runner
 from ...engines.registry import check_access, check_settings
+from ...outputs.output import Output, read_run
 from ...selectors.registry import parse_method, selector_class
 from ...selectors.vectors.embeddings import StoredEmbeddings, embeddings_folder
 from ..config import grid

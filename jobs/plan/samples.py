@@ -8,8 +8,8 @@ from typing import Any
 from ...core.cell import SelectionKey
 from ...core.hashing import derived_seed
 from ...core.records import Example, Pair
-from ...core.selector import Selection
 from ...data import sample_examples
+from ...selectors.base import Selection
 from ...selectors.choosing.chooser import Chooser, demos_of
 from ...selectors.choosing.steps import banned_sets
 from ...selectors.registry import parse_method, selector_class

@@ -8,10 +8,10 @@ from functools import cache
 from os.path import commonprefix
 
 from ...core.cell import Overflow
-from ...core.presentation import Presentation
 from ...core.records import Example
 from ...evaluation.fitting import Fitter
-from ...evaluation.prompt import Fitted
+from ...tasks.presentation import Presentation
+from ...tasks.prompt import Fitted
 from ...tokenization.tokenizer import CHARACTERS_PER_TOKEN, Ids
 from .samples import Demos, QuerySample
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from ...core.selector import ModelSelectionKey
 from ...evaluation.per_model import fitter_for
+from ...selectors.base import ModelSelectionKey
 from ...selectors.registry import model_selector, parse_method, picks_for, selector_options
 from ...tokenization.tokenizer import CHARACTERS_PER_TOKEN
 from ..config import grid

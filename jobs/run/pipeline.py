@@ -9,9 +9,9 @@ from ...core.cell import SelectionKey
 from ...core.errors import JobFailed, UserError
 from ...core.hashing import digest
 from ...core.records import hash_examples
-from ...core.storage.output import Output, read_run
 from ...core.work import Failure
 from ...engines.registry import check_access
+from ...outputs.output import Output, read_run
 from ...reporting import results
 from ...selectors.choosing.chooser import demos_of
 from ..config import grid

@@ -10,8 +10,8 @@ from importlib import metadata
 from typing import Any
 
 from ...core.model import Model
-from ...core.storage.output import FORMAT
 from ...core.work import WorkResult
+from ...outputs.output import FORMAT
 from ..config.spec import Job
 
 STAGES: tuple[str, ...] = ("generate", "select", "evaluate")

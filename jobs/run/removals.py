@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from ...core.cell import CELL_KEYS, Cell
 from ...core.errors import UserError
 from ...core.formatting import counted
-from ...core.storage.output import Output
+from ...outputs.output import Output
 
 logger = logging.getLogger(__name__)
 

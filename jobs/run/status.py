@@ -10,7 +10,7 @@ from typing import Any
 import psutil
 
 from ...core.storage.folder import Folder
-from ...core.storage.output import Output
+from ...outputs.output import Output
 
 STATUS_FILE = "status.json"
 BEAT_SECONDS = 2

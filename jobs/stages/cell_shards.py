@@ -10,24 +10,24 @@ from ...core.calibrations import PROBE_COLUMNS, Probes, with_calibrated_labels
 from ...core.cell import Cell, newer_values, original_values
 from ...core.hashing import digest
 from ...core.model import Model
-from ...core.selector import Selection
 from ...core.settings import key_values
 from ...core.storage.keys import shard_name
 from ...core.storage.store import Store, to_parquet
-from ...core.task import Task
 from ...core.work import Rows
 from ...engines.registry import samples, scoring_identity
 from ...evaluation.calibration import content_free_queries
-from ...evaluation.grading import (
+from ...evaluation.per_model import corrections, option_endings, task_for
+from ...evaluation.schema import columns_of
+from ...evaluation.scoring import PredictionShard
+from ...selectors.base import Selection
+from ...tasks.grading import (
     GRADING_KEYS,
     GRADING_VERSION,
     graded,
     repeats_its_answer,
     with_equal_options_right,
 )
-from ...evaluation.per_model import corrections, option_endings, task_for
-from ...evaluation.schema import columns_of
-from ...evaluation.scoring import PredictionShard
+from ...tasks.task import Task
 from ..run.context import Context
 
 # Queries per shard. They are part of its name: changing one makes every stored job compute again.

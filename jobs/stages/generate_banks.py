@@ -6,7 +6,6 @@ from dataclasses import replace
 from ...core.errors import UserError, did_you_mean
 from ...core.model import Model, ModelSpec
 from ...core.plugins import code_hash
-from ...core.task import Task
 from ...data import sample_examples
 from ...engines.registry import capabilities_of, prefer_transformers
 from ...generation.attempts import assign
@@ -19,6 +18,7 @@ from ...generation.methods.registry import METHODS, method_class, method_options
 from ...generation.methods.sentence_examples import WorkedExample, aligned_examples
 from ...generation.outcomes import Outcome
 from ...generation.quality.metrics import Consistency, FlipRate, Perplexity, QualityMetric, sampled_indices
+from ...tasks.task import Task
 from ..config.models import check_scores, read_config
 from ..run.context import Context
 from ..run.holdout import HeldOut

@@ -8,10 +8,10 @@ from itertools import accumulate, product
 from ...core.cell import SelectionKey, newer_values
 from ...core.errors import UserError
 from ...core.records import examples_to_table
-from ...core.selector import ModelSelectionKey, Selection
 from ...core.storage.keys import shard_name
 from ...core.storage.store import examples_shard
 from ...core.work import Failure, Rows, WorkerGroup, WorkItem
+from ...selectors.base import ModelSelectionKey, Selection
 from ...selectors.bm25 import BM25
 from ...selectors.choosing.chooser import demos_of, originals_of, shown_texts
 from ...selectors.choosing.steps import SelectionRequest, SelectResources, SelectStep, ZeroShotStep

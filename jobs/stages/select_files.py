@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from ...core.cell import SelectionKey, newer_values, original_values
 from ...core.hashing import digest
-from ...core.selector import ModelSelectionKey, Selection
 from ...core.storage.store import Store, missing_files, to_parquet
+from ...selectors.base import ModelSelectionKey, Selection
 from ...selectors.registry import parse_method, selector_class
 from ..run.context import Context
 from .select_pools import CandidatePools

@@ -12,17 +12,18 @@ import pyarrow as pa
 from ...core.cell import SelectionKey
 from ...core.errors import no_prompt_logprobs
 from ...core.model import Model
-from ...core.selector import ModelSelectionKey, ModelSelector, Trial
+from ...core.records import Trial
 from ...core.settings import key_values
 from ...core.storage.keys import shard_name
-from ...core.task import Task
 from ...core.work import Placement, Rows, WorkerGroup, WorkItem
 from ...engines import load_engine
 from ...engines.registry import scoring_identity
 from ...evaluation.per_model import check_task, corrections, task_for
 from ...evaluation.trials import TrialScorer
+from ...selectors.base import ModelSelectionKey, ModelSelector
 from ...selectors.choosing.steps import SelectionRequest, SelectResources, SelectStep
 from ...selectors.registry import model_selector, parse_method
+from ...tasks.task import Task
 from ..config.grid import bank_of, selection_keys
 from ..config.models import check_scores
 from ..run.context import Context

@@ -10,7 +10,7 @@ from typing import Any
 
 import jinja2
 
-from ...core.storage.output import Output
+from ...outputs.output import Output
 from .. import answer_text
 from ..combined import Combined
 from ..figures.charts import Chart, charts

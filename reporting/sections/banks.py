@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ...core.storage.output import Output
+from ...outputs.output import Output
 from ..formatting import NONE, interval, points, signed
 from ..markup import Entry, Table
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ...core.cell import Cell
 from ...core.formatting import counted
-from ...core.storage.output import Output
+from ...outputs.output import Output
 from ..answer_text import details
 from ..markup import Entry, Table
 from ..statistics.candidates import configuration_of

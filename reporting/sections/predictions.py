@@ -15,12 +15,12 @@ from ...core.cell import CELL_KEYS, Cell
 from ...core.errors import UserError
 from ...core.formatting import counted
 from ...core.records import option_letter
-from ...core.storage.output import Output
+from ...outputs.output import Output
+from ...tasks.measures import NO_LABEL
 from ..formatting import fit_note
 from ..prompt_view import endings, truth, written
 from ..statistics.candidates import configuration_of
 from ..statistics.estimates import Answer, grouped
-from ..statistics.metrics import NO_LABEL
 from ..statistics.scoring import score_stored
 
 MOST_PREDICTIONS = 50_000

@@ -8,8 +8,8 @@ from rapidfuzz.distance import Levenshtein
 
 from ...core.cell import NEWER_AXES, key_of
 from ...core.errors import UserError
-from ...core.storage.output import Output
 from ...core.text import without_break_tags
+from ...outputs.output import Output
 from ..statistics.estimates import grouped
 
 DiffPiece = tuple[Literal["same", "removed", "added", "skipped"], str]

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from ...core.formatting import counted, percent
-from ...core.storage.output import Output
+from ...outputs.output import Output
 from ..formatting import NONE
 from ..markup import Entry, Table
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...tasks.measures import label_bias
 from .candidates import (
     Candidate,
     ScoredCell,
@@ -17,7 +18,6 @@ from .candidates import (
     paired_gap,
 )
 from .estimates import CALIBRATIONS, Answer, Placing, grouped
-from .metrics import label_bias
 from .ranking import Standing, rank
 from .sample import join_targets
 

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.cell import SELECTION_KEYS, Cell, axes_except, key_of
+from ...tasks.measures import CellMetrics
 from .estimates import SUMMARY_KEYS, Gap, grouped
 from .intervals import mean_difference
-from .metrics import CellMetrics
 from .sample import Sample, Scores, join_targets
 
 K = TypeVar("K", bound=Hashable)

@@ -6,12 +6,12 @@ import numpy as np
 
 from ...core.cell import Cell
 from ...core.errors import UserError
-from ...core.storage.output import Output
+from ...outputs.output import Output
+from ...tasks.measures import COLUMNS, CellMetrics, score_cell
 from .. import flags
 from ..combined import stored_in
 from .candidates import ScoredCell
 from .estimates import grouped
-from .metrics import COLUMNS, CellMetrics, score_cell
 from .sample import Sample, samples_of
 from .task_metrics import score_choices, score_replies
 

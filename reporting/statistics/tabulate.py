@@ -7,7 +7,8 @@ from statistics import fmean
 from typing import Any
 
 from ...core.cell import key_of
-from ...core.storage.output import Output
+from ...outputs.output import Output
+from ...tasks.measures import label_bias
 from .. import flags
 from ..combined import Combined, stored_in
 from ..domains import is_in_distribution
@@ -26,7 +27,6 @@ from .estimates import (
     grouped,
 )
 from .intervals import accuracy_interval, holm
-from .metrics import label_bias
 from .scoring import baseline_of, score_cells
 from .sensitivity import sensitivities, spreads
 

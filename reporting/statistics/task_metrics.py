@@ -5,8 +5,15 @@ import pyarrow as pa
 
 from ...core.calibrations import NO_LABEL, as_matrix, label_indices
 from ...core.records import option_letter
-from ...core.task import Task
-from .metrics import CellMetrics, calibration_error, fit_metrics, is_equal, label_mass, scoring_counts
+from ...tasks.measures import (
+    CellMetrics,
+    calibration_error,
+    fit_metrics,
+    is_equal,
+    label_mass,
+    scoring_counts,
+)
+from ...tasks.task import Task
 
 
 def score_choices(table: pa.Table, task: Task) -> CellMetrics:

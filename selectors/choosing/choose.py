@@ -6,8 +6,8 @@ from typing import Any
 
 from ...core.errors import UserError
 from ...core.records import Example, Pair
-from ...core.selector import Scorer
-from ...core.task import Task
+from ...tasks.task import Task
+from ..base import Scorer
 from ..registry import UNRELATED, parse_method, picks_for
 from .chooser import Chooser, Embed, originals_of
 from .leakage import Leakage

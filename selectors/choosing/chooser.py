@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ...core.errors import UserError
-from ...core.records import Example, Pair
-from ...core.selector import Candidates, ModelSelector, Queries, Scorer, Trial
-from ...core.task import Task
+from ...core.records import Example, Pair, Trial
+from ...tasks.task import Task
+from ..base import Candidates, ModelSelector, Queries, Scorer
 from ..registry import UNRELATED, parse_method, picks_for, selector_class, selector_options
 from .leakage import first_copies
 from .unrelated import Unrelated

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from ...core.records import Example, Pair, examples_from_table
-from ...core.selector import Scorer
 from ...core.storage.store import Store
-from ...core.task import Task
 from ...core.work import Placement
+from ...tasks.task import Task
+from ..base import Scorer
 from ..registry import picks_for
 from ..vectors.embeddings import StoredEmbeddings
 from .chooser import Chooser

@@ -6,8 +6,8 @@ from itertools import chain, islice
 import numpy as np
 
 from ...core.errors import UserError
-from ...core.selector import Candidates
 from ...core.text import word_count, words
+from ..base import Candidates
 from ..random_order import shuffled
 
 _NEAR_COPY = 0.5

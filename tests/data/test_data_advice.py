@@ -6,11 +6,11 @@ from data_files import ROWS, SENTIMENT, as_csv, load, rows_of, save
 
 import contrast_icl
 from contrast_icl.core.errors import UserError
-from contrast_icl.core.task import Task
 from contrast_icl.data import read_pairs
 from contrast_icl.data.advice import advise
 from contrast_icl.data.questions import Question
 from contrast_icl.data.spec import DataSpec
+from contrast_icl.tasks.task import Task
 
 N, P = "Negative", "Positive"
 

@@ -23,8 +23,8 @@ from contrast_icl.core.records import (
     option_index,
     option_letter,
 )
-from contrast_icl.core.task import Task
 from contrast_icl.data.answers.nested import parse_cell
+from contrast_icl.tasks.task import Task
 
 KEYS = {"fields": ["question"], "template": "Q: {question}\nA: {label}"}
 CHOICE = Task(type="multiple-choice", **KEYS)

@@ -9,12 +9,12 @@ from data_files import NLI, ROWS, as_csv, load, rows_of, save
 
 from contrast_icl.core.errors import UserError
 from contrast_icl.core.settings import key_values
-from contrast_icl.core.task import Task
 from contrast_icl.data import load_dataset
 from contrast_icl.data.describe import describe
 from contrast_icl.data.spec import DataSpec
 from contrast_icl.jobs import submit_bundle
 from contrast_icl.jobs.config.jobfile import load_job
+from contrast_icl.tasks.task import Task
 
 N, P = "Negative", "Positive"
 TEXTS = "".join(f"{text}\n" for text, _ in ROWS)

@@ -10,11 +10,11 @@ import yaml
 from data_files import NLI, ROWS, SENTIMENT, as_csv, load, notes_of, rows_of, save
 
 from contrast_icl.core.errors import UserError
-from contrast_icl.core.task import Task
 from contrast_icl.data.describe import describe
 from contrast_icl.data.readers import text_files
 from contrast_icl.data.spec import DataSpec
 from contrast_icl.data.table import MAX_TEXT_CHARACTERS
+from contrast_icl.tasks.task import Task
 
 N, P = "Negative", "Positive"
 

@@ -6,9 +6,9 @@ import pytest
 from data_files import as_csv, load, notes_of, save
 
 from contrast_icl.core.errors import UserError
-from contrast_icl.core.task import Task
 from contrast_icl.data.describe import describe
 from contrast_icl.data.spec import DataSpec
+from contrast_icl.tasks.task import Task
 
 KEYS = {"fields": ["question"], "template": "Q: {question}\nA: {label}"}
 CHOICE = Task(type="multiple-choice", **KEYS)

@@ -19,8 +19,8 @@ from typer.testing import CliRunner
 
 from contrast_icl.cli.data import command
 from contrast_icl.core.errors import UserError
-from contrast_icl.core.task import Task
 from contrast_icl.data.sources import known
+from contrast_icl.tasks.task import Task
 
 TEXTS = [text for text, _ in ROWS]
 CARD = """---

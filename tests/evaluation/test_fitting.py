@@ -9,9 +9,9 @@ from transformers import AutoTokenizer
 
 from contrast_icl.core.errors import UserError
 from contrast_icl.core.records import Example
-from contrast_icl.core.task import Task
 from contrast_icl.evaluation.fitting import Fitter, PromptTooLong, _last_true
 from contrast_icl.evaluation.shortening import shorten_pair, shorten_text
+from contrast_icl.tasks.task import Task
 from contrast_icl.tokenization.tokenizer import Tokenizer
 
 SENTIMENT = Task.model_validate("sentiment")

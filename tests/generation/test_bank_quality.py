@@ -11,11 +11,11 @@ from sklearn.pipeline import make_pipeline
 
 from contrast_icl import UserError, load_job, run
 from contrast_icl.core.records import Dataset, Example, Pair
-from contrast_icl.core.storage.output import Output
 from contrast_icl.data import load_dataset, read_pairs
 from contrast_icl.data.spec import DataSpec
 from contrast_icl.generation.quality.utility import matched, utility
 from contrast_icl.jobs.export import export_bank
+from contrast_icl.outputs.output import Output
 from contrast_icl.reporting.markup import to_markdown
 from contrast_icl.reporting.sections.banks import _utility_entries, bank_tables
 

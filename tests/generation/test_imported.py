@@ -15,7 +15,6 @@ from scripted_editor import Bench, editor, reviews, swapped, write_rows
 from test_round_trips import REASONS, RELEASED, REPLIES, SIGNS, outcomes_of, output_with_bank
 
 from contrast_icl import Task, UserError
-from contrast_icl.core.storage.output import Output
 from contrast_icl.data import read_pairs
 from contrast_icl.data.spec import DataSpec
 from contrast_icl.generation.correcting.imported import human_rows, import_notes, imported_rows
@@ -23,6 +22,7 @@ from contrast_icl.generation.quality.summary import describe
 from contrast_icl.jobs.export import export_bank
 from contrast_icl.jobs.run.progress import Progress
 from contrast_icl.jobs.stages import generate
+from contrast_icl.outputs.output import Output
 from contrast_icl.reporting.sections.banks import bank_tables
 
 ROWS = [

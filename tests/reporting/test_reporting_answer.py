@@ -12,7 +12,7 @@ from scipy import special, stats
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import confusion_matrix
 
-from contrast_icl.core.storage.output import Output
+from contrast_icl.outputs.output import Output
 from contrast_icl.reporting.answer_text import bias_note, comparisons, expectation, headline, setting
 from contrast_icl.reporting.figures.charts import charts
 from contrast_icl.reporting.figures.draw import draw
@@ -22,8 +22,8 @@ from contrast_icl.reporting.results import load_numbers, write_results
 from contrast_icl.reporting.sections.accuracy import accuracy_tables, comparison_tables
 from contrast_icl.reporting.sections.confusion import confusion_tables
 from contrast_icl.reporting.sections.findings import findings
-from contrast_icl.reporting.statistics.metrics import score_cell
 from contrast_icl.reporting.terminal import print_summary
+from contrast_icl.tasks.measures import score_cell
 
 
 def scoring(percent, lean=lambda cell: 0):

@@ -13,7 +13,7 @@ from made_up_output import grid, write_output
 from typer.testing import CliRunner
 
 from contrast_icl.cli.main import app
-from contrast_icl.core.storage.output import Output
+from contrast_icl.outputs.output import Output
 from contrast_icl.reporting.page.report import write_report
 from contrast_icl.reporting.sections import predictions
 

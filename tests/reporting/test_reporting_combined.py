@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 import contrast_icl
 from contrast_icl.cli.main import app
 from contrast_icl.core.errors import UserError
-from contrast_icl.core.storage.output import Output
+from contrast_icl.outputs.output import Output
 from contrast_icl.reporting.answer_text import comparisons, headline
 from contrast_icl.reporting.combined import Combined
 from contrast_icl.reporting.formatting import interval, signed

@@ -14,7 +14,7 @@ from rich.console import Console
 from scipy import stats
 
 from contrast_icl.core.errors import UserError
-from contrast_icl.core.storage.output import Output
+from contrast_icl.outputs.output import Output
 from contrast_icl.reporting.formatting import NONE
 from contrast_icl.reporting.page.report import write_report
 from contrast_icl.reporting.results import is_current, load_numbers, write_results
@@ -257,7 +257,7 @@ def test_a_file_of_the_wrong_length_is_refused(tmp_path):
 def test_printing_imports_nothing_heavy(tmp_path):
     write_results(write_output(tmp_path, grid()))
     script = (
-        "import sys; from rich.console import Console; from contrast_icl.core.storage.output import Output\n"
+        "import sys; from rich.console import Console; from contrast_icl.outputs.output import Output\n"
         "from contrast_icl.reporting.terminal import print_summary\n"
         "print_summary(Output(sys.argv[1]), Console())\n"
         "sys.exit(' '.join({'scipy', 'matplotlib', 'sklearn', 'pandas', 'torch'} & set(sys.modules)) or 0)"

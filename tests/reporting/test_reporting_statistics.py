@@ -21,8 +21,8 @@ from contrast_icl.reporting.statistics.intervals import (
     mean_difference,
     seed_variance,
 )
-from contrast_icl.reporting.statistics.metrics import score_cell
 from contrast_icl.reporting.statistics.sample import Sample, samples_of
+from contrast_icl.tasks.measures import score_cell
 
 pytestmark = pytest.mark.heavy
 SIMULATION = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/intervals.py"))

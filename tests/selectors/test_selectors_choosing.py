@@ -8,11 +8,11 @@ from scripted_selectors import embed, needs
 
 from contrast_icl.core.errors import UserError
 from contrast_icl.core.records import Example, Pair
-from contrast_icl.core.selector import QuerySelector, TaskSelector
-from contrast_icl.core.task import Task
+from contrast_icl.selectors.base import QuerySelector, TaskSelector
 from contrast_icl.selectors.choosing.choose import choose_demonstrations
 from contrast_icl.selectors.choosing.leakage import Leakage
 from contrast_icl.selectors.registry import SELECTORS, is_deterministic, parse_method, selector_options
+from contrast_icl.tasks.task import Task
 
 LABELS = ("Negative", "Positive")
 HERE = __name__

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from rank_bm25 import BM25Okapi
 
 from contrast_icl.core.errors import UserError
-from contrast_icl.core.selector import Candidates, Queries
+from contrast_icl.selectors.base import Candidates, Queries
 from contrast_icl.selectors.registry import selector_class, selector_options
 from contrast_icl.selectors.vectors.neighbours import Neighbours
 

@@ -15,14 +15,14 @@ from tiny_models import placed, plain_logprob, reference_model
 from transformers import AutoTokenizer
 
 from contrast_icl import Example, JobFailed, UserError, build_prompt, load_job, run
-from contrast_icl.core.selector import Trial
-from contrast_icl.core.task import Task
+from contrast_icl.core.records import Trial
 from contrast_icl.engines import load_engine
 from contrast_icl.evaluation import trials
 from contrast_icl.evaluation.trials import TrialScorer
 from contrast_icl.jobs.plan.planner import plan_job
 from contrast_icl.jobs.stages import select_models
 from contrast_icl.selectors.choosing.choose import choose_demonstrations
+from contrast_icl.tasks.task import Task
 
 TASK = Task.model_validate("sentiment")
 POOL = [Example(f"films-{row}", (text,), label) for row, (text, label) in enumerate(SOURCE)]

@@ -5,9 +5,9 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from contrast_icl.core.selector import Candidates
 from contrast_icl.jobs.config import grid
 from contrast_icl.jobs.stages import select
+from contrast_icl.selectors.base import Candidates
 from contrast_icl.selectors.votek import VoteK, VoteKOptions
 
 

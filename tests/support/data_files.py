@@ -3,9 +3,9 @@
 import csv
 import io
 
-from contrast_icl.core.task import Task
 from contrast_icl.data import load_dataset
 from contrast_icl.data.spec import DataSpec
+from contrast_icl.tasks.task import Task
 
 SENTIMENT = Task.model_validate("sentiment")
 NLI = Task.model_validate("nli")

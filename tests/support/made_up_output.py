@@ -9,10 +9,10 @@ from contrast_icl.core.cell import Cell
 from contrast_icl.core.hashing import derived_seed, digest
 from contrast_icl.core.records import Example, hash_examples
 from contrast_icl.core.storage.folder import Folder
-from contrast_icl.core.storage.output import Output
 from contrast_icl.core.storage.store import Store, to_parquet
-from contrast_icl.core.task import Task
 from contrast_icl.evaluation.schema import PREDICTION_SCHEMA
+from contrast_icl.outputs.output import Output
+from contrast_icl.tasks.task import Task
 
 TASK = Task.model_validate("sentiment")
 DETERMINISTIC = ("kate", "bm25")

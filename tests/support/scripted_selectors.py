@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from contrast_icl.core.engine import Score
-from contrast_icl.core.selector import TaskSelector
+from contrast_icl.selectors.base import TaskSelector
 
 
 @cache

@@ -11,11 +11,11 @@ from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from .cell import RANKED, Cell
-from .errors import did_you_mean
-from .hashing import derived_seed, digest
-from .records import Example
-from .settings import Settings
+from ..core.cell import RANKED, Cell
+from ..core.errors import did_you_mean
+from ..core.hashing import derived_seed, digest
+from ..core.records import Example
+from ..core.settings import Settings
 from .task import Task
 
 _ORDER = re.compile(r"ranked|reversed|shuffled-[1-9][0-9]{0,2}")

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from contrast_icl import Example, Task
-from contrast_icl.core.presentation import Presentation
+from contrast_icl.tasks.presentation import Presentation
 
 NLI = Task.model_validate("nli")
 

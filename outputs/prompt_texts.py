@@ -16,9 +16,9 @@ from typing import Any
 import pyarrow as pa
 import zstandard
 
-from ..records import Example
-from ..task import Task
-from .store import Store
+from ..core.records import Example
+from ..core.storage.store import Store
+from ..tasks.task import Task
 
 PATCH_SCHEMA = pa.schema(
     [

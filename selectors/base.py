@@ -5,15 +5,15 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
-from .cell import SelectionKey
-from .settings import Settings
+from ..core.cell import SelectionKey
+from ..core.settings import Settings
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from .records import Example
+    from ..core.records import Example, Trial
 
 
 @dataclass(frozen=True)
@@ -47,14 +47,6 @@ class Queries:
 
     def __len__(self) -> int:
         return len(self.texts)
-
-
-class Trial(NamedTuple):
-    """A query with demonstrations to try for it, in prompt order."""
-
-    demos: tuple[Example, ...]
-    ranks: tuple[int, ...]
-    query: Example
 
 
 class Scorer(Protocol):

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 import regex
 
-from ..text import split_words, without_typography
+from ..core.text import split_words, without_typography
 
 _ARTICLES = ("a", "an", "the")
 _EXACT = Context(prec=MAX_PREC)

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from contrast_icl.core.task import Task
-from contrast_icl.evaluation.grading import grade
+from contrast_icl.tasks.grading import grade
+from contrast_icl.tasks.task import Task
 
 WORDS = ["the", "A", "an", "cat", "Cat.", "cat's", "dog", "(dog)", "hot-dog", "café", "then", "-", "x1"]
 TEXTS = st.lists(st.sampled_from(WORDS), min_size=1, max_size=5).map(" ".join)

@@ -12,17 +12,17 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from ..calibrations import with_calibrated_labels
-from ..cell import AXES, CELL_KEYS, DEFAULT_VARIANT, NEWER_AXES, SELECTION_KEYS, Cell, axes_except
-from ..errors import JobFailed, UserError
-from ..formatting import counted
-from ..presentation import Presentation, Variant
-from ..records import Example
-from ..task import Task
-from .folder import Folder
+from ..core.calibrations import with_calibrated_labels
+from ..core.cell import AXES, CELL_KEYS, DEFAULT_VARIANT, NEWER_AXES, SELECTION_KEYS, Cell, axes_except
+from ..core.errors import JobFailed, UserError
+from ..core.formatting import counted
+from ..core.records import Example
+from ..core.storage.folder import Folder
+from ..core.storage.spreadsheet import unescape
+from ..core.storage.store import Store, from_parquet
+from ..tasks.presentation import Presentation, Variant
+from ..tasks.task import Task
 from .prompt_texts import of_examples, read_texts
-from .spreadsheet import unescape
-from .store import Store, from_parquet
 
 if TYPE_CHECKING:
     import pandas as pd

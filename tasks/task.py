@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import PositiveInt, model_validator
 
-from .errors import did_you_mean
-from .metrics import LABEL_METRICS, METRICS
-from .records import option_index, option_letter
-from .replies.values import matched_value
-from .settings import OneOrMore, Settings
-from .text import without_break_tags
+from ..core.errors import did_you_mean
+from ..core.metrics import LABEL_METRICS, METRICS
+from ..core.records import option_index, option_letter
+from ..core.settings import OneOrMore, Settings
+from ..core.text import without_break_tags
+from .values import matched_value
 
 _MARKER = re.compile(r"\{(\w+)\}")
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ...core.calibrations import (
+from ..core.calibrations import (
     NO_LABEL,
     PROBE_COLUMNS,
     Floats,
@@ -20,7 +20,7 @@ from ...core.calibrations import (
     calibration_offsets,
     label_indices,
 )
-from ...core.metrics import LABEL_METRICS, column_of
+from ..core.metrics import LABEL_METRICS, column_of
 
 ECE_BINS = 10
 COLUMNS = (

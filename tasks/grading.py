@@ -8,9 +8,9 @@ import pyarrow as pa
 from ..core.engine import Reply
 from ..core.records import Example, option_index
 from ..core.replies.reader import read_reply
-from ..core.replies.values import value_of
-from ..core.task import Task
 from ..core.text import split_words
+from .task import Task
+from .values import value_of
 
 GRADING_VERSION = 3
 """Raise it when the same replies would get other grades."""

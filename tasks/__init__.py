@@ -1,0 +1,1 @@
+"""A task, and how each kind of task is written, asked and graded."""
