@@ -8,7 +8,7 @@ from ..column_hints import name_key
 from ..table import TextTable
 
 _TELLING_COLUMNS = {"tokensgenerated", "writtenby", "checksum"}
-_PREDICTED = re.compile(r"\tprediction(_\d+)?\tconfidence(_\d+)?\treason(_\d+)?\t")
+_PREDICTED = {"prediction", "confidence", "reason"}
 _OWN = (
     "source id status reason rationale reply distance words tries tokens_generated predicted_label "
     "judge_label judge_probability author written_by method chosen_by reviewed corrected checksum "
@@ -39,6 +39,6 @@ def is_export_header(line: str) -> bool:
 
 def unescape_table(table: TextTable, is_csv: bool = False) -> TextTable:
     """Gives an export, or a CSV that `predict` wrote, its texts as they were. Any other table stays."""
-    if is_export(table.names) or (is_csv and _PREDICTED.search("\t".join([*table.names, ""]))):
+    if is_export(table.names) or (is_csv and _PREDICTED.issubset(map(name_key, table.names))):
         table.columns = [list(map(unescape, cells)) for cells in table.columns]
     return table

@@ -123,6 +123,14 @@ def test_what_only_the_last_row_shows_is_read_as_a_job_reads_it(tmp_path, any_si
     assert read(path)[0] == [e.text for e in load(path).examples] == [*(own for own, _ in rows), text]
 
 
+@pytest.mark.parametrize(
+    ("header", "text"),
+    [("Reason,Text,Prediction,Confidence", "=so good"), ("reason,text,note,confidence", "'=so good")],
+)
+def test_only_a_file_with_the_columns_of_predict_loses_the_apostrophe(tmp_path, header, text):
+    assert read(save(tmp_path, "a.csv", f"{header}\n,'=so good,Positive,0.5\n"))[0] == [text]
+
+
 def test_a_file_over_the_limit_of_a_job_is_streamed(tmp_path, any_size, monkeypatch):
     monkeypatch.setattr(text_files, "MAX_FILE_BYTES", 10)
     assert read(save(tmp_path, "a.csv", as_csv()))[0] == TEXTS

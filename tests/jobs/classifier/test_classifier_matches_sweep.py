@@ -62,7 +62,7 @@ def one_encoder(monkeypatch):
 
     def load(*given):
         arguments[:] = given
-        return type("Kept", (), {"embed": loaded().embed})
+        return type("Kept", (), {"embed": loaded().embed, "close": lambda: None})
 
     arguments = []
     monkeypatch.setattr(labeller, "load_embedder", load)
