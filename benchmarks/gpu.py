@@ -81,6 +81,7 @@ def print_share(record: dict[str, Any], stage: str, busy: float) -> None:
     working = max(one["ended"] for one in replicas) - min(one["started"] for one in replicas)
     (rates,) = record["throughput"]
     print(f"  {tokens:,} tokens computed, by {len(replicas)} replicas on the card")
+    print(f"  loading took {max(one['load_seconds'] for one in replicas):.1f} s")
     print(f"  busy for {busy:.1f} of {seconds:.1f} s: {busy / seconds:.1%} of the {stage} stage")
     print(f"  after start-up {busy / working:.1%}, where run.json says {rates['busy_share']:.1%}", flush=True)
 

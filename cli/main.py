@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from ..core.errors import JobFailed, UserError
-from . import analyze, data, plan, prompts, report, schema, status, stop, submit, verify
+from . import analyze, data, plan, prompts, report, schema, status, stop, submit
 from .banks import export, review
+from .checks import doctor, verify
 from .classifier import choose, predict
 from .run import stage_command
 
@@ -27,7 +28,8 @@ app.command("select", help="Choose demonstrations, after generating what that ne
 )
 app.command("evaluate", help="Score every cell, after whatever that needs.")(stage_command("evaluate"))
 for _module in (
-    plan, submit, status, stop, report, prompts, choose, predict, data, verify, export, review, schema,
+    plan, submit, status, stop, report, prompts, choose, predict, data, doctor, verify, export, review,
+    schema,
 ):  # fmt: skip
     app.command(_module.__name__.rpartition(".")[2])(_module.command)
 app.add_typer(analyze.app, name="analyze")

@@ -9,6 +9,7 @@ from ray import cloudpickle
 from ray.data.block import BlockMetadata
 
 from ..core.work import Placement, WorkerGroup, WorkItem
+from . import internals
 from .capacity import Allocation
 from .worker import ReplicaActor, WorkerContext, read_work_item
 
@@ -40,6 +41,7 @@ def build_dataset(
         compute=readers(size=1 + max_replicas // _REPLICAS_PER_READER),
     )
     placement = Placement(context.store, allocation.gpus, allocation.max_replicas, allocation.threads)
+    for_pool, for_actor = internals.concurrent_calls(at_once)
     results = inputs.map_batches(
         actor_class,
         fn_constructor_args=(context, group.name, cloudpickle.dumps(group.load), placement, group.overlaps),
@@ -49,12 +51,13 @@ def build_dataset(
             min_size=replicas,
             max_size=max_replicas,
             max_tasks_in_flight_per_actor=in_flight,
-            max_concurrent_calls_per_actor=at_once,
             # Without this, Ray Data would move even a single call off the thread that loaded the model.
             enable_true_multi_threading=True,
+            **for_pool,
         ),
         num_cpus=allocation.cpus,
         num_gpus=allocation.gpus,
+        **for_actor,
     )
     settings = results.context
     settings.enable_progress_bars = False

@@ -17,6 +17,7 @@ from ..core.work import Failure, Notify, WorkerGroup, WorkResult
 from . import internals
 from .capacity import Allocation
 from .dataset import build_dataset
+from .nodes import prepare_nodes
 from .worker import RemoteError, ReplicaActor, WorkerContext, open_block
 
 logger = logging.getLogger(__name__)
@@ -53,6 +54,7 @@ class GroupRun:
         self._actor = type(f"Replica{uuid.uuid4().hex[:8]}", (ReplicaActor,), {})
         self._end_actors: Callable[[], None] = lambda: None
         self._stopping = False
+        self._is_preparing = True
         self._busy_seconds = self._load_seconds = 0.0
         self._last_result = time.monotonic()
         self._patience = _FIRST_NOTICE_SECONDS
@@ -68,7 +70,11 @@ class GroupRun:
         ending = threading.Thread(target=self._end_actors, daemon=True)
         ending.start()
         deadline = time.monotonic() + _SECONDS_TO_END
-        while (ending.is_alive() or self._thread.is_alive()) and time.monotonic() < deadline:
+        while (
+            (ending.is_alive() or self._thread.is_alive())
+            and not self._is_preparing
+            and time.monotonic() < deadline
+        ):
             internals.kill_actors(self._actor.__name__)
             time.sleep(0.2)
 
@@ -116,7 +122,9 @@ class GroupRun:
         )
 
     def _explain(self, seconds: float, placed: int) -> None:
-        if placed < self.allocation.replicas:
+        if self._is_preparing:
+            notice.warning("%s is downloading its weights, and holds no GPU yet.", self._group.name)
+        elif placed < self.allocation.replicas:
             kind = "GPU" if self.allocation.gpus else "CPU"
             notice.warning(
                 "%s has waited %d s with %d of %d replicas placed. Each needs %g %s, and the cluster has "
@@ -138,6 +146,13 @@ class GroupRun:
 
     def _run(self) -> None:
         try:
+            if self._group.prepare:
+                prepare_nodes(self._group, self._context.credentials)
+            self._is_preparing = False
+            while not self._stopping and any(
+                run._is_preparing and run._thread.is_alive() for run in self._wider
+            ):
+                time.sleep(0.2)
             deadline = time.monotonic() + _FIRST_NOTICE_SECONDS
             while time.monotonic() < deadline and not all(run._is_placed() for run in self._wider):
                 time.sleep(0.2)

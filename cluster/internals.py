@@ -5,17 +5,17 @@ pyproject.toml allows only the releases that the tests have seen. The public cal
 stopped from another thread; and `ray.init` has no argument for what `start_settings` changes.
 """
 
+import inspect
 import json
 import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 import ray
 import ray.data
-from ray._private import node, ray_constants, state, worker
+from ray._private import ray_constants, state, worker
 from ray._raylet import AuthenticationTokenLoader  # pyright: ignore[reportAttributeAccessIssue]
 
 logger = logging.getLogger(__name__)
@@ -57,16 +57,22 @@ def _hushed(connect: Callable[..., None]) -> Callable[..., None]:
 
 
 @contextmanager
-def start_settings(loopback: bool) -> Iterator[None]:
-    """Adjusts Ray around `ray.init`. It reads the two constants on import, which may be long past.
+def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
 
-    No log is sent to the driver, so the process that polls for them would only take CPU from the replicas.
-    """
+
+@contextmanager
+def start_settings(loopback: bool) -> Iterator[None]:
+    """Adjusts Ray around `ray.init`. It reads the two constants on import, which may be long past."""
     with (
-        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER and not loopback),
-        patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
-        patch.object(worker, "connect", _hushed(worker.connect)),
-        patch.object(node.Node, "start_log_monitor", lambda _: None),
+        _replaced(ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER and not loopback),
+        _replaced(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+        _replaced(worker, "connect", _hushed(worker.connect)),
     ):
         yield
 
@@ -78,7 +84,7 @@ def raylet_messages_logged() -> Iterator[None]:
     def log(data: dict[str, Any], *_: object, **__: object) -> None:
         logger.warning("%s", "\n".join(data["lines"]))
 
-    with patch.object(worker, "print_to_stdstream", log):
+    with _replaced(worker, "print_to_stdstream", log):
         yield
 
 
@@ -123,6 +129,13 @@ def autoscaler_groups() -> list[tuple[dict[str, float], int]]:
     """Each kind of node that the autoscaler may start, and how many. A negative count is no limit."""
     config = state.state.get_cluster_config()
     return [(dict(group.resources), group.max_count) for group in config.node_group_configs] if config else []
+
+
+def concurrent_calls(count: int) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns the arguments of `ActorPoolStrategy` and of `map_batches` for this many calls to an actor."""
+    if "max_concurrent_calls_per_actor" in inspect.signature(ray.data.ActorPoolStrategy).parameters:
+        return {"max_concurrent_calls_per_actor": count}, {}
+    return {}, {"max_concurrency": count}
 
 
 def execute(dataset: ray.data.Dataset) -> tuple[Iterator[Any], Callable[[], None]]:

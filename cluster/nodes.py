@@ -1,7 +1,9 @@
 """What a joined cluster has or can scale to, and whether its nodes see the output."""
 
 import logging
+import os
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
@@ -13,7 +15,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ..core.errors import JobFailed, UserError
 from ..core.storage.folder import Folder
-from ..core.work import Hardware
+from ..core.work import Hardware, WorkerGroup
+from ..workers.gpu import smallest_gpu_memory
 from . import internals
 from .capacity import Node
 from .marker import MARKER, check_marker
@@ -39,12 +42,13 @@ def cluster_hardware() -> Hardware:
     nodes = reachable_nodes()
     workers = _workers()
     with_gpus = [node for node in workers if node["Resources"].get("GPU")]
-    has_vllm = _ask(with_gpus or workers, _has_vllm)
+    answers = _ask(with_gpus or workers, _vllm_and_memory)
     return Hardware(
         cpus=sum(node.cpus for node in nodes),
         gpus=sum(node.gpus for node in nodes),
         gpus_per_node=max(node.gpus for node in nodes),
-        has_vllm=bool(has_vllm) and all(has_vllm),
+        has_vllm=bool(answers) and all(has_vllm for has_vllm, _ in answers),
+        gpu_memory=min((memory for _, memory in answers), default=0),
     )
 
 
@@ -64,6 +68,40 @@ def shared(output: Folder, credentials: Mapping[str, str]) -> Iterator[str]:
                 output.remove(MARKER)
 
 
+def prepare_nodes(group: WorkerGroup, credentials: Mapping[str, str]) -> None:
+    """Runs the group's `prepare` on each node that could hold one of its replicas. It takes no GPU."""
+    fitting = [node for node in _workers() if node["Resources"].get("GPU", 0) >= group.gpus]
+    _answers([_start_on(node, _with_credentials, group.prepare, credentials) for node in fitting])
+
+
+def _with_credentials(task: Callable[[], None], credentials: Mapping[str, str]) -> None:
+    os.environ.update(credentials)
+    task()
+
+
+def ask_each_kind(question: Callable[[float], T]) -> Iterator[tuple[str, T]]:
+    """Runs `question` on one node of each kind, with one of its GPUs if it has any, which it is told."""
+    kinds = defaultdict[str, list[dict[str, Any]]](list)
+    for node in _workers():
+        resources = node["Resources"]
+        cards = [name.partition(":")[2] for name in resources if name.startswith("accelerator_type:")]
+        kind = (
+            f"{resources.get('CPU', 0):g} CPUs and {resources.get('GPU', 0):g} {' '.join([*cards, 'GPUs'])}"
+        )
+        kinds[kind].append(node)
+    asked = {}
+    for kind, (node, *others) in kinds.items():
+        gpus = min(node["Resources"].get("GPU", 0), 1)
+        name = f"{node['NodeManagerHostname']}, 1 of {1 + len(others)} nodes with {kind}"
+        asked[name] = _start_on(node, question, gpus, num_gpus=gpus)
+    for name, pending in asked.items():
+        while not ray.wait([pending], timeout=6 * _PATIENCE_SECONDS)[0]:
+            notice.warning("Still waiting for %s. It needs a GPU that no job is using.", name)
+        if not (answers := _answers([pending])):
+            raise JobFailed(f"Lost {name}. See `ray status`, and try again.")
+        yield name, answers[0]
+
+
 def _node(resources: Mapping[str, float]) -> Node:
     return Node(resources.get("CPU", 0), resources.get("GPU", 0))
 
@@ -74,21 +112,32 @@ def _workers() -> list[dict[str, Any]]:
     return [node for node in live if _node(node["Resources"]) != Node(0)] or live
 
 
-def _has_vllm() -> bool:
-    return find_spec("vllm") is not None
+def _vllm_and_memory() -> tuple[bool, int]:
+    return find_spec("vllm") is not None, smallest_gpu_memory()
 
 
 def _ask(nodes: Sequence[Mapping[str, Any]], question: Callable[..., T], *arguments: object) -> list[T]:
     """Runs `question` on each node, and returns the answers of those that are not lost meanwhile."""
-    task = ray.remote(num_cpus=0)(question)
-    pending = [
-        task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
-            *arguments
-        )
-        for node in nodes
-    ]
+    pending = [_start_on(node, question, *arguments) for node in nodes]
     while late := ray.wait(pending, num_returns=len(pending), timeout=_PATIENCE_SECONDS)[1]:
         notice.warning("Waiting for %d of %d nodes to start a worker.", len(late), len(nodes))
+    return _answers(pending)
+
+
+def _start_on(
+    node: Mapping[str, Any], task: Callable[..., Any], *arguments: object, num_gpus: float = 0
+) -> Any:
+    there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+    return ray.remote(num_cpus=0, num_gpus=num_gpus, scheduling_strategy=there)(_call).remote(
+        task, *arguments
+    )
+
+
+def _call(task: Callable[..., T], *arguments: object) -> T:
+    return task(*arguments)
+
+
+def _answers(pending: Sequence[Any]) -> list[Any]:
     answers = []
     for answer in pending:
         try:

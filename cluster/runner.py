@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from queue import SimpleQueue
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from ..core.storage.store import Store
 from ..core.work import Hardware, Notify, WorkerGroup
+from ..workers.gpu import smallest_gpu_memory
 from ..workers.hardware import local_hardware
 from .capacity import Node, admit
 from .dependencies import RuntimeDependencies
@@ -40,7 +42,7 @@ class RayRunner:
     @cached_property
     def hardware(self) -> Hardware:
         if self._is_embedded:
-            return local_hardware()
+            return replace(local_hardware(), gpu_memory=smallest_gpu_memory())
         from .nodes import cluster_hardware
 
         self._connect()

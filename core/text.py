@@ -59,7 +59,7 @@ def without_break_tags(text: str) -> str:
     return _replace_break_tags(text) if "<" in text else text
 
 
-@lru_cache(maxsize=256)  # A demonstration is written again for every query.
+@lru_cache(maxsize=8192)  # A demonstration is written again for many queries.
 def _replace_break_tags(text: str) -> str:
     return _BREAK_TAGS.sub(" ", text)
 

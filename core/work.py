@@ -23,6 +23,8 @@ class Hardware:
     """All that the cluster has or can scale to."""
     gpus_per_node: float = 0
     has_vllm: bool = False
+    gpu_memory: float = 0
+    """Bytes of the smallest GPU. 0 where that is unknown, or the runner has one replica at a time."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,8 @@ class WorkerGroup:
     """Groups on one server run in turn, so that its limits hold for the whole job."""
     overlaps: bool = False
     """A replica prepares and stores other items while its model runs: see workers/model_thread.py."""
+    prepare: Callable[[], None] | None = None
+    """Downloads the weights. A cluster's nodes call it before the replicas take their GPUs."""
 
     @property
     def items_in_hand(self) -> int:

@@ -45,6 +45,10 @@ class Backend:
     def check_gpus(self, spec: ModelSpec, gpus: float, attention_heads: int | None) -> None:
         """Raises UserError if one replica cannot use this many GPUs."""
 
+    def scores_faster_in_pairs(self, model: Model, gpu_memory: float) -> bool:
+        """Whether one replica would leave a GPU of this size waiting, and two fit it."""
+        return False
+
     def check_scoring(self, model: Model) -> None:
         """Raises UserError if the model, as it is set up, cannot score labels."""
 

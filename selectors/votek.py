@@ -36,6 +36,7 @@ class VoteK(TaskSelector):
     needs_embeddings = True
     uses_encoder_gpus = True
     deterministic = True
+    version = 2
 
     def __init__(self, candidates: Candidates, options: VoteKOptions) -> None:
         from scipy.sparse import csc_array
@@ -43,9 +44,12 @@ class VoteK(TaskSelector):
         super().__init__(candidates, options)
         size = len(candidates)
         count = size // 2 if options.is_lowered_for(size) else min(options.neighbours, size - 1)
-        search = Neighbours(candidates.vectors, candidates.may_use_gpu)
+        # As in its authors' code. Without this, the texts nearest the mean are everyone's neighbours.
+        vectors = candidates.vectors - candidates.vectors.mean(axis=0)
+        vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+        search = Neighbours(vectors, candidates.may_use_gpu)
         themselves = [frozenset([row]) for row in range(size)]
-        ballots = np.concatenate(search.nearest(candidates.vectors, count, themselves))
+        ballots = np.concatenate(search.nearest(vectors, count, themselves))
         # A row for each candidate, and a column for each voter.
         votes = csc_array((np.ones(len(ballots)), ballots, np.arange(size + 1) * count), (size, size))
         self._votes = votes.tocsr()

@@ -1,4 +1,4 @@
-"""How long a replica's GPUs have been computing, as NVIDIA's driver reports it."""
+"""What NVIDIA's driver reports: how long a replica's GPUs have been computing, and their memory."""
 
 import math
 import os
@@ -55,3 +55,13 @@ def _handle(name: str) -> Any:
     if name.isdigit():
         return pynvml.nvmlDeviceGetHandleByIndex(int(name))
     return pynvml.nvmlDeviceGetHandleByUUID(name)
+
+
+def smallest_gpu_memory() -> int:
+    """Returns the bytes of this machine's smallest GPU, or 0 where no driver answers."""
+    try:
+        pynvml.nvmlInit()
+        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        return min((int(pynvml.nvmlDeviceGetMemoryInfo(handle).total) for handle in handles), default=0)
+    except pynvml.NVMLError:
+        return 0

@@ -24,6 +24,7 @@ Turns = Generator[None, None, T]
 _STOP = -1
 _SWITCH_SECONDS = 5e-5
 """torch releases the GIL at every operation. By default it would wait 5 ms to get it back."""
+_OBJECTS_A_COLLECTION = 50_000
 _step = threading.local()
 
 
@@ -80,7 +81,7 @@ class ModelThread:
         """
         future: Future[Any] = Future()
         try:
-            with _responsive():
+            with _responsive(), rare_collections():
                 on_ready()
                 while (entry := self._calls.get())[0] != _STOP:
                     _, turns, future = entry
@@ -143,3 +144,14 @@ def _responsive() -> Iterator[None]:
     finally:
         gc.unfreeze()
         sys.setswitchinterval(before)
+
+
+@contextmanager
+def rare_collections() -> Iterator[None]:
+    """Importing torch, and each of vLLM's passes, makes many objects that the default would walk in vain."""
+    before = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)

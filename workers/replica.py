@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from ..core.work import Placement, Usage, WorkItem, WorkResult
 from .gpu import start_gpu_clock
-from .model_thread import ModelThread
+from .model_thread import ModelThread, rare_collections
 
 
 class Replica:
@@ -25,7 +25,8 @@ class Replica:
         started = time.time()
         self._group_name = group_name
         self._store = placement.store
-        self._loaded = load(placement)
+        with rare_collections():
+            self._loaded = load(placement)
         self._identity = {
             "host": socket.gethostname(),
             "pid": os.getpid(),

@@ -1,9 +1,9 @@
-"""Stands in for NVIDIA's library, so that run.json's `busy_share` is read from the modelled card."""
+"""Stands in for NVIDIA's library, so that the product reads the modelled card's memory and utilisation."""
 
 import time
 from types import SimpleNamespace
 
-from card import Card
+from card import MEMORY, Card
 
 NVMLError = OSError
 
@@ -21,3 +21,5 @@ class _Handle:
 nvmlInit = dict  # noqa: N816
 nvmlDeviceGetHandleByIndex = _Handle  # noqa: N816
 nvmlDeviceGetUtilizationRates = _Handle.rates  # noqa: N816
+nvmlDeviceGetCount = lambda: 1  # noqa: E731, N816
+nvmlDeviceGetMemoryInfo = lambda _: SimpleNamespace(total=MEMORY)  # noqa: E731, N816

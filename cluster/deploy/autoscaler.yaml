@@ -31,7 +31,7 @@ available_node_types:
     max_workers: 4
     resources: {CPU: 48, GPU: 4}
     node_config:
-      InstanceType: g5.12xlarge
+      InstanceType: g6e.12xlarge  # Four L40S of 48 GB. The writer of `imdb-counterfactuals` needs 40.
       ImageId: *ami
       IamInstanceProfile: {Name: ray-autoscaler-v1}  # The role that Ray makes for the head, which may use S3.
       InstanceMarketOptions: {MarketType: spot}

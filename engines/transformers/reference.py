@@ -11,6 +11,7 @@ from ...core.errors import UserError
 from ...core.model import Model
 from ...tokenization.tokenizer import Ids
 from ..device import load_weights, release_memory
+from ..fusing import use_float32_head
 from .plain import last_logits
 
 
@@ -21,6 +22,7 @@ class ReferenceModel:
             raise UserError("torch sees no GPU here. Use --device cpu.")
         dtype = getattr(torch, model.dtype)
         self._network: Any = load_weights(AutoModelForCausalLM, model, torch.device(device), dtype)
+        use_float32_head(self._network)
 
     @torch.inference_mode()
     def score(self, ids: TokenIds) -> list[float]:

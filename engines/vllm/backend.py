@@ -1,5 +1,6 @@
 """What the driver knows about the vLLM engine. This imports neither vLLM nor torch."""
 
+import math
 from typing import Any
 
 from ...core.engine import Capabilities
@@ -8,6 +9,9 @@ from ...core.model import Model, ModelSpec
 from ...core.work import Hardware
 from ..backend import Backend
 from ..precision import quantizes_head
+
+_SMALL_MODEL_SHARE = 1 / 12
+_MEMORY_OPTIONS = ("gpu_memory_utilization", "kv_cache_memory_bytes", "tensor_parallel_size")
 
 
 class VllmBackend(Backend):
@@ -33,6 +37,11 @@ class VllmBackend(Backend):
                 f"{spec.label} has {attention_heads} attention heads, which {gpus:g} GPUs cannot split. "
                 f"Set gpus to one of {sizes}, and use `replicas` for more."
             )
+
+    def scores_faster_in_pairs(self, model: Model, gpu_memory: float) -> bool:
+        # A GPU's size stands for its speed. It outruns one process if the model takes a small part of it.
+        sets_memory = any(model.spec.options.get(name) for name in _MEMORY_OPTIONS)
+        return not sets_memory and _bytes_at_most(model) <= gpu_memory * _SMALL_MODEL_SHARE
 
     def check_scoring(self, model: Model) -> None:
         # While it speculates, vLLM leaves the labels out of its answers.
@@ -61,3 +70,17 @@ def needs_float32_head(model: Model) -> bool:
         and not options.get("speculative_config")  # It never scores, and some drafters refuse this.
         and not any(map(quantizes_head, (model.config, overrides, options)))
     )
+
+
+def _bytes_at_most(model: Model) -> float:
+    """Bounds the weights and the cache of one full window. It is infinite for all but plain decoders."""
+    config = model.config
+    width = config.get("hidden_size") or config.get("n_embd")
+    layers = config.get("num_hidden_layers") or config.get("n_layer")
+    if not (width and layers and model.window) or any("expert" in key for key in config):
+        return math.inf
+    inner = config.get("intermediate_size") or config.get("n_inner") or 4 * width
+    parameters = layers * width * (4 * width + 3 * inner) + 2 * width * config.get("vocab_size", 0)
+    heads = config.get("num_attention_heads") or 1
+    cached = 2 * layers * width * model.window * (config.get("num_key_value_heads") or heads) / heads
+    return (parameters + cached) * (4 if model.dtype == "float32" else 2)

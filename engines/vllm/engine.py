@@ -54,7 +54,7 @@ class VllmEngine(LocalEngine):
         self._gpus = placement.gpus
         self._llm: Any = None
         self._engine: PlainEngine | None = None
-        self._queue = RequestQueue()
+        self._queue = RequestQueue(mixes=0 < placement.gpus < 1)
         self.busy_seconds = 0.0
         self._batch_size = AdaptiveBatchSize(_SEQUENCES, self.usage, self.close, smallest=8)
         self._batch_size.run(self._running_engine)
@@ -128,8 +128,7 @@ class VllmEngine(LocalEngine):
     def _running_engine(self, sequences: int) -> PlainEngine:
         """Returns vLLM, starting it if need be. It does not survive running out of memory."""
         if self._engine is None:
-            with gpu_lock(self._gpus):
-                self._llm = start_llm(self.model, self._arguments | self._reduced_limits(sequences))
+            self._llm = start_llm(self.model, self._arguments | self._reduced_limits(sequences), self._gpus)
             self._engine = fastest_engine(self._llm.llm_engine)
             time_executor(self._llm.llm_engine, self._add_busy_seconds)
             fits = self._llm.llm_engine.model_config.max_model_len

@@ -9,6 +9,7 @@ GPU needs for the query. In the releases named here, that work is taken over fro
 import time
 from array import array
 from collections.abc import Callable
+from hashlib import sha256
 from typing import Any
 
 from ...tokenization.tokenizer import Ids, common_length
@@ -49,7 +50,7 @@ class PrefixReusingEngine(PlainEngine):
         self._shared: int | None = None
         self._last_hit: tuple[list[bytes], list[Any]] = ([], [])
         self._validate, engine.renderer.validate_token_ids = engine.renderer.validate_token_ids, self._check
-        self._hash_blocks, core.request_block_hasher = core.request_block_hasher, self._new_hashes
+        core.request_block_hasher = self._new_hashes
         self._find, cache.find_longest_cache_hit = cache.find_longest_cache_hit, self._cache_hit
 
     def add(self, name: str, ids: Ids, parameters: Any, shared: int) -> None:
@@ -72,10 +73,18 @@ class PrefixReusingEngine(PlainEngine):
         self._validate(tokens[self._shared :], **options)
 
     def _new_hashes(self, request: Any) -> list[bytes]:
+        """Hashes the request's new full blocks. Nothing but tokens tells our requests apart."""
+        hashes, size = request.block_hashes, self._block_size
         if self._shared is not None:  # Else this is for the tokens of a reply.
-            request.block_hashes.extend(self._hashes[: self._shared // self._block_size])
-            self._hashes = request.block_hashes
-        return self._hash_blocks(request)
+            hashes += self._hashes[: self._shared // size]
+            self._hashes = hashes
+        if request.num_tokens < (len(hashes) + 1) * size:
+            return []
+        tokens = request._all_token_ids.tobytes()
+        width = size * self._tokens.itemsize
+        last = hashes[-1] if hashes else b""
+        ends = range((len(hashes) + 1) * width, len(tokens) + 1, width)
+        return [last := sha256(last + tokens[end - width : end]).digest() for end in ends]
 
     def _cache_hit(self, hashes: list[bytes], longest: int, request_tokens: int) -> tuple[Any, int, int]:
         last_hashes, last_blocks = self._last_hit

@@ -12,6 +12,8 @@ from .internals import PlainEngine
 
 _ADDED_A_STEP = 256
 """Enough to fill a pass, and few enough to add while the last one runs."""
+_REQUESTS_A_RUN = 32
+_GOLDEN_RATIO = 1.618034
 
 
 class Request(NamedTuple):
@@ -32,7 +34,12 @@ class _Call:
 
 
 class RequestQueue:
-    def __init__(self) -> None:
+    def __init__(self, mixes: bool) -> None:
+        """With `mixes`, a call's requests go out in scattered runs, so that every pass is alike.
+
+        In order, a stretch of short queries would leave a small model's GPU waiting, and long ones the host.
+        """
+        self._mixes = mixes
         self._calls = deque[_Call]()
         self._sent: dict[str, tuple[_Call, int]] = {}
         self._names = map(str, count())
@@ -42,7 +49,10 @@ class RequestQueue:
         self, requests: Sequence[Request], receive: Callable[[int, Any], None], step: Callable[[], None]
     ) -> Turns[None]:
         """Calls `step` until `receive` has had each request's index and output. A step serves all calls."""
-        call = _Call(requests, receive, len(requests), deque(range(len(requests))))
+        order = range(len(requests))
+        if self._mixes:
+            order = sorted(order, key=lambda index: index // _REQUESTS_A_RUN * _GOLDEN_RATIO % 1)
+        call = _Call(requests, receive, len(requests), deque(order))
         self._calls.append(call)
         try:
             while call.unanswered:

@@ -123,12 +123,13 @@ def gpu_lock(gpus: float) -> AbstractContextManager[object]:
     return FileLock(Path(tempfile.gettempdir(), name)) if 0 < gpus < 1 else nullcontext()
 
 
-def start_llm(model: Model, arguments: dict[str, Any], tries: int = _START_TRIES) -> Any:
+def start_llm(model: Model, arguments: dict[str, Any], gpus: float, tries: int = _START_TRIES) -> Any:
     from vllm import LLM  # pyright: ignore[reportAttributeAccessIssue]
 
     label = model.spec.label
     try:
-        return LLM(**arguments)
+        with gpu_lock(gpus):
+            return LLM(**arguments)
     except AssertionError as error:
         # Another process freed memory on this GPU while vLLM measured it. One that exits takes no lock.
         if "Error in memory profiling" not in str(error) or tries == 1:
@@ -142,8 +143,9 @@ def start_llm(model: Model, arguments: dict[str, Any], tries: int = _START_TRIES
             raise
         raise UserError(f"vLLM cannot start {label}: {error}\n{_hint(error)}") from error
     logger.warning("The GPU's free memory changed while %s started. Trying again.", label)
-    release_memory()  # Past the handler, whose traceback holds the weights.
-    return start_llm(model, arguments, tries - 1)
+    with gpu_lock(gpus):
+        release_memory()  # Past the handler, whose traceback holds the weights.
+    return start_llm(model, arguments, gpus, tries - 1)
 
 
 def _was_loading_weights(error: Exception) -> bool:

@@ -1,13 +1,15 @@
 """Turns a model's missing shards of predictions into a worker group."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from ...core.cell import NEWER_AXES, Cell
 from ...core.model import Model
 from ...core.work import Step, WorkerGroup, WorkItem
 from ...engines import load_engine
-from ...engines.registry import server_of
+from ...engines.registry import backend_of, server_of
+from ...engines.weights import weights_download
 from ...evaluation.answering import AnswerShards
 from ...evaluation.costs import CostEstimator
 from ...evaluation.packing import SizedShard, pack
@@ -18,13 +20,16 @@ from .cell_shards import CellShards
 # A crash loses the items in hand, so each is some seconds of work, unless one prefix's shards are more.
 _ITEM_TOKENS_CPU = 12_000
 _ITEM_TOKENS_GPU = 300_000
+_ROWS_WORTH_A_SECOND_START = 100_000
 
 
 def scoring_workers(
     context: Context, model: Model, cells: Sequence[CellShards], unassigned: set[str]
 ) -> WorkerGroup:
     """Takes this model's shards out of `unassigned`, and returns the group that scores them."""
-    shards = _sized_shards(context, model, cells, unassigned)
+    shards = list(_sized_shards(context, model, cells, unassigned))
+    if _gains_by_sharing_gpus(context, model, sum(sized.shard.rows for sized in shards)):
+        model = replace(model, gpus=0.5)
     step = AnswerShards if context.job.task.type == "free-form" else ScoreShards
     return engine_workers(model, packed_items(context, model, shards, partial(step, model)))
 
@@ -64,6 +69,23 @@ def engine_workers(model: Model, work_items: Sequence[WorkItem]) -> WorkerGroup:
         cpus=0 if model.capabilities.served else None,  # It only waits on its server.
         server=server_of(model.spec),
         overlaps=True,
+        prepare=weights_download([model]),
+    )
+
+
+def _gains_by_sharing_gpus(context: Context, model: Model, rows: int) -> bool:
+    """Whether to put two replicas on each GPU, so that two cores prepare a small model's prompts.
+
+    Halves would break up the GPUs that a larger model needs whole, so all the job's models must be small.
+    """
+    hardware = context.runner.hardware
+    on_gpus = [one for one in map(context.model, context.job.models) if one.gpus]
+    return (
+        model.gpus > 0
+        and rows >= _ROWS_WORTH_A_SECOND_START * hardware.gpus
+        and hardware.cpus >= 2 * hardware.gpus
+        and all(one.spec.gpus is None and one.spec.replicas is None for one in on_gpus)
+        and all(backend_of(one.engine).scores_faster_in_pairs(one, hardware.gpu_memory) for one in on_gpus)
     )
 
 

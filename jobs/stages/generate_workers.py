@@ -11,6 +11,7 @@ import pyarrow as pa
 from ... import engines
 from ...core.work import Failure, Placement, Rows, Step, WorkerGroup, WorkItem
 from ...engines.registry import server_of
+from ...engines.weights import weights_download
 from ...generation.loaded_models import LoadedModels, ModelToLoad, model_key
 from ..run.context import Context
 
@@ -67,6 +68,7 @@ class Dispatch:
             cpus=0 if all(model.capabilities.served for model in models) else None,
             server=next(filter(None, (server_of(model.spec) for model in models)), None),
             overlaps=True,
+            prepare=weights_download(models),
         )
 
 

@@ -31,7 +31,8 @@ class Neighbours:
         width = k + _SPARE
         while unsettled:
             width = min(width, size)
-            block = max(1, _BLOCK_VALUES // size)
+            # FAISS keeps only the shortlists, and is much slower with few queries a call.
+            block = max(1, _BLOCK_VALUES // (4 * width if self._uses_index(width) else size))
             for start in range(0, len(unsettled), block):
                 rows = unsettled[start : start + block]
                 for row, rough, shortlist in zip(rows, *self._shortlists(queries[rows], width), strict=True):
@@ -42,8 +43,11 @@ class Neighbours:
             width = width * 4
         return [found[row] for row in range(len(queries))]
 
+    def _uses_index(self, width: int) -> bool:
+        return self._index is not None and (self.search != "faiss-gpu" or width <= _GPU_MAX_K)
+
     def _shortlists(self, queries: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-        if self._index is not None and (self.search != "faiss-gpu" or width <= _GPU_MAX_K):
+        if self._uses_index(width):
             return self._index.search(queries, width)
         scores = queries @ self._vectors.T
         rows = np.argpartition(scores, -width, axis=1)[:, -width:]

@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import replace
 
 import pytest
 import typer
@@ -9,10 +10,10 @@ from tiny_models import save_tiny
 from typer.testing import CliRunner
 
 import contrast_icl
-from contrast_icl.cli.verify import command
+from contrast_icl.cli.checks.verify import command
 from contrast_icl.core.errors import UserError
 from contrast_icl.engines.transformers.engine import TransformersEngine
-from contrast_icl.jobs.verify import VerifyOptions, verify
+from contrast_icl.jobs.checks.verify import VerifyOptions, verify
 
 pytestmark = pytest.mark.heavy
 
@@ -97,3 +98,20 @@ def test_weights_that_changed_since_the_job_are_refused(folder, tmp_path):
     os.utime(folder / "model" / "model.safetensors", (0, 0))
     with pytest.raises(UserError, match="have changed since the job ran"):
         list(verify(output, (), VerifyOptions()))
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_half_precision_passes_when_sound_and_fails_with_a_demonstration_missing(
+    folder, tmp_path, monkeypatch, dtype
+):
+    (sound,) = verify(run(folder, tmp_path / "sound", {"dtype": dtype}), (), VerifyOptions())
+    assert sound.dtype == dtype and 1e-3 < sound.largest_difference < sound.tolerance
+    score = TransformersEngine.score
+
+    def without_the_first(engine, requests):
+        cut = [replace(one, prompt=one.prompt.partition("\n\n")[2], ids=None) for one in requests]
+        return score(engine, cut)
+
+    monkeypatch.setattr(TransformersEngine, "score", without_the_first)
+    run(folder, tmp_path / "faulty", {"dtype": dtype})
+    assert invoke(tmp_path / "faulty").exit_code == 1

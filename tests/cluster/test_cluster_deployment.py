@@ -81,6 +81,14 @@ def test_no_ray_newer_than_the_tested_one_is_allowed():
     assert cluster["rayVersion"] == pinned()["ray"]
 
 
+def test_the_oldest_ray_allowed_is_the_oldest_tested_and_no_vllm_is_newer_than_the_pinned():
+    wanted = requirements(PROJECT["dependencies"] + PROJECT["optional-dependencies"]["gpu"])
+    ray, vllm = (next(one.specifier for one in wanted if one.name == name) for name in ("ray", "vllm"))
+    oldest = int(re.search(r"OLDEST_RAY := 2\.(\d+)", (ROOT / "Makefile").read_text())[1])
+    assert f"2.{oldest}" in ray and f"2.{oldest - 1}" not in ray
+    assert f"0.{int(pinned()['vllm'].split('.')[1]) + 1}" not in vllm
+
+
 def test_the_dockerfile_installs_the_gpu_extra_at_the_pinned_versions():
     text = (ROOT / "cluster/deploy/Dockerfile").read_text()
     copied, pins, installed = re.search(r'COPY \. (\S+)\nRUN pip install .*-c (\S+) "(\S+)"', text).groups()
@@ -120,6 +128,13 @@ def test_the_autoscaler_file_passes_rays_own_validation():
     assert "--head" in config["head_start_ray_commands"][-1] and not config["head_setup_commands"]
     with pytest.raises(Exception, match="max_wrokers"):
         validate_config(config | {"max_wrokers": 1})
+
+
+def test_the_autoscalers_gpus_hold_the_writer_that_the_guide_names():
+    gigabytes = {"g5": 24, "g6": 24, "g6e": 48, "p4d": 40, "p5": 80}
+    types = yaml.safe_load((ROOT / "cluster/deploy/autoscaler.yaml").read_text())["available_node_types"]
+    needed = re.search(r"a GPU of (\d+) GB", (ROOT / "docs/all-of-imdb.md").read_text())[1]
+    assert gigabytes[types["gpus"]["node_config"]["InstanceType"].partition(".")[0]] >= int(needed)
 
 
 def test_no_node_gets_rays_default_image_whose_driver_is_too_old():

@@ -15,8 +15,8 @@ import pytest
 from cluster_jobs import COMMAND, SUPPORT, Trial, is_gone, until
 
 import contrast_icl
+from contrast_icl.jobs.checks.verify import VerifyOptions, verify
 from contrast_icl.jobs.config.jobfile import READY
-from contrast_icl.jobs.verify import VerifyOptions, verify
 
 pytestmark = pytest.mark.heavy
 
@@ -76,6 +76,7 @@ def is_loopback(text):
 
 
 @pytest.mark.slow
+@pytest.mark.oldest_ray
 def test_its_ray_addresses_nothing_but_loopback(trial):
     """In a network namespace of its own, so that a call to the outside would be seen and go nowhere."""
     if (

@@ -1,6 +1,7 @@
 """Submission, placement and faults on a real Ray cluster: two nodes with two logical GPUs each."""
 
 import hashlib
+import json
 import os
 import signal
 import subprocess
@@ -8,6 +9,7 @@ import sys
 from contextlib import closing, suppress
 
 import pytest
+import torch
 from cluster_jobs import ROWS, Trial, is_gone, until
 from local_cluster import LocalCluster, free_port
 from tiny_models import save_tiny
@@ -35,6 +37,7 @@ def trial(cluster, tmp_path, monkeypatch):
         yield trial
 
 
+@pytest.mark.oldest_ray
 def test_a_submitted_job_is_stopped_and_continued_and_keeps_no_credential(cluster, trial):
     trial.environment["HF_TOKEN"] = SECRET
     submitter, replicas = trial.start_held(*trial.submit, "--detach")
@@ -80,6 +83,7 @@ def test_a_submitted_real_model_recovers_from_running_out_of_memory(trial):
     trial.assert_as_undisturbed([model])
 
 
+@pytest.mark.oldest_ray
 def test_replicas_fill_disjoint_gpus_and_survive_a_lost_actor_and_node(cluster, trial):
     trial.write(models=[trial.model(replicas=None)])
     driver, replicas = trial.start_held(*trial.run(), replicas=4)
@@ -167,6 +171,20 @@ def test_a_full_disk_ends_the_job_with_a_message_and_loses_nothing(trial):
 def test_a_replica_that_always_dies_fails_its_model(trial):
     trial.write(models=[trial.model("crashing", replicas=1)])
     assert "keeps dying" in trial.command(*trial.run(), code=1)
+
+
+def test_doctor_examines_one_node_of_each_kind_with_a_gpu(cluster, trial):
+    save_tiny(trial.folder / "tiny", "llama", num_key_value_heads=2)
+    asked = ("doctor", "--address", cluster.address, "--model", trial.folder / "tiny", "--json")
+    printed = trial.command(*asked, "--out", "/proc/self/cwd/out", code=1)
+    found = {
+        one["check"]: one for one in (json.loads(line) for line in printed.splitlines() if line[:1] == "{")
+    }
+    assert "every node mounts" in found["storage"]["cure"]
+    assert "1 of 2 nodes with" in found["FAISS"]["machine"] and found["FAISS"]["state"] == "ok"
+    assert "vllm is missing" in found["versions"]["detail"]
+    if not torch.cuda.is_available():  # The GPUs exist only in Ray's books.
+        assert (found["driver"]["state"], found["scores"]["state"]) == ("failed", "failed")
 
 
 def test_what_cannot_run_is_refused_with_its_mend(cluster, trial):

@@ -12,9 +12,9 @@ from typer.testing import CliRunner
 import contrast_icl
 from contrast_icl import UserError
 from contrast_icl.cli.main import app
+from contrast_icl.jobs.checks.verify import VerifyOptions, verify
 from contrast_icl.jobs.plan.planner import plan_job
 from contrast_icl.jobs.plan.terminal import print_plan
-from contrast_icl.jobs.verify import VerifyOptions, verify
 from contrast_icl.outputs.output import Output
 
 pytestmark = pytest.mark.usefixtures("without_figures")

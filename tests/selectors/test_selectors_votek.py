@@ -4,10 +4,12 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from sklearn.preprocessing import normalize
 
 from contrast_icl.jobs.config import grid
 from contrast_icl.jobs.stages import select
 from contrast_icl.selectors.base import Candidates
+from contrast_icl.selectors.vectors.neighbours import Neighbours
 from contrast_icl.selectors.votek import VoteK, VoteKOptions
 
 
@@ -17,7 +19,7 @@ def votek(vectors, neighbours):
 
 
 def unit_vectors(size, seed):
-    vectors = np.random.RandomState(seed).normal(size=(size, 8)).astype(np.float32)
+    vectors = np.random.RandomState(seed).normal(1, size=(size, 8)).astype(np.float32)
     vectors[size // 2 :: 7] = vectors[0]  # Duplicates tie as neighbours, and with the voter itself.
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
@@ -25,8 +27,9 @@ def unit_vectors(size, seed):
 def plain_votek(vectors, neighbours, k):
     rows = range(len(vectors))
     voters = {row: [] for row in rows}
+    centred = normalize(vectors.astype(np.float64) - vectors.mean(axis=0))
     for voter in rows:
-        cosines = (vectors.astype(np.float64) * vectors[voter]).sum(axis=1)
+        cosines = (centred * centred[voter]).sum(axis=1)
         for row in sorted(set(rows) - {voter}, key=lambda row: (-cosines[row], row))[:neighbours]:
             voters[row].append(voter)
     chosen = []
@@ -73,3 +76,15 @@ def test_a_pool_too_small_for_a_vote_gets_a_warning(bench):
         context.progress.say = said.append
         select.select(context, grid.selection_keys(context.job), {})
         assert any("picks the first rows" in line for line in said) == warned
+
+
+def test_faiss_gets_many_queries_a_call_however_large_the_pool(monkeypatch):
+    vectors = unit_vectors(100_000, seed=0)
+    search = Neighbours(vectors)
+    calls = []
+    shortlists = search._shortlists
+    monkeypatch.setattr(
+        search, "_shortlists", lambda *asked: calls.append(len(asked[0])) or shortlists(*asked)
+    )
+    search.nearest(-vectors[1:1001], 150, [frozenset()] * 1000)
+    assert calls[0] == 1000

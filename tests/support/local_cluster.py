@@ -36,6 +36,7 @@ class LocalCluster:
         own = {
             "HOME": str(self.home),
             "HF_HOME": os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface")),
+            "VLLM_CACHE_ROOT": os.environ.get("VLLM_CACHE_ROOT", str(Path.home() / ".cache/vllm")),
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "RAY_worker_niceness": "0",
             "RAY_enable_worker_prestart": "0",

@@ -71,7 +71,7 @@ def store(tmp_path):
     return Store(Folder.at(tmp_path))
 
 
-@pytest.mark.parametrize("on_ray", [False, True])
+@pytest.mark.parametrize("on_ray", [False, pytest.param(True, marks=pytest.mark.oldest_ray)])
 def test_the_next_unit_is_prepared_and_the_last_stored_while_the_model_runs(store, tmp_path, on_ray):
     results = run(store, RayRunner(store, None, tmp_path / "logs") if on_ray else LocalRunner(store))
     assert sorted(shard for result in results for shard in result.shards) == store.names("done")

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from .options import OutputArgument
+from ..options import OutputArgument
 
 if TYPE_CHECKING:
-    from ..jobs.verify import Verification
+    from ...jobs.checks.verify import Verification
 
 
 def command(
@@ -20,7 +20,7 @@ def command(
     seed: Annotated[int, typer.Option(help="Of the sample.")] = 0,
     tolerance: Annotated[
         float | None,
-        typer.Option(min=0, help="Exit 1 above this difference. By default 0.001 for float32, else none."),
+        typer.Option(min=0, help="Exit 1 above this difference. By default it is measured."),
     ] = None,
     weights: Annotated[
         str | None, typer.Option(help="The hub id or folder to compare with, for a served model.")
@@ -34,9 +34,9 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON per model.")] = False,
 ) -> None:
     """Score a sample again by a plain transformers forward pass, and compare."""
-    from ..core.errors import UserError
-    from ..jobs.verify import VerifyOptions, verify
-    from ..outputs.output import Output
+    from ...core.errors import UserError
+    from ...jobs.checks.verify import VerifyOptions, verify
+    from ...outputs.output import Output
 
     results = []
     options = VerifyOptions(sample, seed, dtype, device, tolerance, weights)

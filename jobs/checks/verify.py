@@ -9,28 +9,26 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate, islice
-from os.path import commonprefix
 from typing import Any
 
-from ..core.cell import CELL_KEYS, Cell
-from ..core.engine import Reply, TokenIds
-from ..core.errors import UserError, did_you_mean
-from ..core.model import Model, ModelSpec
-from ..core.records import option_letter
-from ..core.replies.reader import cut_at_stop
-from ..core.replies.reasoning import open_reasoning
-from ..core.work import Hardware
-from ..engines import load_reference
-from ..engines.registry import capabilities_of, on_transformers
-from ..evaluation.answering import room_for_reasoning
-from ..evaluation.fitting import Fitter
-from ..evaluation.per_model import fitter_for
-from ..outputs.output import Output
-from ..tokenization.block_encoder import Ids, split_at_labels
-from .config.models import resolve_model
-
-FLOAT32_TOLERANCE = 1e-3
-Row = dict[str, Any]
+from ...core.cell import CELL_KEYS, Cell
+from ...core.engine import Reply, TokenIds
+from ...core.errors import UserError, did_you_mean
+from ...core.model import Model, ModelSpec
+from ...core.records import option_letter
+from ...core.replies.reader import cut_at_stop
+from ...core.replies.reasoning import open_reasoning
+from ...core.work import Hardware
+from ...engines import load_reference
+from ...engines.registry import capabilities_of, on_transformers
+from ...evaluation.answering import room_for_reasoning
+from ...evaluation.fitting import Fitter
+from ...evaluation.per_model import fitter_for
+from ...outputs.output import Output
+from ...tokenization.block_encoder import Ids
+from ..config.models import resolve_model
+from .stored_tokens import Row, requests_of
+from .tolerance import measured_tolerance
 
 
 @dataclass(frozen=True)
@@ -93,9 +91,7 @@ def _verify_model(
     recorded = output.run["models"][spec.label]
     capabilities = capabilities_of(recorded["engine"])
     has_weights = capabilities.loads_weights
-    result = Verification(spec.label, recorded["engine"], recorded["dtype"], options.tolerance)
-    if options.tolerance is None and has_weights and recorded["dtype"] == options.dtype == "float32":
-        result.tolerance = FLOAT32_TOLERANCE
+    result = Verification(spec.label, recorded["engine"], _dtype_of(output, spec.label), options.tolerance)
     rows = list(_sample(output, cells, options))
     if capabilities.served and spec.api == "chat":
         return replace(result, skipped={"a chat server writes the final prompt itself": len(rows)})
@@ -104,6 +100,7 @@ def _verify_model(
 
     model = _reference_model(spec, recorded["revision"], options)
     skipped = Counter[str]()
+    scored: list[tuple[TokenIds, list[float]]] = []
     with closing(load_reference(model, options.device)) as reference:
         for row in rows:
             fitter = fitter_for(output.presentation(Cell.from_dict(row)).task, model)
@@ -111,16 +108,36 @@ def _verify_model(
                 skipped["the server gave no reply"] += 1
             elif "logprobs" in row and all(value is None for value in row["logprobs"]):
                 skipped["no label has a log-probability"] += 1
-            elif not (requests := _requests_of(row, fitter)):
+            elif not (requests := requests_of(row, fitter)):
                 skipped["the text does not give back the tokens that were scored"] += 1
             elif "reply" in row:
                 _compare_reply(result, row, partial(reference.greedy, requests[0].prompt), fitter)
+                scored.append(_first_token(row, requests[0].prompt, reference, fitter))
             else:
-                plain = [score for ids in requests for score in reference.score(ids)]
+                scored += [(ids, reference.score(ids)) for ids in requests]
+                plain = [score for _, own in scored[-len(requests) :] for score in own]
                 _compare(
                     result, row, plain, output.task.labels or list(map(option_letter, range(len(plain))))
                 )
+    if result.tolerance is None and scored:
+        result.tolerance = measured_tolerance(model, options.device, result.dtype, scored)
     return replace(result, skipped=dict(skipped))
+
+
+def _dtype_of(output: Output, label: str) -> str:
+    """Returns the precision that a model ran in. Where that is unknown, it takes the coarsest."""
+    recorded = output.run["models"][label]
+    ran = [one.get("dtype") for one in output.run.get("replicas", ()) if one["pool"] == label]
+    named = recorded["options"].get("dtype", recorded["dtype"])
+    known = [*ran, named] if capabilities_of(recorded["engine"]).loads_weights else ran
+    return next((dtype for dtype in ("bfloat16", "float16", "float32") if dtype in known), "bfloat16")
+
+
+def _first_token(row: Row, prompt: Ids, reference: Any, fitter: Fitter) -> tuple[TokenIds, list[float]]:
+    """Scores the start of a reply, which keeps no scores, to have something to measure rounding by."""
+    assert fitter.tokenizer, "a model with weights has a tokenizer"
+    ids = TokenIds(prompt, (fitter.tokenizer.encode(row["reply"] or " ")[:1],))
+    return ids, reference.score(ids)
 
 
 def _reference_model(spec: ModelSpec, revision: str | None, options: VerifyOptions) -> Model:
@@ -148,55 +165,6 @@ def _sample(output: Output, cells: Sequence[Cell], options: VerifyOptions) -> It
     for number, places in sorted(wanted.items()):
         rows = islice(output.prompts(cells[number]), max(places) + 1)
         yield from (row for place, row in enumerate(rows) if place in places)
-
-
-def _requests_of(row: Row, fitter: Fitter) -> list[TokenIds]:
-    """Tokenises a stored row again: one prompt, or under channel scoring one for each label."""
-    if "contexts" not in row:
-        return [ids] if (ids := _ids_of(row, fitter)) else []
-    tokenizer = fitter.tokenizer
-    assert tokenizer, "a model with weights has a tokenizer"
-    chat = bool(fitter.task.chat)
-    start = () if chat else tokenizer.bos
-    requests = []
-    for context, text in zip(row["contexts"], row["continuations"], strict=True):
-        given = row["prompt"] + context
-        whole = start + tokenizer.encode(given + text, specials=chat)
-        requests.append(split_at_labels(start + tokenizer.encode(given, specials=chat), [whole]))
-    shared = len(commonprefix([ids.prompt for ids in requests]))  # pyright: ignore
-    fits = not fitter.window or all(ids.length <= fitter.window for ids in requests)
-    return requests if fits and row["prompt_tokens"] in (shared, None) else []
-
-
-def _ids_of(row: Row, fitter: Fitter) -> TokenIds | None:
-    """Tokenises a stored prompt again, or returns None if its text cannot give back the scored tokens.
-
-    The text is tokenised whole, so the job's way of tokenising is checked too.
-    """
-    tokenizer = fitter.tokenizer
-    prompt = row["prompt"]
-    assert tokenizer, "a model with weights has a tokenizer"
-    cut = row["overflowed"] and row["overflow"].startswith("cut")
-    if not cut and not fitter.task.chat:
-        ids = tokenizer.scoring_ids([prompt], row["continuations"])
-        return ids if not fitter.window or ids.length <= fitter.window else None
-    # These texts spell out their special tokens, and may begin or end inside a word.
-    tokens = tokenizer.encode(prompt, specials=True)
-    if row["overflow"] == "cut-right" and not fitter.task.chat:
-        tokens = tokenizer.bos + tokens
-    elif cut and row["overflow"] == "cut-left":
-        after_break = tokenizer.encode("\n" + prompt, specials=True)
-        if prompt.startswith("\ufffd") or (prompt[:1].strip() and after_break[-len(tokens) :] != tokens):
-            return None  # Half a character, or a tokenizer that puts a space before every text.
-    options = tuple(text.removeprefix(" ") for text in row["continuations"]) * (not fitter.task.labels)
-    example = fitter.write((), ("a",) * len(fitter.task.fields) + options)
-    assert example.ids
-    if not cut:  # A label's first token may absorb the end of the template.
-        absorbed = len(tokenizer.encode(example.prompt, specials=True)) - len(example.ids.prompt)
-        tokens = tokens[: len(tokens) - absorbed]
-    room = fitter.window - len(tokens) if fitter.window else None
-    labels = tuple(label[:room] for label in example.ids.continuations)
-    return TokenIds(tokens, labels) if len(tokens) == row["prompt_tokens"] else None
 
 
 def _compare(result: Verification, row: Row, plain: Sequence[float], labels: Sequence[str]) -> None:

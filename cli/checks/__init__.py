@@ -1,0 +1,1 @@
+"""The commands that check an output or a machine."""
