@@ -53,6 +53,7 @@ def generation(folder: Path) -> None:
     (folder / "polarity.json").write_text(json.dumps(word_polarity()))
     record, busy = on_one_gpu(folder, job)
     written = record["stages"]["generate"]["tokens_generated"]
+    print(f"{record['banks']['cd']['accepted']:,} accepted. ", end="")
     print(f"`sentences`, 14B: {REVIEWS:,} reviews, {written / REVIEWS:.0f} tokens decoded for each")
     print_share(record, "generate", busy)
 

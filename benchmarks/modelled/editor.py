@@ -45,11 +45,11 @@ class EditingExecutor(ModelledExecutor):
         )
         old, _, sentence = question.partition(": ")
         new, word, sign = ("Negative", "awful", 1) if old == "Positive" else ("Positive", "superb", -1)
-        draw = random.Random(sentence + opening)
+        draw = random.Random(sentence + opening).random
+        known = polarity()
 
         def turned(found: re.Match[str]) -> str:
-            speaks = sign * polarity().get(found[0].lower(), 0) > 0.5
-            return word if speaks and draw.random() < _SKILL else found[0]
+            return word if sign * known.get(found[0].lower(), 0) > 0.5 and draw() < _SKILL else found[0]
 
         listed = f" {word}\n{new}:" if opening.startswith("Changes:") else ""
         reply = self._tokenizer.encode(f"{listed} {_WORD.sub(turned, sentence)}\n\n").ids

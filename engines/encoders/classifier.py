@@ -91,7 +91,9 @@ class SequenceClassifier:
     def _probabilities(self, windows: Sequence[Encoding], tokens: int) -> list[torch.Tensor]:
         found: dict[int, torch.Tensor] = {}
         for batch in by_length([len(window["input_ids"]) for window in windows], tokens if self._pads else 1):
-            inputs = self._tokenizer.pad([windows[i] for i in batch], self._pads, return_tensors="pt")
-            logits = self._network(**inputs.to(self._network.device)).logits
+            # Its own way to torch's tensors takes longer than a GPU's pass.
+            padded = self._tokenizer.pad([windows[i] for i in batch], self._pads, return_tensors="np")
+            inputs = {name: torch.from_numpy(rows).to(self._network.device) for name, rows in padded.items()}
+            logits = self._network(**inputs).logits
             found.update(zip(batch, logits.float().softmax(-1).cpu(), strict=True))
         return [found[i] for i in range(len(windows))]

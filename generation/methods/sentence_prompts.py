@@ -31,6 +31,7 @@ class SentencePrompts:
         self._examples = [one for one in method.settings.examples if self._old in one and self._new in one]
         # A model that has no pattern to continue, or cannot continue one, has to be told.
         self._asks_in_words = method.settings.model.is_served_chat or not self._examples
+        self._preambles: dict[bool, list[str]] = {}
 
     def request(self, sentence: str, guilty: str, sampled: bool, *seed: object) -> GenerateRequest:
         """Asks for a rewrite. With `guilty` words it asks for a repair, which must replace them.
@@ -40,17 +41,12 @@ class SentencePrompts:
         """
         method = self._method
         lists_changes = bool(guilty) and not self._asks_in_words
-        blocks = [method.fill("sentences", self._edit)]
-        for example in self._examples:
-            original = example[self._old]
-            rewrite = example[self._new]
-            if not (guilty and is_unchanged(original, rewrite)):
-                listed = "; ".join(f"{old} -> {new}" for old, new in replacements(original, rewrite))
-                changes = f"Changes: {listed}\n" if lists_changes else ""
-                blocks.append(f"{self._question(example, original)}{changes}{self._new}: {rewrite}")
         opening = f"Changes: {guilty} ->" if lists_changes else f"{self._new}:"
-        blocks += [method.feedback(self._edit), self._question(self._context, sentence) + opening]
-        prompt = "\n\n".join(filter(None, blocks))
+        if bool(guilty) not in self._preambles:
+            self._preambles[bool(guilty)] = self._preamble(bool(guilty))
+        prompt = "\n\n".join(
+            [*self._preambles[bool(guilty)], self._question(self._context, sentence) + opening]
+        )
         if self._asks_in_words:
             demand = f'Replace "{guilty}", and change' if guilty else "Change"
             prompt = method.chat(
@@ -82,6 +78,20 @@ class SentencePrompts:
         if abs(word_count(text) - length) > max(_SPARE_WORDS, length // 2):
             raise UnusableReply("too_distant")
         return text
+
+    def _preamble(self, is_repair: bool) -> list[str]:
+        """Writes the blocks that stand before each of this edit's sentences."""
+        blocks = [self._method.fill("sentences", self._edit)]
+        for example in self._examples:
+            original, rewrite = example[self._old], example[self._new]
+            if is_repair and is_unchanged(original, rewrite):
+                continue
+            changes = ""
+            if is_repair and not self._asks_in_words:
+                listed = "; ".join(f"{old} -> {new}" for old, new in replacements(original, rewrite))
+                changes = f"Changes: {listed}\n"
+            blocks.append(f"{self._question(example, original)}{changes}{self._new}: {rewrite}")
+        return list(filter(None, [*blocks, self._method.feedback(self._edit)]))
 
     def _question(self, fields: Mapping[str, str], sentence: str) -> str:
         context = "".join(f"{name.capitalize()}: {fields[name]}\n" for name in self._context)
