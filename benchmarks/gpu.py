@@ -30,7 +30,7 @@ FULL_SWEEP = SMALL_SWEEP | {
     "seeds": [0, 1, 2, 3, 4],
     "overflow": ["drop", "shorten"],
 }
-REVIEWS = int(os.environ.get("REVIEWS", 5000))
+REVIEWS = int(os.environ.get("REVIEWS", 3072))
 PREFIX_SHOTS = 52
 """MR's sentences that make a prefix of about 1,760 tokens."""
 

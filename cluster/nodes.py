@@ -128,9 +128,8 @@ def _start_on(
     node: Mapping[str, Any], task: Callable[..., Any], *arguments: object, num_gpus: float = 0
 ) -> Any:
     there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-    return ray.remote(num_cpus=0, num_gpus=num_gpus, scheduling_strategy=there)(_call).remote(
-        task, *arguments
-    )
+    placed = ray.remote(_call).options(num_cpus=0, num_gpus=num_gpus, scheduling_strategy=there)
+    return placed.remote(task, *arguments)
 
 
 def _call(task: Callable[..., T], *arguments: object) -> T:

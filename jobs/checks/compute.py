@@ -47,7 +47,7 @@ def check_engine(name: str, gpus: float) -> Iterator[Finding]:
         rate = _check_rate(engine, requests[0].prompt, gpus)
         device, dtype = engine.run_metadata["device"], engine.run_metadata["dtype"]
     tolerance = measured_tolerance(plain_model, "cpu", dtype, plain)
-    gap = np.abs(np.subtract([one.logprobs for one in scores], [own for _, own in plain] * 2)).max()
+    gap = np.abs(np.array([one.logprobs for one in scores]) - [own for _, own in plain] * 2).max()
     detail = f"{engine_name} on {device} in {dtype} is {gap:.2g} from a plain pass; {tolerance:g} is allowed"
     if gpus and device == "cpu":
         yield Finding("scores", "failed", f"{engine_name} runs on the CPU, and not the GPU", INSTALL)
