@@ -90,11 +90,11 @@ def print_share(record: dict[str, Any], stage: str, busy: float) -> None:
 def prefix(folder: Path) -> None:
     """The host's CPU time for a prediction, from fitting to storing, with and without a shared prefix."""
     job = {"sources": "mr", "targets": {"name": "sst2", "split": "train"}, "methods": "random"}
-    job |= {"models": modelled("LLaMA-7B", folder), "seeds": [0]}
+    job |= {"models": modelled("LLaMA-7B", folder) | {"engine": "vllm"}, "seeds": [0]}
     for kind, labels in (("one token", ["bad", "good"]), ("two tokens", ["Negative", "Positive"])):
         job["task"] = {"base": "sentiment", "labels": labels}
         (bare, query), (after, prompt) = (
-            min(host_cost(folder, job | {"shots": shots}) for _ in range(3)) for shots in (0, PREFIX_SHOTS)
+            min(host_cost(folder, job | {"shots": shots}) for _ in range(2)) for shots in (0, PREFIX_SHOTS)
         )
         print(f"Labels of {kind}: {bare:.3f} ms with no demonstrations, {after:.3f} ms after ", end="")
         print(f"{prompt - query:,.0f} tokens: {after / bare:.2f} times", flush=True)
@@ -125,6 +125,7 @@ if __name__ == "__main__":
     if set(sys.argv[1:]) - parts.keys():
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as temp:
+        os.environ["VLLM_LOGGING_LEVEL"] = "ERROR"
         os.environ["MODELLED_CARD"] = f"{temp}/card"
         os.environ["PYTHONPATH"] = os.pathsep.join([MODELLED, os.environ.get("PYTHONPATH", "")])
         for part in sys.argv[1:] or parts:
