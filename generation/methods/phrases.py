@@ -1,4 +1,4 @@
-"""Cuts a text into phrases, splices rewrites into it, and finds where two texts differ."""
+"""Cuts a text into sentences and phrases, splices rewrites into it, and finds where two texts differ."""
 
 import re
 from collections.abc import Iterator, Sequence, Set
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rapidfuzz.distance import Levenshtein
 
-from ...core.text import Span, sentence_spans
+from ...core.text import Span, sentence_spans, word_count
 
 _WORD = re.compile(r"\S+")
 _JOINTS = "but|and|although|even though|even if|because|which|while|whereas|however"
@@ -17,6 +17,12 @@ _FEWEST_WORDS = 4
 """A shorter phrase says too little by itself, and stays with its neighbour."""
 _MOST_WORDS = 32
 """For a text with no punctuation."""
+_SENTENCE_WORDS, _SENTENCE_CHARACTERS = 60, 600
+_SENTENCE_GAPS = [
+    re.compile(gap)
+    for gap in (r"(?<=[\u3002\uff01\uff1f])\s*|(?<=[a-z][.!?])(?=[A-Z])", r"(?<=[,;:])\s+", r"\s+", "")
+]
+"""Where to cut a sentence that is longer, best first."""
 
 
 class MarkedPhrase(NamedTuple):
@@ -46,6 +52,11 @@ class MarkedPhrase(NamedTuple):
         article = "an" if re.match(r"(?!one|eu|us[eu]|uni)[aeiou]|hon[eo]|hour", words.lower()) else "a"
         before = re.sub(r"(?<!\S)([Aa])n? \Z", lambda old: f"{old[1]}{article[1:]} ", self.before)
         return MarkedPhrase(before, words, self.after)
+
+
+def short_sentence_spans(text: str) -> list[Span]:
+    """Finds the sentences, and cuts up any that is too long to rewrite at once."""
+    return [part for span in sentence_spans(text) for part in _halved(text, *span)]
 
 
 def phrase_spans(text: str, sentence: Span) -> list[Span]:
@@ -103,3 +114,13 @@ def _bounded(text: str, start: int, end: int) -> Iterator[Span]:
     parts = -(-len(words) // _MOST_WORDS)
     for part in range(parts):
         yield words[part * len(words) // parts][0], words[(part + 1) * len(words) // parts - 1][1]
+
+
+def _halved(text: str, start: int, end: int) -> list[Span]:
+    if end - start <= _SENTENCE_CHARACTERS and word_count(text[start:end]) <= _SENTENCE_WORDS:
+        return [(start, end)] if text[start:end].strip() else []
+    margin = (end - start) // 5
+    found = (list(gap.finditer(text, start + margin, end - margin)) for gap in _SENTENCE_GAPS)
+    gaps = next(filter(None, found))
+    gap = gaps[len(gaps) // 2]
+    return _halved(text, start, gap.start()) + _halved(text, gap.end(), end)

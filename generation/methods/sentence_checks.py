@@ -1,13 +1,11 @@
 """Asks the guide which sentences still speak for the old label, and which of their words are to blame."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from ...core.text import Span, split_words
-from ...tasks.task import Task
-from ..judging import Fields, Verdict
-from .base import MethodModels
+from .drafts import Draft, Guide, Part, Reading
 from .phrases import phrase_spans
-from .sentence_drafts import Sentence, SentenceDraft, Version
 
 # Shares of a text's scale, chosen on the train split of the human IMDB pairs.
 _FAILING = 0.2
@@ -18,75 +16,70 @@ _SUSPECTS = 3
 _LONGEST_SUSPECT = 4
 """In words."""
 
-Part = tuple[SentenceDraft, str]
+
+@dataclass(frozen=True)
+class Version:
+    """A sentence or a rewrite of it, as the guide reads it."""
+
+    text: str
+    strength: float
+    clause: str
+    """The clause that speaks most for the old label."""
+    clause_strength: float
 
 
-def doubt(draft: SentenceDraft, version: Version) -> float:
-    """How much a sentence speaks for the old label, from about -1 to 1."""
-    return max(version.strength / draft.scale, version.clause_strength / draft.scale - _CLAUSE_ALLOWANCE)
+@dataclass(eq=False, kw_only=True)
+class Sentence(Part):
+    current: Version
+    scale: float
+    """The strength of the text's clearest sentence. Limits are shares of it: guides differ in sureness."""
+    named: list[str] = field(default_factory=list)
+    """The words that repairs have asked to replace."""
+
+    def doubt(self, version: Version | None = None) -> float:
+        """How much it, or another version of it, speaks for the old label, from about -1 to 1."""
+        version = version or self.current
+        return max(version.strength / self.scale, version.clause_strength / self.scale - _CLAUSE_ALLOWANCE)
+
+    @property
+    def fails(self) -> bool:
+        return self.doubt() > _FAILING
 
 
-def fails(draft: SentenceDraft, version: Version) -> bool:
-    return doubt(draft, version) > _FAILING
+def read_versions(texts: Sequence[Reading], guide: Guide) -> list[Version]:
+    """Reads each sentence whole, and clause by clause."""
+    asked = [
+        (draft, [text, *(text[start:end] for start, end in phrase_spans(text, (0, len(text))))])
+        for draft, text in texts
+    ]
+    versions = []
+    found = guide.strengths_in_groups(asked)
+    for (_, (text, *clauses)), (strength, *strengths) in zip(asked, found, strict=True):
+        clause_strength, clause = max(zip(strengths, clauses, strict=True))
+        versions.append(Version(text, strength, clause, clause_strength))
+    return versions
 
 
-class SentenceChecker:
-    """Puts questions to the guide, each distinct one once."""
+def failing(drafts: Sequence[Draft[Sentence]], guide: Guide) -> list[Sentence]:
+    """Lists the sentences to repair. If all pass but their text has not turned, that is the worst one."""
+    due = {draft: [sentence for sentence in draft.parts if sentence.fails] for draft in drafts}
+    passed = [draft for draft in drafts if draft.parts and not due[draft]]
+    for draft, verdict in zip(passed, guide.verdicts([(one, one.edited) for one in passed]), strict=True):
+        if verdict.label != draft.new or not draft.rewritten:
+            due[draft] = [max(draft.parts, key=Sentence.doubt)]
+    return [sentence for own in due.values() for sentence in own]
 
-    def __init__(self, task: Task, models: MethodModels) -> None:
-        assert models.guide, "the method needs a guide"
-        self._task = task
-        self._guide = models.guide
-        self._known: dict[Fields, Verdict] = {}
 
-    def versions(self, parts: Sequence[Part]) -> list[Version]:
-        """Reads each sentence whole, and clause by clause."""
-        clauses = [[text[a:b] for a, b in phrase_spans(text, (0, len(text)))] for _, text in parts]
-        asked = [[text, *own] for (_, text), own in zip(parts, clauses, strict=True)]
-        found = self._strengths([draft for draft, _ in parts], asked)
-        versions = []
-        for (text, *own), (strength, *strengths) in zip(asked, found, strict=True):
-            clause_strength, clause = max(zip(strengths, own, strict=True))
-            versions.append(Version(text, strength, clause, clause_strength))
-        return versions
-
-    def failing(self, drafts: Sequence[SentenceDraft]) -> list[Sentence]:
-        """Lists the sentences to repair. If all pass but their text has not turned, that is the worst one."""
-        failing = {draft: [one for one in draft.sentences if fails(draft, one.current)] for draft in drafts}
-        passed = [draft for draft in drafts if draft.sentences and not failing[draft]]
-        for draft, verdict in zip(passed, self._verdicts([(one, one.edited) for one in passed]), strict=True):
-            if verdict.label != draft.edit.target or not draft.rewritten:
-                failing[draft] = [max(draft.sentences, key=lambda one: doubt(one.draft, one.current))]
-        return [sentence for own in failing.values() for sentence in own]
-
-    def guilty_words(self, sentences: Sequence[Sentence]) -> list[str]:
-        """Finds, in each sentence's worst clause, the run of words whose removal weakens it most."""
-        clauses = [sentence.current.clause for sentence in sentences]
-        spans = [_word_spans(clause) for clause in clauses]
-        shortened = [
-            [(clause[:start] + clause[end:].lstrip()).strip() or clause for start, end in own]
-            for clause, own in zip(clauses, spans, strict=True)
-        ]
-        found = self._strengths([sentence.draft for sentence in sentences], shortened)
-        return [_suspect(*each) for each in zip(sentences, spans, found, strict=True)]
-
-    def _strengths(
-        self, drafts: Sequence[SentenceDraft], texts: Sequence[Sequence[str]]
-    ) -> list[list[float]]:
-        """Gives the log-odds of the old label against the one wanted, for each text of each draft."""
-        parts = [(draft, text) for draft, own in zip(drafts, texts, strict=True) for text in own]
-        verdicts = zip(parts, self._verdicts(parts), strict=True)
-        found = (verdict.log_odds(self._task, draft.edit) for (draft, _), verdict in verdicts)
-        return [[next(found) for _ in own] for own in texts]
-
-    def _verdicts(self, parts: Sequence[Part]) -> list[Verdict]:
-        rows = [draft.edit.fields_with(text, self._task) for draft, text in parts]
-        new = [row for row in dict.fromkeys(rows) if row not in self._known]
-        self._known.update(zip(new, self._guide(new), strict=True))
-        for (draft, _), row in zip(parts, rows, strict=True):
-            if self._known[row].failed:
-                draft.faults.append(("error", ""))
-        return [self._known[row] for row in rows]
+def guilty_words(sentences: Sequence[Sentence], guide: Guide) -> list[str]:
+    """Finds, in each sentence's worst clause, the run of words whose removal weakens it most."""
+    spans = [_word_spans(sentence.current.clause) for sentence in sentences]
+    shortened = []
+    for sentence, own in zip(sentences, spans, strict=True):
+        clause = sentence.current.clause
+        without = [(clause[:start] + clause[end:].lstrip()).strip() or clause for start, end in own]
+        shortened.append((sentence.draft, without))
+    found = guide.strengths_in_groups(shortened)
+    return [_suspect(*each) for each in zip(sentences, spans, found, strict=True)]
 
 
 def _suspect(sentence: Sentence, spans: Sequence[Span], without: Sequence[float]) -> str:

@@ -3,14 +3,15 @@
 The worked examples come first and depend only on the two labels, so that engines compute them once.
 """
 
-from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from ...core.engine import GenerateRequest, Reply
 from ...core.text import split_words, word_count
-from ..attempts import EditRequest, is_unchanged
+from ..attempts import is_unchanged
 from ..replies import UnusableReply, answer, parse_edit
 from .base import GenerationMethod
+from .drafts import Draft
 from .phrases import differences
 
 _PUNCTUATION = '.,;:!?"()'
@@ -20,17 +21,9 @@ _SPARE_WORDS = 6
 class SentencePrompts:
     """Builds the requests for the sentences of one edit."""
 
-    def __init__(self, method: GenerationMethod, edit: EditRequest) -> None:
+    def __init__(self, method: GenerationMethod, draft: Draft[Any]) -> None:
         self._method = method
-        self._edit = edit
-        self._old = edit.example.label
-        self._new = edit.target
-        task = method.task
-        self._context = dict(zip(task.fields, map(task.shown, edit.example.fields), strict=True))
-        del self._context[task.fields[task.edit_index]]
-        self._examples = [one for one in method.settings.examples if self._old in one and self._new in one]
-        # A model that has no pattern to continue, or cannot continue one, has to be told.
-        self._asks_in_words = method.settings.model.is_served_chat or not self._examples
+        self._draft = draft
         self._preambles: dict[bool, list[str]] = {}
 
     def request(self, sentence: str, guilty: str, sampled: bool, *seed: object) -> GenerateRequest:
@@ -39,33 +32,34 @@ class SentencePrompts:
         A small model copies a sentence that it finds hard. So a repair has no unchanged example, and its
         reply is begun for it, at the point where it has to name a replacement.
         """
-        method = self._method
-        lists_changes = bool(guilty) and not self._asks_in_words
-        opening = f"Changes: {guilty} ->" if lists_changes else f"{self._new}:"
+        method, draft = self._method, self._draft
+        lists_changes = bool(guilty) and not draft.asks_in_words
+        opening = f"Changes: {guilty} ->" if lists_changes else f"{draft.new}:"
         if bool(guilty) not in self._preambles:
             self._preambles[bool(guilty)] = self._preamble(bool(guilty))
         prompt = "\n\n".join(
-            [*self._preambles[bool(guilty)], self._question(self._context, sentence) + opening]
+            [*self._preambles[bool(guilty)], draft.question(draft.context, sentence) + opening]
         )
-        if self._asks_in_words:
+        if draft.asks_in_words:
             demand = f'Replace "{guilty}", and change' if guilty else "Change"
             prompt = method.chat(
-                f"{prompt}\n\n{demand} as few words as will make the last text {self._new}. "
+                f"{prompt}\n\n{demand} as few words as will make the last text {draft.new}. "
                 "Reply with the rewritten text alone."
             )
-        edit = replace(self._edit, number=self._edit.number + sampled)
-        spare = 40 if guilty or self._asks_in_words else 12
-        request = method.request(edit, prompt, self._edit.number, *seed, like=sentence, spare=spare)
-        if self._asks_in_words:  # It may announce its answer on a line before it.
+        edit = replace(draft.edit, number=draft.edit.number + sampled)
+        spare = 40 if guilty or draft.asks_in_words else 12
+        request = method.request(edit, prompt, draft.edit.number, *seed, like=sentence, spare=spare)
+        if draft.asks_in_words:  # It may announce its answer on a line before it.
             return request
-        return replace(request, stop=("\n\n", f"\n{self._old}:") if lists_changes else ("\n",))
+        return replace(request, stop=("\n\n", f"\n{draft.old}:") if lists_changes else ("\n",))
 
     def rewrite(self, reply: Reply, sentence: str, guilty: str) -> str:
         """Reads the rewritten sentence from a reply, or raises UnusableReply."""
+        draft = self._draft
         text = answer(reply, sentence)
-        _, found, after = f"\n{text}".partition(f"\n{self._new}:")
-        if self._asks_in_words:
-            is_labelled = found and f"{self._new}:" not in sentence
+        _, found, after = f"\n{text}".partition(f"\n{draft.new}:")
+        if draft.asks_in_words:
+            is_labelled = found and f"{draft.new}:" not in sentence
             text = parse_edit(after.strip() if is_labelled else text, sentence, self._method.task.labels)[0]
         elif guilty:  # The list of changes comes first.
             text = after
@@ -81,21 +75,18 @@ class SentencePrompts:
 
     def _preamble(self, is_repair: bool) -> list[str]:
         """Writes the blocks that stand before each of this edit's sentences."""
-        blocks = [self._method.fill("sentences", self._edit)]
-        for example in self._examples:
-            original, rewrite = example[self._old], example[self._new]
+        draft = self._draft
+        blocks = [self._method.fill("sentences", draft.edit)]
+        for example in draft.examples:
+            original, rewrite = example[draft.old], example[draft.new]
             if is_repair and is_unchanged(original, rewrite):
                 continue
             changes = ""
-            if is_repair and not self._asks_in_words:
+            if is_repair and not draft.asks_in_words:
                 listed = "; ".join(f"{old} -> {new}" for old, new in replacements(original, rewrite))
                 changes = f"Changes: {listed}\n"
-            blocks.append(f"{self._question(example, original)}{changes}{self._new}: {rewrite}")
-        return list(filter(None, [*blocks, self._method.feedback(self._edit)]))
-
-    def _question(self, fields: Mapping[str, str], sentence: str) -> str:
-        context = "".join(f"{name.capitalize()}: {fields[name]}\n" for name in self._context)
-        return f"{context}{self._old}: {sentence}\n"
+            blocks.append(f"{draft.question(example, original)}{changes}{draft.new}: {rewrite}")
+        return list(filter(None, [*blocks, self._method.feedback(draft.edit)]))
 
 
 def replacements(original: str, edited: str) -> list[tuple[str, str]]:

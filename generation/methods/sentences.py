@@ -5,21 +5,22 @@ rewrite, the guide finds the words to blame, and the writer has to replace them.
 turns is left out, while the edit stays near its original.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pydantic import Field, NonNegativeInt
 
+from ...core.engine import Engine
 from ...core.text import sentence_spans
 from ...tasks.task import Task
 from ...tokenization.tokenizer import CHARACTERS_PER_TOKEN
-from ..attempts import Attempt, EditRequest, distance
+from ..attempts import Attempt, EditRequest
 from ..prompts import PROMPT_TOKENS
-from ..replies import UnusableReply
 from .base import GenerationMethod, MethodModels, MethodOptions, TokenEstimate
-from .sentence_checks import SentenceChecker, doubt, fails
-from .sentence_drafts import Sentence, SentenceDraft, Version, short_sentence_spans
+from .drafts import Draft, Guide
+from .phrases import short_sentence_spans
+from .sentence_checks import Sentence, failing, guilty_words, read_versions
 from .sentence_examples import WorkedExample, built_in_sentences
-from .sentence_prompts import SentencePrompts
+from .sentence_prompts import SentencePrompts, replacements
 
 _ALREADY_TURNED = -0.6
 """A sentence with less doubt than this is not sent to the writer."""
@@ -52,20 +53,22 @@ class SentencesMethod(GenerationMethod):
         return built_in_sentences(task)
 
     def write(self, edits: Sequence[EditRequest], models: MethodModels) -> list[Attempt | None]:
-        checker = SentenceChecker(self.task, models)
-        drafts = self._drafts(edits, checker)
+        guide = Guide(self.task, models)
+        drafts = [Draft[Sentence](edit, self.settings) for edit in edits]
+        prompts = {draft: SentencePrompts(self, draft) for draft in drafts}
+        _split(drafts, guide)
         due = [sentence for draft in drafts for sentence in _worth_rewriting(draft)]
-        self._ask([(sentence, "", False) for sentence in due], models, checker)
+        _ask([(sentence, "", False) for sentence in due], prompts, models.writer, guide)
         for _ in range(self.options.repairs):
-            due = checker.failing(drafts)
+            due = failing(drafts, guide)
             asks = []
-            for sentence, words in zip(due, checker.guilty_words(due), strict=True):
+            for sentence, words in zip(due, guilty_words(due, guide), strict=True):
                 asks.append((sentence, words, words in sentence.named))
                 sentence.named.append(words)
-            self._ask(asks, models, checker)
+            _ask(asks, prompts, models.writer, guide)
         for draft in drafts:
-            self._drop_failures(draft)
-        return [draft.result() for draft in drafts]
+            _drop_failures(draft, self.options.drop_within)
+        return [_result(draft) for draft in drafts]
 
     def estimate(self, text: str) -> TokenEstimate:
         """Most sentences are rewritten once. On IMDB, a round of repairs decodes half as much again."""
@@ -76,58 +79,59 @@ class SentencesMethod(GenerationMethod):
         prefix = PROMPT_TOKENS + examples / CHARACTERS_PER_TOKEN
         return TokenEstimate(requests, read=length + requests * prefix, written=length)
 
-    def _drafts(self, edits: Sequence[EditRequest], checker: SentenceChecker) -> list[SentenceDraft]:
-        drafts = [
-            SentenceDraft(edit, edit.example.fields[self.task.edit_index], SentencePrompts(self, edit))
-            for edit in edits
+
+def _split(drafts: Sequence[Draft[Sentence]], guide: Guide) -> None:
+    """Gives each draft its sentences, as the guide reads them."""
+    spans = {draft: short_sentence_spans(draft.text) for draft in drafts}
+    texts = [(draft, draft.text[start:end]) for draft in drafts for start, end in spans[draft]]
+    found = iter(read_versions(texts, guide))
+    for draft in drafts:
+        versions = {span: next(found) for span in spans[draft]}
+        scale = max([1, *(abs(version.strength) for version in versions.values())])
+        draft.parts = [
+            Sentence(draft, span, span, current=one, scale=scale) for span, one in versions.items()
         ]
-        places = [(draft, span) for draft in drafts for span in short_sentence_spans(draft.text)]
-        versions = checker.versions([(draft, draft.text[start:end]) for draft, (start, end) in places])
-        for (draft, span), version in zip(places, versions, strict=True):
-            draft.sentences.append(Sentence(draft, span, version, version))
-            draft.scale = max(draft.scale, abs(version.strength))
-        return drafts
-
-    def _ask(self, asks: Sequence[Ask], models: MethodModels, checker: SentenceChecker) -> None:
-        """Has the sentences rewritten, and keeps each rewrite that is no step back."""
-        requests = [
-            one.draft.prompts.request(one.current.text, words, sampled, one.span, len(one.named), words)
-            for one, words, sampled in asks
-        ]
-        replies = models.writer.generate(requests) if requests else []
-        rewrites: list[tuple[Sentence, str]] = []
-        for (sentence, words, _), reply in zip(asks, replies, strict=True):
-            draft = sentence.draft
-            draft.tokens += reply.tokens
-            try:
-                if reply.finish == "error":
-                    raise UnusableReply("error")
-                rewrites.append((sentence, draft.prompts.rewrite(reply, sentence.current.text, words)))
-            except UnusableReply as fault:
-                draft.faults.append((str(fault), reply.text))
-        versions = checker.versions([(sentence.draft, text) for sentence, text in rewrites])
-        for (sentence, _), version in zip(rewrites, versions, strict=True):
-            if _is_progress(sentence, version):
-                sentence.current = version
-            else:
-                sentence.draft.faults.append(("label_not_flipped", version.text))
-
-    def _drop_failures(self, draft: SentenceDraft) -> None:
-        """Leaves out whole sentences that would contradict the rest, the worst first."""
-        whole = set(sentence_spans(draft.text))
-        for sentence in sorted(draft.sentences, key=lambda one: -doubt(draft, one.current)):
-            if fails(draft, sentence.current) and sentence.span in whole:
-                draft.left_out.add(sentence.span)
-                if not draft.rewritten or distance(draft.text, draft.edited) > self.options.drop_within:
-                    draft.left_out.remove(sentence.span)
 
 
-def _worth_rewriting(draft: SentenceDraft) -> list[Sentence]:
+def _worth_rewriting(draft: Draft[Sentence]) -> list[Sentence]:
     """Skips the sentences that clearly have the label wanted, unless the guide thinks that all do."""
-    due = [one for one in draft.sentences if doubt(draft, one.current) > _ALREADY_TURNED]
-    return due or draft.sentences
+    return [sentence for sentence in draft.parts if sentence.doubt() > _ALREADY_TURNED] or draft.parts
 
 
-def _is_progress(sentence: Sentence, version: Version) -> bool:
-    draft = sentence.draft
-    return doubt(draft, version) <= doubt(draft, sentence.current) + _NOISE
+def _ask(
+    asks: Sequence[Ask], prompts: Mapping[Draft[Sentence], SentencePrompts], writer: Engine, guide: Guide
+) -> None:
+    """Has the sentences rewritten, and keeps each rewrite that is no step back."""
+    requests = [
+        prompts[one.draft].request(one.current.text, words, sampled, one.span, len(one.named), words)
+        for one, words, sampled in asks
+    ]
+    rewrites = [
+        (one, text)
+        for (one, words, _), reply in zip(asks, writer.generate(requests) if requests else [], strict=True)
+        if (text := one.draft.read(reply, prompts[one.draft].rewrite, one.current.text, words))
+    ]
+    versions = read_versions([(sentence.draft, text) for sentence, text in rewrites], guide)
+    for (sentence, text), version in zip(rewrites, versions, strict=True):
+        if sentence.doubt(version) <= sentence.doubt() + _NOISE:
+            sentence.current = version
+            sentence.rewrite = "" if text == sentence.text else text
+        else:
+            sentence.draft.faults.append(("label_not_flipped", text))
+
+
+def _drop_failures(draft: Draft[Sentence], within: float) -> None:
+    """Leaves out whole sentences that would contradict the rest, the worst first."""
+    whole = set(sentence_spans(draft.text))
+    for sentence in sorted(draft.parts, key=lambda one: -one.doubt()):
+        if sentence.fails and sentence.span in whole:
+            draft.leave_out(sentence.span, within)
+
+
+def _result(draft: Draft[Sentence]) -> Attempt | None:
+    causes = [old for one in draft.rewritten for old, _ in replacements(one.text, one.rewrite)]
+    attempt = draft.result(causes, if_untouched="empty")
+    # A repair's list of changes may have run into the text.
+    if attempt and draft.edited.count("->") > draft.text.count("->"):
+        return Attempt(fault="malformed", reply=draft.edited, tokens=draft.tokens)
+    return attempt

@@ -1,15 +1,16 @@
 """Asks a model for the few words that replace those in brackets, and reads its answer."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import replace
 from itertools import pairwise
 from os.path import commonprefix
+from typing import Any
 
 from ...core.engine import GenerateRequest, Reply
 from ..attempts import EditRequest, is_unchanged
 from ..replies import UnusableReply, answer
 from .base import GenerationMethod
+from .drafts import Draft
 from .phrases import MarkedPhrase
 
 _NO_BRACKETS = str.maketrans("[]", "()")
@@ -17,32 +18,21 @@ _SPARE_WORDS = 4
 
 
 def replacement_request(
-    method: GenerationMethod, edit: EditRequest, phrase: MarkedPhrase, *seed: object
+    method: GenerationMethod, draft: Draft[Any], edit: EditRequest, phrase: MarkedPhrase, *seed: object
 ) -> GenerateRequest:
     """Builds a prompt of worked examples, then the phrase, then its rewrite up to the opening bracket."""
-    settings = method.settings
-    task = settings.task
-    old, new = edit.example.label, edit.target
-    given = dict(zip(task.fields, map(task.shown, edit.example.fields), strict=True))
-    del given[task.fields[task.edit_index]]
-
-    def block(fields: Mapping[str, str], original: MarkedPhrase, rewrite: str) -> str:
-        context = "".join(f"{name.capitalize()}: {fields[name]}\n" for name in given)
-        return f"{context}{old}: {_bracketed(original)}\n{new}: {rewrite}"
-
     blocks = [method.fill("spans", edit)]
-    for example in settings.examples:
-        if old in example and new in example:
-            original, rewrite = _differing(example[old], example[new])
-            blocks.append(block(example, original, _bracketed(rewrite)))
-    query = block(given, phrase, phrase.before.translate(_NO_BRACKETS) + "[")
+    for example in draft.examples:
+        original, rewrite = _differing(example[draft.old], example[draft.new])
+        blocks.append(f"{draft.question(example, _bracketed(original))}{draft.new}: {_bracketed(rewrite)}")
+    opening = f"{draft.new}: {phrase.before.translate(_NO_BRACKETS)}["
+    query = draft.question(draft.context, _bracketed(phrase)) + opening
     prompt = "\n\n".join(filter(None, [*blocks, method.feedback(edit).translate(_NO_BRACKETS), query]))
-    # A model that cannot continue a pattern has to be told.
-    if settings.model.is_served_chat or len(blocks) == 1:
+    if draft.asks_in_words:
         prompt = method.chat(f"{prompt}\n\nReply only with the words that replace those in brackets.")
     request = method.request(edit, prompt, *seed, like=phrase.words, spare=8)
     # A model that is given room of its own may reason over several lines before it answers.
-    return request if settings.decoding.max_tokens else replace(request, stop=("]", "\n"))
+    return request if method.settings.decoding.max_tokens else replace(request, stop=("]", "\n"))
 
 
 def replacement(reply: Reply, phrase: MarkedPhrase) -> MarkedPhrase:
@@ -93,6 +83,5 @@ def _differing(left: str, right: str) -> tuple[MarkedPhrase, MarkedPhrase]:
     spare = max(min(map(len, sides)) - 1, 0)
     head = min(len(commonprefix(sides)), spare)
     tail = min(len(commonprefix([side[::-1] for side in sides])), spare - head)
-    return MarkedPhrase.of(left, head, len(sides[0]) - tail), MarkedPhrase.of(
-        right, head, len(sides[1]) - tail
-    )
+    ends = [len(side) - tail for side in sides]
+    return MarkedPhrase.of(left, head, ends[0]), MarkedPhrase.of(right, head, ends[1])

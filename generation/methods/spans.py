@@ -6,19 +6,18 @@ A phrase that fails is asked for again with more of it marked, and a text that h
 has its weaker phrases rewritten too. A sentence that still speaks for the old label is then left out.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import combinations
 
-from ...core.text import sentence_spans
+from ...core.engine import Engine
+from ...core.text import Span, sentence_spans
 from ...tokenization.tokenizer import CHARACTERS_PER_TOKEN
-from ..attempts import Attempt, EditRequest, distance
+from ..attempts import Attempt, EditRequest
 from ..prompts import PROMPT_TOKENS
-from ..replies import UnusableReply
 from .base import GenerationMethod, MethodModels, TokenEstimate
-from .phrases import phrase_spans
-from .span_drafts import MARKS, Draft, Phrase
+from .drafts import Draft, Guide, Part
+from .phrases import MarkedPhrase, phrase_spans, spliced
 from .span_prompts import replacement, replacement_request
 
 # Chosen on the train split of the human IMDB pairs.
@@ -31,9 +30,29 @@ _CONTRARY = 0.5
 """The share at which an edited sentence still contradicts the rest, and is left out."""
 _MOST_DISTANCE = 0.35
 """No sentence is left out that would take the edit further from its original."""
+_MARKS = ((0.5, 0), (0.25, 1), (0.25, 1))
+"""Per ask for a phrase: the share of the greatest weight that marks a word, and words added on each side."""
+_LONGEST_MARK = 5
+"""In words. A model tends to copy a longer stretch as it is."""
 
 
-Strengths = Callable[[Sequence[tuple[Draft, str]]], list[float]]
+@dataclass(eq=False)
+class Phrase(Part):
+    strength: float = 0
+    weights: Sequence[float] = ()
+    """Per word, the strength that the phrase loses without it."""
+    asks: int = 0
+    cause: str = ""
+
+    @property
+    def marked(self) -> MarkedPhrase:
+        """Marks the run of words that carries the label most."""
+        share, margin = _MARKS[self.asks]
+        greatest = max(self.weights)
+        heavy = [at for at, weight in enumerate(self.weights) if weight >= min(greatest, share * greatest)]
+        runs = [[at for at in heavy if first <= at < first + _LONGEST_MARK] for first in heavy]
+        run = max(runs, key=lambda run: sum(self.weights[at] for at in run))
+        return MarkedPhrase.of(self.text, run[0] - margin, run[-1] + 1 + margin).completed()
 
 
 class SpansMethod(GenerationMethod):
@@ -55,33 +74,23 @@ class SpansMethod(GenerationMethod):
         return not all(any(a in one and b in one for one in self.settings.examples) for a, b in pairs)
 
     def write(self, edits: Sequence[EditRequest], models: MethodModels) -> list[Attempt | None]:
-        strengths = partial(self._strengths, models)
-        drafts = [Draft(edit, edit.example.fields[self.task.edit_index]) for edit in edits]
-        phrases = [
-            Phrase(draft, span, sentence)
-            for draft in drafts
-            for sentence in sentence_spans(draft.text)
-            for span in phrase_spans(draft.text, sentence)
-        ]
-        for phrase, strength in zip(phrases, strengths([(p.draft, p.text) for p in phrases]), strict=True):
-            phrase.strength = strength
-            phrase.draft.phrases.append(phrase)
+        guide = Guide(self.task, models)
+        drafts = [Draft[Phrase](edit, self.settings) for edit in edits]
+        _split(drafts, guide)
         unturned = drafts
         for number in range(_ROUNDS):
             # A strong phrase left standing would contradict the rest, so it gets a second ask in any case.
-            due = [phrase for draft in drafts for phrase in draft.due(_STRONG, 2)]
+            due = [phrase for draft in drafts for phrase in _due(draft, _STRONG, 2)]
             if number:
-                unturned = [draft for draft in unturned if draft.due(_WEAK, len(MARKS))]
-                found = strengths([(draft, draft.edited) for draft in unturned])
-                unturned = [
-                    draft for draft, strength in zip(unturned, found, strict=True) if strength > _TURNED
-                ]
-                due += [phrase for draft in unturned for phrase in draft.due(_WEAK, len(MARKS))]
+                unturned = [draft for draft in unturned if _due(draft, _WEAK, len(_MARKS))]
+                found = guide.strengths([(draft, draft.edited) for draft in unturned])
+                unturned = [one for one, strength in zip(unturned, found, strict=True) if strength > _TURNED]
+                due += [phrase for draft in unturned for phrase in _due(draft, _WEAK, len(_MARKS))]
             if due := list(dict.fromkeys(due)):
-                _weigh([phrase for phrase in due if not phrase.weights], strengths)
-                self._replace_words(due, models)
-        _drop_contradictions([draft for draft in drafts if draft.rewritten], strengths)
-        return [draft.result() for draft in drafts]
+                _weigh([phrase for phrase in due if not phrase.weights], guide)
+                self._replace_words(due, models.writer, guide)
+        _drop_contradictions([draft for draft in drafts if draft.rewritten], guide)
+        return [one.result([part.cause for part in one.rewritten], if_untouched="no_spans") for one in drafts]
 
     def estimate(self, text: str) -> TokenEstimate:
         """Each sentence is scored twice, and about half are edited."""
@@ -89,40 +98,22 @@ class SpansMethod(GenerationMethod):
         requests = 2.5 * len(sentence_spans(text))
         return TokenEstimate(requests, read=2 * (length + requests * PROMPT_TOKENS), written=length / 3)
 
-    def _strengths(self, models: MethodModels, parts: Sequence[tuple[Draft, str]]) -> list[float]:
-        """Asks the guide for the log-odds of the old label against the one wanted, for each text."""
-        assert models.guide, "the method needs a guide"
-        found = []
-        verdicts = models.guide([draft.edit.fields_with(text, self.task) for draft, text in parts])
-        for (draft, _), verdict in zip(parts, verdicts, strict=True):
-            if verdict.failed:
-                draft.faults.append(("error", ""))
-            found.append(verdict.log_odds(self.task, draft.edit))
-        return found
-
-    def _replace_words(self, phrases: Sequence[Phrase], models: MethodModels) -> None:
+    def _replace_words(self, phrases: Sequence[Phrase], writer: Engine, guide: Guide) -> None:
         """Asks for a replacement in each phrase, and keeps it if the guide finds the phrase turned."""
         requests = []
         for phrase in phrases:
             edit = phrase.draft.edit
             seed = (edit.number, phrase.span, phrase.asks)
-            if (
-                MARKS[phrase.asks] in MARKS[: phrase.asks]
-            ):  # The same prompt again, so sample as a retry does.
+            if _MARKS[phrase.asks] in _MARKS[: phrase.asks]:  # The same prompt again: sample as a retry does.
                 edit = replace(edit, number=edit.number + 1)
-            requests.append(replacement_request(self, edit, phrase.marked, *seed))
+            requests.append(replacement_request(self, phrase.draft, edit, phrase.marked, *seed))
         offers = []
-        for phrase, reply in zip(phrases, models.writer.generate(requests), strict=True):
+        for phrase, reply in zip(phrases, writer.generate(requests), strict=True):
             marked = phrase.marked
             phrase.asks += 1
-            phrase.draft.tokens += reply.tokens
-            try:
-                if reply.finish == "error":
-                    raise UnusableReply("error")
-                offers.append((phrase, marked.words, "".join(replacement(reply, marked))))
-            except UnusableReply as fault:
-                phrase.draft.faults.append((str(fault), reply.text))
-        found = self._strengths(models, [(phrase.draft, rewrite) for phrase, _, rewrite in offers])
+            if rewrite := phrase.draft.read(reply, replacement, marked):
+                offers.append((phrase, marked.words, "".join(rewrite)))
+        found = guide.strengths([(phrase.draft, rewrite) for phrase, _, rewrite in offers])
         for (phrase, cause, rewrite), strength in zip(offers, found, strict=True):
             if strength < 0:
                 phrase.cause = cause
@@ -131,25 +122,49 @@ class SpansMethod(GenerationMethod):
                 phrase.draft.faults.append(("label_not_flipped", rewrite))
 
 
-def _drop_contradictions(drafts: Sequence[Draft], strengths: Strengths) -> None:
+def _split(drafts: Sequence[Draft[Phrase]], guide: Guide) -> None:
+    """Gives each draft its phrases, with their strengths."""
+    phrases = [
+        Phrase(draft, span, sentence)
+        for draft in drafts
+        for sentence in sentence_spans(draft.text)
+        for span in phrase_spans(draft.text, sentence)
+    ]
+    for phrase, strength in zip(phrases, guide.strengths([(p.draft, p.text) for p in phrases]), strict=True):
+        phrase.strength = strength
+        phrase.draft.parts.append(phrase)
+
+
+def _strongest(draft: Draft[Phrase]) -> float:
+    return max((phrase.strength for phrase in draft.parts), default=0)
+
+
+def _due(draft: Draft[Phrase], share: float, asks: int) -> list[Phrase]:
+    """Lists the phrases to ask for next. The strongest counts even if the guide finds it neutral."""
+    least = min(_strongest(draft), share * _strongest(draft))
+    return [one for one in draft.parts if one.strength >= least and not one.rewrite and one.asks < asks]
+
+
+def _weigh(phrases: Sequence[Phrase], guide: Guide) -> None:
+    """Finds how much each word adds to its phrase's strength."""
+    shortened = []
+    for phrase in phrases:
+        words = phrase.text.split()
+        shortened.append((phrase.draft, [" ".join(words[:at] + words[at + 1 :]) for at in range(len(words))]))
+    for phrase, without in zip(phrases, guide.strengths_in_groups(shortened), strict=True):
+        phrase.weights = [phrase.strength - strength for strength in without]
+
+
+def _drop_contradictions(drafts: Sequence[Draft[Phrase]], guide: Guide) -> None:
     """Leaves out sentences that still speak for the old label. A forced rewrite would break the grammar."""
     sentences = [(draft, span) for draft in drafts for span in sentence_spans(draft.text)]
-    found = strengths([(draft, draft.sentence(span)) for draft, span in sentences])
+    found = guide.strengths([(draft, _edited_sentence(draft, span)) for draft, span in sentences])
     for strength, (draft, span) in sorted(zip(found, sentences, strict=True), key=lambda pair: -pair[0]):
-        if strength > max(0, _CONTRARY * draft.strongest):
-            draft.left_out.add(span)
-            if not draft.rewritten or distance(draft.text, draft.edited) > _MOST_DISTANCE:
-                draft.left_out.remove(span)
+        if strength > max(0, _CONTRARY * _strongest(draft)):
+            draft.leave_out(span, _MOST_DISTANCE)
 
 
-def _weigh(phrases: Sequence[Phrase], strengths: Strengths) -> None:
-    """Finds how much each word adds to its phrase's strength."""
-    split = [(phrase, phrase.text.split()) for phrase in phrases]
-    without = [
-        (phrase.draft, " ".join(words[:at] + words[at + 1 :]))
-        for phrase, words in split
-        for at in range(len(words))
-    ]
-    found = iter(strengths(without))
-    for phrase, words in split:
-        phrase.weights = [phrase.strength - next(found) for _ in words]
+def _edited_sentence(draft: Draft[Phrase], span: Span) -> str:
+    start, end = span
+    own = {(p.span[0] - start, p.span[1] - start): p.rewrite for p in draft.rewritten if p.sentence == span}
+    return spliced(draft.text[start:end], own)

@@ -11,7 +11,7 @@ from contrast_icl import Reply, Score
 from contrast_icl.core.errors import UserError
 from contrast_icl.core.text import word_count
 from contrast_icl.generation.attempts import words
-from contrast_icl.generation.methods.sentence_drafts import short_sentence_spans
+from contrast_icl.generation.methods.phrases import short_sentence_spans
 from contrast_icl.generation.methods.sentence_prompts import replacements
 from contrast_icl.jobs.config.jobfile import load_job
 
