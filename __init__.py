@@ -1,6 +1,8 @@
 """Few-shot experiments with contrastive demonstrations. Each name is imported on first use."""
 
+import ast
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -44,38 +46,13 @@ if TYPE_CHECKING:
     from .tasks.prompt import Fitted as Fitted
     from .tasks.task import Task as Task
 
-_NAMES = {
-    "core.cell": ("Cell",),
-    "core.engine": ("Capabilities", "Engine", "GenerateRequest", "Reply", "Score", "ScoreRequest"),
-    "core.errors": ("JobFailed", "UserError"),
-    "outputs.output": ("Output",),
-    "tasks.presentation": ("Variant",),
-    "core.records": ("Example", "Pair"),
-    "selectors.base": (
-        "Candidates",
-        "ModelSelector",
-        "Queries",
-        "QuerySelector",
-        "SelectorOptions",
-        "TaskSelector",
-    ),
-    "tasks.task": ("Task",),
-    "tasks.prompt": ("Fitted",),
-    "generation.attempts": ("Attempt", "EditRequest"),
-    "generation.methods.base": (
-        "GenerationMethod",
-        "MethodModels",
-        "MethodOptions",
-        "MethodSettings",
-        "TokenEstimate",
-    ),
-    "jobs.api": ("load", "run"),
-    "jobs.classifier.api": ("Classifier", "Prediction", "choose"),
-    "jobs.in_memory": ("build_prompt", "generate_pairs", "read_examples", "read_pairs"),
-    "jobs.config.jobfile": ("load_job",),
-    "jobs.config.spec": ("Job",),
+# The imports above are the one list of public names.
+_MODULES = {
+    alias.name: node.module
+    for node in ast.walk(ast.parse(Path(__file__).read_bytes()))
+    if isinstance(node, ast.ImportFrom) and node.level
+    for alias in node.names
 }
-_MODULES = {name: module for module, names in _NAMES.items() for name in names}
 __all__ = sorted(_MODULES)  # pyright: ignore[reportUnsupportedDunderAll]
 
 
