@@ -14,7 +14,7 @@ from ...selectors.choosing.chooser import Chooser, demos_of
 from ...selectors.choosing.steps import banned_sets
 from ...selectors.registry import parse_method, selector_class
 from ..run.context import Context
-from ..stages.select import name_selections
+from ..stages.select import missing_selections, name_selections
 from ..stages.select_pools import Banks, CandidatePool, CandidatePools
 
 _SHARED_SAMPLE = 2048
@@ -55,7 +55,7 @@ class SelectionSampler:
         for key in keys:
             if key.shots:
                 self.pools.check_size(key)
-        self.missing = context.store.missing(selection.shard for selection in self.selections.values())
+        self.missing = missing_selections(context, self.selections)
         self._choosers: dict[tuple[str, str, bool], Chooser] = {}
         self._by_id: dict[str, dict[str, Example]] = {}
 

@@ -28,6 +28,7 @@ from ...selectors.votek import VoteKOptions
 from ..config import grid
 from ..run.context import Context, raise_first
 from .embed import embed
+from .missing import MissingWork
 from .select_files import publish_selections, record_metadata
 from .select_models import ModelSelections, check_models, model_identity
 from .select_pools import UNICODE_WORDS, Banks, CandidatePools, all_plain, check_room
@@ -114,11 +115,11 @@ def select_what_can_be(
             pools.check_size(key)
     selections = name_selections(context, keys, pools)
     _store_demos(context, selections, pools)
+    missing = missing_selections(context, selections)
     key_of = {selection.shard: key for key, selection in selections.items()}
-    missing = context.store.missing(key_of)
     failures = _compute(context, {key: shard for shard, key in key_of.items() if shard in missing}, pools)
     if failures:
-        missing = context.store.missing(missing)
+        missing = missing_selections(context, selections)
         key_of = {shard: key for shard, key in key_of.items() if shard not in missing}
         selections = {key: selection for key, selection in selections.items() if selection.shard in key_of}
     if publish:
@@ -169,6 +170,12 @@ def name_selections(
             shard = shard_name("selections", *inputs, *settings, *newer_values(key))
             selections[key] = Selection(shard, pool.shard, selector.per_query)
     return selections
+
+
+def missing_selections(context: Context, selections: Mapping[SelectionKey, Selection]) -> dict[str, int]:
+    """Gives the shards that the store lacks, with the number of queries in each."""
+    rows = {one.shard: len(context.targets[key.target].examples) for key, one in selections.items()}
+    return MissingWork(context.store).find(rows).rows
 
 
 def texts_to_embed(context: Context, keys: Sequence[SelectionKey], pools: CandidatePools) -> list[str]:

@@ -28,6 +28,7 @@ from ..config.grid import bank_of, selection_keys
 from ..config.models import check_scores
 from ..run.context import Context
 from .evaluate_work import engine_workers
+from .missing import MissingWork
 from .select_pools import CandidatePools
 
 _PART_ROWS = 32
@@ -126,18 +127,16 @@ class ModelSelections:
         store = self._context.store
         missing = self._missing()
         for key, parts in self._parts.items():
-            if missing.isdisjoint(part.shard for part in parts):
+            if not any(part.shard in missing for part in parts):
                 store.write(self._shards[key], pa.concat_tables(store.read(part.shard) for part in parts))
 
     def queries_left(self) -> dict[ModelSelectionKey, int]:
         missing = self._missing()
-        return {
-            key: sum(part.stop for part in parts if part.shard in missing)
-            for key, parts in self._parts.items()
-        }
+        return {key: sum(missing.get(part.shard, 0) for part in parts) for key, parts in self._parts.items()}
 
-    def _missing(self) -> set[str]:
-        return self._context.store.missing(part.shard for parts in self._parts.values() for part in parts)
+    def _missing(self) -> dict[str, int]:
+        rows = {part.shard: part.stop for parts in self._parts.values() for part in parts}
+        return MissingWork(self._context.store).find(rows).rows
 
     def _split(self, key: SelectionKey, shard: str) -> Iterator[SelectionRequest]:
         size = len(self._context.targets[key.target].examples)
