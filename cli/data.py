@@ -107,7 +107,8 @@ def _format_description(description: dict[str, Any]) -> Iterator[str]:
         description["format"],
         *(f"{key} {description[key]!r}" for key in ("sheet", "delimiter", "pattern") if key in description),
     ]
-    how += [description["encoding"]] if "encoding" in description else []
+    if "encoding" in description:
+        how.append(description["encoding"])
     if "header" in description:
         how.append(
             f"header on {description['row_unit']} {description['header']}"
@@ -118,7 +119,9 @@ def _format_description(description: dict[str, Any]) -> Iterator[str]:
         f"{visible(label)} {n:,} ({n / description['rows']:.0%})"
         for label, n in description["labels"].items()
     )
-    conflicts = f", {description['conflicting_duplicates']:,} texts under two labels"
+    duplicates = f"{description['duplicates']:,}"
+    if conflicts := description["conflicting_duplicates"]:
+        duplicates += f", {conflicts:,} texts under two labels"
     fields = {
         "Data set": description["name"],
         "From": description.get("hub") or description.get("path"),
@@ -140,8 +143,7 @@ def _format_description(description: dict[str, Any]) -> Iterator[str]:
             if key in description
         },
         "Words": ", ".join(f"{key} {value:,g}" for key, value in description["words"].items()),
-        "Duplicates": f"{description['duplicates']:,}"
-        + conflicts * bool(description["conflicting_duplicates"]),
+        "Duplicates": duplicates,
     }
     yield from (f"{key:<14}{visible(str(value), 2000)}" for key, value in fields.items() if value)
     if description["first_rows"]:

@@ -210,7 +210,7 @@ def _label_by_content(table: TextTable, hints: ColumnHints, taken: Collection[in
         _refuse_ambiguous(table, hints, "label", sorted(found, key=lambda column: column not in beyond_flags))
     if not found:
         is_glue = table.names == ["index", "sentence"]
-        hint = " The labelled copy of GLUE's SST-2 test split is the known name sst2." * is_glue
+        hint = " The labelled copy of GLUE's SST-2 test split is the known name sst2." if is_glue else ""
         raise Question(
             f"Found no labels in {hints.spec.name}; it has {table.headings()}.{hint} Add a column of labels, "
             "or say where they are with `label` or `label_file`.",

@@ -113,7 +113,7 @@ def _with_export_columns(spec: DataSpec, table: TextTable, task: Task) -> DataSp
         columns = {"text": ("text",), "counterfactual": ("counterfactual",)}
     else:
         # Some exports have a field `source` as `source_`, beside the bank's own `source`.
-        texts = tuple(field + "_" * (f"{field}_" in table.names) for field in task.fields)
+        texts = tuple(f"{field}_" if f"{field}_" in table.names else field for field in task.fields)
         columns = {"text": texts, "counterfactual": tuple(f"counterfactual_{field}" for field in task.fields)}
     found = {key: names for key, names in columns.items() if set(names) <= set(table.names)}
     return spec.model_copy(update={key: names for key, names in found.items() if not getattr(spec, key)})

@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Any
 
 from ..core.errors import UserError
+from ..core.formatting import counted
 from .messages import listed, visible
 from .table import TextTable
 
@@ -26,7 +27,7 @@ class Question(UserError):
 
 def _preview(table: TextTable) -> str:
     """Formats each column's first different values, a line for each column."""
-    lines = [f"\nThe table has {len(table.names):,} column{'s' * (len(table.names) != 1)}:"]
+    lines = [f"\nThe table has {counted(len(table.names), 'column')}:"]
     for column, name in enumerate(table.names[:_COLUMNS_SHOWN]):
         values = islice(filter(str.strip, dict.fromkeys(table.columns[column][:1000])), 3)
         heading = f"{column + 1} {visible(name, 100)}".strip()

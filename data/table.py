@@ -96,7 +96,8 @@ class TextTable:
 
     def where(self, rows: Sequence[int], limit: int = 10) -> str:
         """Says where a user finds these rows, as in `lines 3, 7`."""
-        return f"{self.unit}{'s' * (len(rows) > 1)} {listed((self.places[row] for row in rows), limit)}"
+        unit = f"{self.unit}s" if len(rows) > 1 else self.unit
+        return f"{unit} {listed((self.places[row] for row in rows), limit)}"
 
     def key(self, column: int) -> str | int:
         """Returns what a job writes for this column: its name if that is unique, else its position."""

@@ -62,7 +62,7 @@ def export_table(output: Output, bank: str, with_rejected: bool) -> pa.Table:
     for prefix in ("counterfactual_", ""):
         rows = lists[f"{prefix}fields"].to_pylist()
         for index, field in reversed([*enumerate(output.task.fields)]):
-            name = prefix + field + "_" * (prefix + field in table.column_names)
+            name = f"{prefix}{field}_" if prefix + field in table.column_names else prefix + field
             table = table.add_column(
                 _FIRST_FIELD, name, pa.array([row and row[index] for row in rows], pa.string())
             )

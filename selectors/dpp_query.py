@@ -4,9 +4,9 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from ..core.errors import UserError
-from .base import Candidates, Queries, QuerySelector, SelectorOptions
+from .base import Queries, SelectorOptions
+from .kate import Kate
 from .vectors.greedy_map import greedy_map, unit_rows
-from .vectors.neighbours import Neighbours
 
 
 class DppQueryOptions(SelectorOptions):
@@ -25,18 +25,8 @@ class DppQueryOptions(SelectorOptions):
             )
 
 
-class DppQuery(QuerySelector):
+class DppQuery(Kate):
     Options = DppQueryOptions
-    cost = "low"
-    needs_embeddings = True
-    uses_encoder_gpus = True
-    deterministic = True
-    nested = True
-
-    def __init__(self, candidates: Candidates, options: DppQueryOptions) -> None:
-        super().__init__(candidates, options)
-        self._neighbours = Neighbours(candidates.vectors, candidates.may_use_gpu)
-        self.search = self._neighbours.search
 
     def choose(self, k: int, seed: int, queries: Queries) -> list[list[int]]:
         nearest = self._neighbours.nearest(queries.vectors, self.options.candidates, queries.banned)

@@ -31,7 +31,7 @@ def parse_cell(cell: str) -> Any:
     if _NUMPY_NUMBERS.fullmatch(text):
         return text[1:-1].split()
     # numpy leaves out the commas, and Python would join 'a' 'b' into one text.
-    source = _NUMPY.sub(lambda found: (found[1] or "") + "," * (found[2] is not None), text)
+    source = _NUMPY.sub(lambda found: (found[1] or "") + ("" if found[2] is None else ","), text)
     try:
         with warnings.catch_warnings(action="ignore"):
             value = ast.literal_eval(source)

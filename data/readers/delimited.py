@@ -100,7 +100,8 @@ def _tables(
     delimiter = dialect.delimiter
     # A blank line is no row. One of empty cells is, where the rows are to be written again with labels.
     rows = (row for row in dialect.rows(text.lines()) if is_filled(row) or (hints.to_label and row[1][1:]))
-    for table in tables_from_rows(rows, hints, origin, "line", delimiter + " " * dialect.spaced, streams):
+    between_cells = f"{delimiter} " if dialect.spaced else delimiter
+    for table in tables_from_rows(rows, hints, origin, "line", between_cells, streams):
         form = "tsv" if delimiter == "\t" else "csv"
         table.metadata |= {"format": form, "delimiter": delimiter, "quoted": dialect.quoted}
         yield unescape_table(table, is_csv=True)

@@ -78,8 +78,9 @@ def _header(bank: str, rows: Sequence[Authorship]) -> dict[str, Any]:
     is_synthetic = bool(authors & {"model", "program"})
     is_corrected = any(row.corrected for row in rows)
     tags = {"model-generated": "model" in authors, "synthetic": is_synthetic, "corrected": is_corrected}
-    # Of the hub's terms, `other` claims nothing about who the people were.
-    creators = ["machine-generated", *["other"] * (is_corrected or bool(authors - {"model", "program"}))]
+    creators = ["machine-generated"]
+    if is_corrected or authors - {"model", "program"}:
+        creators.append("other")  # Of the hub's terms, this claims nothing about who the people were.
     return {
         "pretty_name": f"Counterfactual pairs: {bank}",
         "task_categories": ["text-classification"],

@@ -54,7 +54,7 @@ def validate_job(keys: Mapping[str, Any], origin: str) -> Job:
         # Absent data alone is left to the readers: a job may be checked where its files are not.
         errors = list(dict.fromkeys([*errors, *_absent_data(values)]))
         count = "a mistake" if len(errors) == 1 else f"{len(errors)} mistakes"
-        first = f", of which the first {_MAX_SHOWN} are" * (len(errors) > _MAX_SHOWN)
+        first = f", of which the first {_MAX_SHOWN} are" if len(errors) > _MAX_SHOWN else ""
         lines = (f"  {line[:400]}" for line in errors[:_MAX_SHOWN])
         raise UserError("\n".join([f"{origin} has {count}{first}:", *lines]))
     return Job(**values)
@@ -90,7 +90,9 @@ def explain_errors(error: ValidationError, key: str, annotation: Any) -> Iterato
         elif problem["type"] == "string_type" and given is None and " " in path[-1]:
             message = "has no value. Inside { }, a comma ends a text, so put a text with a comma in quotes."
         elif problem["type"] == "missing":
-            message = "missing." + " Add it, or start from `base: sentiment`." * (annotation is Task)
+            message = (
+                "missing. Add it, or start from `base: sentiment`." if annotation is Task else "missing."
+            )
         elif isinstance(given, str) and re.fullmatch(r"\d+ *(-|\.\.) *\d+", given):
             message = f"a range such as {given:.60} is not read. List each number, as in [0, 1, 2]."
         elif problem["type"] != "value_error":
@@ -113,9 +115,8 @@ def _option_hint(path: Sequence[str]) -> str:
 def _keys_under(annotation: Any) -> set[str]:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         fields = annotation.model_fields
-        return {*fields, *["base"] * (annotation is Task)}.union(
-            *(_keys_under(field.annotation) for field in fields.values())
-        )
+        keys = {*fields, "base"} if annotation is Task else {*fields}
+        return keys.union(*(_keys_under(field.annotation) for field in fields.values()))
     return set[str]().union(*map(_keys_under, get_args(annotation)))
 
 

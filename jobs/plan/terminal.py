@@ -39,7 +39,7 @@ def _table(rows: Sequence[Entry]) -> Table:
     for heading in ("shots", "overflow", "shots used", "prompt tokens", "to compute", "done"):
         table.add_column(heading.replace(" ", "\n"), justify="right")
     for row in rows:
-        mark = "~" * row["estimated"]
+        mark = "~" if row["estimated"] else ""
         share = row["overflow_share"]
         table.add_row(
             escape(row["method"]),
@@ -104,14 +104,15 @@ def _estimate(entry: Entry) -> str:
         return f"no rate for its ~{entry['tokens']:,} tokens"
     origin = f"from {entry['rate_from']}"
     if entry["rate_from"] == "run.json":
-        origin = "measured in run.json" + " under other settings" * entry["settings_changed"]
+        origin = "measured in run.json"
+        if entry["settings_changed"]:
+            origin += " under other settings"
     elif (entry["stage"], entry["rate_from"]) == ("generate", SCORING_FLAG):
         origin += f"; writing is slower than scoring, so give {GENERATION_FLAG}"
+    held_back = ", held back by requests_per_minute" if entry["rate_limited"] else ""
     return (
         f"~{_duration(entry['seconds'])} on {counted(entry['replicas'], 'replica')} at "
-        f"{round(entry['tokens_per_second'], 2):,.12g} tokens a second each ({origin})"
-        + ", held back by requests_per_minute"
-        * entry["rate_limited"]
+        f"{round(entry['tokens_per_second'], 2):,.12g} tokens a second each ({origin}){held_back}"
     )
 
 

@@ -187,11 +187,11 @@ def _explained(failures: Sequence[Failure], output: Output) -> Exception:
     finished = set(output.finished_cells)
     missing = [cell for cell in output.cells if cell not in finished]
     lines = [f"{failure.group} failed: {failure.error}{failure.where}" for failure in failures]
-    lines += [f"{len(missing)} of {len(output.cells)} cells are missing:"] * bool(missing)
-    lines += [f"  {cell}" for cell in missing[:_CELLS_NAMED]]
-    lines += [f"  and {len(missing) - _CELLS_NAMED} more, which the report lists"] * (
-        len(missing) > _CELLS_NAMED
-    )
+    if missing:
+        lines.append(f"{len(missing)} of {len(output.cells)} cells are missing:")
+        lines += [f"  {cell}" for cell in missing[:_CELLS_NAMED]]
+    if len(missing) > _CELLS_NAMED:
+        lines.append(f"  and {len(missing) - _CELLS_NAMED} more, which the report lists")
     lines.append(f"The rest is stored; run the job again to continue. Logs: {log_folder(output.folder)}")
     only_mistakes = all(isinstance(failure.error, UserError) for failure in failures)
     return (UserError if only_mistakes else JobFailed)("\n".join(lines))
