@@ -14,7 +14,7 @@ from contrast_icl.selectors import dpp_query, registry
 from contrast_icl.selectors.choosing.choose import choose_demonstrations
 
 LAST_ROWS = """
-from PACKAGE.core.selector import SelectorOptions, TaskSelector
+from PACKAGE.selectors.base import SelectorOptions, TaskSelector
 
 
 class LastRows(TaskSelector):
@@ -38,7 +38,7 @@ PINS = {
     "cluster": (1, [[21, 14, 20, 23], [21, 14, 20, 23]]),
     "dpp": (1, [[11, 1, 28, 18], [11, 1, 28, 18]]),
     "dpp-query": (1, [[25, 27, 5, 29], [6, 4, 2, 30]]),
-    "votek": (1, [[22, 13, 12, 27], [22, 13, 12, 27]]),
+    "votek": (2, [[6, 1, 20, 11], [6, 1, 20, 11]]),
     "cone": (1, [[9, 27, 24, 25], [22, 14, 2, 18]]),
     "mdl": (1, [[27, 17, 31, 13], [28, 16, 20, 8]]),
 }
