@@ -15,14 +15,15 @@ from unittest.mock import patch
 
 MODELLED = str(Path(__file__).parent.absolute() / "modelled")
 sys.path.insert(0, MODELLED)
+import card
 import yaml
-from card import Card
-from host import SMALL_SWEEP, cpu_seconds, evaluate_stage
+from host import SMALL_SWEEP, cpu_seconds
 from models import modelled
 from scheduling import LocalCluster, run_on
 
 import contrast_icl
-from contrast_icl.jobs.stages import evaluate_work
+from contrast_icl.core.work import Hardware
+from contrast_icl.workers import local
 
 FULL_SWEEP = SMALL_SWEEP | {
     "targets": ["sst2", "mr"],
@@ -31,7 +32,7 @@ FULL_SWEEP = SMALL_SWEEP | {
     "overflow": ["drop", "shorten"],
 }
 REVIEWS = int(os.environ.get("REVIEWS", 3072))
-PREFIX_SHOTS = 52
+PREFIX_SHOTS = 48
 """MR's sentences that make a prefix of about 1,760 tokens."""
 
 
@@ -70,10 +71,10 @@ def word_polarity() -> dict[str, float]:
 
 def on_one_gpu(folder: Path, job: dict[str, Any]) -> tuple[dict[str, Any], float]:
     """Runs the job on a Ray node with this machine's cores. Gives run.json and the card's busy seconds."""
-    before = Card().busy_seconds
+    before = card.Card().busy_seconds
     with LocalCluster(num_cpus=os.cpu_count(), num_gpus=1) as cluster:
         record, *_ = run_on(cluster, Path(tempfile.mkdtemp(dir=folder)), job)
-    return record, Card().busy_seconds - before
+    return record, card.Card().busy_seconds - before
 
 
 def print_share(record: dict[str, Any], stage: str, busy: float) -> None:
@@ -88,30 +89,28 @@ def print_share(record: dict[str, Any], stage: str, busy: float) -> None:
 
 
 def prefix(folder: Path) -> None:
-    """The host's CPU time for a prediction, from fitting to storing, with and without a shared prefix."""
-    job = {"sources": "mr", "targets": {"name": "sst2", "split": "train"}, "methods": "random"}
-    job |= {"models": modelled("LLaMA-7B", folder) | {"engine": "vllm"}, "seeds": [0]}
+    """A replica's CPU time for a prediction, from fitting to storing, with and without a shared prefix."""
+    card.FLOPS = card.BYTES_A_SECOND = math.inf
+    job = {"sources": {"name": "mr", "split": "test"}, "targets": {"name": "mr", "split": "train"}}
+    job |= {"models": modelled("LLaMA-7B", folder), "methods": "random", "seeds": [0]}
     for kind, labels in (("one token", ["bad", "good"]), ("two tokens", ["Negative", "Positive"])):
         job["task"] = {"base": "sentiment", "labels": labels}
-        (bare, query), (after, prompt) = (
-            min(host_cost(folder, job | {"shots": shots}) for _ in range(2)) for shots in (0, PREFIX_SHOTS)
-        )
+        runs = [host_cost(folder, job | {"shots": shots}) for _ in range(3) for shots in (0, PREFIX_SHOTS)]
+        (bare, query), (after, prompt) = min(runs[::2]), min(runs[1::2])
         print(f"Labels of {kind}: {bare:.3f} ms with no demonstrations, {after:.3f} ms after ", end="")
         print(f"{prompt - query:,.0f} tokens: {after / bare:.2f} times", flush=True)
 
 
 def host_cost(folder: Path, job: dict[str, Any]) -> tuple[float, float]:
-    """The CPU milliseconds and tokens of a prediction, with the model's loading left out."""
-    load, engines, loading = evaluate_work.load_engine, [], []
-
-    def timed(*arguments: Any) -> Any:
-        loading.append(cpu_seconds(lambda: engines.append(load(*arguments))))
-        return engines.pop()
-
-    with patch.object(evaluate_work, "load_engine", timed):
-        output, seconds = evaluate_stage(job, Path(tempfile.mkdtemp(dir=folder)))
-    rows = output.predictions
-    return (seconds - sum(loading)) / len(rows) * 1e3, rows.prompt_tokens.mean()
+    """The CPU milliseconds and tokens of a prediction, once the model is loaded."""
+    execute, seconds = local._overlap, []
+    with (
+        patch.object(local, "_overlap", lambda *given: seconds.append(cpu_seconds(lambda: execute(*given)))),
+        patch.object(local, "local_hardware", lambda: Hardware(1, 1, 1, has_vllm=True)),
+    ):
+        out = tempfile.mkdtemp(dir=folder)
+        rows = contrast_icl.run(job, out, local=True, quiet=True, until="evaluate").predictions
+    return seconds[-1] / len(rows) * 1e3, rows.prompt_tokens.mean()
 
 
 if __name__ == "__main__":

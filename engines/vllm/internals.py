@@ -52,6 +52,7 @@ class PrefixReusingEngine(PlainEngine):
         self._validate, engine.renderer.validate_token_ids = engine.renderer.validate_token_ids, self._check
         core.request_block_hasher = self._new_hashes
         self._find, cache.find_longest_cache_hit = cache.find_longest_cache_hit, self._cache_hit
+        cache.single_type_managers[0]._get_num_evictable_blocks = _count_unused
 
     def add(self, name: str, ids: Ids, parameters: Any, shared: int) -> None:
         self._shared = shared = common_length(self._ids, ids, shared)
@@ -96,6 +97,10 @@ class PrefixReusingEngine(PlainEngine):
         blocks[:0] = last_blocks[:known]
         self._last_hit = (hashes, blocks[:])
         return (blocks,), tokens + further, uncached
+
+
+def _count_unused(blocks: list[Any]) -> int:
+    return [block.ref_cnt for block in blocks].count(0)
 
 
 def fastest_engine(engine: Any) -> PlainEngine:
