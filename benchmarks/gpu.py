@@ -9,6 +9,7 @@ import os
 import sys
 import tempfile
 from collections import Counter
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -17,9 +18,10 @@ MODELLED = str(Path(__file__).parent.absolute() / "modelled")
 sys.path.insert(0, MODELLED)
 import card
 import yaml
-from host import SMALL_SWEEP, cpu_seconds
+from host import SMALL_SWEEP, cpu_seconds, write_json
 from models import modelled
 from scheduling import LocalCluster, run_on
+from transformers import AutoTokenizer
 
 import contrast_icl
 from contrast_icl.core.work import Hardware
@@ -32,8 +34,8 @@ FULL_SWEEP = SMALL_SWEEP | {
     "overflow": ["drop", "shorten"],
 }
 REVIEWS = int(os.environ.get("REVIEWS", 3072))
-PREFIX_SHOTS = 48
-"""MR's sentences that make a prefix of about 1,760 tokens."""
+PREFIX_SHOTS = 8
+PREFIX_TOKENS = 1760
 
 
 def sweep(folder: Path, name: str, grid: dict[str, Any]) -> None:
@@ -91,14 +93,24 @@ def print_share(record: dict[str, Any], stage: str, busy: float) -> None:
 def prefix(folder: Path) -> None:
     """A replica's CPU time for a prediction, from fitting to storing, with and without a shared prefix."""
     card.FLOPS = card.BYTES_A_SECOND = math.inf
-    job = {"sources": {"name": "mr", "split": "test"}, "targets": {"name": "mr", "split": "train"}}
-    job |= {"models": modelled("LLaMA-7B", folder), "methods": "random", "seeds": [0]}
+    model = modelled("LLaMA-7B", folder)
+    job = {"sources": reviews_for_prefix(folder, model["name"]), "targets": {"name": "mr", "split": "train"}}
+    job |= {"models": model, "methods": "random", "seeds": [0]}
     for kind, labels in (("one token", ["bad", "good"]), ("two tokens", ["Negative", "Positive"])):
         job["task"] = {"base": "sentiment", "labels": labels}
         runs = [host_cost(folder, job | {"shots": shots}) for _ in range(3) for shots in (0, PREFIX_SHOTS)]
         (bare, query), (after, prompt) = min(runs[::2]), min(runs[1::2])
         print(f"Labels of {kind}: {bare:.3f} ms with no demonstrations, {after:.3f} ms after ", end="")
         print(f"{prompt - query:,.0f} tokens: {after / bare:.2f} times", flush=True)
+
+
+def reviews_for_prefix(folder: Path, tokenizer: str) -> str:
+    """Writes a source of IMDB reviews that make the prefix together, with nine tokens of template each."""
+    encode = AutoTokenizer.from_pretrained(tokenizer).encode
+    texts = (one.text for one in contrast_icl.read_examples("imdb", split="train") if "<" not in one.text)
+    fitting = (text for text in texts if len(encode(" " + text)) == PREFIX_TOKENS // PREFIX_SHOTS - 9)
+    rows = [{"text": text, "label": row % 2} for row, text in enumerate(islice(fitting, PREFIX_SHOTS))]
+    return write_json(folder / "reviews.json", rows)
 
 
 def host_cost(folder: Path, job: dict[str, Any]) -> tuple[float, float]:
