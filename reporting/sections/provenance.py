@@ -63,10 +63,10 @@ def _throughput(measured: Sequence[Mapping[str, Any]]) -> Table:
     ]
     caption = (
         "From the last run in which each model computed. Tokens are those computed and generated. Seconds "
-        "are summed over replicas and leave out loading, so the rate is one replica's. Engine busy is the "
-        "share of those seconds spent inside the engine; in the rest it waited for the host."
+        "are summed over replicas and leave out loading, so the rate is one replica's. Busy is the "
+        "share of those seconds in which the model, or its GPU, computed. In the rest it waited for the host."
     )
-    headings = ["Model", "Stage", "Replicas", "Tokens", "Seconds", "Tokens a second", "Engine busy"]
+    headings = ["Model", "Stage", "Replicas", "Tokens", "Seconds", "Tokens a second", "Busy"]
     return Table("Throughput", caption, headings, [[list(map(Entry, row)) for row in rows]], names=2)
 
 
