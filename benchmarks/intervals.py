@@ -1,21 +1,20 @@
-"""Simulates jobs whose true accuracies are known, and prints the table of docs/report.md on how far to trust
-the statistics.
+"""Simulates jobs whose true scores are known, and prints how far to trust the statistics (docs/report.md).
 
 Usage: python benchmarks/intervals.py [TRIALS]
 """
 
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import optimize, special
 
+from contrast_icl.core.metrics import LABEL_METRICS, METRICS
 from contrast_icl.reporting.statistics.candidates import Candidate, paired_gap
-from contrast_icl.reporting.statistics.intervals import accuracy_interval
 from contrast_icl.reporting.statistics.ranking import rank
-from contrast_icl.reporting.statistics.sample import Sample
+from contrast_icl.reporting.statistics.sample import Sample, pseudo_values
 
 OWN_NOISE = 0.5
 """Of each prediction. The noise of an example, which all configurations share, is 1, as is its evidence."""
@@ -32,10 +31,39 @@ class Scenario:
     copies: int = 1
     pairs: bool = False
     configurations: int = 8
+    metric: str = "accuracy"
+    rare: float = 0.5
+    """The share of the rarer of the two labels."""
 
     @property
     def noise(self) -> float:
         return float(np.hypot(np.hypot(1, OWN_NOISE), self.bias))
+
+    def true_score(self, skill: float, is_seeded: bool = True) -> float:
+        """The metric on endless examples, as a mean over all seeds."""
+        leans = self.bias * special.ndtri((np.arange(2000) + 0.5) / 2000) if is_seeded else np.zeros(1)
+        noise = np.hypot(1, OWN_NOISE) if is_seeded else self.noise
+        recalls = special.ndtr((skill + np.stack([leans, -leans])) / noise)
+        shares = np.array([[self.rare], [1 - self.rare]])
+        said = shares * recalls + (shares * (1 - recalls))[::-1]
+        return float(
+            np.mean(2 * shares * recalls / (shares + said) if self.metric == "macro-f1" else recalls)
+        )
+
+    def skill(self, score: float, is_seeded: bool) -> float:
+        """The evidence for the true label that gives this score."""
+        if self.metric != "macro-f1":
+            return special.ndtri(score) * self.noise
+        return optimize.brentq(lambda skill: self.true_score(skill, is_seeded) - score, 0, 20)  # pyright: ignore
+
+    def candidate(self, right: np.ndarray, sample: Sample) -> Candidate:
+        """From its seeds x examples of rights and wrongs."""
+        found = Candidate({}, dict(enumerate(right)), sample, len(right) == 1)
+        if metric := LABEL_METRICS.get(self.metric):
+            truth = sample.labels > 0
+            scores = [pseudo_values(metric, truth, truth == row) for row in right]
+            return replace(found, scores=dict(enumerate(scores)), right=found.scores)
+        return found
 
     def __str__(self) -> str:
         examples = f"{self.examples:,}"
@@ -43,6 +71,8 @@ class Scenario:
             examples += f", each text {self.copies} times"
         if self.pairs:
             examples += ", in pairs"
+        if self.metric != "accuracy":
+            examples += f", {self.rare:.0%} of one label, by {METRICS[self.metric].title}"
         return f"{self.configurations} | {self.seeds} | {examples} | {self.bias:g}"
 
 
@@ -50,7 +80,7 @@ class Rates(NamedTuple):
     covered: float
     winner_covered: float
     expectation_error: float
-    """What the winner is expected to score on new examples, less its true accuracy."""
+    """What the winner is expected to score on new examples, less its true score."""
     false_lead: float
     """Of one configuration over a given other, seeded or deterministic: the higher of those two rates."""
     false_winner: float
@@ -73,38 +103,46 @@ SCENARIOS = [
     Scenario(1, 600, 0, pairs=True),
     Scenario(1, 200, 0),
     Scenario(1, 200, 0, configurations=150),
+    Scenario(5, 200, 0.1, metric="macro-f1", rare=0.1),
+    Scenario(5, 1000, 0.4, metric="macro-f1", rare=0.05),
+    Scenario(5, 1000, 1.5, metric="macro-f1", rare=0.1),
+    Scenario(3, 1000, 0.8, metric="macro-f1", rare=0.1),
+    Scenario(5, 600, 0.1, copies=3, metric="macro-f1", rare=0.1),
+    Scenario(1, 200, 0, metric="macro-f1", rare=0.1),
+    Scenario(1, 200, 0, metric="macro-f1", rare=0.03),
+    Scenario(5, 1000, 0.8, metric="balanced-accuracy", rare=0.1),
+    Scenario(3, 1000, 1.5, metric="balanced-accuracy", rare=0.1),
+    Scenario(1, 200, 0, metric="balanced-accuracy", rare=0.1),
 ]
 
 
-def simulated_jobs(scenario: Scenario, accuracies: Sequence[float], trials: int) -> Iterator[list[Candidate]]:
-    """Yields candidates with these true accuracies. The last is deterministic, and leans anew each query."""
-    rng = np.random.default_rng([scenario.seeds, scenario.examples, scenario.copies, len(accuracies)])
+def simulated_jobs(scenario: Scenario, truths: Sequence[float], trials: int) -> Iterator[list[Candidate]]:
+    """Yields candidates with these true scores. The last is deterministic, and leans anew each query."""
+    rng = np.random.default_rng([scenario.seeds, scenario.examples, scenario.copies, len(truths)])
     texts = scenario.examples // scenario.copies
     halves = 2 if scenario.pairs else 1
     units = np.arange(texts).repeat(scenario.copies) // halves
-    skills = special.ndtri(accuracies)[:, None, None] * scenario.noise
+    skills = np.array([[[scenario.skill(one, at < len(truths))]] for at, one in enumerate(truths, 1)])
+    shares = None if scenario.rare == 0.5 else [1 - scenario.rare, scenario.rare]
     for _ in range(trials):
-        signs = np.resize([-1, 1], texts) if scenario.pairs else rng.choice([-1, 1], texts)
+        signs = np.resize([-1, 1], texts) if scenario.pairs else rng.choice([-1, 1], texts, p=shares)
         ease = rng.normal(size=texts // halves).repeat(halves)
-        leans = rng.normal(0, scenario.bias, (len(accuracies), scenario.seeds, 1)) * signs
+        leans = rng.normal(0, scenario.bias, (len(truths), scenario.seeds, 1)) * signs
         leans[-1] = rng.normal(0, scenario.bias, texts)
         right = skills + ease + leans + OWN_NOISE * rng.standard_normal(leans.shape, np.float32) > 0
-        *seeded, fixed = right.repeat(scenario.copies, 2)
         sample = Sample.of(units, signs.repeat(scenario.copies))
-        yield [
-            *(Candidate(i, dict(enumerate(rows)), sample, len(rows) == 1) for i, rows in enumerate(seeded)),
-            Candidate(len(seeded), {0: fixed[0]}, sample),
-        ]
+        *seeded, fixed = right.repeat(scenario.copies, 2)
+        yield [scenario.candidate(rows, sample) for rows in (*seeded, fixed[:1])]
 
 
 def measure(scenario: Scenario, trials: int) -> Rates:
-    truth = float(special.ndtr(1 / scenario.noise))
+    truth = scenario.true_score(1, is_seeded=scenario.metric == "macro-f1")
     outcomes = []
-    accuracies = [truth + REAL_LEAD] + [truth] * (scenario.configurations + 1)
-    for better, *equals, fixed in simulated_jobs(scenario, accuracies, trials):
-        own = accuracy_interval(equals[0].matrix(), fixed.sample)
+    truths = [truth + REAL_LEAD] + [truth] * (scenario.configurations + 1)
+    for better, *equals, fixed in simulated_jobs(scenario, truths, trials):
+        own = equals[0].interval()
         ranking = rank(equals)
-        winner = ranking.leader.accuracy
+        winner = ranking.best
         gaps = [paired_gap(equals[0], other) for other in (equals[1], fixed)]
         lead = paired_gap(better, equals[0])
         outcomes.append(

@@ -30,7 +30,7 @@ class Calibration:
 
 
 def mean_logprobs(logprobs: Floats) -> Floats:
-    """Batch calibration (Zhou et al., 2024). A score that a server left out is NaN."""
+    """Batch calibration (Zhou et al., 2023). A score that a server left out is NaN."""
     return np.nansum(logprobs, 0) / np.maximum((~np.isnan(logprobs)).sum(0), 1)
 
 

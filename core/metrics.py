@@ -20,6 +20,10 @@ class Metric:
     Without it, the metric is the mean of the grades that the kind of task gives.
     """
 
+    @property
+    def heading(self) -> str:
+        return self.title[0].upper() + self.title[1:]
+
 
 def macro_f1(truth: Indices, predicted: Indices) -> float:
     """Over the labels that are true or predicted somewhere. A missing answer lowers only recall."""

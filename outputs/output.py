@@ -16,6 +16,7 @@ from ..core.calibrations import with_calibrated_labels
 from ..core.cell import AXES, CELL_KEYS, DEFAULT_VARIANT, NEWER_AXES, SELECTION_KEYS, Cell, axes_except
 from ..core.errors import JobFailed, UserError
 from ..core.formatting import counted
+from ..core.metrics import LABEL_METRICS
 from ..core.records import Example
 from ..core.storage.folder import Folder
 from ..core.storage.spreadsheet import unescape
@@ -107,10 +108,11 @@ class Output:
         title = f"<p><code>{html.escape(self.folder.location)}</code>: {state}.</p>"
         if not self.folder.exists("summary.csv") or (summary := self.summary).empty:
             return title
-        ranked = summary.sort_values(["target", "accuracy"], ascending=[True, False], kind="stable")
+        score = "score" if set(summary.get("metric", ())) & LABEL_METRICS.keys() else "accuracy"
+        ranked = summary.sort_values(["target", score], ascending=[True, False], kind="stable")
         best = ranked.groupby("target").head(_ROWS_A_TARGET)
         axes = [name for name in (*axes_except("seed"), "calibration") if len(set(summary[name])) > 1]
-        columns = list(dict.fromkeys(["method", *axes, "accuracy", "ci_low", "ci_high", "seeds", "warnings"]))
+        columns = list(dict.fromkeys(["method", *axes, score, "ci_low", "ci_high", "seeds", "warnings"]))
         table = best.to_html(columns=columns, index=False, float_format="{:.1%}".format)
         rest = f"<p>The best {len(best):,} of the {len(summary):,} rows of <code>summary</code>.</p>"
         return title + table + rest * (len(best) < len(summary))

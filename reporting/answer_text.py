@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from ..core.cell import CELL_KEYS, CONDITIONS
 from ..core.formatting import counted, percent
+from ..core.metrics import METRICS
 from ..tasks.task import Task
-from .formatting import FEW_SEEDS, leaning, points, signed
+from .formatting import FEW_SEEDS, after, leaning, points, signed
 from .statistics.estimates import ZERO_SHOTS, Answer, Change, Gap, Placing
 
 _NAMED = 3
@@ -39,8 +40,9 @@ def headline(answer: Answer) -> str:
 
 def _winner(answer: Answer, where: str) -> str:
     best = answer.best
-    score = f"{points(best.accuracy)}%"
-    if answer.commonest is not None and best.accuracy <= answer.commonest + 1e-12:
+    metric = METRICS[answer.metric]
+    score = f"{metric.title} {points(best.mean)}%" if metric.of_labels else f"{points(best.mean)}%"
+    if answer.commonest is not None and best.mean <= answer.commonest + 1e-12:
         return f"Nothing did better {where} than {without_a_model(answer)} ({points(answer.commonest)}%)."
     name = _name(best, answer)
     did = _did_best(name)
@@ -74,7 +76,7 @@ def _verdict(gap: Gap | None) -> str:
 
 
 def setting(answer: Answer) -> str:
-    """Says in full what the best configuration is, and how precise its accuracy."""
+    """Says in full what the best configuration is, and how precise its score."""
     best = answer.best
     shots = "no demonstrations"
     if best.method != ZERO_SHOTS:
@@ -89,8 +91,8 @@ def setting(answer: Answer) -> str:
         notes.append("for its one seed")
     mean = ", each target weighing the same" if len(answer.targets) > 1 else ""
     return (
-        f"The best: {parts}. Its accuracy on {counted(answer.examples, 'example')} is "
-        f"{points(best.accuracy)}% ({', '.join(notes)}){mean}."
+        f"The best: {parts}. Its {METRICS[answer.metric].title} on {counted(answer.examples, 'example')} "
+        f"is {points(best.mean)}% ({', '.join(notes)}){mean}."
     )
 
 
@@ -106,16 +108,14 @@ def comparisons(answer: Answer) -> Iterator[Comparison]:
             "Zero shots", "not run", "Add 0 to the job's shots to see whether demonstrations help at all."
         )
     elif zero is best:
-        yield Comparison(
-            "Zero shots", f"{points(zero.accuracy)}%", "No method's demonstrations improved on it."
-        )
+        yield Comparison("Zero shots", f"{points(zero.mean)}%", "No method's demonstrations improved on it.")
     else:
         calibrated = "" if zero.calibration == "none" else f"With {zero.calibration} calibration. "
-        detail = calibrated + _against(best.accuracy - zero.accuracy, zero.gap)
-        yield Comparison("Zero shots", f"{points(zero.accuracy)}%", detail)
+        detail = calibrated + _against(best.mean - zero.mean, zero.gap)
+        yield Comparison("Zero shots", f"{points(zero.mean)}%", detail)
     if answer.commonest is not None:
         title = without_a_model(answer)
-        detail = _against(best.accuracy - answer.commonest, answer.over_commonest)
+        detail = _against(best.mean - answer.commonest, answer.over_commonest)
         yield Comparison(title[0].upper() + title[1:], f"{points(answer.commonest)}%", detail)
 
 
@@ -137,7 +137,7 @@ def bias_note(answer: Answer) -> str:
     if (name := _name(plain[0], answer)) != _name(best, answer):
         is_alone = all(_name(one, answer) == name for one in plain if _is_level(plain[0], one))
         did = _did_best(name) if is_alone else "did best"
-        sentences.append(f"Without calibration, {name} {did} ({points(plain[0].accuracy)}%).")
+        sentences.append(f"Without calibration, {name} {did} ({points(plain[0].mean)}%).")
     return " ".join(sentences)
 
 
@@ -156,7 +156,7 @@ def metric_note(task: Task) -> str:
 
 def caveat(answer: Answer) -> str:
     """Says by how much picking the best of many flatters it, where that shows in the figures."""
-    if not (expected := expectation(answer.best.accuracy, answer.optimism)):
+    if not (expected := expectation(answer.best.mean, answer.optimism)):
         return ""
     luck = "examples and seeds" if (answer.seeds or 0) > 1 else "examples"
     return (
@@ -165,14 +165,14 @@ def caveat(answer: Answer) -> str:
     )
 
 
-def expectation(accuracy: float, optimism: float) -> str:
-    """Says what a winner should score on new examples. Empty if that is within a point of its accuracy.
+def expectation(score: float, optimism: float) -> str:
+    """Says what a winner should score on new examples. Empty if that is within a point of its score.
 
-    The report and `choose` start from different accuracies, so only the results can be compared.
+    The report and `choose` start from different scores, so only the results can be compared.
     """
     if (lost := round(100 * optimism)) < 1:
         return ""
-    return f"expect about {max(100 * accuracy - lost, 0):.0f}% on new ones, {counted(lost, 'point')} less"
+    return f"expect about {max(100 * score - lost, 0):.0f}% on new ones, {counted(lost, 'point')} less"
 
 
 def details(placing: Placing, answer: Answer) -> str:
@@ -186,12 +186,11 @@ def details(placing: Placing, answer: Answer) -> str:
 
 
 def _change(change: Change) -> Comparison:
-    under = "" if change.calibration == "none" else f", after {change.calibration} calibration"
     gap = change.gap
     verdict = "not tested" if gap is None else "clear" if gap.is_clear else "not clear"
     margin = f"95% interval {signed(gap.low)} to {signed(gap.high)}." if gap else _UNTESTED
     return Comparison(
-        f"{change.second} against {change.first}{under}",
+        f"{change.second} against {change.first}{after(change.calibration, ', ')}",
         f"{signed(change.difference)} points, {verdict}",
         f"From {points(change.before)}% to {points(change.after)}%, over "
         f"{counted(change.configurations, 'configuration')} that both ran. {margin}",
@@ -200,13 +199,13 @@ def _change(change: Change) -> Comparison:
 
 def _lead(answer: Answer) -> Comparison:
     best = answer.best
-    close = [one for one in answer.rivals if not one.is_behind]
+    close = answer.contenders
     second = answer.rivals[0]
     of_methods = answer.credited == {"method"}
     # Other settings of the best method may stand between the two in the ranking.
-    is_next = all(one.axes == best.axes for one in answer.placings if one.accuracy > second.accuracy + 1e-12)
+    is_next = all(one.axes == best.axes for one in answer.placings if one.mean > second.mean + 1e-12)
     title = f"Lead over the next {'best' if is_next else 'method' if of_methods else 'rival'}"
-    size = f"{points(best.accuracy - second.accuracy)} points"
+    size = f"{points(best.mean - second.mean)} points"
     following = f"{'The next method' if of_methods else 'Next'} is {_name(second, answer)}."
     if not close:
         return Comparison(title, f"{size}, clear", f"{following} Chance alone is unlikely to give this.")
@@ -248,7 +247,7 @@ def _full_name(placing: Placing, answer: Answer) -> str:
 
 
 def without_a_model(answer: Answer) -> str:
-    """Names the way of answering whose accuracy is `answer.commonest`."""
+    """Names the way of answering whose score is `answer.commonest`."""
     if answer.by_guessing:
         return "guessing at random"
     return f"always answering {answer.commonest_label or 'the commonest label'}"
@@ -264,7 +263,7 @@ def _varies(axis: str, answer: Answer) -> bool:
 
 
 def _is_level(first: Placing, second: Placing) -> bool:
-    return abs(first.accuracy - second.accuracy) < 1e-12
+    return abs(first.mean - second.mean) < 1e-12
 
 
 def _targets(answer: Answer) -> str:

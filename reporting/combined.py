@@ -196,11 +196,11 @@ def _destination(to: str, force: bool) -> Destination:
 def _check_tasks(parts: Mapping[str, Output]) -> None:
     (first, expected), *others = ((name, part.task) for name, part in parts.items())
     for name, task in others:
-        for key in ("type", "metric"):
-            if getattr(task, key) != getattr(expected, key):
+        for key, member in (("type", "type"), ("metric", "ranked_by")):
+            if getattr(task, member) != getattr(expected, member):
                 raise UserError(
-                    f"The task's `{key}` is {getattr(expected, key)} in {first} and {getattr(task, key)} in "
-                    f"{name}, so they cannot be compared."
+                    f"The task's `{key}` is {getattr(expected, member)} in {first} and "
+                    f"{getattr(task, member)} in {name}, so they cannot be compared."
                 )
         if task.labels != expected.labels:
             raise UserError(
@@ -258,7 +258,7 @@ def _definitions(output: Output) -> Iterator[tuple[Hashable, dict[str, Any]]]:
     """What the names in an output's cells stand for, each as its parts by what a reader calls them."""
     run = output.run
     job = run["job"]
-    yield "task", {f"the {key}": value for key, value in output.task}
+    yield "task", {f"the {key}": value for key, value in output.task if key != "metric"}
     for name, variant in output.variants.items():
         yield ("variant", name), {f"the {key} of variant {name}": value for key, value in variant}
     for name, bank in job.get("counterfactuals", {}).items():

@@ -36,6 +36,15 @@ def interval(low: float | None, high: float | None, write: Callable[[float], str
     return NONE if low is None or high is None else f"[{write(low)}, {write(high)}]"
 
 
+def after(calibration: str, lead: str = " ") -> str:
+    """What a title adds under a calibration."""
+    return "" if calibration == "none" else f"{lead}after {calibration} calibration"
+
+
+def file_name(name: str, calibration: str) -> str:
+    return name if calibration == "none" else f"{name}-{calibration}"
+
+
 def spread(summary: Summary) -> str:
     """The standard deviation over seeds. Empty for a single run."""
     return "" if summary.sd is None else f"±{points(summary.sd)}"

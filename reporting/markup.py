@@ -3,8 +3,9 @@
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from string import ascii_lowercase
+from typing import Literal, Self
 
 from .flags import MEANINGS
 from .formatting import SIGNIFICANT, flag_name, printable
@@ -38,6 +39,9 @@ class Entry:
     """For the warnings that only some seeds have, how many."""
 
 
+Row = Mapping[str, Entry | str]
+
+
 @dataclass(frozen=True)
 class Table:
     title: str
@@ -49,12 +53,28 @@ class Table:
     """Leading columns that hold names and not numbers."""
     spans: Sequence[tuple[str, int]] = ()
     """Headings above the other columns, each with how many it covers."""
+    fold: Literal["no", "open", "closed"] = "no"
+    """Whether the page folds it under its title."""
+
+    @classmethod
+    def of(cls, title: str, caption: str, blocks: Sequence[Sequence[Row]], names: int = 1) -> list[Self]:
+        """A table whose rows name their columns, or none if there are no rows."""
+        entries = [
+            [[Entry(one) if isinstance(one, str) else one for one in row.values()] for row in block]
+            for block in blocks
+            if block
+        ]
+        return [cls(title, caption, list(next(filter(None, blocks))[0]), entries, names)] if entries else []
 
     @property
     def flags(self) -> list[str]:
         """The warning flags that occur in it, for its legend."""
         used = {flag for block in self.blocks for row in block for entry in row for flag in entry.warnings}
         return [flag for flag in MEANINGS if flag in used]
+
+
+def folded(tables: Sequence[Table], opened: int = 0) -> list[Table]:
+    return [replace(table, fold="open" if at < opened else "closed") for at, table in enumerate(tables)]
 
 
 def to_markdown(tables: Sequence[Table]) -> str:
@@ -105,7 +125,8 @@ def _markdown_table(table: Table) -> str:
 
 def _markdown_entry(entry: Entry) -> str:
     text = f"**{markdown_text(entry.text)}**" if entry.strong else markdown_text(entry.text)
-    text += markdown_text(SIGNIFICANT) * entry.significant
+    if entry.significant:
+        text += markdown_text(SIGNIFICANT)
     flags = (f"*{flag_name(flag, entry.partly)}*" for flag in entry.warnings)
     asides = [*map(markdown_text, entry.notes), *flags]
     return f"{text} ({'; '.join(asides)})" if asides else text
@@ -149,7 +170,7 @@ def _latex_entry(entry: Entry) -> str:
     text = re.sub(r"(?<![\w}])-(?=\d)", "$-$", latex_text(entry.text))
     if entry.strong:
         text = rf"\textbf{{{text}}}"
-    marks = [SIGNIFICANT] * entry.significant
+    marks = [SIGNIFICANT] if entry.significant else []
     marks += [_LETTERS[flag] for flag in entry.warnings if flag not in entry.partly]
     if marks:
         text += f"$^{{{','.join(marks)}}}$"

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
+from ..core.calibrations import CALIBRATIONS
 from ..core.formatting import counted
+from ..core.metrics import METRICS
 from .answer_text import details, listed
 from .combined import Combined
-from .formatting import NONE, SIGNIFICANT, describe, interval, p_value, points, signed
-from .markup import Entry, Table
-from .statistics.candidates import configuration_of, distinct
+from .formatting import NONE, SIGNIFICANT, after, describe, interval, p_value, points, signed
+from .markup import Entry, Row, Table
+from .statistics.candidates import ScoredCell, configuration_of, distinct
 from .statistics.changes import change_of, shared_runs, with_holm
-from .statistics.estimates import ALPHA, CALIBRATIONS, Answer, Change, grouped
-from .statistics.scoring import score_cells
+from .statistics.estimates import ALPHA, Answer, Change, grouped
 
 
 def output_notes(combined: Combined, answers: Sequence[Answer]) -> list[str]:
@@ -20,11 +21,9 @@ def output_notes(combined: Combined, answers: Sequence[Answer]) -> list[str]:
     return [*bests, *_pairing(combined)]
 
 
-def output_tables(combined: Combined) -> list[Table]:
+def output_tables(combined: Combined, cells: Sequence[ScoredCell]) -> list[Table]:
     """For each calibration, every configuration that several outputs ran, against the first that did."""
-    if not combined.changed:
-        return []
-    shared = shared_runs(combined, distinct(score_cells(combined, combined.finished_cells)))
+    shared = shared_runs(combined, distinct(cells))
     tables = []
     for calibration in CALIBRATIONS:
         settings = []
@@ -34,8 +33,14 @@ def output_tables(combined: Combined) -> list[Table]:
             for change in filter(None, (change_of(first, other, [runs], calibration) for other in others)):
                 settings.append(describe(dict(setting)))
                 changes.append(change)
-        if changes:
-            tables.append(_table(list(map(_row, settings, with_holm(changes))), calibration))
+        pairs = zip(settings, with_holm(changes), strict=True)
+        tables += Table.of(
+            f"The same configuration in two outputs{after(calibration, ', ')}",
+            "Percent. The difference is the second less the first, paired by example and seed. Bold: the "
+            f"better. {SIGNIFICANT} p < {ALPHA}, Holm-corrected over this table.",
+            [[_row(setting, change, combined.task.ranked_by) for setting, change in pairs]],
+            names=3,
+        )
     return tables
 
 
@@ -56,7 +61,7 @@ def _bests(combined: Combined, answer: Answer) -> Iterator[str]:
         calibration = "" if placing.calibration == "none" else f"{placing.calibration} calibration"
         what = ", ".join(filter(None, [placing.method, details(placing, answer), calibration]))
         where = ", ".join(answer.targets)
-        yield f"The best of {listed(names)} reaches {points(placing.accuracy)}% on {where} ({what})."
+        yield f"The best of {listed(names)} reaches {points(placing.mean)}% on {where} ({what})."
 
 
 def _pairing(combined: Combined) -> Iterator[str]:
@@ -82,34 +87,16 @@ def _pairing(combined: Combined) -> Iterator[str]:
             yield f"{name} is unfinished: {missing} of its {len(part.cells)} cells are missing."
 
 
-def _row(setting: str, change: Change) -> list[Entry]:
+def _row(setting: str, change: Change, metric: str) -> Row:
     gap = change.gap
-    return [
-        *map(Entry, (setting, change.first, change.second)),
-        Entry(points(change.before), strong=change.before > change.after + 1e-12),
-        Entry(points(change.after), strong=change.after > change.before + 1e-12),
-        Entry(signed(change.difference), significant=gap is not None and gap.is_clear),
-        Entry(interval(gap.low, gap.high, signed) if gap else NONE),
-        Entry(p_value(gap and gap.p)),
-    ]
-
-
-def _table(rows: list[list[Entry]], calibration: str) -> Table:
-    return Table(
-        "The same configuration in two outputs"
-        + (f", after {calibration} calibration" * (calibration != "none")),
-        "Percent. The difference is the second less the first, paired by example and seed. Bold: the better. "
-        f"{SIGNIFICANT} p < {ALPHA}, Holm-corrected over this table.",
-        [
-            "Configuration",
-            "First",
-            "Second",
-            "Accuracy of first",
-            "of second",
-            "Difference",
-            "95% interval",
-            "p",
-        ],
-        [rows],
-        names=3,
-    )
+    lead = change.after - change.before
+    return {
+        "Configuration": setting,
+        "First": change.first,
+        "Second": change.second,
+        f"{METRICS[metric].heading} of first": Entry(points(change.before), strong=lead < -1e-12),
+        "of second": Entry(points(change.after), strong=lead > 1e-12),
+        "Difference": Entry(signed(change.difference), significant=gap is not None and gap.is_clear),
+        "95% interval": interval(gap.low, gap.high, signed) if gap else NONE,
+        "p": p_value(gap and gap.p),
+    }

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ..core.calibrations import CALIBRATIONS
 from ..core.records import option_letter
 from .formatting import describe, fit_note, printable
-from .statistics.estimates import CALIBRATIONS
 
 _RULE = "=" * 80
 _MOST_SCORES = 10

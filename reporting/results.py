@@ -1,52 +1,76 @@
 """Writes results.csv and summary.csv. Light to import, since every run asks whether they are current."""
 
 import json
+import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, fields, replace
+from typing import Any
 
 from pydantic import TypeAdapter
 
-from ..core.cell import CELL_KEYS, Cell
+from ..core.calibrations import CALIBRATIONS
+from ..core.cell import CELL_KEYS
 from ..core.hashing import digest
+from ..core.metrics import METRICS
+from ..core.storage.folder import Folder
 from ..core.storage.keys import VERSIONS, versioned
 from ..core.storage.spreadsheet import to_csv
 from ..outputs.output import CHECKSUMS, Output
-from .statistics.estimates import SUMMARY_KEYS, Answer, Numbers, Overall, Sensitivity, Spread, Summary
+from .section import SECTIONS, sections_of
+from .statistics.estimates import SUMMARY_KEYS, Numbers, Summary
 
 _STORED = "store/results.json"
-_NO_COLUMNS = ("seeds_warned", "few_seeds", "in_distribution")
+_NO_COLUMNS = ("axes", "seeds_warned", "few_seeds", "in_distribution")
 _METADATA_KEYS = ("job", "cells", "models", "data", "banks", "overlap", "pools", "weak_picks", "throughput")
 
 
 def write_results(output: Output) -> None:
-    """Writes the two CSV files, and stores the numbers for the report and the terminal."""
+    """Writes the CSV files, and stores the numbers for the report and the terminal."""
+    numbers, sheets = _compute(output)
+    columns = [column for column in _columns(numbers.rows) if column != "warnings"]
+    summary_columns = [field.name for field in fields(Summary) if field.name not in _NO_COLUMNS]
+    summaries = [summary.axes | vars(summary) for summary in numbers.summaries]
+    files = {name: to_csv(_columns(rows), rows) for name, rows in sheets.items() if rows}
+    for name, header, rows in (
+        ("results.csv", [*(columns or [*CELL_KEYS, "n", "accuracy"]), "warnings"], numbers.rows),
+        ("summary.csv", [*SUMMARY_KEYS, *summary_columns], summaries),
+    ):
+        files[name] = to_csv(
+            header, (row | {"warnings": "; ".join(row["warnings"].values())} for row in rows)
+        )
+    for stale in written_sheets(output.folder) - files.keys():
+        output.folder.remove(stale)
+    publish(output, "results", files | {_STORED: json.dumps(asdict(numbers), indent=1).encode()})
+
+
+def written_sheets(folder: Folder) -> set[str]:
+    """The CSV files that were last written, the sections' own among them."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        names = folder.read_json(CHECKSUMS.format("results"))["files"]
+        return {name for name in names if re.fullmatch(r"[\w-]+\.csv", name)}
+    return set()
+
+
+def _compute(output: Output) -> tuple[Numbers, dict[str, list[dict[str, Any]]]]:
+    """The statistics with what the sections add to them, and the sections' own CSV files."""
+    from .statistics.scoring import score_cells
     from .statistics.tabulate import tabulate
 
-    numbers = tabulate(output)
-    columns = list(dict.fromkeys(column for row in numbers.rows for column in row))
-    columns = [column for column in columns if column != "warnings"] or [*CELL_KEYS, "n", "accuracy"]
-    summary_columns = [column for column in Summary.columns(SUMMARY_KEYS) if column not in _NO_COLUMNS]
-    files = {}
-    for name, header, rows in (
-        ("results.csv", [*columns, "warnings"], numbers.rows),
-        ("summary.csv", summary_columns, map(Summary.as_row, numbers.summaries)),
-    ):
-        flat = (row | {"warnings": "; ".join(row["warnings"].values())} for row in rows)
-        files[name] = to_csv(header, flat)
-    stored = {
-        "baseline": numbers.baseline,
-        "rows": numbers.rows,
-        "summaries": [summary.as_row() for summary in numbers.summaries],
-        "overall": [overall.as_row() for overall in numbers.overall],
-        "missing": [cell.as_dict() for cell in numbers.missing],
-        "answers": [asdict(answer) for answer in numbers.answers],
-        "spreads": [asdict(spread) for spread in numbers.spreads],
-        "sensitivities": [asdict(one) for one in numbers.sensitivities],
-    }
-    files[_STORED] = json.dumps(stored, indent=1).encode()
-    publish(output, "results", files)
+    cells = score_cells(output, output.finished_cells, output.task.ranked_by)
+    numbers = tabulate(output, cells)
+    sections = sections_of(output, numbers, cells).values()
+    for section in sections:
+        for row, cell in zip(numbers.rows, cells, strict=True):
+            row |= section.columns(cell)
+    remarks = [headline for one in sections if one.is_printed for headline, _ in one.findings()]
+    sheets = {name: rows for one in sections for name, rows in one.sheets().items()}
+    return replace(numbers, remarks=remarks), sheets
+
+
+def _columns(rows: Iterable[Mapping[str, Any]]) -> list[str]:
+    return list(dict.fromkeys(column for row in rows for column in row))
 
 
 def publish(output: Output, group: str, files: Mapping[str, bytes]) -> None:
@@ -59,11 +83,10 @@ def publish(output: Output, group: str, files: Mapping[str, bytes]) -> None:
 
 def load_numbers(output: Output) -> Numbers:
     """Reads the stored numbers, or computes them again if the output has changed since."""
-    if stored := _load_stored(output):
-        return stored
-    from .statistics.tabulate import tabulate
-
-    return tabulate(output)
+    if _is_intact(output, "results"):
+        with suppress(OSError, ValueError):
+            return TypeAdapter(Numbers).validate_python(output.folder.read_json(_STORED))
+    return _compute(output)[0]
 
 
 def is_current(output: Output) -> bool:
@@ -82,26 +105,9 @@ def _is_intact(output: Output, group: str) -> bool:
 
 
 def fingerprint(output: Output) -> str:
-    """A hash of everything that the results depend on."""
+    """A hash of everything that the results depend on. `data` has the hash of each target's pairs."""
     files = [output.cells[cell]["file"] for cell in output.finished_cells]
     release = output.run.get("versions", {}).get("contrast-icl")
     metadata = [output.run.get(key) for key in _METADATA_KEYS]
-    return digest(metadata, files, release, *versioned(VERSIONS["results"]))
-
-
-def _load_stored(output: Output) -> Numbers | None:
-    """The stored numbers, or None if they are absent, damaged or out of date."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        stored = output.folder.read_json(_STORED)
-        if _is_intact(output, "results"):
-            return Numbers(
-                stored["baseline"],
-                [Cell.from_dict(row).as_dict() | row for row in stored["rows"]],
-                [Summary.from_row(row) for row in stored["summaries"]],
-                [Overall.from_row(row) for row in stored["overall"]],
-                [Cell.from_dict(row) for row in stored["missing"]],
-                TypeAdapter(list[Answer]).validate_python(stored["answers"]),
-                [Spread(**spread) for spread in stored["spreads"]],
-                TypeAdapter(list[Sensitivity]).validate_python(stored["sensitivities"]),
-            )
-    return None
+    parts = (CELL_KEYS, list(METRICS), list(CALIBRATIONS), SECTIONS)
+    return digest(metadata, files, release, parts, *versioned(VERSIONS["results"]))

@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..core.formatting import counted, percent
+from ..core.metrics import METRICS
 from ..outputs.output import Output
 from .answer_text import bias_note, caveat, comparisons, headline, metric_note, setting
 from .flags import MEANINGS
@@ -24,7 +25,6 @@ from .formatting import (
     spread,
 )
 from .results import load_numbers
-from .sections.sensitivity import sensitivity_findings
 from .statistics.estimates import ALPHA, PANEL_KEYS, Answer, Numbers, Summary, grouped
 
 _MISSING_LINES = 10
@@ -37,14 +37,15 @@ def print_summary(output: Output, console: Console) -> None:
     if description := output.run["job"].get("description"):
         console.print(Text(printable(description), "italic"), soft_wrap=True)
     calibration = _SHOWN_CALIBRATION.get(output.task.type)
-    calibrated = {summary.key(): summary.accuracy for summary in numbers.under(calibration or "")}
+    calibrated = {summary.key(): summary.score for summary in numbers.under(calibration or "")}
     for key, panel in grouped(numbers.under("none"), lambda summary: summary.key(PANEL_KEYS)).items():
         title = f"{describe_key(PANEL_KEYS, key)} ({counted(panel[0].n, 'example')})"
         console.print(Text(f"\n{printable(title)}", "bold"), soft_wrap=True)
         console.print(_table(sorted(panel, key=lambda summary: summary.shots), calibration, calibrated))
     if note := metric_note(output.task):
         console.print(Text(f"\n{note}", "dim"), soft_wrap=True)
-    for line, style in (*_notes(numbers), *_sensitivity_lines(numbers), *_answer_lines(numbers.answers)):
+    remarks = [(line, "") for line in ("", *numbers.remarks) if numbers.remarks]
+    for line, style in (*_notes(numbers), *remarks, *_answer_lines(numbers.answers)):
         console.print(Text(printable(line), style), soft_wrap=True)
 
 
@@ -56,7 +57,7 @@ def _table(
     for name in (
         "shots\nused",
         "over-\nflow",
-        "accuracy\n± sd",
+        METRICS[panel[0].metric].title.replace(" ", "\n") + "\n± sd",
         "95%\ninterval",
         *([f"{calibration}\ncalib."] if calibration else []),
         "vs\nbase",
@@ -68,7 +69,7 @@ def _table(
             summary.method,
             f"{summary.shots_used:.1f}/{summary.shots}",
             percent(summary.overflow_share),
-            f"{points(summary.accuracy, 2)} {'det.' if summary.deterministic else spread(summary):>5}",
+            f"{points(summary.score, 2)} {'det.' if summary.deterministic else spread(summary):>5}",
             "few seeds" if summary.few_seeds else f"{points(summary.ci_low)}{NONE}{points(summary.ci_high)}",
             *([points(calibrated.get(summary.key()))] if calibration else []),
             signed(summary.difference) + (SIGNIFICANT if summary.is_significant else " "),
@@ -76,11 +77,6 @@ def _table(
         )
         table.add_row(*(Text(printable(cell)) for cell in cells))
     return table
-
-
-def _sensitivity_lines(numbers: Numbers) -> list[tuple[str, str]]:
-    lines = [(sentence, "") for sentence, _ in sensitivity_findings(numbers)]
-    return [("", ""), *lines] if lines else []
 
 
 def _answer_lines(answers: Sequence[Answer]) -> list[tuple[str, str]]:

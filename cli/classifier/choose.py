@@ -20,6 +20,9 @@ def command(
     directory: OutputArgument,
     *,
     calibration: Annotated[list[str] | None, typer.Option(help=FILTER_HELP)] = None,
+    metric: Annotated[
+        str | None, typer.Option(help="What to rank by, such as macro-f1. By default the task's metric.")
+    ] = None,
     to: Annotated[
         str | None, typer.Option(metavar="FILE.json", help="Save the best here. Without it, only rank.")
     ] = None,
@@ -36,7 +39,7 @@ def command(
     from ...outputs.output import Output
 
     output = Output(directory)
-    ranked = rank_configurations(output, filters | {"calibration": calibration})
+    ranked = rank_configurations(output, filters | {"calibration": calibration}, metric)
     notes = ranked.notes()
     if to:
         saved = extract_classifier(output, ranked.best, notes)
@@ -58,17 +61,20 @@ def _table(ranked: "RankedConfigurations", top: int) -> "Table":
     """Lays the ranking out, with a column for each axis on which its configurations differ."""
     from rich.table import Table
 
-    standings = ranked.ranking.standings
-    rows = [standing.key.shown() for standing in standings]
+    from ...core.metrics import METRICS
+    from ...jobs.classifier.choose import CalibratedCell
+
+    placings = ranked.ranking.placings
+    rows = [CalibratedCell.of(placing).shown() for placing in placings]
     varying = [name for name in rows[0] if name == "method" or len({row[name] for row in rows} - {""}) > 1]
-    hidden = len(standings) - top
+    hidden = len(placings) - top
     table = Table(box=None, pad_edge=False, caption=f"and {hidden:,} more" if hidden > 0 else None)
-    flags = [", ".join(ranked.warnings(standing.key)) for standing in standings[:top]]
-    for name in (*varying, "accuracy", "against the best"):
+    flags = [", ".join(ranked.warnings(CalibratedCell.of(placing))) for placing in placings[:top]]
+    for name in (*varying, METRICS[ranked.metric].title, "against the best"):
         table.add_column(name, overflow="fold")
     if any(flags):
         table.add_column("warnings", overflow="fold", style="yellow")
-    for standing, row, warnings in zip(standings, rows, flags, strict=False):
-        cells = [*(str(row[name]) for name in varying), f"{standing.accuracy.mean:.1%}"]
-        table.add_row(*cells, ranked.verdict(standing), *filter(None, [warnings]))
+    for placing, row, warnings in zip(placings, rows, flags, strict=False):
+        cells = [*(str(row[name]) for name in varying), f"{placing.mean:.1%}"]
+        table.add_row(*cells, ranked.verdict(placing), *filter(None, [warnings]))
     return table

@@ -136,8 +136,8 @@ def _is_missing(value: object) -> bool:
     return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>")
 
 
-def choose(out: Output | str | os.PathLike[str], **filters: Any) -> Classifier:
-    """Return an output's best configuration as a classifier.
+def choose(out: Output | str | os.PathLike[str], *, metric: str | None = None, **filters: Any) -> Classifier:
+    """Return an output's best configuration by `metric`, or else by the task's, as a classifier.
 
     Each filter names an axis or `calibration`, with a value or a list of them, as in `shots=[2, 4]`.
     """
@@ -149,5 +149,5 @@ def choose(out: Output | str | os.PathLike[str], **filters: Any) -> Classifier:
         name: value if value is None or isinstance(value, list | tuple) else [value]
         for name, value in filters.items()
     }
-    ranked = rank_configurations(output, listed)
+    ranked = rank_configurations(output, listed, metric)
     return Classifier(extract_classifier(output, ranked.best, ranked.notes()))

@@ -2,16 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
+from ...core.calibrations import CALIBRATIONS
 from ...core.cell import CELL_KEYS, CONDITIONS, Cell, holdout_name, non_default_values
 from ...core.errors import UserError, did_you_mean
 from ...core.formatting import counted
+from ...core.metrics import LABEL_METRICS, METRICS
 from ...outputs.output import Output
 from ...reporting.answer_text import expectation
+from ...reporting.statistics.answer import always
 from ...reporting.statistics.candidates import ScoredCell, candidate_of
-from ...reporting.statistics.estimates import CALIBRATIONS, ZERO_SHOTS, grouped
-from ...reporting.statistics.ranking import Ranking, Standing, rank
+from ...reporting.statistics.estimates import ZERO_SHOTS, Placing, Ranking, grouped
+from ...reporting.statistics.ranking import rank
 from ...reporting.statistics.scoring import score_cells
 
 Filters = Mapping[str, Sequence[Any] | None]
@@ -23,6 +26,10 @@ class CalibratedCell(NamedTuple):
 
     cell: Cell
     calibration: str
+
+    @classmethod
+    def of(cls, placing: Placing) -> Self:
+        return cls(Cell(**placing.axes), placing.calibration)
 
     def as_dict(self) -> dict[str, Any]:
         return self.cell.as_dict() | {"calibration": self.calibration}
@@ -43,7 +50,8 @@ class CalibratedCell(NamedTuple):
 
 @dataclass(frozen=True)
 class RankedConfigurations:
-    ranking: Ranking[CalibratedCell]
+    ranking: Ranking
+    metric: str
     cells: Mapping[Cell, ScoredCell]
     missing: int
     """Cells that the filters allow, and that have not finished."""
@@ -52,7 +60,7 @@ class RankedConfigurations:
 
     @property
     def best(self) -> CalibratedCell:
-        return self.ranking.leader.key
+        return CalibratedCell.of(self.ranking.best)
 
     def warnings(self, configuration: CalibratedCell) -> dict[str, str]:
         """The report's warnings for it. Those of constant answers describe it before calibration."""
@@ -60,29 +68,34 @@ class RankedConfigurations:
         is_calibrated = configuration.calibration != "none"
         return {flag: text for flag, text in flags if not (is_calibrated and "constant" in flag)}
 
-    def verdict(self, standing: Standing[CalibratedCell]) -> str:
+    def verdict(self, placing: Placing) -> str:
         """How a configuration stands against the best."""
-        if standing is self.ranking.leader:
+        if placing is self.ranking.best:
             return ""
-        if standing.is_behind:
+        if placing.is_behind:
             return "clearly worse"
-        return "requests failed" if self.cells[standing.key.cell].metrics.failed.any() else "within noise"
+        return "requests failed" if self.cells[Cell(**placing.axes)].metrics.failed.any() else "within noise"
 
     def notes(self) -> list[str]:
-        """Says what was chosen, and how far its accuracy can be trusted."""
+        """Says what was chosen, and how far its score can be trusted."""
         ranking = self.ranking
         target = self.best.cell.target
-        accuracy = ranking.leader.accuracy
-        others = len(ranking.standings) - 1
+        best = ranking.best
+        title = METRICS[self.metric].title
+        others = len(ranking.placings) - 1
         own = self.cells[self.best.cell]
-        commonest = max(own.metrics.label_shares.values())
+        shares = own.metrics.label_shares
+        commonest = always(max(shares, key=shares.__getitem__), own.metrics, self.metric).mean()
+        texts = f"the {len(own.sample.units):,} texts of {target}"
+        score = f"It gets {best.mean:.1%} of {texts} right"
+        if self.metric != "accuracy":
+            score = f"Its {title} on {texts} is {best.mean:.1%}"
         notes = [
             f"Chose {self.best}.",
-            f"It gets {accuracy.mean:.1%} of the {len(own.sample.units):,} texts of {target} right (95% "
-            f"interval {accuracy.low:.1%} to {accuracy.high:.1%}). Always giving the commonest label gets "
-            f"{commonest:.1%}.",
+            f"{score} (95% interval {best.low:.1%} to {best.high:.1%}). Always giving the commonest label "
+            f"gets {commonest:.1%}.",
         ]
-        if accuracy.mean <= commonest + 1e-12:
+        if best.mean <= commonest + 1e-12:
             notes.append("So it does no better than giving every text one label.")
         if ranking.is_clear:
             notes.append(
@@ -92,9 +105,9 @@ class RankedConfigurations:
             close = f"{len(ranking.contenders):,} of the {others:,} other configurations"
             notes.append(f"Its lead is within noise: {close if others > 1 else 'the other'} may be as good.")
         if others:
-            expected = expectation(accuracy.mean, ranking.optimism)
+            expected = expectation(best.mean, ranking.optimism)
             notes.append(
-                "That accuracy is optimistic, since the same texts chose it"
+                f"That {title} is optimistic, since the same texts chose it"
                 + (f": {expected}." if expected else ".")
             )
         notes += [f"Warning: {text}." for text in self.warnings(self.best).values()]
@@ -110,13 +123,16 @@ class RankedConfigurations:
         return notes
 
 
-def rank_configurations(output: Output, filters: Filters) -> RankedConfigurations:
-    """Ranks what the filters allow. Of equal accuracies, the uncalibrated and the earlier in the job win."""
+def rank_configurations(output: Output, filters: Filters, metric: str | None = None) -> RankedConfigurations:
+    """Ranks what the filters allow. Of equal scores, the uncalibrated and the earlier in the job win."""
     if not output.task.labels:
         raise UserError(
             f"A classifier needs one set of labels for all texts, and a {output.task.type} task has none. "
             "To compare its configurations, read its report."
         )
+    metric = metric or output.task.ranked_by
+    if metric not in (names := ("accuracy", *LABEL_METRICS)):
+        raise UserError(f"The metric '{metric}' is none of {', '.join(names)}.{did_you_mean(metric, names)}")
     if not output.finished_cells:
         raise UserError(f"{output.folder.location} has no predictions yet. Run its job first.")
     cells = _matching(list(output.cells), filters)
@@ -132,18 +148,19 @@ def rank_configurations(output: Output, filters: Filters) -> RankedConfiguration
     )
     if not by_prompts:
         raise UserError("None of the cells that match has finished. Run the job again.")
-    scored = score_cells(output, [first for first, *_ in by_prompts.values()])
-    present = [name for name in CALIBRATIONS if any(name in one.metrics.correct for one in scored)]
+    scored = score_cells(output, [first for first, *_ in by_prompts.values()], metric)
+    present = [name for name in CALIBRATIONS if any(name in one.scores for one in scored)]
     _refuse_unknown("calibration", filters.get("calibration") or (), present)
     # A classifier keeps one seed's demonstrations, so their luck is its own.
     candidates = [
-        candidate_of([replace(one, deterministic=True)], name, CalibratedCell(one.cell, name))
+        candidate_of([replace(one, deterministic=True)], name, **one.cell.as_dict())
         for name in present
         if name in (filters.get("calibration") or present)
         for one in scored
     ]
     return RankedConfigurations(
         rank(list(filter(None, candidates))),
+        metric,
         {one.cell: one for one in scored},
         missing=sum(cell not in finished for cell in asked),
         cut=len(on_target) - len(asked),

@@ -3,13 +3,18 @@
 from collections.abc import Collection
 
 from ...core.storage.folder import Folder
+from ...reporting.results import written_sheets
 
 RESULTS = ("results.csv", "summary.csv", "report.html", "report")
 
 
 def unpublish(output: Folder, *folders: str) -> None:
     """Empties these folders. The results go first, so that no kill leaves them without their predictions."""
-    for file in (*RESULTS[:-1], *output.files("report", recursive=True)):
+    for file in (
+        *RESULTS[:-1],
+        *written_sheets(output).difference(RESULTS),
+        *output.files("report", recursive=True),
+    ):
         output.remove(file)
     for name in folders:
         output.keep_only(name)

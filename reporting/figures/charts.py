@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ...core.cell import CONDITIONS, Axis
+from ...core.metrics import METRICS
 from ..formatting import describe_key
 from ..statistics.estimates import SUMMARY_KEYS, Summary, grouped
 
@@ -20,21 +21,26 @@ class Point:
 @dataclass(frozen=True)
 class Chart:
     name: str
-    title: str
+    subject: str
+    """What the score is shown by."""
     panels: dict[str, list[Point]]
     by_shots: bool = False
     """Lines over the number of shots. Otherwise each place is a row of dots."""
+
+    @property
+    def metric(self) -> str:
+        return METRICS[next(iter(self.panels.values()))[0].summary.metric].heading
 
 
 def charts(summaries: Sequence[Summary], calibrated: Sequence[Summary] = ()) -> list[Chart]:
     """Every figure for which the job has something to compare."""
     shown = [summary for summary in summaries if summary.shots]  # Zero shots are the same for all.
     return [
-        *_over_shots("shots", "Accuracy by number of shots (as the paper's Figure 4)", summaries),
-        *_over_shots("shots-batch", "Accuracy by number of shots, after batch calibration", calibrated),
+        *_over_shots("shots", "by number of shots (as the paper's Figure 4)", summaries),
+        *_over_shots("shots-batch", "by number of shots, after batch calibration", calibrated),
         *_charts(
             "sources",
-            "Accuracy by source of the demonstrations (as the paper's Figure 1)",
+            "by source of the demonstrations (as the paper's Figure 1)",
             _panels(shown, ("method", "source"), _by_source, _with_two_series),
         ),
         *_charts(
@@ -44,7 +50,7 @@ def charts(summaries: Sequence[Summary], calibrated: Sequence[Summary] = ()) -> 
         ),
         *_charts(
             "banks",
-            "Accuracy by kind of pair (as the paper's Figure 6)",
+            "by kind of pair (as the paper's Figure 6)",
             _panels(shown, ("method",), _by_selector, _selectors_with_two_partners),
         ),
         *(chart for axis in CONDITIONS if axis.has_figure for chart in _over_condition(axis, shown)),
@@ -58,7 +64,7 @@ def _over_condition(axis: Axis, summaries: Sequence[Summary]) -> Iterator[Chart]
         return Point(summary.method, str(summary.axes[axis.name]), summary)
 
     panels = _panels(summaries, ("method", axis.name), point, _with_two_series)
-    return _charts(axis.name, f"Accuracy by {axis.title or axis.name}", panels)
+    return _charts(axis.name, f"by {axis.title or axis.name}", panels)
 
 
 def _over_shots(name: str, title: str, summaries: Sequence[Summary]) -> Iterator[Chart]:

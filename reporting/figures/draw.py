@@ -45,7 +45,7 @@ def draw(chart: Chart) -> Figure:
         lines = (panel[0].summary.model, title.removeprefix(f"{panel[0].summary.model}, "))
         axes.set_title("\n".join(wrapped(line, 56 if columns == 1 else 42) for line in lines))
         _draw_points(axes, panel, series, places, chart.by_shots)
-        _draw_axes(axes, places, limits, chart.by_shots, is_first=number % columns == 0)
+        _draw_axes(axes, places, limits, chart, is_first=number % columns == 0)
     handles = [Line2D([], [], linestyle="", **look(number)) for number in range(len(series))]  # pyright: ignore
     # Matplotlib would leave a name that starts with an underscore out of the legend.
     names = [f" {wrapped(name, 36)}" for name in series]
@@ -66,8 +66,7 @@ def _draw_points(
         points.sort(key=lambda point: places.index(point.place))
         along = [places.index(point.place) + step * (number - (len(series) - 1) / 2) for point in points]
         means, lows, highs = (
-            [100 * getattr(point.summary, key) for point in points]
-            for key in ("accuracy", "ci_low", "ci_high")
+            [100 * getattr(point.summary, key) for point in points] for key in ("score", "ci_low", "ci_high")
         )
         colour = look(number)["color"]
         marker = look(number)["marker"]
@@ -85,8 +84,9 @@ def _is_hollow(summary: Summary) -> bool:
 
 
 def _draw_axes(
-    axes: Axes, places: Sequence[str], limits: tuple[float, float], by_shots: bool, is_first: bool
+    axes: Axes, places: Sequence[str], limits: tuple[float, float], chart: Chart, is_first: bool
 ) -> None:
+    by_shots = chart.by_shots
     along, values = (axes.xaxis, axes.yaxis) if by_shots else (axes.yaxis, axes.xaxis)
     along.set_ticks(range(len(places)), [wrapped(place, 20) for place in places])
     values.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
@@ -97,7 +97,7 @@ def _draw_axes(
         axes.set(ylim=(len(places) - 0.5, -0.5), xlim=limits)
         axes.tick_params(labelleft=is_first)
     if is_first or not by_shots:
-        values.set_label_text("Accuracy (%)")
+        values.set_label_text(f"{chart.metric} (%)")
 
 
 def shown_width(png: bytes) -> int:

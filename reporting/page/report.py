@@ -1,154 +1,119 @@
-"""Writes report.html, and its tables and figures as separate files under report/."""
+"""Writes report.html from its sections, and their tables and figures as separate files under report/."""
 
 import hashlib
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Sequence
 from importlib import resources
-from itertools import accumulate
 from typing import Any
 
 import jinja2
 
+from ...core.formatting import counted
 from ...outputs.output import Output
 from .. import answer_text
-from ..combined import Combined
-from ..figures.charts import Chart, charts
-from ..flags import MEANINGS
+from ..figures.charts import Chart
 from ..formatting import SIGNIFICANT, describe, flag_name, leaning, missing_cells, points
 from ..markup import Table, to_latex, to_markdown
-from ..outputs import output_notes, output_tables
-from ..paper_results import PaperResults
 from ..prompt_view import endings
 from ..results import load_numbers, publish
-from ..sections import provenance
-from ..sections.accuracy import accuracy_tables, comparison_tables, diagnostic_tables
-from ..sections.answer import ranking_tables, target_tables
-from ..sections.banks import bank_tables
-from ..sections.confusion import confusion_tables
-from ..sections.findings import findings
-from ..sections.overall import overall_tables
-from ..sections.predictions import browser_data
-from ..sections.prompts import bank_sample, sample_prompts
-from ..sections.sensitivity import sensitivity_tables
-from ..statistics.estimates import ALPHA, CALIBRATIONS, Numbers
-from .ranking_figure import ranking_figure
+from ..section import Section, sections_of
+from ..statistics.estimates import ALPHA
+from ..statistics.scoring import score_cells
 
 _PAGE_BYTES = 9_000_000
 """The browser's predictions get what the rest leaves of this, and at least `_BROWSER_BYTES`."""
 _BROWSER_BYTES = 1_000_000
 _FIGURE_BYTES = 3_000_000
-"""Further figures are only in report/figures/."""
+"""Of one section. Further figures are only in report/figures/."""
 
 
 def write_report(output: Output) -> None:
     numbers = load_numbers(output)
-    tables = {name: found for name, found in _tables(output, numbers).items() if found}
+    sections = sections_of(output, numbers, score_cells(output, output.finished_cells, numbers.metric))
+    findings = [finding for section in sections.values() for finding in section.findings()]
+    templates = _templates()
+    parts: Any = templates.get_template("parts.html.jinja").module
     files = {}
-    for name, found in tables.items():
-        files[f"report/tables/{name}.md"] = to_markdown(found).encode(errors="replace")
-        files[f"report/tables/{name}.tex"] = to_latex(found, name).encode()
-    figures = [_figure(chart, files) for chart in charts(numbers.under("none"), numbers.under("batch"))]
-    files["report.html"] = _page(output, numbers, tables, figures).encode(errors="replace")
-    publish(output, "report", files)
+    bodies = {}
+    for anchor, section in sorted(sections.items(), key=lambda item: item[1].fills_page):
+        used = sum(len(body.encode(errors="replace")) for body in bodies.values())
+        bodies[anchor] = templates.from_string(section.template).render(
+            section=section,
+            parts=parts,
+            tables=parts.tables(_tables(section, files)),
+            figures=parts.figures(*_figures(section.charts(), files)),
+            findings=findings,
+            room=max(_PAGE_BYTES - used, _BROWSER_BYTES),
+        )
+    page = templates.get_template("report.html.jinja").render(
+        task=output.task,
+        description=output.run["job"].get("description"),
+        scope=_scope(output),
+        sections=[
+            (anchor, section.title or section.metric.heading, bodies[anchor])
+            for anchor, section in sections.items()
+            if bodies[anchor].strip()
+        ],
+    )
+    publish(output, "report", files | {"report.html": page.encode(errors="replace")})
     for folder in ("report/tables", "report/figures"):
         for stale in set(output.folder.files(folder)) - files.keys():
             output.folder.remove(stale)
 
 
-def _tables(output: Output, numbers: Numbers) -> dict[str, list[Table]]:
-    """The report's tables, by the name of their file."""
-    paper = PaperResults(output.run["job"])
-    tables = {
-        "ranking": ranking_tables(numbers.answers),
-        "targets": target_tables(numbers.answers),
-        "outputs": output_tables(output) if isinstance(output, Combined) else [],
-        "methods": overall_tables(numbers),
-    }
-    for calibration in CALIBRATIONS:
-        suffix = "" if calibration == "none" else f"-{calibration}"
-        tables[f"accuracy{suffix}"] = accuracy_tables(list(output.cells), numbers, calibration, paper)
-        tables[f"comparisons{suffix}"] = comparison_tables(numbers, calibration)
-        tables[f"sensitivity{suffix}"] = sensitivity_tables(numbers, calibration)
-    return tables | {
-        "diagnostics": diagnostic_tables(numbers, output.task.labels),
-        "confusion": confusion_tables(output, numbers.answers),
-        "banks": bank_tables(output),
-    }
+def _templates() -> jinja2.Environment:
+    def read(name: str) -> str:
+        return (resources.files(__name__.rpartition(".")[0]) / name).read_text("utf-8")
 
-
-def _figure(chart: Chart, files: dict[str, bytes]) -> dict[str, Any]:
-    """Draws a chart, adds its files to `files`, and returns what the page shows of it."""
-    from ..figures.draw import CAPTION, render, shown_width
-
-    rendered = render(chart)
-    files |= {f"report/figures/{chart.name}.{suffix}": content for suffix, content in rendered.items()}
-    png = rendered["png"]
-    return {
-        "title": chart.title,
-        "caption": CAPTION,
-        "png": b64encode(png).decode(),
-        "width": shown_width(png),
-    }
-
-
-def _page(
-    output: Output,
-    numbers: Numbers,
-    tables: Mapping[str, Sequence[Table]],
-    figures: Sequence[Mapping[str, Any]],
-) -> str:
-    own = resources.files(__name__.rpartition(".")[0])
-    templates = jinja2.Environment(
-        loader=jinja2.FunctionLoader(lambda name: (own / name).read_text("utf-8")),
+    templates: Any = jinja2.Environment(
+        loader=jinja2.FunctionLoader(read),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"points": points, "leaning": leaning}
-    script = (own / "predictions.js").read_text("utf-8")
-    parts = output.parts if isinstance(output, Combined) else {"": output}
-    answer = numbers.answers[0] if numbers.answers else None
-    warned = [summary for summary in numbers.under("none") if summary.warnings]
-    sizes = accumulate(len(figure["png"]) for figure in figures)
-    embedded = [figure for figure, size in zip(figures, sizes, strict=True) if size <= _FIGURE_BYTES]
-    render = partial(
-        templates.get_template("report.html.jinja").render,
-        style=(own / "report.css").read_text("utf-8"),
-        task=output.task,
-        description=output.run["job"].get("description"),
-        scope=provenance.scope(output),
-        unfinished=f"{len(numbers.missing)} of {len(output.cells)} cells" if numbers.missing else "",
-        answer=answer,
-        ranking=answer and ranking_figure(answer),
-        output_notes=output_notes(output, numbers.answers) if isinstance(output, Combined) else [],
-        findings=list(findings(numbers)),
-        tables=tables,
-        figures=embedded,
-        more_figures=len(figures) - len(embedded),
-        warnings={
-            flag: (meaning, found)
-            for flag, meaning in MEANINGS.items()
-            if (found := [(describe(one.axes), one.warnings[flag]) for one in warned if flag in one.warnings])
-        },
-        missing=missing_cells(numbers.missing),
-        banks=[bank_sample(output, name) for name in output.banks],
-        prompts=sample_prompts(output),
+    filters = (describe, endings, flag_name, leaning, missing_cells, points)
+    templates.filters |= {one.__name__: one for one in filters}
+    script = read("predictions.js")
+    templates.globals.update(
+        style=read("report.css"),
         script=script,
         script_hash=b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        runs={
-            name: (provenance.tables(part.run), provenance.job_text(part.run)) for name, part in parts.items()
-        },
-        describe=describe,
-        endings=endings,
-        flag_name=flag_name,
         words=answer_text,
         significant=SIGNIFICANT,
         alpha=ALPHA,
     )
-    page = render(browser=None)
-    if not output.finished_cells:
-        return page
-    room = max(_PAGE_BYTES - len(page.encode(errors="replace")), _BROWSER_BYTES)
-    return render(browser=browser_data(output, answer, room))
+    return templates
+
+
+def _tables(section: Section, files: dict[str, bytes]) -> list[Table]:
+    """A section's tables. It adds their files to `files`."""
+    tables = {name: found for name, found in section.tables().items() if found}
+    for name, found in tables.items():
+        files[f"report/tables/{name}.md"] = to_markdown(found).encode(errors="replace")
+        files[f"report/tables/{name}.tex"] = to_latex(found, name).encode()
+    return [table for found in tables.values() for table in found]
+
+
+def _figures(charts: Sequence[Chart], files: dict[str, bytes]) -> tuple[list[dict[str, Any]], int]:
+    """Draws charts and adds them to `files`. Returns those that the page shows, and how many it does not."""
+    shown = []
+    size = 0
+    for chart in charts:
+        from ..figures.draw import CAPTION, render, shown_width
+
+        drawn = render(chart)
+        files |= {f"report/figures/{chart.name}.{suffix}": content for suffix, content in drawn.items()}
+        png = b64encode(drawn["png"]).decode()
+        if (size := size + len(png)) <= _FIGURE_BYTES:
+            title = f"{chart.metric} {chart.subject}"
+            shown.append({"title": title, "caption": CAPTION, "png": png, "width": shown_width(drawn["png"])})
+    return shown, len(charts) - len(shown)
+
+
+def _scope(output: Output) -> str:
+    """One line that counts the models, methods, seeds, cells and predictions."""
+    counts = {key: len({getattr(cell, key) for cell in output.cells}) for key in ("model", "method", "seed")}
+    counts["cell"] = len(output.finished_cells)
+    counts["prediction"] = sum(output.cells[cell]["n"] for cell in output.finished_cells)
+    return " · ".join(counted(count, noun) for noun, count in counts.items())

@@ -1,15 +1,87 @@
-"""The tables of the answer: the ranking, and the best on each target."""
+"""The first screen: what did best, a figure of the ranking, and the best on each target."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
 
 from ..answer_text import details
+from ..combined import Combined
 from ..flags import MEANINGS
-from ..formatting import FEW_SEEDS, NONE, SIGNIFICANT, interval, leaning, p_value, points, signed
-from ..markup import Entry, Table
-from ..statistics.estimates import ALPHA, Answer, Placing, grouped
+from ..formatting import (
+    NONE,
+    points,
+)
+from ..markup import Entry, Table, folded
+from ..outputs import output_notes, output_tables
+from ..section import Section
+from ..statistics.estimates import (
+    Answer,
+    Placing,
+    grouped,
+)
 
-_ROWS = 40
+_ROWS = 9
+
+
+@dataclass(frozen=True)
+class RankingFigure:
+    """Where each mark stands, for the template to draw."""
+
+    rows: list[Placing]
+    ticks: range
+    """In percent. The first and the last are the ends of the scale."""
+
+    def at(self, share: float) -> str:
+        """A score's place on the scale, as a CSS length."""
+        return f"{100 * (100 * share - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]):.2f}%"
+
+
+class FirstScreen(Section):
+    template = '{% include "answer.html.jinja" %}'
+
+    def notes(self) -> list[str]:
+        return output_notes(self.output, self.numbers.answers) if isinstance(self.output, Combined) else []
+
+    def tables(self) -> dict[str, list[Table]]:
+        outputs = output_tables(self.output, self.cells) if isinstance(self.output, Combined) else []
+        return {"outputs": folded(outputs, 1), "targets": self._targets()}
+
+    def _targets(self) -> list[Table]:
+        """A row for each target, if there are several."""
+        single = [answer for answer in self.numbers.answers if len(answer.targets) == 1]
+        # Targets of different outputs need not share a model or a source, so all of them set the details.
+        placings = [placing for answer in single for placing in answer.placings]
+        rows = [
+            {
+                "Target": one.targets[0],
+                "Method": one.best.method,
+                "Setting": details(one.best, replace(one, placings=placings)),
+                "Calibration": one.best.calibration,
+                self.metric.heading: flagged_score(one.best),
+                "Lead": ("clear" if one.is_clear else "not clear") if one.rivals else NONE,
+                "Zero shots": points(one.zero_shots.mean if one.zero_shots else None),
+                "Guessing" if one.by_guessing else "Commonest label": points(one.commonest),
+            }
+            for one in single
+            if len(single) > 1
+        ]
+        return Table.of(
+            "The best on each target", "Percent. Zero shots are those of the same model.", [rows], 4
+        )
+
+    def figure(self, answer: Answer) -> RankingFigure:
+        rows = shortlist(answer, _ROWS)
+        if answer.zero_shots and not any(row.method == answer.zero_shots.method for row in rows):
+            rows[-1] = answer.zero_shots
+        shares = [share for row in rows for share in (row.mean, row.uncalibrated)]
+        shares += [share for row in rows if not row.few_seeds for share in (row.low, row.high)]
+        if answer.commonest is not None:
+            shares.append(answer.commonest)
+        low = 100 * min(shares)
+        high = 100 * max(shares)
+        step = next(step for step in (1, 2, 5, 10, 20) if high - low <= 6 * step)
+        first = step * math.floor(low / step)
+        last = max(step * math.ceil(high / step), first + step)
+        return RankingFigure(rows, range(first, last + 1, step))
 
 
 def shortlist(answer: Answer, most: int) -> list[Placing]:
@@ -29,95 +101,7 @@ def shortlist(answer: Answer, most: int) -> list[Placing]:
     return found[:most]
 
 
-def ranking_tables(answers: Sequence[Answer]) -> list[Table]:
-    return [
-        Table(
-            f"Ranking on {', '.join(answer.targets)}",
-            "Percent, each configuration under its best calibration. Bold: the best. Differences from it are "
-            f"paired by example and seed. {SIGNIFICANT} p < {ALPHA}, Holm-corrected over all "
-            f"{len(answer.placings):,} configurations and calibrations. The best's interval allows for "
-            "its being picked, and the others are not corrected. Cut prompts are left out."
-            + " To keep the table short, it shows only each method's best settings."
-            * (len({tuple(one.axes.items()) for one in answer.placings}) > _ROWS),
-            [
-                "Method",
-                "Setting",
-                "Calibration",
-                "Accuracy",
-                "95% interval",
-                "Difference",
-                "Its interval",
-                "p",
-                "Uncalibrated",
-            ],
-            [[_ranking_row(placing, answer) for placing in shortlist(answer, _ROWS)]],
-            names=3,
-        )
-        for answer in answers
-    ]
-
-
-def target_tables(answers: Sequence[Answer]) -> list[Table]:
-    """A row for each target, if there are several."""
-    single = [answer for answer in answers if len(answer.targets) == 1]
-    # Targets of different outputs need not share a model or a source, so settings are told apart over all.
-    placings = [placing for answer in single for placing in answer.placings]
-    rows = [
-        [
-            Entry(answer.targets[0]),
-            Entry(answer.best.method),
-            Entry(details(answer.best, replace(answer, placings=placings))),
-            Entry(answer.best.calibration),
-            Entry(points(answer.best.accuracy), warnings=_warnings(answer.best)),
-            Entry(("clear" if answer.is_clear else "not clear") if answer.rivals else NONE),
-            Entry(points(answer.zero_shots.accuracy if answer.zero_shots else None)),
-            Entry(points(answer.commonest)),
-        ]
-        for answer in single
-    ]
-    columns = [
-        "Target",
-        "Method",
-        "Setting",
-        "Calibration",
-        "Accuracy",
-        "Lead",
-        "Zero shots",
-        "Guessing" if any(answer.by_guessing for answer in single) else "Commonest label",
-    ]
-    table = Table(
-        "The best on each target",
-        "Percent. Zero shots are those of the same model.",
-        columns,
-        [rows],
-        names=4,
+def flagged_score(placing: Placing, is_best: bool = False) -> Entry:
+    return Entry(
+        points(placing.mean), warnings={flag: MEANINGS[flag] for flag in placing.flags}, strong=is_best
     )
-    return [table] if len(single) > 1 else []
-
-
-def _ranking_row(placing: Placing, answer: Answer) -> list[Entry]:
-    gap = placing.gap
-    return [
-        Entry(placing.method),
-        Entry(details(placing, answer)),
-        Entry(placing.calibration),
-        Entry(
-            points(placing.accuracy),
-            warnings=_warnings(placing),
-            strong=answer.best.accuracy - placing.accuracy < 1e-12,
-        ),
-        Entry(FEW_SEEDS if placing.few_seeds else interval(placing.low, placing.high)),
-        Entry(
-            NONE
-            if placing is answer.best
-            else signed(-gap.mean if gap else placing.accuracy - answer.best.accuracy),
-            significant=placing.is_behind,
-        ),
-        Entry(interval(-gap.high, -gap.low, signed) if gap else NONE),
-        Entry(p_value(gap and gap.p)),
-        Entry(points(placing.uncalibrated), tuple(filter(None, [leaning(placing)]))),
-    ]
-
-
-def _warnings(placing: Placing) -> dict[str, str]:
-    return {flag: MEANINGS[flag] for flag in placing.flags}

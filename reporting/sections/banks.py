@@ -1,13 +1,23 @@
-"""The tables of the banks' quality and utility, from the generate stage's figures in run.json."""
+"""The banks' quality and utility, from run.json, and samples of their edits."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
+from rapidfuzz.distance import Levenshtein
+
+from ...core.text import without_break_tags
 from ...outputs.output import Output
 from ..formatting import NONE, interval, points, signed
 from ..markup import Entry, Table
+from ..section import Section
 
 Quality = Mapping[str, Any]
+DiffPiece = tuple[Literal["same", "removed", "added", "skipped"], str]
+_PAIRS = 5
+_REJECTIONS_PER_REASON = 2
+_REASONS = 12
+_CONTEXT_WORDS = 14
+_MOST_WORDS = 400
 _COLUMNS = (
     "Attempted", "Accepted", "Yield", "Flip rate", "Consistent", "Distance", "Perplexity", "of originals",
 )  # fmt: skip
@@ -23,6 +33,53 @@ _ROLES = {
     "flip_judge": "flip rate by",
     "perplexity_model": "perplexity by",
 }
+
+
+class Banks(Section):
+    title = "Banks"
+    template = '{% include "banks.html.jinja" %}'
+
+    def tables(self) -> dict[str, list[Table]]:
+        return {"banks": bank_tables(self.output)}
+
+    def sample(self, bank: str) -> tuple[list[Any], list[tuple[str, int, list[Any]]]]:
+        """Random accepted rows; and the commonest reasons to reject, each with its count and random rows."""
+        rows = self.output.counterfactuals(bank).sample(frac=1, random_state=0)
+        is_accepted = rows["status"] == "accepted"
+        reasons = rows["reason"].fillna("unknown")
+
+        def edits(chosen: Any, count: int) -> list[dict[str, Any]]:
+            records = rows[chosen].head(count).astype(object).fillna("").to_dict("records")  # pyright: ignore
+            return [
+                row | {"diff": word_diff(row["text"], row["counterfactual"] or row["text"])}
+                for row in records
+            ]
+
+        rejected = [
+            (str(reason), int(count), edits(~is_accepted & (reasons == reason), _REJECTIONS_PER_REASON))
+            for reason, count in reasons[~is_accepted].value_counts().head(_REASONS).items()  # pyright: ignore
+        ]
+        return edits(is_accepted, _PAIRS), rejected
+
+
+def word_diff(original: str, edited: str) -> list[DiffPiece]:
+    """Compares two texts word by word, leaving out the middle of long runs."""
+    before, after = without_break_tags(original).split(), without_break_tags(edited).split()
+    pieces: list[DiffPiece] = []
+    for tag, start, stop, edited_start, edited_stop in Levenshtein.opcodes(before, after).as_list():
+        if tag == "equal":
+            pieces += _abridged("same", before[start:stop], _CONTEXT_WORDS)
+        else:
+            pieces += _abridged("removed", before[start:stop], _MOST_WORDS)
+            pieces += _abridged("added", after[edited_start:edited_stop], _MOST_WORDS)
+    return pieces
+
+
+def _abridged(kind: Literal["same", "removed", "added"], words: list[str], keep: int) -> list[DiffPiece]:
+    if len(words) <= 3 * keep:
+        return [(kind, " ".join(words))] if words else []
+    skipped = f"[{len(words) - 2 * keep} words]"
+    return [(kind, " ".join(words[:keep])), ("skipped", skipped), (kind, " ".join(words[-keep:]))]
 
 
 def bank_tables(output: Output) -> list[Table]:

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.cell import Cell
 from ...core.formatting import counted
-from ...outputs.output import Output
+from ...tasks.measures import CellMetrics
 from ..answer_text import details
-from ..markup import Entry, Table
-from ..statistics.candidates import configuration_of
+from ..markup import Entry, Table, folded
+from ..section import Section
+from ..statistics.candidates import configuration_of, distinct
 from ..statistics.estimates import Answer, Placing, grouped
-from ..statistics.scoring import score_stored
 from .answer import shortlist
 
 _PER_TARGET = 8
@@ -23,20 +22,29 @@ _NO_LABEL = "no label"
 Counts = NDArray[np.intp]
 
 
-def confusion_tables(output: Output, answers: Sequence[Answer]) -> list[Table]:
-    """For each target, a table for each of its leading configurations. None without fixed labels."""
-    cells = grouped(output.finished_cells, lambda cell: (cell.target, configuration_of(cell)))
-    tables = (
-        _table(output, answer, placing, cells[answer.targets[0], tuple(placing.axes.items())])
-        for answer in answers
-        if len(answer.targets) == 1 and answer.commonest is not None
-        for placing in shortlist(answer, _PER_TARGET)
-    )
-    return list(filter(None, tables))
+class Confusion(Section):
+    title = "Confusion matrices"
+    template = """{% if tables %}{{ tables }}
+    <p class="caption">These are the leading configurations. The next section has a matrix for any other.</p>
+    {% endif %}"""
+
+    def tables(self) -> dict[str, list[Table]]:
+        """For each target, a table for each of its leading configurations. None without fixed labels."""
+        cells = grouped(distinct(self.cells), lambda one: (one.cell.target, configuration_of(one.cell)))
+        tables = [
+            _table(
+                answer,
+                placing,
+                [one.metrics for one in cells[answer.targets[0], tuple(placing.axes.items())]],
+            )
+            for answer in self.numbers.answers
+            if len(answer.targets) == 1
+            for placing in shortlist(answer, _PER_TARGET)
+        ]
+        return {"confusion": folded(list(filter(None, tables)), 1)}
 
 
-def _table(output: Output, answer: Answer, placing: Placing, cells: Sequence[Cell]) -> Table | None:
-    seeds = [score_stored(output, same[0]) for same in grouped(cells, lambda cell: cell.seed).values()]
+def _table(answer: Answer, placing: Placing, seeds: Sequence[CellMetrics]) -> Table | None:
     labels = list(seeds[0].label_shares)
     if not labels:
         return None
@@ -56,7 +64,7 @@ def _table(output: Output, answer: Answer, placing: Placing, cells: Sequence[Cel
         return Table(
             title, f"The commonest mistakes. {caption}", ["True label", "Taken for", *counts], [rows], names=2
         )
-    said = labels + [_NO_LABEL] * bool(counts["Predicted"][:, -1].any())
+    said = [*labels, _NO_LABEL] if counts["Predicted"][:, -1].any() else labels
     rows = [
         [Entry(label), *(Entry(f"{count:,}") for own in counts.values() for count in own[row, : len(said)])]
         for row, label in enumerate(labels)

@@ -1,26 +1,143 @@
-"""The findings under the first screen: sentences that claim no more than was tested."""
+"""What stands under the first screen: sentences that claim no more than was tested, and the whole ranking."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from statistics import fmean
+from typing import Any
 
 from ...core.formatting import counted
-from ..formatting import describe, interval, points, signed
-from ..statistics.estimates import ALPHA, Numbers, Summary, grouped
-from .sensitivity import sensitivity_findings
+from ..answer_text import details
+from ..formatting import (
+    FEW_SEEDS,
+    NONE,
+    SIGNIFICANT,
+    describe,
+    describe_key,
+    interval,
+    leaning,
+    p_value,
+    points,
+    signed,
+)
+from ..markup import Entry, Row, Table, folded
+from ..section import Finding, Section
+from ..statistics.candidates import ScoredCell, candidate_of, paired_gap
+from ..statistics.estimates import (
+    ALPHA,
+    CONDITION_KEYS,
+    Answer,
+    Gap,
+    Placing,
+    Summary,
+    grouped,
+)
+from .answer import flagged_score, shortlist
 
-Finding = tuple[str, str]
-"""A headline, and the detail that supports it."""
+_ROWS = 40
 
 
-def findings(numbers: Numbers) -> Iterator[Finding]:
-    # Cut prompts measure the cutting, not the method, so they take no part in the other findings.
-    uncut = [summary for summary in numbers.under("none") if "cut" not in summary.warnings]
-    if uncut:
-        yield from _comparisons(uncut, numbers.baseline)
-        yield from sensitivity_findings(numbers)
-        yield from _calibration(uncut, numbers.under("batch"))
-        yield from _seeds(uncut)
-    yield from _warning_findings(numbers)
+class Findings(Section):
+    title = "Findings"
+    template = """{% if section.cells %}
+    <ul class="findings">
+    {% for headline, detail in findings %}<li><b>{{ headline }}</b> {{ detail }}</li>{% endfor %}
+    </ul>
+    <div id="ranking">{{ tables }}</div>
+    {% endif %}"""
+
+    def findings(self) -> Iterator[Finding]:
+        # Cut prompts measure the cutting, not the method.
+        if uncut := [summary for summary in self.numbers.under("none") if "cut" not in summary.warnings]:
+            yield from _comparisons(uncut, self.numbers.baseline)
+            yield from _calibration(uncut, self.numbers.under("batch"), self.metric.title)
+            yield from _seeds(uncut, self.metric.title)
+
+    def tables(self) -> dict[str, list[Table]]:
+        rankings = [table for answer in self.numbers.answers for table in self._ranking(answer)]
+        return {"ranking": folded(rankings, 1), "methods": self._methods()}
+
+    def overall(self, settings: Sequence[Summary]) -> Gap | None:
+        """A method's mean difference from the baseline over some settings, if they have the same seeds."""
+        own, other = (
+            candidate_of(
+                [
+                    cell
+                    for one in settings
+                    for cell in self._runs[tuple((one.axes | {"method": method}).values())]
+                ],
+                settings[0].calibration,
+            )
+            for method in (settings[0].method, self.numbers.baseline)
+        )
+        return paired_gap(own, other) if own and other else None
+
+    @cached_property
+    def _runs(self) -> dict[tuple[Any, ...], list[ScoredCell]]:
+        return grouped(self.cells, lambda one: one.setting)
+
+    def _ranking(self, answer: Answer) -> list[Table]:
+        def row(one: Placing) -> Row:
+            gap = one.gap
+            behind = gap.mean if gap else answer.best.mean - one.mean
+            return {
+                "Method": one.method,
+                "Setting": details(one, answer),
+                "Calibration": one.calibration,
+                self.metric.heading: flagged_score(one, answer.best.mean - one.mean < 1e-12),
+                "95% interval": FEW_SEEDS if one.few_seeds else interval(one.low, one.high),
+                "Difference": Entry(
+                    NONE if one is answer.best else signed(-behind), significant=one.is_behind
+                ),
+                "Its interval": interval(-gap.high, -gap.low, signed) if gap else NONE,
+                "p": p_value(gap and gap.p),
+                "Uncalibrated": Entry(points(one.uncalibrated), tuple(filter(None, [leaning(one)]))),
+            }
+
+        caption = (
+            "Percent, each configuration under its best calibration. Bold: the best. Differences from it are "
+            f"paired by example and seed. {SIGNIFICANT} p < {ALPHA}, Holm-corrected over all "
+            f"{len(answer.placings):,} configurations and calibrations. The best's interval allows for "
+            "its being picked, and the others are not corrected. Cut prompts are left out."
+        )
+        if len({tuple(one.axes.items()) for one in answer.placings}) > _ROWS:
+            caption += " To keep the table short, it shows only each method's best settings."
+        rows = list(map(row, shortlist(answer, _ROWS)))
+        return Table.of(f"Ranking on {', '.join(answer.targets)}", caption, [rows], names=3)
+
+    def _methods(self) -> list[Table]:
+        compared = [
+            one for one in self.numbers.summaries if one.baseline and one.calibration in ("none", "batch")
+        ]
+        blocks = []
+        for condition, same in grouped(compared, lambda one: one.key(CONDITION_KEYS)).items():
+            name = describe_key(CONDITION_KEYS, condition)
+            rows = []
+            for method, own in grouped(same, lambda one: one.method).items():
+                title = Entry(method, warnings={"cut": name} if "cut" in own[0].warnings else {})
+                for calibration, settings in grouped(own, lambda one: one.calibration).items():
+                    names = {
+                        "Setting": "" if rows else name,
+                        "Method": title if calibration == "none" else "",
+                    }
+                    rows.append(names | {"Calibration": calibration} | self._against_baseline(settings))
+            blocks.append(rows)
+        caption = (
+            "The mean difference in points over models, data and shots, with its uncorrected interval over "
+            "examples and seeds; and in how many of those settings the method is higher or lower at "
+            f"Holm-corrected p < {ALPHA}."
+        )
+        return Table.of(f"Each method against {self.numbers.baseline}", caption, blocks, names=3)
+
+    def _against_baseline(self, settings: Sequence[Summary]) -> dict[str, str]:
+        gap = self.overall(settings)
+        is_higher = [(one.difference or 0) > 0 for one in settings if one.is_significant]
+        return {
+            "Difference": signed(fmean(one.difference or 0 for one in settings)),
+            "95% interval": interval(gap.low, gap.high, signed) if gap else NONE,
+            "Higher": str(is_higher.count(True)),
+            "Lower": str(is_higher.count(False)),
+            "Unclear": str(len(settings) - len(is_higher)),
+        }
 
 
 def _comparisons(summaries: Sequence[Summary], baseline: str) -> Iterator[Finding]:
@@ -33,7 +150,7 @@ def _comparisons(summaries: Sequence[Summary], baseline: str) -> Iterator[Findin
         verdict += f", interval {interval(largest.difference_low, largest.difference_high, signed)}"
     example = (
         f"The largest difference from {baseline} before calibration is {signed(largest.difference)} points "
-        f"({verdict}): {_describe_summary(largest)}."
+        f"({verdict}): {describe(largest.axes)}."
     )
     tested = [summary for summary in compared if summary.p is not None]
     clear = [summary for summary in tested if summary.is_significant]
@@ -65,12 +182,12 @@ def _wins_and_losses(tested: Sequence[Summary], baseline: str) -> Iterator[str]:
     return (f"{' and '.join(methods)} {outcome}" for outcome, methods in outcomes.items())
 
 
-def _calibration(summaries: Sequence[Summary], batch: Sequence[Summary]) -> Iterator[Finding]:
+def _calibration(summaries: Sequence[Summary], batch: Sequence[Summary], metric: str) -> Iterator[Finding]:
     calibrated = {summary.key(): summary for summary in batch}
     pairs = [(one, calibrated[one.key()]) for one in summaries if one.shots and one.key() in calibrated]
     if not pairs:
         return
-    gain = fmean(after.accuracy - before.accuracy for before, after in pairs)
+    gain = fmean(after.score - before.score for before, after in pairs)
     detail = "It removes a model's bias toward one label, using unlabelled target data."
     if compared := [(before, after) for before, after in pairs if before.difference is not None]:
         gaps = [fmean(abs(pair[side].difference or 0) for pair in compared) for side in (0, 1)]
@@ -78,33 +195,13 @@ def _calibration(summaries: Sequence[Summary], batch: Sequence[Summary]) -> Iter
             f" Methods are {points(gaps[0])} points from the baseline on average before it, and "
             f"{points(gaps[1])} after."
         )
-    yield f"Batch calibration moves the methods' accuracy by {signed(gain)} points on average.", detail
+    yield f"Batch calibration moves the methods' {metric} by {signed(gain)} points on average.", detail
 
 
-def _seeds(summaries: Sequence[Summary]) -> Iterator[Finding]:
+def _seeds(summaries: Sequence[Summary], metric: str) -> Iterator[Finding]:
     widest = max(summaries, key=lambda summary: summary.max - summary.min)
     if widest.max > widest.min:
         yield (
-            f"The seed alone moves accuracy by up to {points(widest.max - widest.min)} points.",
-            f"From {points(widest.min)}% to {points(widest.max)}%: {_describe_summary(widest)}.",
+            f"The seed alone moves {metric} by up to {points(widest.max - widest.min)} points.",
+            f"From {points(widest.min)}% to {points(widest.max)}%: {describe(widest.axes)}.",
         )
-
-
-def _warning_findings(numbers: Numbers) -> Iterator[Finding]:
-    for flags, what, meaning in (
-        ({"constant", "near-constant"}, "gave nearly every example one label", "That shows bias, not skill."),
-        ({"cut"}, "ran under a policy that cuts prompts", "They are left out of the findings above."),
-        ({"judge"}, "used a bank whose judge was trained on the target", "They may be flattered."),
-    ):
-        if count := sum(bool(flags & row["warnings"].keys()) for row in numbers.rows):
-            yield f"{count} of {counted(len(numbers.rows), 'cell')} {what}.", meaning
-    if short := [row for row in numbers.rows if "fewer shots" in row["warnings"]]:
-        worst = min(short, key=lambda row: row["shots_used"] / row["shots"])
-        yield (
-            f"{len(short)} of {counted(len(numbers.rows), 'cell')} used fewer shots than asked for.",
-            f"The fewest is {worst['shots_used']:.1f} on average: {describe(worst)}.",
-        )
-
-
-def _describe_summary(summary: Summary) -> str:
-    return describe(summary.axes)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.cell import CELL_KEYS, Cell
+from ...core.cell import CELL_KEYS
 from ...core.errors import UserError
 from ...core.formatting import counted
 from ...core.records import option_letter
@@ -19,9 +19,9 @@ from ...outputs.output import Output
 from ...tasks.measures import NO_LABEL
 from ..formatting import fit_note
 from ..prompt_view import endings, truth, written
-from ..statistics.candidates import configuration_of
-from ..statistics.estimates import Answer, grouped
-from ..statistics.scoring import score_stored
+from ..section import Section
+from ..statistics.candidates import ScoredCell, configuration_of
+from ..statistics.estimates import grouped
 
 MOST_PREDICTIONS = 50_000
 _MOST_CHARACTERS = 40_000_000
@@ -49,17 +49,59 @@ class _Texts(dict[str, int]):
         return [self[line] for line in text.splitlines(keepends=True)]
 
 
-def browser_data(output: Output, answer: Answer | None, room: int) -> BrowserData:
-    """Packs the same random examples of each target for every cell, as many as fit in `room` bytes."""
-    sizes = [output.cells[cell]["n"] for cell in output.finished_cells]
-    count = max(sizes) if sum(sizes) <= MOST_PREDICTIONS else max(MOST_PREDICTIONS // len(sizes), 1)
-    has_prompts = True
-    while True:
-        packed, excess = _pack(output, answer, count, has_prompts, room)
-        if excess <= 1 or not has_prompts:
-            return BrowserData(packed, _scope(sizes, count, has_prompts))
-        has_prompts = count > 1
-        count = max(int(0.8 * count / excess), 1)
+class Predictions(Section):
+    title = "Single predictions"
+    template = '{% if section.cells %}{% include "predictions.html.jinja" %}{% endif %}'
+    fills_page = True
+
+    def browser(self, room: int) -> BrowserData:
+        """Packs the same random examples of each target for every cell, as many as fit in `room` bytes."""
+        sizes = [len(one.sample.units) for one in self.cells]
+        count = max(sizes) if sum(sizes) <= MOST_PREDICTIONS else max(MOST_PREDICTIONS // len(sizes), 1)
+        has_prompts = True
+        while True:
+            packed, excess = self._pack(count, has_prompts, room)
+            if excess <= 1 or not has_prompts:
+                return BrowserData(packed, _scope(sizes, count, has_prompts))
+            has_prompts = count > 1
+            count = max(int(0.8 * count / excess), 1)
+
+    def _pack(self, count: int, has_prompts: bool, room: int) -> tuple[str, float]:
+        """Packs `count` examples of each target. Also returns the size as a multiple of what is allowed."""
+        texts = _Texts()
+        cells = []
+        examples = {}
+        for target, same in grouped(self.cells, lambda one: one.cell.target).items():
+            ids = self.output.cell_table(same[0].cell, ["example_id"])["example_id"].to_pylist()
+            places = sorted(random.Random(0).sample(range(len(ids)), min(count, len(ids))))
+            examples[target] = _examples(self.output, target, [ids[place] for place in places], has_prompts)
+            for cell in same:
+                cells.append(_cell(self.output, cell, places, texts, has_prompts))
+                if has_prompts and texts.characters > _MOST_CHARACTERS:
+                    return "", texts.characters / _MOST_CHARACTERS * len(self.cells) / len(cells)
+        data = {
+            "axes": CELL_KEYS,
+            "labels": max((cell.pop("labels") for cell in cells), key=len),
+            "examples": examples,
+            "cells": cells,
+            "texts": list(texts),
+            "start": self._start(),
+        }
+        packed = b64encode(
+            gzip.compress(json.dumps(data, separators=(",", ":")).encode(), 6, mtime=0)
+        ).decode()
+        return packed, len(packed) / room
+
+    def _start(self) -> dict[str, Any]:
+        """The filters' first values, which pick the best configuration."""
+        if not self.numbers.answers:
+            return {}
+        answer = self.numbers.answers[0]
+        best = next(
+            cell for cell in self.output.finished_cells if dict(configuration_of(cell)) == answer.best.axes
+        )
+        axes = {name: value for name, value in best.as_dict().items() if name not in ("target", "seed")}
+        return axes | {"calibration": answer.best.calibration}
 
 
 def _scope(sizes: Sequence[int], count: int, has_prompts: bool) -> str:
@@ -74,42 +116,6 @@ def _scope(sizes: Sequence[int], count: int, has_prompts: bool) -> str:
     )
 
 
-def _pack(
-    output: Output, answer: Answer | None, count: int, has_prompts: bool, room: int
-) -> tuple[str, float]:
-    """Packs `count` examples of each target. Also returns the size as a multiple of what is allowed."""
-    texts = _Texts()
-    cells = []
-    examples = {}
-    for target, same in grouped(output.finished_cells, lambda cell: cell.target).items():
-        ids = output.cell_table(same[0], ["example_id"])["example_id"].to_pylist()
-        places = sorted(random.Random(0).sample(range(len(ids)), min(count, len(ids))))
-        examples[target] = _examples(output, target, [ids[place] for place in places], has_prompts)
-        for cell in same:
-            cells.append(_cell(output, cell, places, texts, has_prompts))
-            if has_prompts and texts.characters > _MOST_CHARACTERS:
-                return "", texts.characters / _MOST_CHARACTERS * len(output.finished_cells) / len(cells)
-    data = {
-        "axes": CELL_KEYS,
-        "labels": max((cell.pop("labels") for cell in cells), key=len),
-        "examples": examples,
-        "cells": cells,
-        "texts": list(texts),
-        "start": _start(output, answer),
-    }
-    packed = b64encode(gzip.compress(json.dumps(data, separators=(",", ":")).encode(), 6, mtime=0)).decode()
-    return packed, len(packed) / room
-
-
-def _start(output: Output, answer: Answer | None) -> dict[str, Any]:
-    """The filters' first values, which pick the best configuration."""
-    if answer is None:
-        return {}
-    best = next(cell for cell in output.finished_cells if dict(configuration_of(cell)) == answer.best.axes)
-    axes = {name: value for name, value in best.as_dict().items() if name not in ("target", "seed")}
-    return axes | {"calibration": answer.best.calibration}
-
-
 def _examples(output: Output, target: str, ids: Sequence[str], has_texts: bool) -> list[tuple[str, ...]]:
     """Each example's id, text and any options. A copy of the output without its store has only the id."""
     try:
@@ -121,8 +127,11 @@ def _examples(output: Output, target: str, ids: Sequence[str], has_texts: bool) 
     return [(id_, *map(output.task.shown, (stored[id_].text, *stored[id_].options))) for id_ in ids]
 
 
-def _cell(output: Output, cell: Cell, places: list[int], texts: _Texts, has_prompts: bool) -> dict[str, Any]:
-    scored = score_stored(output, cell)
+def _cell(
+    output: Output, one: ScoredCell, places: list[int], texts: _Texts, has_prompts: bool
+) -> dict[str, Any]:
+    cell = one.cell
+    scored = one.metrics
     rows = output.cell_table(cell).take(places).to_pylist()
     try:
         prompts = list(output.prompts(cell, {row["example_id"] for row in rows})) if has_prompts else []

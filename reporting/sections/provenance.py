@@ -1,31 +1,41 @@
 """Tables of what was run, from run.json."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import yaml
 
-from ...core.formatting import counted, percent
-from ...outputs.output import Output
+from ...core.formatting import percent
+from ..combined import Combined
 from ..formatting import NONE
-from ..markup import Entry, Table
+from ..markup import Table
+from ..section import Section
 
 _URL_LOGIN = re.compile(r"(?<=://)[^/@\s]+@")
 
 
-def scope(output: Output) -> str:
-    """One line that counts the models, methods, seeds, cells and predictions."""
-    finished = output.finished_cells
-    counts = [
-        counted(len({getattr(cell, key) for cell in output.cells}), key)
-        for key in ("model", "method", "seed")
-    ]
-    predictions = sum(output.cells[cell]["n"] for cell in finished)
-    return " · ".join([*counts, counted(len(finished), "cell"), counted(predictions, "prediction")])
+class Provenance(Section):
+    title = "Provenance"
+    template = """{% for name, tables, job in section.runs() %}
+    {% if name %}<details><summary><b>{{ name }}</b></summary>{% endif %}
+    {{ parts.tables(tables) }}
+    <details><summary>The job, with its defaults</summary><pre tabindex="0">{{ job }}</pre></details>
+    {% if name %}</details>{% endif %}
+    {% endfor %}
+    <p class="caption">Beside this file: results.csv, summary.csv, report/tables/ (Markdown, LaTeX) and
+    report/figures/ (PDF, PNG). "The paper" is <i>Inspiring Out-of-distribution Generalization of In-Context
+    Learning via Contrastive Demonstrations</i> (anonymous ACL submission).</p>"""
+
+    def runs(self) -> Iterator[tuple[str, list[Table], str]]:
+        """Each output's tables, and its job. Logins are removed from addresses, since reports are shared."""
+        parts = self.output.parts if isinstance(self.output, Combined) else {"": self.output}
+        for name, part in parts.items():
+            job = yaml.safe_dump(_without_empty(part.run["job"]), sort_keys=False, allow_unicode=True)
+            yield name, _tables(part.run), _URL_LOGIN.sub("", job)
 
 
-def tables(run: Mapping[str, Any]) -> list[Table]:
+def _tables(run: Mapping[str, Any]) -> list[Table]:
     data = {
         f"{name} ({role[:-1]})": metadata
         for role, sets in run.get("data", {}).items()
@@ -34,31 +44,25 @@ def tables(run: Mapping[str, Any]) -> list[Table]:
     credits = dict.fromkeys(metadata["credit"] for metadata in data.values() if metadata.get("credit"))
     costs = ("seconds", "rows_computed", "rows_reused", "tokens_submitted", "tokens_computed")
     versions = ", ".join(f"{name} {version}" for name, version in run.get("versions", {}).items())
-    found = [
-        _table("Models", run.get("models", {}), ("engine", "revision", "dtype", "window", "gpus"), ""),
-        _table("Data", data, ("split", "rows", "hash"), " ".join(credits)),
-        _table("Stages of the run that wrote this", run.get("stages", {}), costs, versions),
-        _throughput(run.get("throughput", ())),
+    return [
+        *_table("Models", run.get("models", {}), ("engine", "revision", "dtype", "window", "gpus"), ""),
+        *_table("Data", data, ("split", "rows", "hash"), " ".join(credits)),
+        *_table("Stages of the run that wrote this", run.get("stages", {}), costs, versions),
+        *_throughput(run.get("throughput", ())),
     ]
-    return [table for table in found if table.blocks[0]]
 
 
-def job_text(run: Mapping[str, Any]) -> str:
-    """The job as YAML, without empty keys. Logins are removed from addresses, since reports are shared."""
-    return _URL_LOGIN.sub("", yaml.safe_dump(_without_empty(run["job"]), sort_keys=False, allow_unicode=True))
-
-
-def _throughput(measured: Sequence[Mapping[str, Any]]) -> Table:
+def _throughput(measured: Sequence[Mapping[str, Any]]) -> list[Table]:
     rows = [
-        (
-            entry["model"],
-            entry["stage"],
-            _shown(entry["replicas"]),
-            _shown(entry["tokens"] or None),
-            f"{entry['seconds']:,.1f}",
-            _rate(entry["tokens_per_second"]),
-            percent(entry["busy_share"]),
-        )
+        {
+            "Model": entry["model"],
+            "Stage": entry["stage"],
+            "Replicas": _shown(entry["replicas"]),
+            "Tokens": _shown(entry["tokens"] or None),
+            "Seconds": f"{entry['seconds']:,.1f}",
+            "Tokens a second": _rate(entry["tokens_per_second"]),
+            "Busy": percent(entry["busy_share"]),
+        }
         for entry in measured
     ]
     caption = (
@@ -66,8 +70,7 @@ def _throughput(measured: Sequence[Mapping[str, Any]]) -> Table:
         "are summed over replicas and leave out loading, so the rate is one replica's. Busy is the "
         "share of those seconds in which the model, or its GPU, computed. In the rest it waited for the host."
     )
-    headings = ["Model", "Stage", "Replicas", "Tokens", "Seconds", "Tokens a second", "Busy"]
-    return Table("Throughput", caption, headings, [[list(map(Entry, row)) for row in rows]], names=2)
+    return Table.of("Throughput", caption, [rows], names=2)
 
 
 def _rate(rate: float | None) -> str:
@@ -82,10 +85,10 @@ def _without_empty(value: Any) -> Any:
     return [_without_empty(item) for item in value] if isinstance(value, list) else value
 
 
-def _table(title: str, rows: Mapping[str, Mapping[str, Any]], keys: Sequence[str], caption: str) -> Table:
-    entries = [[Entry(name), *(Entry(_shown(row.get(key))) for key in keys)] for name, row in rows.items()]
-    headings = ["GPUs" if key == "gpus" else key.replace("_", " ").capitalize() for key in keys]
-    return Table(title, caption, ["Name", *headings], [entries])
+def _table(title: str, parts: Mapping[str, Any], keys: Sequence[str], caption: str) -> list[Table]:
+    titles = {key: "GPUs" if key == "gpus" else key.replace("_", " ").capitalize() for key in keys}
+    rows = [{"Name": name} | {titles[k]: _shown(one.get(k)) for k in keys} for name, one in parts.items()]
+    return Table.of(title, caption, [rows])
 
 
 def _shown(value: Any) -> str:

@@ -1,40 +1,66 @@
 """The tables and sentences on how much the prompt's variant and order matter."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import groupby
 
 from ...core.formatting import counted
-from ..formatting import NONE, SIGNIFICANT, describe, interval, points, signed
-from ..markup import Entry, Table
-from ..statistics.estimates import ALPHA, AxisValue, Numbers, Sensitivity, Spread, grouped
+from ...core.metrics import Metric
+from ..formatting import NONE, SIGNIFICANT, after, describe, interval, points, signed
+from ..markup import Entry, Table, folded
+from ..section import Finding, Section
+from ..statistics.estimates import ALPHA, grouped
+from ..statistics.sensitivity import AxisValue, Sensitivity, Spread, sensitivities, spreads
 
 _SPREAD_COLUMNS = ("Standard deviation", "Mean range", "Widest range")
 
 
-def sensitivity_findings(numbers: Numbers) -> Iterator[tuple[str, str]]:
-    """Yields a headline and its detail for each swept axis's effect on accuracy, and on the ranking."""
-    spreads = {(one.axis, one.calibration): one for one in numbers.spreads}
-    found = {(one.axis, one.calibration): one for one in numbers.sensitivities}
-    for (axis, calibration), sensitivity in found.items():
-        if calibration != "none":
-            continue
-        if spread := spreads.get((axis, "none")):
-            yield _effect(spread, spreads.get((axis, "batch")))
-        if len(sensitivity.methods) > 1:
-            detail = _ranking_detail(sensitivity)
-            if batch := found.get((axis, "batch")):
-                detail += f" After batch calibration it {_verdict(batch)}."
-            yield f"The ranking of methods {_verdict(sensitivity)}.", detail
+class PromptSensitivity(Section):
+    title = "Sensitivity to the prompt"
+    is_printed = True
+
+    @cached_property
+    def spreads(self) -> list[Spread]:
+        return spreads(self.cells)
+
+    @cached_property
+    def sensitivities(self) -> list[Sensitivity]:
+        return sensitivities(self.cells)
+
+    def tables(self) -> dict[str, list[Table]]:
+        """The spreads, and for each swept axis a table of the methods under each value."""
+        plain, batch = (
+            [_values_table(one, self.metric) for one in self.sensitivities if one.calibration == name]
+            for name in ("none", "batch")
+        )
+        if self.spreads:
+            plain.insert(0, _spread_table(self.spreads, self.metric))
+        return {"sensitivity": plain, "sensitivity-batch": folded(batch)}
+
+    def findings(self) -> Iterator[Finding]:
+        """Each swept axis's effect on the score, and on the ranking."""
+        spreads = {(one.axis, one.calibration): one for one in self.spreads}
+        found = {(one.axis, one.calibration): one for one in self.sensitivities}
+        for (axis, calibration), sensitivity in found.items():
+            if calibration != "none":
+                continue
+            if spread := spreads.get((axis, "none")):
+                yield _effect(spread, spreads.get((axis, "batch")), self.metric.title)
+            if len(sensitivity.methods) > 1:
+                detail = _ranking_detail(sensitivity)
+                if batch := found.get((axis, "batch")):
+                    detail += f" After batch calibration it {_verdict(batch)}."
+                yield f"The ranking of methods {_verdict(sensitivity)}.", detail
 
 
-def _effect(spread: Spread, batch: Spread | None) -> tuple[str, str]:
+def _effect(spread: Spread, batch: Spread | None, metric: str) -> Finding:
     if spread.high == spread.low:
-        return f"The {spread.axis} never changes accuracy.", f"There are {spread.values} {spread.axis}s."
+        return f"The {spread.axis} never changes {metric}.", f"There are {spread.values} {spread.axis}s."
     detail = f"At the widest, from {points(spread.low)}% to {points(spread.high)}%: {_place(spread)}."
     if batch:
         detail += f" After batch calibration the average is {points(batch.mean_range)} points."
     return (
-        f"The {spread.axis} alone moves accuracy by {points(spread.mean_range)} points on average, from the "
+        f"The {spread.axis} alone moves {metric} by {points(spread.mean_range)} points on average, from the "
         f"worst of {spread.values} to the best.",
         detail,
     )
@@ -65,15 +91,9 @@ def _ranking_detail(found: Sensitivity) -> str:
     )
 
 
-def sensitivity_tables(numbers: Numbers, calibration: str) -> list[Table]:
-    """A table of the methods under each value, for each swept axis. Uncalibrated, the spreads come first."""
-    tables = [_values_table(one) for one in numbers.sensitivities if one.calibration == calibration]
-    return [_spread_table(numbers), *tables] if numbers.spreads and calibration == "none" else tables
-
-
-def _spread_table(numbers: Numbers) -> Table:
+def _spread_table(found: Sequence[Spread], metric: Metric) -> Table:
     rows = []
-    for axis, same in grouped(numbers.spreads, lambda spread: spread.axis).items():
+    for axis, same in grouped(found, lambda spread: spread.axis).items():
         by_calibration = {spread.calibration: spread for spread in same}
         entries = (
             *_spread_entries(by_calibration.get("none")),
@@ -81,7 +101,7 @@ def _spread_table(numbers: Numbers) -> Table:
         )
         rows.append([Entry(counted(same[0].values, axis)), *entries])
     return Table(
-        "How much accuracy depends on each choice",
+        f"How much {metric.title} depends on each choice",
         "In points, among cells that differ in that choice alone, and then averaged over such groups, with "
         "the same weight for each method. Methods are compared by their means over seeds. A range grows with "
         "the number of values, so compare rows by the standard deviation. Few queries make all of these "
@@ -99,30 +119,30 @@ def _spread_entries(spread: Spread | None) -> list[Entry]:
     return [Entry(points(spread.sd)), Entry(points(spread.mean_range)), widest]
 
 
-def _values_table(found: Sensitivity) -> Table:
+def _values_table(found: Sensitivity, metric: Metric) -> Table:
     first = found.values[0]
     has_rivals = len(found.methods) > 1
     rows = []
     for value in found.values:
         best = _places(value)[0] if len(_places(value)) > 1 else []
         ranking = " > ".join(" = ".join(tied) for tied in _places(value))
-        row = [Entry(value.name), *[Entry(ranking)] * has_rivals]
-        row += [Entry(points(mean), strong=method in best) for method, mean in value.accuracy.items()]
-        row += [Entry(points(value.mean))] * has_rivals
+        row = [Entry(points(mean), strong=method in best) for method, mean in value.scores.items()]
+        if has_rivals:
+            row = [Entry(ranking), *row, Entry(points(value.mean))]
         gap = value.gap
         difference = NONE if value is first else signed(value.mean - first.mean)
         row += [Entry(difference, significant=bool(gap and gap.is_clear))]
-        rows.append([*row, Entry(interval(gap.low, gap.high, signed) if gap else NONE)])
-    names = [found.axis.capitalize(), *["Ranking"] * has_rivals]
+        rows.append([Entry(value.name), *row, Entry(interval(gap.low, gap.high, signed) if gap else NONE)])
+    columns = ["Ranking", *found.methods, "Mean"] if has_rivals else found.methods
     return Table(
-        f"Accuracy under each {found.axis}" + ", after batch calibration" * (found.calibration == "batch"),
+        f"{metric.heading} under each {found.axis}{after(found.calibration, ', ')}",
         f"Percent: the mean over seeds and {counted(found.settings, 'setting')}, each a choice of model, "
         "data, shots and the job's other axes. The last two columns compare the row's mean with "
         f"{first.name}, on the same queries and seeds. {SIGNIFICANT} Holm-corrected p < {ALPHA}; "
         "the interval is uncorrected, and needs two seeds if a method depends on the seed.",
-        [*names, *found.methods, *["Mean"] * has_rivals, "Difference", "95% interval"],
+        [found.axis.capitalize(), *columns, "Difference", "95% interval"],
         [rows],
-        names=len(names),
+        names=2 if has_rivals else 1,
     )
 
 
@@ -130,6 +150,6 @@ def _places(value: AxisValue) -> list[list[str]]:
     """The methods from best to worst, with equal ones together."""
 
     def shortfall(method: str) -> float:
-        return -round(value.accuracy[method], 12)
+        return -round(value.scores[method], 12)
 
-    return [list(tied) for _, tied in groupby(sorted(value.accuracy, key=shortfall), shortfall)]
+    return [list(tied) for _, tied in groupby(sorted(value.scores, key=shortfall), shortfall)]

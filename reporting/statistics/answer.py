@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ...tasks.measures import label_bias
+from ...core.calibrations import CALIBRATIONS
+from ...core.metrics import METRICS
+from ...tasks.measures import CellMetrics, label_bias
 from .candidates import (
     Candidate,
     ScoredCell,
@@ -17,9 +19,9 @@ from .candidates import (
     on_shared_seeds,
     paired_gap,
 )
-from .estimates import CALIBRATIONS, Answer, Placing, grouped
-from .ranking import Standing, rank
-from .sample import join_targets
+from .estimates import Answer, Placing, grouped
+from .ranking import rank
+from .sample import join_targets, pseudo_values
 
 
 def comparable(cells: Sequence[ScoredCell]) -> list[ScoredCell]:
@@ -28,63 +30,66 @@ def comparable(cells: Sequence[ScoredCell]) -> list[ScoredCell]:
     return distinct(sorted(uncut, key=lambda one: one.cell.shots > 0))
 
 
-def answers(cells: Sequence[ScoredCell]) -> list[Answer]:
+def answers(cells: Sequence[ScoredCell], metric: str) -> list[Answer]:
     """An answer for each target. Several that ran the same configurations get a joint one first."""
     kept = comparable(cells)
     targets = list(dict.fromkeys(one.cell.target for one in cells if "cut" not in one.flags))
-    found = [_answer([target], [one for one in kept if one.cell.target == target]) for target in targets]
+    found = [
+        _answer(metric, [target], [one for one in kept if one.cell.target == target]) for target in targets
+    ]
     runs = [on_shared_seeds(same) for same in grouped(kept, lambda one: configuration_of(one.cell)).values()]
     if len(targets) > 1 and all(len({one.cell.target for one in own}) == len(targets) for own in runs):
-        found.insert(0, _answer(targets, [one for own in runs for one in own]))
+        found.insert(0, _answer(metric, targets, [one for own in runs for one in own]))
     return found
 
 
-def _answer(targets: Sequence[str], cells: Sequence[ScoredCell]) -> Answer:
+def _answer(metric: str, targets: Sequence[str], cells: Sequence[ScoredCell]) -> Answer:
     runs = grouped(cells, lambda one: configuration_of(one.cell))
     candidates = {
         (key, calibration): found
         for calibration in CALIBRATIONS
         for key, own in runs.items()
-        if (found := candidate_of(own, calibration, (key, calibration)))
+        if (found := candidate_of(own, calibration, **dict(key)))
     }
     ranking = rank(list(candidates.values()))
-    leader = candidates[ranking.leader.key]
-    placings = [_placing(one, runs[one.key[0]]) for one in ranking.standings]
-    best_runs = grouped(runs[leader.key[0]], lambda one: one.cell.target)
+    best = tuple(ranking.best.axes.items())
+    leader = candidates[best, ranking.best.calibration]
+    placings = [_described(one, runs[tuple(one.axes.items())]) for one in ranking.placings]
+    best_runs = grouped(runs[best], lambda one: one.cell.target)
     by_target = [best_runs[target][0].metrics for target in sorted(targets)]
     seeds = None if leader.deterministic else len(leader.scores)
-    answer = Answer(list(targets), len(leader.sample.units), placings, ranking.optimism, seeds)
+    answer = Answer(placings, ranking.optimism, metric, list(targets), len(leader.sample.units), seeds)
     if all(one.label_shares for one in by_target):
         labels = [max(one.label_shares, key=one.label_shares.__getitem__) for one in by_target]
-        right = [
-            one.truth == list(one.label_shares).index(label)
-            for one, label in zip(by_target, labels, strict=True)
-        ]
+        pairs = list(zip(labels, by_target, strict=True))
+        scores, right = ([always(*pair, name) for pair in pairs] for name in (metric, "accuracy"))
         answer = replace(answer, commonest_label=labels[0] if len(set(labels)) == 1 else None)
     elif all(one.chance is not None for one in by_target):
-        right = [one.chance for one in by_target]
+        scores = right = [one.chance for one in by_target]
         answer = replace(answer, by_guessing=True)
     else:
         return answer
-    joined = join_targets([np.array([row], float) for row in right], len(right))
-    always = Candidate(None, {0: joined[0]}, leader.sample)
-    if gap := paired_gap(leader, always):
+    own, rights = (
+        join_targets([np.array([row], float) for row in rows], len(rows))[0] for rows in (scores, right)
+    )
+    plain = Candidate({}, {0: own}, leader.sample, right={0: rights})
+    if gap := paired_gap(leader, plain):
         # Bonferroni's correction, since any of the candidates could have been the leader.
         gap = replace(gap, p=min(gap.p * len(candidates), 1.0))
-    return replace(answer, commonest=always.mean, over_commonest=gap)
+    return replace(answer, commonest=plain.mean, over_commonest=gap)
 
 
-def _placing(standing: Standing[Any], cells: Sequence[ScoredCell]) -> Placing:
-    configuration, calibration = standing.key
-    return Placing(
-        axes=dict(configuration),
-        calibration=calibration,
-        accuracy=standing.accuracy.mean,
-        low=standing.accuracy.low,
-        high=standing.accuracy.high,
-        few_seeds=standing.accuracy.few_seeds,
-        uncalibrated=fmean(float(one.metrics.correct["none"].mean()) for one in cells),
-        gap=standing.gap,
-        flags=list(dict.fromkeys(flag for one in cells for flag in one.flags if "constant" not in flag)),
+def always(label: str, cell: CellMetrics, metric: str) -> Any:
+    """The scores of giving every example one label."""
+    said = np.full_like(cell.truth, list(cell.label_shares).index(label))
+    of_labels = METRICS[metric].of_labels
+    return pseudo_values(of_labels, cell.truth, said) if of_labels else cell.truth == said
+
+
+def _described(placing: Placing, cells: Sequence[ScoredCell]) -> Placing:
+    return replace(
+        placing,
+        uncalibrated=fmean(one.scores["none"].mean() for one in cells),
+        flags=tuple(dict.fromkeys(flag for one in cells for flag in one.flags if "constant" not in flag)),
         **label_bias([one.metrics for one in cells], "none"),
     )

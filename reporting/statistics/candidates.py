@@ -1,19 +1,19 @@
 """Turns cells into things that can be compared, and tests one against another."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...core.cell import SELECTION_KEYS, Cell, axes_except, key_of
+from ...core.metrics import LABEL_METRICS
 from ...tasks.measures import CellMetrics
-from .estimates import SUMMARY_KEYS, Gap, grouped
-from .intervals import mean_difference
+from .estimates import SUMMARY_KEYS, Estimate, Gap, grouped
+from .intervals import Choice, mean_difference, score_interval
 from .sample import Sample, Scores, join_targets
 
-K = TypeVar("K", bound=Hashable)
 Configuration = tuple[tuple[str, Any], ...]
 """Values on all axes but the target and the seed."""
 _OF_DEMONSTRATIONS = {*SELECTION_KEYS, "overflow", "order"} - {"shots"}
@@ -27,6 +27,11 @@ class ScoredCell:
     sample: Sample
     flags: Mapping[str, str]
     """Its warnings: a sentence for each flag."""
+    metric: str
+    scores: Mapping[str, NDArray[Any]]
+    """For each calibration that it has, its row of `Scores` by that metric."""
+    at_best: Mapping[str, NDArray[Any]]
+    """The same, had every request that failed been answered rightly."""
 
     @property
     def setting(self) -> tuple[Any, ...]:
@@ -35,11 +40,11 @@ class ScoredCell:
 
 
 @dataclass(frozen=True)
-class Candidate(Generic[K]):
+class Candidate:
     """A configuration, or the mean of several, with its score on each example."""
 
-    key: K
-    """The caller's name for it."""
+    axes: Mapping[str, Any]
+    """Where it stands in the grid, if it is to be ranked."""
     scores: Mapping[int, NDArray[Any]]
     """For each seed, a row of `Scores`."""
     sample: Sample
@@ -49,6 +54,8 @@ class Candidate(Generic[K]):
     calibration: str = "none"
     at_best: Mapping[int, NDArray[Any]] | None = None
     """If requests to its server failed: its scores, had all of those been answered rightly."""
+    right: Mapping[int, NDArray[Any]] | None = None
+    """If its scores are pseudo-values: its rights and wrongs, which show each seed's label bias."""
 
     @property
     def mean(self) -> float:
@@ -58,6 +65,12 @@ class Candidate(Generic[K]):
         """Seeds x examples. A deterministic candidate has one row, which stands for every seed."""
         chosen = self.scores if seeds is None or self.deterministic else seeds
         return np.array([self.scores[seed] for seed in chosen], float)
+
+    def rights(self, seeds: Sequence[int] | None = None) -> Scores | None:
+        return replace(self, scores=self.right).matrix(seeds) if self.right else None
+
+    def interval(self, among: Choice | None = None) -> Estimate:
+        return score_interval(self.matrix(), self.sample, among, self.rights())
 
 
 def configuration_of(cell: Cell) -> Configuration:
@@ -81,12 +94,12 @@ def on_shared_seeds(cells: Sequence[ScoredCell]) -> list[ScoredCell]:
     return [one for one in cells if one.deterministic or one.cell.seed in shared] if shared else []
 
 
-def candidate_of(cells: Sequence[ScoredCell], calibration: str, key: K = None) -> Candidate[K] | None:
+def candidate_of(cells: Sequence[ScoredCell], calibration: str, **axes: Any) -> Candidate | None:
     """The mean of some cells, in which each setting weighs the same.
 
     None if a cell lacks the calibration, or if the settings differ in their seeds.
     """
-    if not cells or any(calibration not in one.metrics.correct for one in cells):
+    if not cells or any(calibration not in one.scores for one in cells):
         return None
     if len(on_shared_seeds(cells)) < len(cells):
         return None
@@ -94,9 +107,9 @@ def candidate_of(cells: Sequence[ScoredCell], calibration: str, key: K = None) -
     seeded = sorted({one.cell.seed for one in cells if not one.deterministic})
     settings = len({one.setting for one in cells})
 
-    def rows(scores: Callable[[CellMetrics], NDArray[Any]]) -> dict[int, NDArray[Any]]:
+    def rows(scores: Callable[[ScoredCell], NDArray[Any]]) -> dict[int, NDArray[Any]]:
         if settings == 1:  # Saves a copy of each row, in floats.
-            return {one.cell.seed: scores(one.metrics) for one in cells}
+            return {one.cell.seed: scores(one) for one in cells}
         seeds = seeded or [0]
         sums = [
             np.array([np.sum([scores(one) for one in _under(seed, same)], 0) for seed in seeds], float)
@@ -105,13 +118,15 @@ def candidate_of(cells: Sequence[ScoredCell], calibration: str, key: K = None) -
         return dict(zip(seeds, join_targets(sums, settings), strict=True))
 
     sample = Sample.joined([same[0].sample for same in by_target.values()])
-    found = Candidate(key, rows(lambda one: one.correct[calibration]), sample, not seeded, calibration)
+    found = Candidate(axes, rows(lambda one: one.scores[calibration]), sample, not seeded, calibration)
+    if cells[0].metric in LABEL_METRICS:
+        found = replace(found, right=rows(lambda one: one.metrics.correct[calibration]))
     if any(one.metrics.failed.any() for one in cells):
-        return replace(found, at_best=rows(lambda one: np.maximum(one.correct[calibration], one.failed)))
+        return replace(found, at_best=rows(lambda one: one.at_best[calibration]))
     return found
 
 
-def paired_gap(first: Candidate[Any], second: Candidate[Any]) -> Gap | None:
+def paired_gap(first: Candidate, second: Candidate) -> Gap | None:
     """By how much the first is better, uncorrected. None if seeds matter, and either has only one.
 
     A test on examples alone would mistake one lucky seed for a better method.
@@ -120,8 +135,11 @@ def paired_gap(first: Candidate[Any], second: Candidate[Any]) -> Gap | None:
     if len(seeds) < 2 and not (first.deterministic and second.deterministic):
         return None
 
-    def test(one: Candidate[Any], other: Candidate[Any]) -> Gap:
-        return mean_difference(one.matrix(seeds) - other.matrix(other_seeds), first.sample)
+    own, others = first.rights(seeds), second.rights(other_seeds)
+    rights = None if own is None or others is None else own - others
+
+    def test(one: Candidate, other: Candidate) -> Gap:
+        return mean_difference(one.matrix(seeds) - other.matrix(other_seeds), first.sample, rights)
 
     gap = test(first, second)
     # A failed request says nothing of the model, so a lead must stand however it would have gone.
@@ -134,7 +152,7 @@ def paired_gap(first: Candidate[Any], second: Candidate[Any]) -> Gap | None:
     return Gap(gap.mean, min(one.low for one in tests), max(one.high for one in tests), p)
 
 
-def _paired_seeds(first: Candidate[Any], second: Candidate[Any]) -> tuple[list[int], list[int]]:
+def _paired_seeds(first: Candidate, second: Candidate) -> tuple[list[int], list[int]]:
     """Pairs equal seeds. Where those are too few, as between two outputs, it pairs the rest in order."""
     own = set((second if first.deterministic else first).scores)
     other = set((first if second.deterministic else second).scores)
@@ -145,5 +163,5 @@ def _paired_seeds(first: Candidate[Any], second: Candidate[Any]) -> tuple[list[i
     return [*shared, *sorted(own - other)][:count], [*shared, *sorted(other - own)][:count]
 
 
-def _under(seed: int, cells: Sequence[ScoredCell]) -> list[CellMetrics]:
-    return [one.metrics for one in cells if one.deterministic or one.cell.seed == seed]
+def _under(seed: int, cells: Sequence[ScoredCell]) -> list[ScoredCell]:
+    return [one for one in cells if one.deterministic or one.cell.seed == seed]

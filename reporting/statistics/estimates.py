@@ -1,10 +1,11 @@
 """The numbers that every table, figure and sentence is made from."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import field
 from functools import cached_property
-from statistics import fmean
 from typing import Any, Self, TypeVar
+
+from pydantic.dataclasses import dataclass
 
 from ...core.cell import CONDITIONS, Cell, axes_except
 
@@ -14,56 +15,27 @@ ALPHA = 0.05
 BIASED = 0.2
 """The label bias from which the report points it out."""
 ZERO_SHOTS = "zero shots"
-CALIBRATIONS = ("none", "batch", "contextual", "domain", "length")
 SUMMARY_KEYS = axes_except("seed")
 SETTING_KEYS = axes_except("seed", "method")
 """Methods are compared with each other within a setting."""
 PANEL_KEYS = axes_except("seed", "method", "shots")
 """A panel is one table or one plot of methods by shots."""
 CONDITION_KEYS = tuple(axis.name for axis in CONDITIONS)
-OVERALL_KEYS = (*CONDITION_KEYS, "method")
 
 
 @dataclass
-class _OnAxes:
-    """Numbers at a place in the grid. In a file, each axis is a column beside the other fields."""
+class Summary:
+    """One method in one setting, over its seeds: a row of summary.csv, where each axis is a column."""
 
     axes: dict[str, Any]
-
-    @classmethod
-    def columns(cls, axes: Iterable[str]) -> list[str]:
-        """The names of a file's columns, given its axes."""
-        return [*axes, *(field.name for field in fields(cls)[1:])]
-
-    @classmethod
-    def from_row(cls, row: Mapping[str, Any]) -> Self:
-        """The reverse of `as_row`. A condition that the row lacks gets its default."""
-        own = {name: row[name] for name in cls.columns(())}
-        axes = {name: value for name, value in row.items() if name not in own}
-        defaults = {axis.name: axis.default for axis in CONDITIONS if axis.name not in axes}
-        return cls(axes | defaults, **own)
-
-    def as_row(self) -> dict[str, Any]:
-        return self.axes | {name: getattr(self, name) for name in self.columns(())}
-
-    def key(self, names: Iterable[str] = SUMMARY_KEYS) -> tuple[Any, ...]:
-        """Its values on the named axes."""
-        return tuple(self.axes[name] for name in names)
-
-    @property
-    def method(self) -> str:
-        return self.axes["method"]
-
-
-@dataclass
-class Summary(_OnAxes):
-    """One method in one setting, over its seeds: a row of summary.csv."""
-
     calibration: str
     deterministic: bool
     seeds: int
     n: int
     accuracy: float
+    metric: str
+    score: float
+    """By the metric, as are the spread, the interval and the difference."""
     sd: float | None
     min: float
     max: float
@@ -88,6 +60,14 @@ class Summary(_OnAxes):
     few_seeds: bool = False
     """The seeds are too few for the interval to say anything."""
     in_distribution: bool = False
+
+    def key(self, names: Iterable[str] = SUMMARY_KEYS) -> tuple[Any, ...]:
+        """Its values on the named axes."""
+        return tuple(self.axes[name] for name in names)
+
+    @property
+    def method(self) -> str:
+        return self.axes["method"]
 
     @property
     def model(self) -> str:
@@ -116,14 +96,15 @@ class Summary(_OnAxes):
         return self.p_holm is not None and self.p_holm < ALPHA
 
 
-@dataclass
-class Overall(_OnAxes):
-    """A method's mean difference from the baseline under one condition, over models, data and shots."""
+@dataclass(frozen=True)
+class Estimate:
+    """A score, with its 95% interval."""
 
-    calibration: str
-    difference: float
+    mean: float
     low: float
     high: float
+    few_seeds: bool
+    """The seeds alone leave an interval as wide as the whole scale, so it says nothing."""
 
 
 @dataclass(frozen=True)
@@ -163,21 +144,17 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Placing:
-    """One configuration under one calibration, in a ranking."""
+class Placing(Estimate):
+    """A configuration and a calibration in a ranking. The best's interval allows for its being picked."""
 
     axes: dict[str, Any]
-    """Without the target and the seed; at zero shots, also without those that concern demonstrations."""
     calibration: str
-    accuracy: float
-    low: float
-    high: float
-    few_seeds: bool
-    uncalibrated: float
     gap: Gap | None
-    """The leader's lead over it. None for the leader, and where too few seeds allow no test."""
-    flags: list[str]
+    """The best's lead over it: the interval is uncorrected, and `p` is Holm-corrected over all the others.
+    None for the best, and where too few seeds allow no test."""
+    flags: tuple[str, ...] = ()
     # These describe its predictions before calibration.
+    uncalibrated: float = 0.0
     favoured_label: str | None = None
     favoured_share: float | None = None
     label_bias: float | None = None
@@ -188,6 +165,7 @@ class Placing:
 
     @property
     def is_behind(self) -> bool:
+        """Whether it is clearly worse than the best."""
         return self.gap is not None and self.gap.is_clear_lead
 
     def differences(self, other: Self) -> set[str]:
@@ -199,18 +177,45 @@ class Placing:
 
 
 @dataclass(frozen=True)
-class Answer:
-    """The ranking of all configurations on one target, or on several that weigh the same."""
+class Ranking:
+    placings: list[Placing]
+    """Best first. Equal scores keep the order in which they were given."""
+    optimism: float
+    """By how much the best's score is estimated to flatter it, as these examples and seeds chose it."""
 
+    @property
+    def best(self) -> Placing:
+        return self.placings[0]
+
+    @property
+    def rivals(self) -> list[Placing]:
+        """What the best must beat."""
+        return self.placings[1:]
+
+    @property
+    def contenders(self) -> list[Placing]:
+        """The rivals that are within noise of the best, or could not be tested."""
+        return [one for one in self.rivals if not one.is_behind]
+
+    @property
+    def is_clear(self) -> bool:
+        return bool(self.rivals) and not self.contenders
+
+
+@dataclass(frozen=True)
+class Answer(Ranking):
+    """The ranking of all configurations on one target, or on several that weigh the same.
+
+    Its axes lack the target and the seed; at zero shots, also those that concern demonstrations.
+    """
+
+    metric: str
     targets: list[str]
     examples: int
-    placings: list[Placing]
-    """Best first."""
-    optimism: float
     seeds: int | None
     """How many the best ran under. None if it ignores the seed."""
     commonest: float | None = None
-    """The accuracy of always giving each target's commonest label. None for a free-form task."""
+    """The score of always giving each target's commonest label. None for a free-form task."""
     commonest_label: str | None = None
     """None if it differs between the targets."""
     over_commonest: Gap | None = None
@@ -220,10 +225,6 @@ class Answer:
     """Among several outputs: what differs that no axis shows, such as `the template`."""
     changes: list[Change] = field(default_factory=list)
     """What that did, before calibration and then under each."""
-
-    @property
-    def best(self) -> Placing:
-        return self.placings[0]
 
     @cached_property
     def credited(self) -> set[str]:
@@ -239,12 +240,8 @@ class Answer:
 
     @property
     def rivals(self) -> list[Placing]:
-        """What the best must beat: all that differs from it on a credited axis."""
+        """All that differs from the best on a credited axis."""
         return [one for one in self.placings if self.best.differences(one) & self.credited]
-
-    @property
-    def is_clear(self) -> bool:
-        return bool(self.rivals) and all(one.is_behind for one in self.rivals)
 
     @property
     def zero_shots(self) -> Placing | None:
@@ -254,82 +251,19 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Spread:
-    """How far accuracy moves among cells that differ on one axis alone, over all such groups of cells."""
-
-    axis: str
-    calibration: str
-    values: int
-    sd: float
-    mean_range: float
-    # The worst and the best accuracy of the group with the widest range, and its other axes.
-    low: float
-    high: float
-    widest_at: dict[str, Any]
-
-
-@dataclass(frozen=True)
-class AxisValue:
-    """The methods under one variant or one order."""
-
-    name: str
-    accuracy: dict[str, float]
-    """By method."""
-    gap: Gap | None
-    """Its mean less the first value's. None for that one, and where too few seeds allow no test."""
-
-    @property
-    def mean(self) -> float:
-        return fmean(self.accuracy.values())
-
-
-@dataclass(frozen=True)
-class Reversal:
-    """Two methods, each of which leads the other under some value of an axis."""
-
-    first: str
-    second: str
-    first_under: str
-    first_lead: float
-    second_under: str
-    second_lead: float
-    is_clear: bool
-    """Whether both leads are."""
-
-
-@dataclass(frozen=True)
-class Sensitivity:
-    """The methods under each value of one axis."""
-
-    axis: str
-    calibration: str
-    values: list[AxisValue]
-    reversals: list[Reversal]
-    """Clear ones first, and then the largest."""
-    settings: int
-    """How many combinations of the other axes the means are taken over."""
-    same_leader: int
-    """In how many of those one method is best under every value."""
-
-    @property
-    def methods(self) -> list[str]:
-        return list(self.values[0].accuracy)
-
-
-@dataclass(frozen=True)
 class Numbers:
     """All statistics of one output."""
 
+    metric: str
     baseline: str
     rows: list[dict[str, Any]]
     """The rows of results.csv, with `warnings` as a mapping."""
     summaries: list[Summary]
-    overall: list[Overall]
     missing: list[Cell]
     answers: list[Answer]
     """The first is the job's main answer."""
-    spreads: list[Spread]
-    sensitivities: list[Sensitivity]
+    remarks: list[str] = field(default_factory=list)
+    """The sections' findings that the terminal prints too."""
 
     def under(self, calibration: str) -> list[Summary]:
         """The summaries under one calibration, or under `none`."""

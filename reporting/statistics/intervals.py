@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, special
 
-from .estimates import ALPHA, Gap
+from .estimates import ALPHA, Estimate, Gap
 from .sample import Sample, Scores
 
 Part = tuple[float, float]
@@ -19,15 +19,6 @@ _UNSEEN_SEED = 0.1
 """Set by simulation: see benchmarks/intervals.py."""
 _Z = float(special.ndtri(1 - ALPHA / 2))
 _EVEN_STEPS = (np.arange(1000) + 0.5) / 1000
-
-
-@dataclass(frozen=True)
-class Estimate:
-    mean: float
-    low: float
-    high: float
-    few_seeds: bool = False
-    """The seeds alone leave an interval as wide as the whole scale, so it says nothing."""
 
 
 @dataclass(frozen=True)
@@ -41,8 +32,11 @@ class Choice:
     """What the seeds give to their means, on average."""
 
 
-def accuracy_interval(
-    scores: NDArray[Any], sample: Sample | None = None, among: Choice | None = None
+def score_interval(
+    scores: NDArray[Any],
+    sample: Sample | None = None,
+    among: Choice | None = None,
+    rights: Scores | None = None,
 ) -> Estimate:
     """A result from 0 to 1, with its 95% interval. By default, examples are independent.
 
@@ -54,13 +48,15 @@ def accuracy_interval(
     among = among or Choice()
     mean = float(scores.mean())
     size = _effective_size(scores, sample)
+    if rights is not None:  # A rare label's few examples can all be right by luck, and then show no variance.
+        size = min(size, sample.balanced_size)
     z = _normal_maximum(among.count, round(among.correlation, 2))
     low = wilson(mean, size, z)[0]
     high = wilson(mean, size)[1]
     if len(scores) == 1:
-        return Estimate(mean, low, high)
+        return Estimate(mean, low, high, few_seeds=False)
     examples = example_variance(scores, sample)
-    seeds = seed_variance(scores, sample)
+    seeds = seed_variance(scores, sample, rights)
     seeds_below = max(
         seeds[0] ** 0.5 * _student_maximum(among.count, seeds[1]),
         among.seed_variance**0.5 * _normal_maximum(among.count, 0.0),
@@ -70,7 +66,7 @@ def accuracy_interval(
         mean,
         max(min(low, mean - float(below)), 0.0),
         min(max(high, mean + _margin([seeds, examples])), 1.0),
-        few_seeds=seeds_below + _margin([seeds]) >= 1,
+        few_seeds=bool(seeds_below + _margin([seeds]) >= 1),
     )
 
 
@@ -83,14 +79,14 @@ def _effective_size(scores: Scores, sample: Sample) -> float:
     return min(sample.size, round(mean * (1 - mean) / variance, 6))
 
 
-def mean_difference(differences: Scores, sample: Sample | None = None) -> Gap:
+def mean_difference(differences: Scores, sample: Sample | None = None, rights: Scores | None = None) -> Gap:
     """Tests a seeds x examples matrix of paired differences. By default, examples are independent.
 
     One row gives the paired t-test. More rows never give a narrower interval than that test of their mean.
     """
     sample = sample or Sample.of(np.arange(differences.shape[1]))
     mean = float(differences.mean())
-    tests = [_margin_and_p(differences, sample, mean)]
+    tests = [_margin_and_p(differences, sample, mean, rights)]
     if len(differences) > 1:
         # Seeds that err on opposite examples can have equal means, and cancel the examples' variance as well.
         tests.append(_margin_and_p(differences.mean(0, keepdims=True), sample, mean))
@@ -98,9 +94,11 @@ def mean_difference(differences: Scores, sample: Sample | None = None) -> Gap:
     return Gap(mean, max(mean - margin, -1.0), min(mean + margin, 1.0), max(p for _, p in tests))
 
 
-def _margin_and_p(differences: Scores, sample: Sample, mean: float) -> tuple[float, float]:
+def _margin_and_p(
+    differences: Scores, sample: Sample, mean: float, rights: Scores | None = None
+) -> tuple[float, float]:
     """Half the interval's width, and the p-value."""
-    parts = (seed_variance(differences, sample), example_variance(differences, sample))
+    parts = (seed_variance(differences, sample, rights), example_variance(differences, sample))
     if parts := [(variance, freedom) for variance, freedom in parts if variance > 1e-18]:
         return _margin(parts), _p_value(parts, abs(mean))
     # There is no variance to estimate, so this bounds the share of examples that could differ.
@@ -111,24 +109,33 @@ def _margin_and_p(differences: Scores, sample: Sample, mean: float) -> tuple[flo
     return 2 * abs(mean) * share, min(1.0, 2 * 0.5**sample.size)
 
 
-def seed_variance(scores: Scores, sample: Sample) -> Part:
+def seed_variance(scores: Scores, sample: Sample, rights: Scores | None = None) -> Part:
     """The variance that the choice of seeds gives the mean.
 
     Label bias makes a few seeds look steadier than they are. A seed that favours a label gains on its
     examples about what it loses on the others, until the bias is large. So the covariance of the labels'
     means is shrunk toward its diagonal (Schäfer and Strimmer, 2005), the more the fewer the seeds. And
     seeds that all give one label hide how well a fairer one would do, so a small part of one is counted.
+
+    Pseudo-values do not show how each label fares. So they come with `rights`, the rights and wrongs of the
+    same predictions, in which the labels are taken to weigh the same.
     """
     seeds = len(scores)
     if seeds == 1:
         return 0.0, 1
-    means, shares = sample.by_label(scores)
+    means, shares = sample.by_label(scores if rights is None else rights)
     seen = (means @ shares).var(ddof=1)
+    mean, spread, own = scores.mean(), scores.var(), seen
+    if rights is not None:
+        shares = np.ones(len(shares)) / len(shares)
+        seen, own = (means @ shares).var(ddof=1), scores.mean(1).var(ddof=1)
+        mean = means.mean()
+        spread = sample.by_label(np.square(rights))[0].mean() - mean * mean
     unrelated = means.var(0, ddof=1) @ np.square(shares)
-    lean = np.square(means.mean(0) - scores.mean()) @ shares
+    lean = np.square(means.mean(0) - mean) @ shares
     # The share of the variance that the label explains is 1 where every example gets the same answer.
-    unseen = lean * lean / max(scores.var(), 1e-12)
-    variance = seen + max(unrelated - seen, 0) / (seeds + 2) + _UNSEEN_SEED * unseen / seeds
+    unseen = lean * lean / max(spread, 1e-12)
+    variance = own + max(unrelated - seen, 0) / (seeds + 2) + _UNSEEN_SEED * unseen / seeds
     return float(variance) / seeds, seeds - 1
 
 

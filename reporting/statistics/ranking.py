@@ -1,87 +1,46 @@
 """Ranks configurations that were scored on the same examples, allowing for the choice of the best of many."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from statistics import fmean
-from typing import Any, Generic
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .candidates import Candidate, K, paired_gap
-from .estimates import Gap
-from .intervals import Choice, Estimate, accuracy_interval, corrected, seed_variance
+from .candidates import Candidate, paired_gap
+from .estimates import Estimate, Placing, Ranking
+from .intervals import Choice, corrected, seed_variance
 
 _RESAMPLES = 240
 """Most numbers of seeds divide it, so that each is left out equally often."""
 
 
-@dataclass(frozen=True)
-class Standing(Generic[K]):
-    """A candidate's place in a ranking."""
-
-    key: K
-    accuracy: Estimate
-    """The leader's interval allows for its being picked."""
-    gap: Gap | None = None
-    """The leader's lead over it: the interval is uncorrected, and `p` is Holm-corrected over all the others.
-    None for the leader, and where too few seeds allow no test."""
-
-    @property
-    def is_behind(self) -> bool:
-        """Whether it is clearly worse than the leader."""
-        return self.gap is not None and self.gap.is_clear_lead
-
-
-@dataclass(frozen=True)
-class Ranking(Generic[K]):
-    standings: list[Standing[K]]
-    """Best first. Equal accuracies keep the order in which they were given."""
-    optimism: float
-    """By how much the leader's accuracy is estimated to flatter it, as these examples and seeds chose it."""
-
-    @property
-    def leader(self) -> Standing[K]:
-        return self.standings[0]
-
-    @property
-    def contenders(self) -> list[Standing[K]]:
-        """The others that are within noise of the leader, or could not be tested."""
-        return [standing for standing in self.standings[1:] if not standing.is_behind]
-
-    @property
-    def is_clear(self) -> bool:
-        """Whether the leader has rivals, and clearly beats every one."""
-        return len(self.standings) > 1 and not self.contenders
-
-
-def rank(candidates: Sequence[Candidate[K]]) -> Ranking[K]:
-    """Orders one or more candidates by accuracy, and tests the leader against each of the others."""
-    # Rounding lets equal accuracies tie, whatever the order of their sums.
+def rank(candidates: Sequence[Candidate]) -> Ranking:
+    """Orders one or more candidates by their score, and tests the best against each of the others."""
+    # Rounding lets equal scores tie, whatever the order of their sums.
     leader, *others = sorted(candidates, key=lambda one: -round(one.mean, 12))
     gaps = corrected([paired_gap(leader, one) for one in others])
-    standings = [
-        Standing(one.key, accuracy_interval(one.matrix(), one.sample), gap)
-        for one, gap in zip(others, gaps, strict=True)
+    close = [one for one, gap in zip(others, gaps, strict=True) if not (gap and gap.is_clear_lead)]
+    estimates = [_winners_interval(leader, close), *(one.interval() for one in others)]
+    placings = [
+        Placing(**vars(estimate), axes=dict(one.axes), calibration=one.calibration, gap=gap)
+        for one, estimate, gap in zip([leader, *others], estimates, [None, *gaps], strict=True)
     ]
-    close = [one for one, standing in zip(others, standings, strict=True) if not standing.is_behind]
-    first = Standing(leader.key, _winners_interval(leader, close))
-    return Ranking([first, *standings], _optimism(leader, candidates))
+    return Ranking(placings, _optimism(leader, candidates))
 
 
-def _winners_interval(leader: Candidate[Any], close: Sequence[Candidate[Any]]) -> Estimate:
+def _winners_interval(leader: Candidate, close: Sequence[Candidate]) -> Estimate:
     """Allows for the choice among those that could be as good.
 
     Lucky seeds also agree with each other, so the winner's spread is taken to be no less than its peers'.
     """
     peers = [one for one in (leader, *close) if len(one.scores) > 1 and one.calibration == leader.calibration]
-    usual = fmean(seed_variance(one.matrix(), one.sample)[0] for one in peers) if peers else 0.0
+    usual = fmean(seed_variance(one.matrix(), one.sample, one.rights())[0] for one in peers) if peers else 0.0
     among = Choice(1 + len(close), _mean_correlation([leader, *close]), usual)
-    return accuracy_interval(leader.matrix(), leader.sample, among)
+    return leader.interval(among)
 
 
-def _mean_correlation(candidates: Sequence[Candidate[Any]]) -> float:
+def _mean_correlation(candidates: Sequence[Candidate]) -> float:
     """How far they find the same examples hard, which leaves less luck to pick from."""
     if (count := len(candidates)) == 1:
         return 0.0
@@ -92,7 +51,7 @@ def _mean_correlation(candidates: Sequence[Candidate[Any]]) -> float:
     return float(np.clip((total @ total - count) / (count * (count - 1)), 0, 1))
 
 
-def _optimism(leader: Candidate[Any], candidates: Sequence[Candidate[Any]]) -> float:
+def _optimism(leader: Candidate, candidates: Sequence[Candidate]) -> float:
     """The leader's lead over the best of a resample, on the examples and the seed that it leaves out."""
     units = leader.sample.unit_count
     if len(candidates) < 2 or units < 2:

@@ -1,7 +1,7 @@
 """Which of a target's examples depend on each other, so that the statistics count them once."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from ...core.calibrations import Floats, Indices
 from ...core.records import Example, example_key
 
 Scores = NDArray[np.float64]
 """Seeds x examples. A row's mean is that seed's result, and its spread shows how the examples sway it.
 
-For a metric that is no mean, such as macro-F1, an entry is the result plus that example's influence on it.
+For a metric that is no mean, such as macro-F1, its entries are `pseudo_values`.
 """
 _RARE = 0.05
 """Labels with a smaller share are taken together, since their own means are mostly noise."""
@@ -55,6 +56,13 @@ class Sample:
     def size(self) -> float:
         """How many independent examples it is worth: the effective sample size of Kish (1965)."""
         return round(1 / float(np.square(self.weights @ self._in_unit).sum()), 6)
+
+    @cached_property
+    def balanced_size(self) -> float:
+        """The same, if every label weighs the same."""
+        has_label = _membership(self.labels)
+        weights = self.weights / (has_label @ (self.weights @ has_label)) / has_label.shape[1]
+        return replace(self, weights=weights).size
 
     @property
     def unit_count(self) -> int:
@@ -105,6 +113,21 @@ def samples_of(
         )
         for name, examples in targets.items()
     }
+
+
+def pseudo_values(metric: Callable[[Indices, Indices], float], truth: Any, predicted: Any) -> Floats:
+    """A row of `Scores` for any function of the labels: its value, plus each example's influence on it.
+
+    This is the jackknife (Tukey, 1958). For accuracy it would give the rights and wrongs themselves.
+    """
+    truth, predicted = truth.astype(np.intp), predicted.astype(np.intp)
+    if len(truth) == 1:
+        return np.array([metric(truth, predicted)])
+    # Examples with the same label and prediction have the same influence.
+    kinds = truth * (predicted.max() + 2) + predicted
+    _, firsts, kind = np.unique(kinds, return_index=True, return_inverse=True)
+    without = np.array([metric(np.delete(truth, at), np.delete(predicted, at)) for at in firsts])[kind]
+    return metric(truth, predicted) + (len(truth) - 1) * (without.mean() - without)
 
 
 def join_targets(sums: Sequence[Scores], settings: int) -> Scores:

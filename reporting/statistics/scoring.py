@@ -1,38 +1,52 @@
 """Reads an output's finished cells, and finds each one's metrics and warnings."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...core.cell import Cell
 from ...core.errors import UserError
+from ...core.metrics import METRICS
 from ...outputs.output import Output
 from ...tasks.measures import COLUMNS, CellMetrics, score_cell
 from .. import flags
 from ..combined import stored_in
 from .candidates import ScoredCell
 from .estimates import grouped
-from .sample import Sample, samples_of
+from .sample import Sample, pseudo_values, samples_of
 from .task_metrics import score_choices, score_replies
 
 _NO_TEXTS = "store/ lacks the target's texts, so copies and pairs count as separate examples"
 
 
-def score_cells(output: Output, cells: Sequence[Cell]) -> list[ScoredCell]:
-    """Scores finished cells, holding one table at a time."""
+def score_cells(output: Output, cells: Sequence[Cell], metric: str) -> list[ScoredCell]:
+    """Scores finished cells, holding one table at a time. `metric` is the one that will rank them."""
     samples = _samples(output, cells)
     scored = []
     for cell in cells:
-        metrics = score_stored(output, cell)
+        metrics = _measure(output, cell)
         warnings = _warnings(output, cell, metrics)
         if (sample := samples.get(cell.target)) is None:
             sample = Sample.of(np.arange(output.cells[cell]["n"]), metrics.truth)
             warnings["no texts"] = _NO_TEXTS
-        scored.append(ScoredCell(cell, metrics, output.cells[cell]["deterministic"], sample, warnings))
+        scores = _scores(metrics, metric, as_right=np.False_)
+        at_best = _scores(metrics, metric, as_right=metrics.failed) if metrics.failed.any() else scores
+        deterministic = output.cells[cell]["deterministic"]
+        scored.append(ScoredCell(cell, metrics, deterministic, sample, warnings, metric, scores, at_best))
     return scored
 
 
-def score_stored(output: Output, cell: Cell) -> CellMetrics:
+def _scores(cell: CellMetrics, metric: str, as_right: Any) -> dict[str, NDArray[Any]]:
+    """A row of scores for each calibration, in which the examples marked `as_right` count as right."""
+    if of_labels := METRICS[metric].of_labels:
+        said = {name: np.where(as_right, cell.truth, own) for name, own in cell.predicted.items()}
+        return {name: pseudo_values(of_labels, cell.truth, own) for name, own in said.items()}
+    return {name: np.maximum(own, as_right) for name, own in cell.correct.items()}
+
+
+def _measure(output: Output, cell: Cell) -> CellMetrics:
     """Reads and scores one finished cell."""
     table = output.cell_table(cell, COLUMNS)
     entry = output.cells[cell]

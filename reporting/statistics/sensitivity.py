@@ -1,13 +1,14 @@
-"""How much accuracy depends on the prompt's variant and order, and whether the ranking of methods does."""
+"""How much the score depends on the prompt's variant and order, and whether the ranking of methods does."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import combinations
 from statistics import fmean, stdev
 from typing import Any
 
 from ...core.cell import Cell, axes_except, key_of
 from .candidates import Candidate, ScoredCell, candidate_of, on_shared_seeds, paired_gap
-from .estimates import AxisValue, Reversal, Sensitivity, Spread, grouped
+from .estimates import Gap, grouped
 from .intervals import corrected
 
 _SWEPT = ("variant", "order")
@@ -15,8 +16,71 @@ _FOR_SCALE = ("seed", "method")
 _CALIBRATIONS = ("none", "batch")
 
 
+@dataclass(frozen=True)
+class Spread:
+    """How far the score moves among cells that differ on one axis alone, over all such groups of cells."""
+
+    axis: str
+    calibration: str
+    values: int
+    sd: float
+    mean_range: float
+    # The worst and the best score of the group with the widest range, and its other axes.
+    low: float
+    high: float
+    widest_at: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class AxisValue:
+    """The methods under one variant or one order."""
+
+    name: str
+    scores: dict[str, float]
+    """By method."""
+    gap: Gap | None
+    """Its mean less the first value's. None for that one, and where too few seeds allow no test."""
+
+    @property
+    def mean(self) -> float:
+        return fmean(self.scores.values())
+
+
+@dataclass(frozen=True)
+class Reversal:
+    """Two methods, each of which leads the other under some value of an axis."""
+
+    first: str
+    second: str
+    first_under: str
+    first_lead: float
+    second_under: str
+    second_lead: float
+    is_clear: bool
+    """Whether both leads are."""
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    """The methods under each value of one axis."""
+
+    axis: str
+    calibration: str
+    values: list[AxisValue]
+    reversals: list[Reversal]
+    """Clear ones first, and then the largest."""
+    settings: int
+    """How many combinations of the other axes the means are taken over."""
+    same_leader: int
+    """In how many of those one method is best under every value."""
+
+    @property
+    def methods(self) -> list[str]:
+        return list(self.values[0].scores)
+
+
 def spreads(cells: Sequence[ScoredCell]) -> list[Spread]:
-    """What each axis does to accuracy by itself. Empty unless the job varies the variant or the order."""
+    """What each axis does to the score by itself. Empty unless the job varies the variant or the order."""
     found = [
         spread
         for axis in (*_SWEPT, *_FOR_SCALE)
@@ -38,7 +102,7 @@ def sensitivities(cells: Sequence[ScoredCell]) -> list[Sensitivity]:
 
 def _compared(cells: Sequence[ScoredCell], axis: str, calibration: str) -> list[ScoredCell]:
     """The cells on which the axis can act. Zero shots, the same for every method, count only if alone."""
-    usable = [one for one in cells if "cut" not in one.flags and calibration in one.metrics.correct]
+    usable = [one for one in cells if "cut" not in one.flags and calibration in one.scores]
     if axis == "order":
         return [one for one in usable if one.cell.shots > 1]
     with_shots = [one for one in usable if one.cell.shots]
@@ -46,12 +110,12 @@ def _compared(cells: Sequence[ScoredCell], axis: str, calibration: str) -> list[
 
 
 def _spread(cells: Sequence[ScoredCell], axis: str, calibration: str) -> Spread | None:
-    """Summarises accuracy within groups of cells that differ on this axis alone."""
+    """Summarises the score within groups of cells that differ on this axis alone."""
     others = axes_except(axis)
     if axis == "method":  # A deterministic method has one seed, so methods are compared by their means.
         others = axes_except(axis, "seed")
     groups = {
-        key: [fmean(_accuracy(one, calibration) for one in same) for same in by_value.values()]
+        key: [fmean(one.scores[calibration].mean() for one in same) for same in by_value.values()]
         for key, group in grouped(cells, lambda one: key_of(one.cell, others)).items()
         if len(by_value := grouped(group, lambda one: getattr(one.cell, axis))) > 1
     }
@@ -77,10 +141,6 @@ def _spread(cells: Sequence[ScoredCell], axis: str, calibration: str) -> Spread 
     )
 
 
-def _accuracy(one: ScoredCell, calibration: str) -> float:
-    return float(one.metrics.correct[calibration].mean())
-
-
 def _sensitivity(cells: Sequence[ScoredCell], axis: str, calibration: str) -> Sensitivity | None:
     values = list(grouped(cells, lambda one: getattr(one.cell, axis)))
     methods = list(grouped(cells, lambda one: one.cell.method))
@@ -88,7 +148,7 @@ def _sensitivity(cells: Sequence[ScoredCell], axis: str, calibration: str) -> Se
         return None
     kept = [one for setting in settings for one in setting]
 
-    def candidates_by(key: Callable[[Cell], Any]) -> dict[Any, Candidate[None]]:
+    def candidates_by(key: Callable[[Cell], Any]) -> dict[Any, Candidate]:
         groups = grouped(kept, lambda one: key(one.cell))
         return {name: found for name, same in groups.items() if (found := candidate_of(same, calibration))}
 
@@ -123,7 +183,7 @@ def _complete_settings(cells: Sequence[ScoredCell], axis: str, places: int) -> l
 
 
 def _reversals(
-    candidates: Mapping[tuple[str, str], Candidate[None]], values: Sequence[str], methods: Sequence[str]
+    candidates: Mapping[tuple[str, str], Candidate], values: Sequence[str], methods: Sequence[str]
 ) -> list[Reversal]:
     """Finds the pairs of methods that swap places, the largest swap first."""
     pairs = list(combinations(methods, 2))
@@ -149,7 +209,7 @@ def _has_one_leader(setting: Sequence[ScoredCell], axis: str, calibration: str) 
     leaders = []
     for same in grouped(setting, lambda one: getattr(one.cell, axis)).values():
         means = {
-            method: round(fmean(_accuracy(one, calibration) for one in runs), 12)
+            method: round(fmean(one.scores[calibration].mean() for one in runs), 12)
             for method, runs in grouped(same, lambda one: one.cell.method).items()
         }
         leaders.append({method for method, mean in means.items() if mean == max(means.values())})

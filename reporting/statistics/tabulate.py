@@ -1,11 +1,14 @@
 """Computes an output's statistics from its predictions."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
+from ...core.calibrations import CALIBRATIONS
 from ...core.cell import key_of
 from ...outputs.output import Output
 from ...tasks.measures import label_bias
@@ -15,30 +18,19 @@ from ..domains import is_in_distribution
 from .answer import answers, comparable
 from .candidates import ScoredCell, candidate_of, paired_gap
 from .changes import mean_changes
-from .estimates import (
-    CALIBRATIONS,
-    OVERALL_KEYS,
-    SETTING_KEYS,
-    SUMMARY_KEYS,
-    Answer,
-    Numbers,
-    Overall,
-    Summary,
-    grouped,
-)
-from .intervals import accuracy_interval, holm
-from .scoring import baseline_of, score_cells
-from .sensitivity import sensitivities, spreads
+from .estimates import SETTING_KEYS, SUMMARY_KEYS, Answer, Numbers, Summary, grouped
+from .intervals import holm
+from .scoring import baseline_of
 
 Runs = Mapping[tuple[Any, ...], Sequence[ScoredCell]]
 """The seeds of each method in each setting, by their summary's key."""
 
 
-def tabulate(output: Output) -> Numbers:
-    """Computes the rows of results.csv and summary.csv, and all that the report concludes from them."""
+def tabulate(output: Output, scored: Sequence[ScoredCell]) -> Numbers:
+    """Computes the rows of results.csv and summary.csv, and ranks the configurations."""
+    metric = output.task.ranked_by
     baseline = baseline_of(output)
     seeds_asked = Counter(key_of(cell, SUMMARY_KEYS) for cell in output.cells)
-    scored = score_cells(output, output.finished_cells)
     finished = grouped(scored, lambda one: one.setting)
     runs = {key: finished[key] for key in seeds_asked if key in finished}
     warnings = {key: _warnings(seeds, seeds_asked[key]) for key, seeds in runs.items()}
@@ -57,14 +49,12 @@ def tabulate(output: Output) -> Numbers:
     done = set(output.finished_cells)
     flagged = [replace(one, flags=warnings[one.setting]) for one in scored]
     return Numbers(
+        metric,
         baseline,
         [_row(one, warnings[one.setting]) for one in scored],
         summaries,
-        list(_overall(summaries, baseline, runs)),
         [cell for cell in output.cells if cell not in done],
-        [_with_changes(output, answer, flagged) for answer in answers(flagged)],
-        spreads(flagged),
-        sensitivities(flagged),
+        [_with_changes(output, answer, flagged) for answer in answers(flagged, metric)],
     )
 
 
@@ -103,7 +93,7 @@ def _summarise(
         return None
     if calibration != "none":  # These describe the predictions before calibration.
         warnings = {flag: text for flag, text in warnings.items() if "constant" not in flag}
-    estimate = accuracy_interval(candidate.matrix(), candidate.sample)
+    estimate = candidate.interval()
     by_seed = candidate.matrix().mean(1)
     own, stored = stored_in(output, seeds[0].cell)
 
@@ -117,7 +107,9 @@ def _summarise(
         deterministic=candidate.deterministic,
         seeds=len(seeds),
         n=len(candidate.sample.units),
-        accuracy=estimate.mean,
+        accuracy=float(np.mean([one.metrics.correct[calibration] for one in seeds])),
+        metric=seeds[0].metric,
+        score=estimate.mean,
         sd=float(by_seed.std(ddof=1)) if len(seeds) > 1 else None,
         min=float(by_seed.min()),
         max=float(by_seed.max()),
@@ -134,17 +126,14 @@ def _summarise(
     )
 
 
-def _cells_of(method: str, summary: Summary, runs: Runs) -> Sequence[ScoredCell]:
-    """A method's cells in the summary's setting."""
-    return runs.get(tuple((summary.axes | {"method": method}).values()), ())
-
-
 def _compare(summary: Summary, baseline: str, runs: Runs) -> None:
     """Fills in the summary's difference from the baseline, paired by seed and example."""
     if summary.method == baseline or not summary.shots:
         return
     own = candidate_of(runs[summary.key()], summary.calibration)
-    other = candidate_of(_cells_of(baseline, summary, runs), summary.calibration)
+    other = candidate_of(
+        runs.get(tuple((summary.axes | {"method": baseline}).values()), ()), summary.calibration
+    )
     if not (own and other):
         return
     summary.baseline = baseline
@@ -154,18 +143,6 @@ def _compare(summary: Summary, baseline: str, runs: Runs) -> None:
         summary.difference_low = gap.low
         summary.difference_high = gap.high
         summary.p = gap.p
-
-
-def _overall(summaries: Sequence[Summary], baseline: str, runs: Runs) -> Iterator[Overall]:
-    """Each method's mean difference from the baseline, where all of its settings have the same seeds."""
-    compared = (summary for summary in summaries if summary.baseline)
-    for (key, calibration), same in grouped(compared, lambda s: (s.key(OVERALL_KEYS), s.calibration)).items():
-        own, other = (
-            candidate_of([one for summary in same for one in _cells_of(method, summary, runs)], calibration)
-            for method in (same[0].method, baseline)
-        )
-        if own and other and (gap := paired_gap(own, other)):
-            yield Overall(dict(zip(OVERALL_KEYS, key, strict=True)), calibration, gap.mean, gap.low, gap.high)
 
 
 def _with_changes(output: Output, answer: Answer, cells: Sequence[ScoredCell]) -> Answer:

@@ -40,7 +40,7 @@ def command(*arguments):
     return CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
 
 def state(output):
-    numbers = results._load_stored(output)
+    numbers = results.load_numbers(output)
     frames = {name: getattr(output, name) for name in ("results", "predictions", "selections")}
     return {
         "cells": [cell.tone for cell in output.cells],
@@ -49,7 +49,8 @@ def state(output):
         "predictions": frames["predictions"].tone.value_counts(dropna=False).to_dict(),
         "stored": [
             sorted({row["tone"] for row in numbers.rows}),
-            *(sorted({one.axes["tone"] for one in part}) for part in (numbers.summaries, numbers.overall)),
+            sorted({one.axes["tone"] for one in numbers.summaries}),
+            sorted({one.axes["tone"] for one in numbers.answers[0].placings}),
         ],
         "plain": [json.loads(line) for line in command("prompts", out, "--tone", "plain").splitlines()],
         "computed": {stage: counts["rows_computed"] for stage, counts in output.run["stages"].items()},

@@ -197,7 +197,7 @@ def test_every_overflow_policy_leaves_room_for_the_answer(tiny, tmp_path, task):
 
 @pytest.mark.heavy
 def test_the_report_shows_options_and_replies(chosen, answered, open_page, monkeypatch):
-    monkeypatch.setattr("contrast_icl.reporting.page.report.charts", lambda *summaries: [])
+    monkeypatch.setattr("contrast_icl.reporting.sections.figures.charts", lambda *summaries: [])
     pages = []
     for output, _ in (chosen, answered):
         write_report(output)

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from made_up_output import TASK, grid, predictions, write_output
+from made_up_output import TASK, findings, grid, predictions, sections, write_output
 from rich.console import Console
 from scipy import special, stats
 from sklearn.calibration import calibration_curve
@@ -17,11 +17,7 @@ from contrast_icl.reporting.answer_text import bias_note, comparisons, expectati
 from contrast_icl.reporting.figures.charts import charts
 from contrast_icl.reporting.figures.draw import draw
 from contrast_icl.reporting.markup import to_latex, to_markdown
-from contrast_icl.reporting.paper_results import PaperResults
 from contrast_icl.reporting.results import load_numbers, write_results
-from contrast_icl.reporting.sections.accuracy import accuracy_tables, comparison_tables
-from contrast_icl.reporting.sections.confusion import confusion_tables
-from contrast_icl.reporting.sections.findings import findings
 from contrast_icl.reporting.terminal import print_summary
 from contrast_icl.tasks.measures import score_cell
 
@@ -49,8 +45,7 @@ def printed(output):
 
 
 def accuracy_table(output):
-    numbers = load_numbers(output)
-    return accuracy_tables(list(output.cells), numbers, "none", PaperResults(output.run["job"]))
+    return sections(output)["accuracy"].tables()["accuracy"]
 
 
 @pytest.mark.parametrize(
@@ -108,17 +103,20 @@ def test_with_one_method_the_headline_names_what_the_job_varied(tmp_path):
 def test_copies_of_a_text_and_the_halves_of_a_pair_count_once(tmp_path, monkeypatch):
     def numbers(name, n, **keys):
         table = by_method(kate=80, bm25=70)
-        return load_numbers(write_output(tmp_path / name, grid(methods=["kate", "bm25"]), n, table, **keys))
+        return sections(write_output(tmp_path / name, grid(methods=["kate", "bm25"]), n, table, **keys))[
+            "findings"
+        ]
 
-    def limits(found):
+    def limits(section):
+        found = section.numbers
         own, gap = found.summaries[1], found.answers[0].rivals[0].gap
-        return [own.ci_low, own.ci_high, own.p, found.overall[0].low, found.answers[0].best.low, gap.p]
+        return [own.ci_low, own.ci_high, own.p, section.overall([own]).low, found.answers[0].best.low, gap.p]
 
     once = numbers("once", 20)
     assert limits(numbers("copies", 200, text=lambda _, id_: f"Text {int(id_) // 10}")) == pytest.approx(
         limits(once)
     )
-    assert numbers("distinct", 200).answers[0].is_clear and not once.answers[0].is_clear
+    assert numbers("distinct", 200).numbers.answers[0].is_clear and not once.numbers.answers[0].is_clear
     monkeypatch.setattr(Output, "pair_ids", lambda *_: [(str(i), str(i + 1)) for i in range(0, 40, 2)])
     assert limits(numbers("pairs", 40)) == pytest.approx(limits(once))
 
@@ -130,7 +128,7 @@ def test_seeds_that_are_too_few_give_no_interval(tmp_path):
     numbers = load_numbers(output)
     assert "is 72.5% (too few seeds for an interval)." in setting(numbers.answers[0])
     assert "100.0" not in printed(output)
-    assert "too few seeds" in to_markdown(comparison_tables(numbers, "none"))
+    assert "too few seeds" in to_markdown(sections(output)["comparisons"].tables()["comparisons"])
 
 
 def test_a_sources_holdout_and_splits_are_in_its_distribution(tmp_path):
@@ -203,14 +201,12 @@ def test_bold_is_the_best_and_significance_has_its_own_mark(tmp_path):
 
     cells = grid(methods=["kate", "bm25", "random"], seeds=range(3), overflow=["drop", "shorten"])
     output = write_output(tmp_path, cells, table=scoring(percent))
-    numbers = load_numbers(output)
     markdown = to_markdown(accuracy_table(output)[:1])
     assert re.findall(r"\*\*(.*?)\*\*", markdown) == ["75.00 ±25.0"] and r"| 65.00\* |" in markdown
     assert (
-        "largest difference from kate before calibration is +25.0 points (not clear"
-        in next(findings(numbers))[1]
+        "largest difference from kate before calibration is +25.0 points (not clear" in findings(output)[0][1]
     )
-    for tables in (accuracy_table(output), comparison_tables(numbers, "none")):
+    for tables in (accuracy_table(output), sections(output)["comparisons"].tables()["comparisons"]):
         latex = to_latex(tables, "name")
         assert re.findall(r"\\label\{(.*)\}", latex) == ["tab:name", "tab:name-2"]
         assert re.findall(r"\\textbf\{(\d+)", latex) == ["75", "75"] and latex.count("$^{*}$") == 2
@@ -246,7 +242,7 @@ def test_rows_without_scores_have_no_confidence_and_no_answer_has_a_column():
 def test_a_confusion_matrix_sums_the_seeds_before_and_after_calibration(tmp_path):
     cells = grid(methods=["random"], seeds=range(3))
     output = write_output(tmp_path, cells, table=scoring(lambda cell: 90, lambda cell: 2))
-    markdown = to_markdown(confusion_tables(output, load_numbers(output).answers))
+    markdown = to_markdown(sections(output)["confusion"].tables()["confusion"])
     assert "| Negative | 0 | 300 | 270 | 30 |\n| Positive | 0 | 300 | 30 | 270 |" in markdown
 
 
@@ -256,5 +252,5 @@ def test_many_labels_get_their_commonest_mistakes(tmp_path):
     table = predictions(truth, np.eye(20)[np.where(truth == 3, 7, truth)] - 2, labels=labels)
     job = {"task": TASK.model_dump() | {"labels": labels}}
     output = write_output(tmp_path, grid(methods=["kate"]), table=lambda cell, n: table, job=job)
-    (found,) = confusion_tables(output, load_numbers(output).answers)
+    (found,) = sections(output)["confusion"].tables()["confusion"]
     assert [[entry.text for entry in row] for row in found.blocks[0]] == [["d", "h", "10"]]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from made_up_output import grid, write_output
+from made_up_output import grid, sections, write_output
 from typer.testing import CliRunner
 
 from contrast_icl.cli.main import app
@@ -22,7 +22,7 @@ RELEASED = Path(__file__).parents[1] / "released"
 
 @pytest.fixture(autouse=True)
 def no_charts(monkeypatch):
-    monkeypatch.setattr("contrast_icl.reporting.page.report.charts", lambda *summaries: [])
+    monkeypatch.setattr("contrast_icl.reporting.sections.figures.charts", lambda *summaries: [])
 
 
 def browse(open_page, folder, **filters):
@@ -137,9 +137,9 @@ def test_the_browser_shows_the_stored_prompt_and_scores(tmp_path, open_page, nam
 
 def test_a_large_output_is_sampled_alike_in_every_cell_and_says_so(tmp_path, monkeypatch):
     output = write_output(tmp_path, grid(seeds=[0]), 100)
-    assert predictions.browser_data(output, None, 10**6).scope == "This page holds all 300 predictions."
+    assert sections(output)["predictions"].browser(10**6).scope == "This page holds all 300 predictions."
     monkeypatch.setattr(predictions, "MOST_PREDICTIONS", 60)
-    sampled = predictions.browser_data(output, None, 10**6)
+    sampled = sections(output)["predictions"].browser(10**6)
     assert "holds 60 of 300 predictions: a random sample of at most 20 examples" in sampled.scope
     data = unpacked(sampled)
     places = [int(id_) for id_, _ in data["examples"]["sst2"]]
@@ -154,7 +154,7 @@ def test_long_texts_shrink_the_sample_until_it_fits(tmp_path, length, has_prompt
     output = write_output(
         tmp_path, grid(seeds=[0]), 50, text=lambda _, id_: random.Random(id_).randbytes(length).hex()
     )
-    data = predictions.browser_data(output, None, 20_000)
+    data = sections(output)["predictions"].browser(20_000)
     assert len(data.packed) <= 20_000 and "To stay small" in data.scope
     assert (
         ("without their prompts" not in data.scope)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from data_files import as_csv, save
-from made_up_output import TASK, grid, predictions, simulated, write_output
+from made_up_output import TASK, grid, predictions, sections, simulated, write_output
 from scipy import stats
 from sweeps import HASHED, ROWS
 from typer.testing import CliRunner
@@ -19,9 +19,8 @@ from contrast_icl.outputs.output import Output
 from contrast_icl.reporting.answer_text import comparisons, headline
 from contrast_icl.reporting.combined import Combined
 from contrast_icl.reporting.formatting import interval, signed
-from contrast_icl.reporting.outputs import output_notes, output_tables
+from contrast_icl.reporting.outputs import output_notes
 from contrast_icl.reporting.results import load_numbers
-from contrast_icl.reporting.sections.answer import target_tables
 
 KATE = grid(methods=["kate"])
 REWORDED = {"task": TASK.model_dump() | {"template": "{text}: {label}"}}
@@ -29,7 +28,7 @@ REWORDED = {"task": TASK.model_dump() | {"template": "{text}: {label}"}}
 
 @pytest.fixture(autouse=True)
 def no_charts(monkeypatch):
-    monkeypatch.setattr("contrast_icl.reporting.page.report.charts", lambda *summaries: [])
+    monkeypatch.setattr("contrast_icl.reporting.sections.figures.charts", lambda *summaries: [])
 
 
 def better(cell, n):
@@ -38,6 +37,10 @@ def better(cell, n):
 
 def right(output):
     return (output.predictions.label == output.predictions.prediction).to_numpy(float)
+
+
+def output_tables(combined):
+    return sections(combined)["answer"].tables()["outputs"]
 
 
 def combine(*outputs):
@@ -100,7 +103,7 @@ def test_one_name_for_other_examples_is_not_paired(tmp_path):
 def test_the_best_on_each_target_names_its_model_where_the_outputs_differ_in_it(tmp_path):
     other = write_output(tmp_path / "b", grid(["opt"], methods=["kate"]), 40, text="Another {1}".format)
     combined, _ = combine(write_output(tmp_path / "a", KATE, 40), other)
-    (table,) = target_tables(load_numbers(combined).answers)
+    (table,) = sections(combined)["answer"].tables()["targets"]
     assert [row[2].text for row in table.blocks[0]] == ["gpt2, 4 shots", "opt, 4 shots"]
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from made_up_output import TASK, grid, write_output
+from made_up_output import TASK, findings, grid, sections, write_output
 from markdown_it import MarkdownIt
 
 from contrast_icl.cli.report import command
@@ -23,8 +23,7 @@ from contrast_icl.reporting.markup import Entry, Table, to_markdown
 from contrast_icl.reporting.page.report import write_report
 from contrast_icl.reporting.paper_results import PaperResults
 from contrast_icl.reporting.results import load_numbers
-from contrast_icl.reporting.sections.findings import findings
-from contrast_icl.reporting.sections.prompts import sample_prompts, word_diff
+from contrast_icl.reporting.sections.banks import word_diff
 
 pytestmark = pytest.mark.heavy
 
@@ -98,7 +97,7 @@ def test_every_table_of_results_flags_cut_prompts(awkward):
 
 
 def test_in_a_browser_wide_and_narrow(awkward, tmp_path, monkeypatch, open_page):
-    monkeypatch.setattr("contrast_icl.reporting.page.report.charts", lambda *summaries: [])
+    monkeypatch.setattr("contrast_icl.reporting.sections.figures.charts", lambda *summaries: [])
     usual = tmp_path / "usual"
     cells = grid(["EleutherAI/gpt-j-6b"], ["imdb"], ["sst2", "mr"], ["random", "random+human"], (2, 4, 8))
     write_report(write_output(usual, cells, 20, prompt=REVIEW))
@@ -131,7 +130,7 @@ def test_the_tables_compile_with_any_name_and_fit_the_page(awkward, tmp_path, mo
     if not shutil.which("pdflatex"):
         pytest.skip("needs pdflatex, with booktabs, on PATH")
     cells = grid([ODD], [ODD], [ODD, "mr"], [ODD, f"kate+{ODD}"], (0, 4), range(2))
-    monkeypatch.setattr("contrast_icl.reporting.page.report.charts", lambda *summaries: [])
+    monkeypatch.setattr("contrast_icl.reporting.sections.figures.charts", lambda *summaries: [])
     write_report(write_output(tmp_path, cells, 20))
     files = [*(awkward / "report/tables").glob("*.tex")]
     files += [tmp_path / f"report/tables/{name}.tex" for name in ("ranking", "targets", "confusion")]
@@ -216,9 +215,7 @@ def test_published_figures_stand_only_where_model_and_data_match(tmp_path, overr
 
 def test_findings_claim_only_what_was_tested(tmp_path):
     def headlines(name, **keys):
-        return " ".join(
-            headline for headline, _ in findings(load_numbers(write_output(tmp_path / name, grid(**keys))))
-        )
+        return " ".join(headline for headline, _ in findings(write_output(tmp_path / name, grid(**keys))))
 
     assert "Before calibration, random+cd clearly beat random." in headlines("real")
     assert "no method clearly differs from random" in headlines("none", methods=["random", "dpp"])
@@ -227,9 +224,9 @@ def test_findings_claim_only_what_was_tested(tmp_path):
 
 
 def test_a_copy_without_the_store_is_still_reported(tmp_path, monkeypatch):
-    monkeypatch.setattr("contrast_icl.reporting.page.report.charts", lambda *summaries: [])
+    monkeypatch.setattr("contrast_icl.reporting.sections.figures.charts", lambda *summaries: [])
     output = write_output(tmp_path, grid(seeds=[0]), 10)
-    assert len(sample_prompts(output)) == 3
+    assert len(sections(output)["prompts"].sample()) == 3
     shutil.rmtree(tmp_path / "store")
     write_report(output)
     assert "which this folder lacks" in (tmp_path / "report.html").read_text()

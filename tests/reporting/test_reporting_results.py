@@ -8,14 +8,16 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
-from made_up_output import grid, predictions, simulated, write_output
+from made_up_output import grid, predictions, sections, simulated, write_output
 from rich.console import Console
 from scipy import stats
 
 from contrast_icl.core.errors import UserError
+from contrast_icl.core.storage.store import Store
 from contrast_icl.outputs.output import Output
-from contrast_icl.reporting.formatting import NONE
+from contrast_icl.reporting.formatting import NONE, interval, signed
 from contrast_icl.reporting.page.report import write_report
 from contrast_icl.reporting.results import is_current, load_numbers, write_results
 from contrast_icl.reporting.statistics.intervals import holm, mean_difference
@@ -73,9 +75,12 @@ def test_the_overall_difference_counts_an_example_once_however_many_settings_mee
         np.mean([t.label == t.prediction for cell, t in tables.items() if cell.method == method], 0)
         for method in ("kate", "bm25")
     )
-    found = load_numbers(output).overall[0]
-    assert (found.method, found.calibration) == ("bm25", "none")
+    section = sections(output)["findings"]
+    found = section.overall([one for one in section.numbers.under("none") if one.method == "bm25"])
     assert (found.low, found.high) == pytest.approx(stats.ttest_rel(bm25, kate).confidence_interval())
+    (table,) = section.tables()["methods"]
+    shown = [entry.text for entry in table.blocks[0][0]]
+    assert shown[1:5] == ["bm25", "none", signed(found.mean), interval(found.low, found.high, signed)]
 
 
 def test_targets_weigh_the_same_overall_and_their_gap_is_no_variance():
@@ -90,8 +95,9 @@ def test_targets_weigh_the_same_overall_and_their_gap_is_no_variance():
 def test_no_overall_interval_is_given_while_settings_differ_in_their_seeds(tmp_path):
     cells = grid(shots=[2, 4, 8])
     late = [cell for cell in cells if (cell.method, cell.shots, cell.seed) == ("random+cd", 4, 3)]
-    numbers = load_numbers(write_output(tmp_path, cells, unfinished=late))
-    assert {one.method for one in numbers.overall} == {"kate"}
+    (table,) = sections(write_output(tmp_path, cells, unfinished=late))["findings"].tables()["methods"]
+    has_interval = [(row[1].text, row[4].text != NONE) for row in table.blocks[0]]
+    assert has_interval == [("kate", True), ("", True), ("random+cd", False), ("", False)]
 
 
 def test_the_baseline_can_be_chosen(tmp_path):
@@ -213,7 +219,7 @@ def test_an_output_with_nothing_finished_still_has_results_and_a_report(tmp_path
 
 
 def test_results_are_current_until_the_job_or_its_cells_change(tmp_path, monkeypatch):
-    monkeypatch.setattr("contrast_icl.reporting.page.report.charts", lambda *summaries: [])
+    monkeypatch.setattr("contrast_icl.reporting.sections.figures.charts", lambda *summaries: [])
     cells = grid()
     output = write_output(tmp_path, cells, unfinished=cells[:1])
     write_results(output)
@@ -228,6 +234,22 @@ def test_results_are_current_until_the_job_or_its_cells_change(tmp_path, monkeyp
     assert is_current(finished)
     (tmp_path / "store/results.json").write_text("[")
     assert not is_current(finished) and "random+cd" in printed(finished)
+
+
+def test_another_pairing_of_the_same_texts_reuses_no_stored_figure(tmp_path):
+    def width(output):
+        summary = load_numbers(output).summaries[0]
+        return summary.ci_high - summary.ci_low
+
+    table = predictions([0, 1] * 20, np.eye(2)[[0, 1] * 15 + [1, 0] * 5] - 2)
+    alone = write_output(tmp_path, grid(methods=["kate"]), 40, lambda cell, n: table)
+    write_results(alone)
+    before = width(alone)
+    originals, edits = np.arange(40).astype(str).reshape(-1, 2).T
+    Store(alone.folder).write("pairs/adjacent", pa.table({"original": originals, "edit": edits}))
+    alone.run["data"]["targets"]["sst2"]["pairs_hash"] = "adjacent"
+    alone.folder.write_json("run.json", alone.run)
+    assert width(Output(tmp_path)) > 1.3 * before
 
 
 @pytest.mark.heavy
@@ -284,7 +306,7 @@ def test_many_ties_are_flagged_with_their_likely_cause(tmp_path, monkeypatch, ti
         tie = np.arange(n) < cut_off + ties
         return predictions(np.arange(n) % 2, logprobs[:n], tie=tie, scored_by=scored_by)
 
-    monkeypatch.setattr("contrast_icl.reporting.page.report.charts", lambda *summaries: [])
+    monkeypatch.setattr("contrast_icl.reporting.sections.figures.charts", lambda *summaries: [])
     results, summary, text = tabulated(tmp_path, grid(methods=["kate"]), table=tied, models={"gpt2": model})
     write_report(Output(tmp_path))
     for shown in (results.warnings[0], summary.warnings["kate"], (tmp_path / "report.html").read_text()):
@@ -300,7 +322,7 @@ def test_the_report_gives_throughput_where_a_run_measured_it(tmp_path, monkeypat
         write_report(output)
         return " ".join(re.sub(r"<[^>]*>", " ", (tmp_path / "report.html").read_text()).split())
 
-    monkeypatch.setattr("contrast_icl.reporting.page.report.charts", lambda *summaries: [])
+    monkeypatch.setattr("contrast_icl.reporting.sections.figures.charts", lambda *summaries: [])
     assert "Throughput" not in reported()
     keys = ("stage", "model", "replicas", "tokens", "seconds", "tokens_per_second", "busy_share")
     rows = [

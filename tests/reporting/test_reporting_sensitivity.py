@@ -3,15 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from made_up_output import grid, predictions, simulated, write_output
+from made_up_output import grid, predictions, sections, simulated, write_output
 from rich.console import Console
 from scipy import stats
 
 from contrast_icl.core.hashing import derived_seed
 from contrast_icl.reporting.page.report import write_report
 from contrast_icl.reporting.results import load_numbers, write_results
-from contrast_icl.reporting.sections.sensitivity import sensitivity_findings, sensitivity_tables
-from contrast_icl.reporting.statistics.tabulate import tabulate
 from contrast_icl.reporting.terminal import print_summary
 
 JOB = {"variants": {"a": {}, "b": {}}}
@@ -35,6 +33,10 @@ def with_accuracies(accuracies):
     return table
 
 
+def tabulate(output):
+    return sections(output)["sensitivity"]
+
+
 def found(items, axis):
     (one,) = (one for one in items if (one.axis, one.calibration) == (axis, "none"))
     return one
@@ -42,22 +44,22 @@ def found(items, axis):
 
 def test_spreads_and_means_are_those_of_pandas(tmp_path):
     cells = swept(("ranked", "reversed", "shuffled-1"), targets=("sst2", "mr"), shots=(0, 4), seeds=range(2))
-    numbers = tabulate(write_output(tmp_path, cells, n=40, job=JOB))
-    rows = pd.DataFrame(numbers.rows).query("shots > 0")
+    section = tabulate(write_output(tmp_path, cells, n=40, job=JOB))
+    rows = pd.DataFrame(section.numbers.rows).query("shots > 0")
     axes = {"target", "method", "seed", "variant", "order"}
     for axis in ("variant", "order", "seed"):
         groups = rows.groupby(sorted(axes - {axis})).accuracy.agg(["std", "min", "max"]).dropna()
-        spread = found(numbers.spreads, axis)
+        spread = found(section.spreads, axis)
         ranges = groups["max"] - groups["min"]
         setting = sorted(axes - {axis, "seed"})
         expected = (*(one.groupby(setting).mean().mean() for one in (groups["std"], ranges)), ranges.max())
         assert (spread.sd, spread.mean_range, spread.high - spread.low) == pytest.approx(expected)
     for axis, settings in (("variant", 6), ("order", 4)):
         means = rows.groupby([axis, "method"]).accuracy.mean()
-        sensitivity = found(numbers.sensitivities, axis)
+        sensitivity = found(section.sensitivities, axis)
         assert sensitivity.settings == settings
         for value in sensitivity.values:
-            assert value.accuracy == pytest.approx(means[value.name].to_dict())
+            assert value.scores == pytest.approx(means[value.name].to_dict())
 
 
 @pytest.mark.parametrize("seeds", [1, 5])
@@ -98,7 +100,7 @@ def test_whether_the_ranking_survives(tmp_path, under_b, verdict, leaders):
         ("b", m): rate for m, rate in zip(methods, under_b, strict=True)
     }
     output = write_output(tmp_path, swept(methods=methods), table=with_accuracies(rates), job=JOB)
-    _, (headline, detail) = sensitivity_findings(tabulate(output))
+    _, (headline, detail) = tabulate(output).findings()
     assert headline == f"The ranking of methods {verdict}."
     assert leaders in detail
 
@@ -108,28 +110,27 @@ def test_unfinished_cells_leave_every_value_with_the_same_settings_and_seeds(tmp
     lacking = [
         c for c in cells if c.variant == "b" and (c.seed == 2 or (c.target, c.method) == ("mr", "kate"))
     ]
-    numbers = tabulate(write_output(tmp_path, cells, n=40, unfinished=lacking, job=JOB))
-    rows = pd.DataFrame(numbers.rows).query("target == 'sst2' and seed < 2 and variant == 'a'")
-    first = found(numbers.sensitivities, "variant").values[0]
-    assert first.accuracy == pytest.approx(rows.groupby("method").accuracy.mean().to_dict())
+    section = tabulate(write_output(tmp_path, cells, n=40, unfinished=lacking, job=JOB))
+    rows = pd.DataFrame(section.numbers.rows).query("target == 'sst2' and seed < 2 and variant == 'a'")
+    first = found(section.sensitivities, "variant").values[0]
+    assert first.scores == pytest.approx(rows.groupby("method").accuracy.mean().to_dict())
 
 
 def test_a_job_with_one_variant_and_order_has_none_of_it(tmp_path):
-    numbers = tabulate(write_output(tmp_path, grid(seeds=range(2)), n=20))
-    assert (list(sensitivity_findings(numbers)), sensitivity_tables(numbers, "none")) == ([], [])
+    section = tabulate(write_output(tmp_path, grid(seeds=range(2)), n=20))
+    assert not list(section.findings()) and not any(section.tables().values())
 
 
 def test_it_is_stored_and_reaches_the_page_and_the_terminal(tmp_path, monkeypatch):
-    monkeypatch.setattr("contrast_icl.reporting.page.report.charts", lambda *summaries: [])
+    monkeypatch.setattr("contrast_icl.reporting.sections.figures.charts", lambda *summaries: [])
     output = write_output(tmp_path, swept(("ranked", "reversed"), seeds=range(2)), n=20, job=JOB)
     write_results(output)
-    numbers = load_numbers(output)
-    assert numbers.sensitivities == tabulate(output).sensitivities != []
     write_report(output)
     console = Console(record=True, width=200)
     print_summary(output, console)
     printed = console.export_text()
     page = (tmp_path / "report.html").read_text()
-    headlines = [headline for headline, _ in sensitivity_findings(numbers)]
+    headlines = [headline for headline, _ in tabulate(output).findings()]
+    assert load_numbers(output).remarks == headlines
     assert len(headlines) == 4 and all(headline in page and headline in printed for headline in headlines)
     assert "Accuracy under each order" in (tmp_path / "report/tables/sensitivity.md").read_text()

@@ -15,10 +15,10 @@ from sklearn import metrics
 from contrast_icl.core.records import Example
 from contrast_icl.reporting.statistics.intervals import (
     Choice,
-    accuracy_interval,
     example_variance,
     holm,
     mean_difference,
+    score_interval,
     seed_variance,
 )
 from contrast_icl.reporting.statistics.sample import Sample, samples_of
@@ -87,7 +87,7 @@ def test_an_unreported_label_is_the_least_likely():
 
 def test_one_run_has_wilsons_interval_and_two_the_paired_t_test():
     first, second = np.random.default_rng(0).random((2, 1, 80)) < [[[0.8]], [[0.6]]]
-    found = accuracy_interval(first)
+    found = score_interval(first)
     wilson = stats.binomtest(int(first.sum()), 80).proportion_ci(method="wilson")
     assert (found.low, found.high) == pytest.approx(tuple(wilson))
     found, reference = paired_difference(first, second), stats.ttest_rel(first[0] * 1.0, second[0] * 1.0)
@@ -161,7 +161,7 @@ def test_holm_rejects_what_the_step_down_procedure_rejects(p_values):
 def test_intervals_have_width_and_agree_with_their_p_value(seeds, examples, rate, other_rate, seed):
     rng = np.random.default_rng(seed)
     first, second = rng.random((seeds, examples)) < rate, rng.random((seeds, examples)) < other_rate
-    own, gap = accuracy_interval(first), paired_difference(first, second)
+    own, gap = score_interval(first), paired_difference(first, second)
     assert 0 <= own.low <= own.mean <= own.high <= 1 and own.low < own.high
     assert -1 <= gap.low <= gap.mean <= gap.high <= 1 and gap.low < gap.high
     assert (gap.p < 0.05) == (not gap.low <= 0 <= gap.high)
@@ -174,7 +174,7 @@ def test_copies_of_every_text_change_no_interval(copies):
     first, second = rng.random((2, 3, 60)) < 0.7
     once = Sample.of(np.arange(60), labels)
     repeated = Sample.of(once.units.repeat(copies), labels.repeat(copies))
-    for estimate, scores in ((accuracy_interval, first), (mean_difference, first * 1.0 - second)):
+    for estimate, scores in ((score_interval, first), (mean_difference, first * 1.0 - second)):
         for rows in (scores, scores[:1]):
             found = estimate(rows.repeat(copies, 1), repeated)
             assert astuple(found) == pytest.approx(astuple(estimate(rows, once)))
@@ -204,9 +204,9 @@ def test_a_winners_lower_limit_is_at_the_95_percent_point_of_the_maximum(count, 
     maxima = rng.normal(0, (1 - correlation) ** 0.5, (20_000, count)).max(1)
     z = np.quantile(maxima + rng.normal(0, correlation**0.5, 20_000), 0.95)
     right = np.arange(10_000)[None] % 2
-    found = accuracy_interval(right, among=Choice(count, correlation))
+    found = score_interval(right, among=Choice(count, correlation))
     assert (0.5 - found.low) / 0.005 == pytest.approx(z, rel=0.02)
-    assert found.high == accuracy_interval(right).high
+    assert found.high == score_interval(right).high
 
 
 @pytest.mark.parametrize(
@@ -219,6 +219,9 @@ def test_a_winners_lower_limit_is_at_the_95_percent_point_of_the_maximum(count, 
         ({"seeds": 5, "examples": 600, "bias": 0.1, "copies": 10}, 0.8),
         ({"seeds": 1, "examples": 600, "bias": 0, "copies": 3}, 0.9),
         ({"seeds": 1, "examples": 600, "bias": 0, "pairs": True}, 0.9),
+        ({"seeds": 5, "examples": 200, "bias": 0.1, "metric": "macro-f1", "rare": 0.1}, 0.8),
+        ({"seeds": 1, "examples": 200, "bias": 0, "metric": "macro-f1", "rare": 0.1}, 0.5),
+        ({"seeds": 3, "examples": 300, "bias": 1.5, "metric": "balanced-accuracy", "rare": 0.1}, None),
     ],
 )
 def test_in_simulated_jobs_intervals_cover_and_only_real_leads_are_clear(keys, power):
@@ -239,7 +242,7 @@ def test_coverage_with_constant_predictors(examples, seeds):
     for _ in range(1000):
         first, second = rng.integers(2, size=(2, seeds, 1)) == truth
         retriever = rng.random((1, examples)) < 0.5
-        found = accuracy_interval(first, sample)
+        found = score_interval(first, sample)
         alarms = [mean_difference(first * 1.0 - other, sample).p < 0.05 for other in (second, retriever)]
         outcomes.append([found.low <= 0.5 <= found.high, *alarms])
     covered, *alarms = np.mean(outcomes, 0).tolist()

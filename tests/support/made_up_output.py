@@ -12,6 +12,9 @@ from contrast_icl.core.storage.folder import Folder
 from contrast_icl.core.storage.store import Store, to_parquet
 from contrast_icl.evaluation.schema import PREDICTION_SCHEMA
 from contrast_icl.outputs.output import Output
+from contrast_icl.reporting.results import load_numbers
+from contrast_icl.reporting.section import sections_of
+from contrast_icl.reporting.statistics.scoring import score_cells
 from contrast_icl.tasks.task import Task
 
 TASK = Task.model_validate("sentiment")
@@ -103,3 +106,12 @@ def write_output(
         "run.json", {"format": 1, "state": "finished", "job": job, "cells": entries, **metadata}
     )
     return Output(path)
+
+
+def sections(output):
+    numbers = load_numbers(output)
+    return sections_of(output, numbers, score_cells(output, output.finished_cells, numbers.metric))
+
+
+def findings(output):
+    return [finding for section in sections(output).values() for finding in section.findings()]

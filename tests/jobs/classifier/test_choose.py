@@ -110,7 +110,7 @@ def test_warnings_are_shown_and_failed_requests_do_not_make_a_model_worse(tmp_pa
 
     output = write_output(tmp_path, grid(["sound", "flaky", "weak"], methods=["kate"]), table=table)
     ranked = rank_configurations(output, {})
-    verdicts = {one.key.cell.model: ranked.verdict(one) for one in ranked.ranking.standings}
+    verdicts = {one.axes["model"]: ranked.verdict(one) for one in ranked.ranking.placings}
     assert verdicts == {"sound": "", "flaky": "requests failed", "weak": "clearly worse"}
     assert not ranked.ranking.is_clear
     printed = command(tmp_path)

@@ -1,0 +1,84 @@
+"""A section of the report, and the list of them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from ..core.metrics import METRICS, Metric
+from ..outputs.output import Output
+from .figures.charts import Chart
+from .markup import Table
+from .statistics.estimates import Numbers
+
+if TYPE_CHECKING:  # It imports scipy, which printing stored results does not need.
+    from .statistics.candidates import ScoredCell
+
+Finding = tuple[str, str]
+"""A headline, and the detail that supports it."""
+
+SECTIONS = {
+    "answer": "answer:FirstScreen",
+    "findings": "findings:Findings",
+    "sensitivity": "sensitivity:PromptSensitivity",
+    "accuracy": "accuracy:Accuracy",
+    "figures": "figures:Figures",
+    "comparisons": "comparisons:Comparisons",
+    "confusion": "confusion:Confusion",
+    "predictions": "predictions:Predictions",
+    "warnings": "warnings:Warnings",
+    "banks": "banks:Banks",
+    "prompts": "prompts:Prompts",
+    "provenance": "provenance:Provenance",
+}
+"""In the page's order: each one's anchor, and its class under sections/."""
+
+
+@dataclass
+class Section:
+    """Overrides whichever parts it has. The page leaves out a section that shows nothing."""
+
+    output: Output
+    numbers: Numbers
+    cells: Sequence["ScoredCell"]
+
+    title: ClassVar[str] = ""
+    """By default the metric's."""
+    template: ClassVar[str] = "{{ tables }}{{ figures }}"
+    """Jinja. It can also read `section`, all sections' `findings`, and the bytes of `room` that are left."""
+    is_printed: ClassVar[bool] = False
+    """Whether the terminal prints its findings' headlines."""
+    fills_page: ClassVar[bool] = False
+    """Whether it is written last, to take the room that the others leave."""
+
+    @property
+    def metric(self) -> Metric:
+        return METRICS[self.numbers.metric]
+
+    def columns(self, cell: "ScoredCell") -> dict[str, Any]:
+        """Its part of the cell's row in results.csv."""
+        return {}
+
+    def sheets(self) -> dict[str, list[dict[str, Any]]]:
+        """Rows, by the name of their CSV file in the output."""
+        return {}
+
+    def findings(self) -> Iterable[Finding]:
+        return ()
+
+    def tables(self) -> dict[str, list[Table]]:
+        """By the name of their file under report/tables/."""
+        return {}
+
+    def charts(self) -> list[Chart]:
+        return []
+
+
+def sections_of(output: Output, numbers: Numbers, cells: Sequence["ScoredCell"]) -> dict[str, Section]:
+    sections = {}
+    for anchor, place in SECTIONS.items():
+        module, name = place.split(":")
+        sections[anchor] = getattr(import_module(f".sections.{module}", __package__), name)(
+            output, numbers, cells
+        )
+    return sections
