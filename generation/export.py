@@ -26,7 +26,7 @@ _FIRST_FIELD = 2
 
 def choose_bank(output: Output, name: str | None) -> str:
     """Picks the named bank, or else the only bank or the only one that is not `human`."""
-    banks = [bank for bank in output.banks if bank in output.run.get("banks", {})]
+    banks = [bank for bank in output.banks if bank in output.run["banks"]]
     if not banks:
         raise UserError(f"{output.folder.location} has no finished bank. Run `contrast-icl generate` first.")
     generated = [bank for bank in banks if output.run["job"]["counterfactuals"][bank]["method"] != HUMAN]

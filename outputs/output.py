@@ -24,11 +24,11 @@ from ..core.storage.store import Store, from_parquet
 from ..tasks.presentation import Presentation, Variant
 from ..tasks.task import Task
 from .prompt_texts import of_examples, read_texts
+from .run import read_run
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT = 2
 CHECKSUMS = "store/{}-checksums.json"
 """Of the files that a group, `results` or `report`, last published."""
 _ROWS_A_TARGET = 10
@@ -39,7 +39,7 @@ class Output:
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self.folder = Folder.at(location)
-        self.run: dict[str, Any] = read_run(self.folder)
+        self.run = read_run(self.folder)
 
     @cached_property
     def task(self) -> Task:
@@ -57,7 +57,7 @@ class Output:
     @cached_property
     def cells(self) -> dict[Cell, dict[str, Any]]:
         """Every cell that the job asks for, in its order, with `deterministic`, `n` and its `file`."""
-        entries = {Cell.from_dict(entry): entry for entry in self.run.get("cells", [])}
+        entries = {Cell.from_dict(entry): entry for entry in self.run["cells"]}
         return {cell: cell.as_dict() | entry for cell, entry in entries.items()}
 
     @cached_property
@@ -108,7 +108,7 @@ class Output:
         title = f"<p><code>{html.escape(self.folder.location)}</code>: {state}.</p>"
         if not self.folder.exists("summary.csv") or (summary := self.summary).empty:
             return title
-        score = "score" if set(summary.get("metric", ())) & LABEL_METRICS.keys() else "accuracy"
+        score = "score" if "metric" in summary and summary["metric"][0] in LABEL_METRICS else "accuracy"
         ranked = summary.sort_values(["target", score], ascending=[True, False], kind="stable")
         best = ranked.groupby("target").head(_ROWS_A_TARGET)
         axes = [name for name in (*axes_except("seed"), "calibration") if len(set(summary[name])) > 1]
@@ -119,7 +119,7 @@ class Output:
 
     def examples(self, target: str) -> dict[str, Example]:
         """A target's examples by id, in its order."""
-        found = self.run.get("data", {}).get("targets", {}).get(target, {})
+        found = self.run["data"].get("targets", {}).get(target, {})
         if "hash" not in found:
             raise UserError(f"{self.folder.location} has no target '{target}'.")
         with self._reading(f"the examples of {target}"):
@@ -127,7 +127,7 @@ class Output:
 
     def pair_ids(self, target: str) -> list[tuple[str, str]]:
         """The ids of each original and its edit, in a target of pairs."""
-        found = self.run.get("data", {}).get("targets", {}).get(target, {})
+        found = self.run["data"].get("targets", {}).get(target, {})
         with self._reading(f"the pairs of {target}"):
             return Store(self.folder).pair_ids(found["pairs_hash"]) if "pairs_hash" in found else []
 
@@ -206,19 +206,3 @@ def _with_newer_axes(table: pa.Table, expected: Sequence[str]) -> pa.Table:
             place = min(expected.index(axis.name), table.num_columns)
             table = table.add_column(place, axis.name, pa.repeat(axis.default, len(table)))
     return table
-
-
-def read_run(folder: Folder) -> dict[str, Any]:
-    """Reads run.json, and refuses one that is absent, damaged or of a later format."""
-    try:
-        run = folder.read_json("run.json")
-        found = int(run["format"])
-    except (FileNotFoundError, NotADirectoryError):
-        raise UserError(f"{folder.location} holds no run.json. Name the folder given to --out.") from None
-    except (ValueError, KeyError, TypeError) as error:
-        raise UserError(
-            f"{folder.path('run.json')} is damaged or not a job's. Remove it and run the job."
-        ) from error
-    if found > FORMAT:
-        raise UserError(f"{folder.location} has format {found}, and this release reads {FORMAT}. Upgrade it.")
-    return run

@@ -13,6 +13,7 @@ from ..core.errors import UserError
 from ..core.records import Example
 from ..core.storage.destination import Destination
 from ..outputs.output import Output
+from ..outputs.run import Run, as_run
 from .statistics.estimates import grouped
 
 _WRITTEN = ("report.html", "results.csv", "summary.csv")
@@ -141,7 +142,7 @@ class Combined(Output):
             return variant
         return output if variant == DEFAULT_VARIANT else f"{output}/{variant}"
 
-    def _merged_run(self) -> dict[str, Any]:
+    def _merged_run(self) -> Run:
         first = next(iter(self.parts.values())).run["job"]
         cells = [
             self.parts[origin.name].cells[origin.cell] | cell.as_dict() | {"n": len(origin.target.shared)}
@@ -153,7 +154,7 @@ class Combined(Output):
             for title, variant in part.variants.items()
         }
         job = {key: first.get(key) for key in ("task", "methods", "baseline")}
-        return {"job": job | {"counterfactuals": {}, "variants": variants}, "cells": cells}
+        return as_run(job=job | {"counterfactuals": {}, "variants": variants}, cells=cells)
 
 
 def stored_in(output: Output, cell: Cell) -> tuple[Output, Cell]:
@@ -265,10 +266,10 @@ def _definitions(output: Output) -> Iterator[tuple[Hashable, dict[str, Any]]]:
         yield ("bank", name), {f"the bank {name}": bank}
     for name in dict.fromkeys(cell.method.partition("+")[0] for cell in output.cells):
         yield ("selector", name), {f"the options of {name}": job.get("selectors", {}).get(name) or {}}
-    for name, source in run.get("data", {}).get("sources", {}).items():
+    for name, source in run["data"].get("sources", {}).items():
         yield ("source", name), {f"the rows of {name}": source.get("hash")}
-    for name, model in run.get("models", {}).items():
+    for name, model in run["models"].items():
         yield ("model", name), {f"the {key} of {name}": model[key] for key in model if key != "gpus"}
     encoder = job.get("encoder") or {}
-    if (encoder.get("alias") or encoder.get("name")) in run.get("models", {}):
+    if (encoder.get("alias") or encoder.get("name")) in run["models"]:
         yield "encoder", {"the encoder": encoder["name"]}

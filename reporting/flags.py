@@ -5,6 +5,7 @@ from typing import Any
 
 from ..core.cell import Cell
 from ..core.formatting import percent
+from ..outputs.run import Overlap, Run
 
 Warnings = dict[str, str]
 """Maps a flag, which is short enough to stand beside a number, to a sentence."""
@@ -94,31 +95,31 @@ def prediction_warnings(
         yield "partial scores", f"log-probabilities missing in {count} of {n} predictions"
 
 
-def data_warnings(cell: Cell, run: Mapping[str, Any], baseline: str) -> Iterator[tuple[str, str]]:
+def data_warnings(cell: Cell, run: Run, baseline: str) -> Iterator[tuple[str, str]]:
     """Yields a flag and a sentence for each problem that run.json records in a cell's data."""
     used = [("targets", cell.target), *([("sources", cell.source)] if cell.shots else [])]
-    counts = {name: _skipped(run.get("data", {}).get(role, {}).get(name, {})) for role, name in used}
+    counts = {name: _skipped(run["data"].get(role, {}).get(name, {})) for role, name in used}
     if skipped := [f"{count} in {name}" for name, count in counts.items() if count]:
         yield "skipped rows", f"rows skipped on reading: {' and '.join(skipped)}"
     if not cell.shots:
         return
-    for entry in run.get("overlap", ()):
+    for entry in run["overlap"]:
         if _matches(entry, source=cell.source, target=cell.target, pool=cell.pool) and _overlaps(entry):
             found = f"{_leaks(entry)} of {entry['rows']} {cell.target} examples"
             yield "overlap", f"source and target overlap: {found} have {leak_kinds(entry)} in {cell.source}"
-    for entry in run.get("weak_picks", ()):
+    for entry in run["weak_picks"]:
         if all(getattr(cell, axis) == value for axis, value in entry["selection"].items()):
             yield from pick_warnings(entry)
     lengths = {
         entry["method"]: entry["mean_words"]
-        for entry in run.get("pools", ())
+        for entry in run["pools"]
         if _matches(entry, source=cell.source, pool=cell.pool)
     }
     own, other = lengths.get(cell.method), lengths.get(baseline)
     if own and other and max(own / other, other / own) >= LENGTH_RATIO:
         yield "pool length", f"pools differ in length: {own:.0f} words a text, {other:.0f} for {baseline}"
-    for bank in dict.fromkeys((cell.method.rpartition("+")[2] if "+" in cell.method else None, cell.pool)):
-        if cell.target in run.get("banks", {}).get(bank, {}).get("judge_trained_on", ()):
+    for bank in dict.fromkeys((cell.method.rpartition("+")[2] if "+" in cell.method else "", cell.pool)):
+        if cell.target in run["banks"].get(bank, {}).get("judge_trained_on", ()):
             yield "judge", f"the judge of bank {bank} was trained on {cell.target}"
 
 
@@ -147,14 +148,13 @@ def _matches(entry: Mapping[str, Any], **wanted: str) -> bool:
     return all(entry[key] == value for key, value in wanted.items())
 
 
-def _overlaps(entry: Mapping[str, Any]) -> bool:
+def _overlaps(entry: Overlap) -> bool:
     """Whether two data sets share texts. Unrelated ones share a few stock phrases, which do not count."""
-    contained = entry.get("contained", 0)
-    return _leaks(entry) > contained or contained >= MANY_CONTAINED * entry["rows"] > 0
+    return _leaks(entry) > entry["contained"] or entry["contained"] >= MANY_CONTAINED * entry["rows"] > 0
 
 
-def _leaks(entry: Mapping[str, Any]) -> int:
-    return entry["count"] + entry.get("twins", 0) + entry.get("contained", 0)
+def _leaks(entry: Overlap) -> int:
+    return entry["count"] + entry["twins"] + entry["contained"]
 
 
 def _skipped(metadata: Mapping[str, Any]) -> int:

@@ -107,7 +107,7 @@ def _is_intact(output: Output, group: str) -> bool:
 def fingerprint(output: Output) -> str:
     """A hash of everything that the results depend on. `data` has the hash of each target's pairs."""
     files = [output.cells[cell]["file"] for cell in output.finished_cells]
-    release = output.run.get("versions", {}).get("contrast-icl")
+    release = output.run["versions"].get("contrast-icl")
     metadata = [output.run.get(key) for key in _METADATA_KEYS]
     parts = (CELL_KEYS, list(METRICS), list(CALIBRATIONS), SECTIONS)
     return digest(metadata, files, release, parts, *versioned(VERSIONS["results"]))

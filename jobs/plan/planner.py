@@ -14,7 +14,8 @@ from ...core.model import Model, ModelSpec
 from ...core.storage.folder import Folder
 from ...core.work import Hardware, Runner
 from ...engines.registry import check_access, check_settings
-from ...outputs.output import Output, read_run
+from ...outputs.output import Output
+from ...outputs.run import read_run
 from ...selectors.registry import parse_method, selector_class
 from ...selectors.vectors.embeddings import StoredEmbeddings, embeddings_folder
 from ..config import grid

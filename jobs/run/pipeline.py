@@ -11,7 +11,8 @@ from ...core.hashing import digest
 from ...core.records import hash_examples
 from ...core.work import Failure
 from ...engines.registry import check_access
-from ...outputs.output import Output, read_run
+from ...outputs.output import Output
+from ...outputs.run import read_run
 from ...reporting import results
 from ...selectors.choosing.chooser import demos_of
 from ..config import grid
@@ -111,10 +112,7 @@ def _keep_or_remove_old_outputs(context: Context) -> None:
         return
     previous = read_run(output)
     context.record.keep_throughput(previous)
-    if (
-        is_same_job(previous.get("job"), context.job)
-        and previous.get("data") == context.record.metadata["data"]
-    ):
+    if is_same_job(previous["job"], context.job) and previous["data"] == context.record.metadata["data"]:
         context.record.inherit(previous)
     else:
         unpublish(output, "predictions", "selections")

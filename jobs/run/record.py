@@ -11,7 +11,7 @@ from typing import Any
 
 from ...core.model import Model
 from ...core.work import WorkResult
-from ...outputs.output import FORMAT
+from ...outputs.run import FORMAT, Run, Throughput, as_run
 from ..config.spec import Job
 
 STAGES: tuple[str, ...] = ("generate", "select", "evaluate")
@@ -31,18 +31,18 @@ class RunRecord:
         self.stages = {stage: Counter[str]() for stage in STAGES}
         self._seconds = dict.fromkeys(STAGES, 0.0)
         self._replicas: dict[tuple[Any, ...], dict[str, Any]] = {}
-        self._earlier: dict[str, Any] = {}
+        self._earlier = as_run()
 
     def add_model(self, model: Model) -> None:
         self.metadata["models"][model.spec.label] = model.identity | {"gpus": model.gpus}
 
-    def inherit(self, previous: dict[str, Any]) -> None:
+    def inherit(self, previous: Run) -> None:
         """Keep what an earlier run of the same job found, for the stages that this one does not reach."""
-        own = self.as_json("")
-        self.metadata |= {key: value for key, value in previous.items() if key not in own}
-        self.metadata["models"] = previous.get("models", {}) | self.metadata["models"]
+        own = self._own("") | self.metadata
+        self.metadata |= {key: value for key, value in previous.items() if value and key not in own}
+        self.metadata["models"] = previous["models"] | self.metadata["models"]
 
-    def keep_throughput(self, previous: dict[str, Any]) -> None:
+    def keep_throughput(self, previous: Run) -> None:
         """Keep an earlier run's rates, for models that are as they were and compute nothing in this one."""
         self._earlier = previous
 
@@ -68,7 +68,10 @@ class RunRecord:
         finally:
             self._seconds[stage] += time.perf_counter() - started
 
-    def as_json(self, state: str) -> dict[str, Any]:
+    def as_json(self, state: str) -> Run:
+        return as_run(**self._own(state) | self.metadata)
+
+    def _own(self, state: str) -> dict[str, Any]:
         stages = {
             stage: dict.fromkeys(_COUNTS, 0) | counts | {"seconds": round(self._seconds[stage], 2)}
             for stage, counts in self.stages.items()
@@ -81,14 +84,13 @@ class RunRecord:
             "stages": stages,
             "replicas": list(self._replicas.values()),
             "throughput": self._throughput(),
-            **self.metadata,
         }
 
-    def _throughput(self) -> list[dict[str, Any]]:
+    def _throughput(self) -> list[Throughput]:
         models = self.metadata["models"]
         entries = {
             (entry["stage"], entry["model"]): entry
-            for entry in self._earlier.get("throughput", ())
+            for entry in self._earlier["throughput"]
             if models.get(entry["model"]) == self._earlier["models"].get(entry["model"])
         }
         by_model = defaultdict[tuple[str, str], list[dict[str, Any]]](list)
@@ -99,7 +101,7 @@ class RunRecord:
         return list(entries.values())
 
 
-def _rates(stage: str, model: str, replicas: list[dict[str, Any]]) -> dict[str, Any]:
+def _rates(stage: str, model: str, replicas: list[dict[str, Any]]) -> Throughput:
     tokens, seconds, busy = (sum(r[key] for r in replicas) for key in ("tokens", "seconds", "busy_seconds"))
     seconds = max(seconds, 1e-6)
     return {

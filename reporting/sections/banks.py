@@ -83,7 +83,7 @@ def _abridged(kind: Literal["same", "removed", "added"], words: list[str], keep:
 
 
 def bank_tables(output: Output) -> list[Table]:
-    banks: Mapping[str, Quality] = output.run.get("banks", {})
+    banks: Mapping[str, Quality] = output.run["banks"]
     if not banks:
         return []
     credits = " ".join(_credits(name, bank) for name, bank in banks.items())

@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from ...core.formatting import percent
+from ...outputs.run import Run, Throughput
 from ..combined import Combined
 from ..formatting import NONE
 from ..markup import Table
@@ -35,24 +36,24 @@ class Provenance(Section):
             yield name, _tables(part.run), _URL_LOGIN.sub("", job)
 
 
-def _tables(run: Mapping[str, Any]) -> list[Table]:
+def _tables(run: Run) -> list[Table]:
     data = {
         f"{name} ({role[:-1]})": metadata
-        for role, sets in run.get("data", {}).items()
+        for role, sets in run["data"].items()
         for name, metadata in sets.items()
     }
     credits = dict.fromkeys(metadata["credit"] for metadata in data.values() if metadata.get("credit"))
     costs = ("seconds", "rows_computed", "rows_reused", "tokens_submitted", "tokens_computed")
-    versions = ", ".join(f"{name} {version}" for name, version in run.get("versions", {}).items())
+    versions = ", ".join(f"{name} {version}" for name, version in run["versions"].items())
     return [
-        *_table("Models", run.get("models", {}), ("engine", "revision", "dtype", "window", "gpus"), ""),
+        *_table("Models", run["models"], ("engine", "revision", "dtype", "window", "gpus"), ""),
         *_table("Data", data, ("split", "rows", "hash"), " ".join(credits)),
-        *_table("Stages of the run that wrote this", run.get("stages", {}), costs, versions),
-        *_throughput(run.get("throughput", ())),
+        *_table("Stages of the run that wrote this", run["stages"], costs, versions),
+        *_throughput(run["throughput"]),
     ]
 
 
-def _throughput(measured: Sequence[Mapping[str, Any]]) -> list[Table]:
+def _throughput(measured: Sequence[Throughput]) -> list[Table]:
     rows = [
         {
             "Model": entry["model"],

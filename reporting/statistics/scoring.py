@@ -71,7 +71,7 @@ def _warnings(output: Output, cell: Cell, scored: CellMetrics) -> flags.Warnings
     own, stored = stored_in(output, cell)
     return (
         dict(flags.prediction_warnings(cell, scored.metrics, scored.label_shares))
-        | flags.tie_warnings(scored.metrics, own.run.get("models", {}).get(cell.model, {}))
+        | flags.tie_warnings(scored.metrics, own.run["models"].get(cell.model, {}))
         | dict(flags.data_warnings(stored, own.run, baseline_of(output)))
     )
 

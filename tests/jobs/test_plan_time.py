@@ -102,6 +102,7 @@ def test_the_command_says_which_rate_it_used_or_how_to_give_one(keys, tmp_path):
     run = run_job(load_job(keys), out, until="evaluate", local=True).run
     assert "Time" not in plan() and json.loads(plan("--json"))["time"]["seconds"] == 0
     run["throughput"] = [{"stage": "evaluate", "model": "m", "replicas": 1, "tokens_per_second": 50.0}]
+    run["throughput"][0] |= {"tokens": 500, "seconds": 10.0, "busy_share": 0.9}
     (out / "run.json").write_text(json.dumps(run))
     more = ("--set", "seeds=[0,1,2]")
     assert "at 50 tokens a second each (measured in run.json)" in plan(*more)

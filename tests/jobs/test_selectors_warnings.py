@@ -28,7 +28,7 @@ def run(bench, pool, queries, **keys):
 
 
 def warnings(context):
-    run = context.record.metadata
+    run = context.record.as_json("running")
     return {cell.method: dict(data_warnings(cell, run, "random")) for cell in grid.cells(context.job)}
 
 

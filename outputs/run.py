@@ -1,0 +1,101 @@
+"""What run.json holds. A key that an earlier format or an unfinished run lacks is read as empty."""
+
+from typing import Annotated, Any, TypeVar
+
+from pydantic import ConfigDict, Field, TypeAdapter, with_config
+from typing_extensions import TypedDict
+
+from ..core.errors import UserError
+from ..core.storage.folder import Folder
+
+FORMAT = 2
+T = TypeVar("T")
+Named = Annotated[dict[str, T], Field(default={})]
+Listed = Annotated[list[T], Field(default=[])]
+Details = dict[str, Any]
+"""Its keys depend on the engine, the reader or the method that it describes."""
+
+
+class CellEntry(TypedDict):
+    """Beside the cell's axes. It has no file if its bank, encoder or selector failed."""
+
+    deterministic: bool
+    n: int
+    file: str | None
+
+
+class Throughput(TypedDict):
+    stage: str
+    model: str
+    replicas: int
+    tokens: int
+    seconds: float
+    tokens_per_second: float | None
+    busy_share: float
+
+
+class Overlap(TypedDict):
+    source: str
+    target: str
+    pool: str
+    rows: int
+    count: int
+    twins: Annotated[int, Field(default=0)]
+    contained: Annotated[int, Field(default=0)]
+
+
+class Pool(TypedDict):
+    source: str
+    method: str
+    pool: str
+    mean_words: float | None
+
+
+class WeakPicks(TypedDict):
+    selection: dict[str, Any]
+    rows: int
+    unmatched: int
+    repeated: int
+
+
+@with_config(ConfigDict(extra="allow"))
+class Run(TypedDict):
+    format: int
+    state: Annotated[str | None, Field(default=None)]
+    job: Named[Any]
+    versions: Named[str]
+    stages: Named[dict[str, int | float]]
+    replicas: Listed[Details]
+    throughput: Listed[Throughput]
+    models: Named[Details]
+    data: Named[dict[str, Details]]
+    """By `sources`, `targets` or `pairs`, and then by name."""
+    banks: Named[Details]
+    overlap: Listed[Overlap]
+    pools: Listed[Pool]
+    weak_picks: Listed[WeakPicks]
+    search: Named[str]
+    hashes: Named[str]
+    cells: Listed[CellEntry]
+
+
+_RUN = TypeAdapter(Run)
+
+
+def as_run(**keys: Any) -> Run:
+    return _RUN.validate_python({"format": FORMAT} | keys)
+
+
+def read_run(folder: Folder) -> Run:
+    """Reads run.json, and refuses one that is absent, damaged or of a later format."""
+    try:
+        stored = folder.read_json("run.json")
+        if (found := int(stored["format"])) <= FORMAT:
+            return as_run(**stored)
+    except (FileNotFoundError, NotADirectoryError):
+        raise UserError(f"{folder.location} holds no run.json. Name the folder given to --out.") from None
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(
+            f"{folder.path('run.json')} is damaged or not a job's. Remove it and run the job."
+        ) from error
+    raise UserError(f"{folder.location} has format {found}, and this release reads {FORMAT}. Upgrade it.")
