@@ -5,7 +5,8 @@ import re
 import zlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, fields
+from functools import lru_cache
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -18,7 +19,7 @@ from ..core.storage.folder import Folder
 from ..core.storage.keys import VERSIONS, versioned
 from ..core.storage.spreadsheet import to_csv
 from ..outputs.output import CHECKSUMS, Output
-from .section import SECTIONS, sections_of
+from .section import SECTIONS, Section, sections_of
 from .statistics.estimates import SUMMARY_KEYS, Numbers, Summary
 
 _STORED = "store/results.json"
@@ -28,7 +29,8 @@ _METADATA_KEYS = ("job", "cells", "models", "data", "banks", "overlap", "pools",
 
 def write_results(output: Output) -> None:
     """Writes the CSV files, and stores the numbers for the report and the terminal."""
-    numbers, sheets = _compute(output)
+    numbers, sections = analyse(output)
+    sheets = {name: rows for one in sections.values() for name, rows in one.sheets().items()}
     columns = [column for column in _columns(numbers.rows) if column != "warnings"]
     summary_columns = [field.name for field in fields(Summary) if field.name not in _NO_COLUMNS]
     summaries = [summary.axes | vars(summary) for summary in numbers.summaries]
@@ -53,20 +55,21 @@ def written_sheets(folder: Folder) -> set[str]:
     return set()
 
 
-def _compute(output: Output) -> tuple[Numbers, dict[str, list[dict[str, Any]]]]:
-    """The statistics with what the sections add to them, and the sections' own CSV files."""
+@lru_cache(maxsize=1)  # The report is written straight after the results.
+def analyse(output: Output) -> tuple[Numbers, dict[str, Section]]:
+    """Computes the statistics, with what the sections add to them."""
     from .statistics.scoring import score_cells
     from .statistics.tabulate import tabulate
 
     cells = score_cells(output, output.finished_cells, output.task.ranked_by)
     numbers = tabulate(output, cells)
-    sections = sections_of(output, numbers, cells).values()
-    for section in sections:
+    sections = sections_of(output, numbers, cells)
+    for section in sections.values():
         for row, cell in zip(numbers.rows, cells, strict=True):
             row |= section.columns(cell)
-    remarks = [headline for one in sections if one.is_printed for headline, _ in one.findings()]
-    sheets = {name: rows for one in sections for name, rows in one.sheets().items()}
-    return replace(numbers, remarks=remarks), sheets
+        if section.is_printed:
+            numbers.remarks.extend(headline for headline, _ in section.findings())
+    return numbers, sections
 
 
 def _columns(rows: Iterable[Mapping[str, Any]]) -> list[str]:
@@ -86,7 +89,7 @@ def load_numbers(output: Output) -> Numbers:
     if _is_intact(output, "results"):
         with suppress(OSError, ValueError):
             return TypeAdapter(Numbers).validate_python(output.folder.read_json(_STORED))
-    return _compute(output)[0]
+    return analyse(output)[0]
 
 
 def is_current(output: Output) -> bool:

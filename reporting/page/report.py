@@ -15,10 +15,9 @@ from ..figures.charts import Chart
 from ..formatting import SIGNIFICANT, describe, flag_name, leaning, missing_cells, points
 from ..markup import Table, to_latex, to_markdown
 from ..prompt_view import endings
-from ..results import load_numbers, publish
-from ..section import Section, sections_of
+from ..results import analyse, publish
+from ..section import Section
 from ..statistics.estimates import ALPHA
-from ..statistics.scoring import score_cells
 
 _PAGE_BYTES = 9_000_000
 """The browser's predictions get what the rest leaves of this, and at least `_BROWSER_BYTES`."""
@@ -28,8 +27,7 @@ _FIGURE_BYTES = 3_000_000
 
 
 def write_report(output: Output) -> None:
-    numbers = load_numbers(output)
-    sections = sections_of(output, numbers, score_cells(output, output.finished_cells, numbers.metric))
+    _, sections = analyse(output)
     findings = [finding for section in sections.values() for finding in section.findings()]
     templates = _templates()
     parts: Any = templates.get_template("parts.html.jinja").module

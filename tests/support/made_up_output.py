@@ -12,9 +12,7 @@ from contrast_icl.core.storage.folder import Folder
 from contrast_icl.core.storage.store import Store, to_parquet
 from contrast_icl.evaluation.schema import PREDICTION_SCHEMA
 from contrast_icl.outputs.output import Output
-from contrast_icl.reporting.results import load_numbers
-from contrast_icl.reporting.section import sections_of
-from contrast_icl.reporting.statistics.scoring import score_cells
+from contrast_icl.reporting.results import analyse
 from contrast_icl.tasks.task import Task
 
 TASK = Task.model_validate("sentiment")
@@ -109,8 +107,7 @@ def write_output(
 
 
 def sections(output):
-    numbers = load_numbers(output)
-    return sections_of(output, numbers, score_cells(output, output.finished_cells, numbers.metric))
+    return analyse(output)[1]
 
 
 def findings(output):
