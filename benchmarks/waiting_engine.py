@@ -10,6 +10,8 @@ from contrast_icl.core.work import Placement
 
 
 class WaitingEngine:
+    scratch_options = ("muster",)
+
     def __init__(self, model: Model, placement: Placement) -> None:
         self._seconds_a_token = model.spec.options["seconds_a_token"]
         if folder := model.spec.options.get("muster"):  # All replicas start together, to keep start-up apart.

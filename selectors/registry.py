@@ -1,14 +1,14 @@
 """Looks selectors up by name, and parses methods: SELECTOR, SELECTOR+BANK or SELECTOR+unrelated."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from pydantic import ValidationError
 
 from ..core.errors import UserError, did_you_mean
 from ..core.model import Model
-from ..core.plugins import code_hash, import_named
+from ..core.plugins import import_named
 from ..core.storage.keys import VERSIONS, versioned
 from .base import ModelSelector, QuerySelector, Selector, SelectorOptions, TaskSelector
 
@@ -87,7 +87,9 @@ def selector_options(name: str, given: Mapping[str, Any] | None) -> SelectorOpti
         ) from None
 
 
-def selector_identity(name: str, given: Mapping[str, Any] | None, encoder: Model | None) -> tuple[Any, ...]:
+def selector_identity(
+    name: str, given: Mapping[str, Any] | None, encoder: Model | None, code_hash: Callable[[str], str]
+) -> tuple[Any, ...]:
     """Returns what a selector adds to a stored selection's key. A user's class also adds its code's hash."""
     code = name not in SELECTORS and code_hash(name)
     version = versioned(selector_class(name).version)

@@ -10,7 +10,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
-_OWN_PACKAGE = __name__.partition(".")[0]
+OWN_PACKAGE = __name__.partition(".")[0]
 
 
 def user_sources(modules: Iterable[str], package: str) -> dict[str, str]:
@@ -21,7 +21,7 @@ def user_sources(modules: Iterable[str], package: str) -> dict[str, str]:
     while pending:
         name = pending.pop()
         top = name.partition(".")[0]
-        if name in seen or top in ("__main__", _OWN_PACKAGE):
+        if name in seen or top in ("__main__", OWN_PACKAGE):
             continue
         seen.add(name)
         spec = _find(name)

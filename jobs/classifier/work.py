@@ -33,7 +33,9 @@ class LabelWork:
         self.reused_rows = 0
         task = saved.presentation.task
         name = parse_method(saved.cell.method)[0]
-        selector = saved.retrieval and selector_identity(name, saved.retrieval.options, models.encoder)
+        selector = saved.retrieval and selector_identity(
+            name, saved.retrieval.options, models.encoder, context.code_hash
+        )
         versions = [VERSIONS[kind] for kind in ("leaks", "selections", "predictions", "calibrations")]
         model = models.model
         self._key = digest(saved.key, scoring_identity(model), corrections(task, model), selector, versions)

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from ...core.errors import UserError
 from ...core.hashing import digest
 from ...core.model import Model, ModelSpec
-from ...core.plugins import code_hash
+from ...core.plugins import code_hash, import_named
 from ...core.storage.keys import versioned
 from ...core.user_code.weights import weight_files
 from ...core.work import Hardware
@@ -46,9 +46,12 @@ def resolve_model(spec: ModelSpec, kind: ModelKind, hardware: Hardware) -> Model
         revision = digest(revision, code_hash(engine))
     elif kind == "language":
         engine_key.update(*versioned(backend.version))
-    # A server knows its model by `name`, whatever this machine has under it.
-    if ":" in engine and (files := weight_files(None if capabilities.served else spec.name, spec.options)):
-        engine_key["files"] = digest(files)
+    if ":" in engine:
+        scratch = getattr(import_named(engine), "scratch_options", ())
+        options = {key: value for key, value in spec.options.items() if key not in scratch}
+        # A server knows its model by `name`, whatever this machine has under it.
+        if files := weight_files(None if capabilities.served else spec.name, options):
+            engine_key["files"] = digest(files)
     gpus = _gpus(spec, backend, hardware, _config_value(config, _HEAD_KEYS))
     if has_weights:
         _check_architecture(spec, kind, config)

@@ -3,10 +3,11 @@
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 from ...core.errors import JobFailed, UserError, all_or_refuse
 from ...core.model import Model, ModelSpec
+from ...core.plugins import code_hash
 from ...core.records import Dataset, hash_examples
 from ...core.storage.folder import Folder
 from ...core.storage.store import Store
@@ -35,6 +36,8 @@ class Context:
         self.record = RunRecord(job)
         self.progress = Progress(quiet)
         self.servers = KnownServers(output)
+        self.code_hash = cache(code_hash)
+        """A user's class keeps one key for the whole job, even if it has no file to hash."""
         self._models: dict[tuple[str, str], Model] = {}
         self._pairs: dict[str, PairSet] = {}
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from ...core.errors import UserError, did_you_mean
 from ...core.model import Model, ModelSpec
-from ...core.plugins import code_hash
 from ...data import sample_examples
 from ...engines.registry import capabilities_of, prefer_transformers
 from ...generation.attempts import assign
@@ -67,7 +66,7 @@ def resolve_bank(context: Context, name: str) -> ResolvedBank:
         examples=_worked_examples(context, name) if method.needs_examples else (),
     )
     method(settings)  # It may refuse them.
-    users_code = None if spec.method in METHODS else code_hash(spec.method)
+    users_code = None if spec.method in METHODS else context.code_hash(spec.method)
     return ResolvedBank(
         spec, method, settings, judge, guide, users_code, _fluency_model(context, name, model)
     )

@@ -138,7 +138,7 @@ def name_selections(
     @cache
     def identity(name: str) -> tuple[object, ...]:
         encoder = context.model(job.encoder, "encoder") if selector_class(name).needs_embeddings else None
-        return selector_identity(name, job.selectors.get(name), encoder)
+        return selector_identity(name, job.selectors.get(name), encoder, context.code_hash)
 
     identity_of_model = cache(partial(model_identity, context))
 

@@ -15,7 +15,7 @@ from contrast_icl.cluster.dependencies import RuntimeDependencies
 from contrast_icl.core.errors import UserError
 from contrast_icl.core.hashing import digest
 from contrast_icl.core.model import ModelSpec
-from contrast_icl.core.plugins import code_hash
+from contrast_icl.core.plugins import code_hash, import_named
 from contrast_icl.core.user_code.weights import weight_files
 from contrast_icl.core.work import Hardware
 from contrast_icl.jobs.config.models import resolve_model
@@ -81,18 +81,19 @@ def notebook(monkeypatch):
     return lambda cell: exec(cell, vars(sys.modules["__main__"]))
 
 
-@pytest.mark.parametrize("edit", [*EDITS, ("int = 3", "int = 4"), ('"c"}', "1}")])
-def test_a_class_in_a_notebook_is_keyed_by_all_that_it_uses(notebook, edit):
-    notebook(CELL)
+def test_a_class_in_a_notebook_is_reused_only_under_a_version_of_its_own(notebook):
+    notebook(CELL.replace("end = 20", "end = version = 20"))
+    assert code_hash("__main__:Mine") != code_hash("__main__:Mine")
+    notebook("Mine.version = 1")
     before = code_hash("__main__:Mine")
-    notebook(CELL.replace(*edit))
-    assert code_hash("__main__:Mine") != before
-    notebook(f"# A comment.\nunused = 1\n{CELL}")
     assert code_hash("__main__:Mine") == before
+    notebook("Mine.version = 2")
+    assert code_hash("__main__:Mine") != before
 
 
 def test_a_class_in_a_notebook_keeps_its_key_after_a_restart():
-    script = f"{CELL}\nfrom contrast_icl.core.plugins import code_hash\nprint(code_hash('__main__:Mine'))"
+    script = f"{CELL}\nMine.version = 1\nfrom contrast_icl.core.plugins import code_hash\n"
+    script += "print(code_hash('__main__:Mine'))"
     keys = {
         subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": seed})
         for seed in "12"
@@ -115,12 +116,10 @@ def test_a_class_in_one_file_keeps_its_released_key(write):
         "import kit.helper\nclass Mine:\n    def score(self):\n        return kit.helper.Base",
     ],
 )
-@pytest.mark.parametrize("module", ["mine", "__main__"])
-def test_an_edit_to_an_imported_file_changes_the_key(write, notebook, tmp_path, source, module):
+def test_an_edit_to_an_imported_file_changes_the_key(write, tmp_path, source):
     def key():
         forget(tmp_path)
-        notebook(source)
-        return code_hash(f"{module}:Mine")
+        return code_hash("mine:Mine")
 
     write("kit/__init__", "")
     write("kit/middle", "from . import helper")
@@ -133,18 +132,44 @@ def test_an_edit_to_an_imported_file_changes_the_key(write, notebook, tmp_path, 
     assert key() != before
 
 
+def test_an_edit_to_the_base_of_a_notebooks_class_changes_its_key(write, notebook, tmp_path):
+    def key():
+        forget(tmp_path)
+        import_named("helper:Base")
+        notebook("from helper import Base\nclass Mine(Base):\n    version = 1")
+        return code_hash("__main__:Mine")
+
+    write("helper", "class Base:\n    size = 1")
+    before = key()
+    assert key() == before
+    write("helper", "class Base:\n    size = 2")
+    assert key() != before
+
+
 @pytest.mark.parametrize("edit", EDITS)
-@pytest.mark.parametrize("was_used", [True, False])
-def test_a_file_edited_after_its_import_is_refused_until_it_is_reloaded(write, edit, was_used):
+@pytest.mark.parametrize("use", [code_hash, import_named])
+def test_a_file_edited_after_its_import_is_refused_until_it_is_reloaded(write, edit, use):
     write("mine", CELL)
-    module = importlib.import_module("mine")
-    if was_used:
-        code_hash("mine:Mine")
+    use("mine:Mine")
     write("mine", CELL.replace(*edit))
     with pytest.raises(UserError, match=r"mine\.py was edited after it was imported"):
         code_hash("mine:Mine")
-    importlib.reload(module)
+    importlib.reload(sys.modules["mine"])
     assert code_hash("mine:Mine") == digest(CELL.replace(*edit))
+
+
+def test_a_file_that_may_be_newer_than_its_import_has_a_key_for_that_import_alone(write, tmp_path):
+    write("unseen", CELL)
+    module = importlib.import_module("unseen")
+    write("unseen", edited := CELL.replace(*EDITS[0]))
+    old_code = code_hash("unseen:Mine")
+    assert code_hash("unseen:Mine") == old_code != digest(edited)
+    importlib.reload(module)
+    assert code_hash("unseen:Mine") == digest(edited)
+    write("unseen", CELL)
+    importlib.reload(module)
+    write("unseen", edited + "# Once more.\n")
+    assert code_hash("unseen:Mine") not in (old_code, digest(edited + "# Once more.\n"))
 
 
 @pytest.mark.parametrize("helper", ["class Base:\n    size = 1", "Base = [1]"])
@@ -154,7 +179,7 @@ def test_a_class_that_uses_something_from_before_a_reload_is_refused(write, help
     before = code_hash("mine:Mine")
     write("helper", helper.replace("1", "2"))
     importlib.reload(sys.modules["helper"])
-    with pytest.raises(UserError, match="mine still uses the Base from before helper was reloaded"):
+    with pytest.raises(UserError, match="mine may still use code from before helper was reloaded"):
         code_hash("mine:Mine")
     importlib.reload(sys.modules["mine"])
     assert code_hash("mine:Mine") != before
@@ -186,22 +211,28 @@ def test_a_users_engine_is_keyed_by_the_weights_that_it_names(tmp_path, monkeypa
     (tmp_path / "weights/a").mkdir(parents=True)
     (tmp_path / "weights/a/w.pt").write_text("1")
     before = identity()
-    (tmp_path / "weights/calls.log").write_text("1")
+    (tmp_path / "weights/.lock").write_text("1")
     assert identity() == before
     (tmp_path / "weights/a/w.pt").write_text("2")
     os.utime(tmp_path / "weights/a/w.pt", (1, 1))
     assert identity() != before
 
 
-def test_a_working_folder_in_an_option_is_no_part_of_the_key(tmp_path):
-    for name in ("job.yaml", "held-12", "calls.log", "out/run.json", "out/store/results.json"):
+def test_every_file_that_an_option_names_is_in_the_key_but_for_outputs_and_scratch(tmp_path):
+    def identity(engine):
+        spec = ModelSpec(name="mine", engine=engine, options=options)
+        return resolve_model(spec, "language", Hardware(1)).identity
+
+    for name in ("out/run.json", "out/store/results.json"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text("1")
     options = {"folder": str(tmp_path), "separator": "/", "prompt": "long " * 999}
     assert weight_files(None, options) == []
-    for name in ("bias.txt", "weights"):
+    for name in ("bias.txt", "table.jsonl", "w"):
         (tmp_path / name).write_text("1")
-    assert [name for name, *_ in weight_files(None, options)] == ["bias.txt", "weights"]
+    assert [name for name, *_ in weight_files(None, options)] == ["bias.txt", "table.jsonl", "w"]
+    assert "files" in identity("length_engine:LengthEngine")
+    assert "files" not in identity("gated_engine:GatedEngine")
 
 
 @pytest.mark.usefixtures("without_figures")
@@ -212,9 +243,12 @@ def test_a_job_follows_a_selector_that_is_edited_in_a_notebook(notebook, tmp_pat
 
     notebook(CELL)
     before, _ = picks()
-    assert picks() == (before, 0)
     notebook("START = 5")
-    assert set(picks()[0]).isdisjoint(before)
+    after, _ = picks()
+    assert set(after).isdisjoint(before)
+    notebook("Mine.version = 1")
+    assert picks()[1] > 0
+    assert picks() == (after, 0)
 
 
 def test_a_rerun_mends_damaged_results_and_computes_nothing(tmp_path):

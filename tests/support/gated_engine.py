@@ -13,6 +13,8 @@ from contrast_icl import Score
 
 
 class GatedEngine:
+    scratch_options = ("folder",)
+
     def __init__(self, model, placement):
         self.folder, self.calls = Path(model.spec.options["folder"]), 0
         if model.spec.name == "broken":
