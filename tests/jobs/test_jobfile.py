@@ -152,6 +152,7 @@ BOMB = "a0: &a0 [x,x,x,x,x,x,x,x,x,x]\n" + "".join(
         ("- a", "holds no job"),
         ("sources: imdb", "Add `targets` and `models`"),
         (MINIMAL + "shots: 2\nshots: 4", "line 5 is not valid YAML: the key 'shots' stands twice"),
+        (MINIMAL + "<<: {seeds: 1}\nshots: 2\nshots: 4", "the key 'shots' stands twice"),
         (MINIMAL + "shots: [2", "not valid YAML"),
         (MINIMAL + "task: !!python/object/apply:os.getcwd []", "not valid YAML"),
         (MINIMAL + "seeds: " + "[" * 5000, "nested more than 32"),
@@ -208,6 +209,11 @@ values = st.recursive(
     ),
     max_leaves=8,
 )
+
+
+@pytest.mark.parametrize("text", ["yes", "off", "1:30", "2024-05-13", "=", "_", "-_", "<<"])
+def test_what_only_looks_like_a_value_is_text_under_any_key(text):
+    assert yaml_text.parse(f"any: [{text}, 010, 1e3]", "x") == {"any": [text, 10, 1000.0]}
 
 
 @given(values)
