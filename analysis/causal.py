@@ -49,7 +49,7 @@ def locate(
     if task.instruction:  # It may quote a demonstration.
         end = prompt.find(task.instruction.strip()) + len(task.instruction.strip())
     for demo in demos:
-        block = task.demonstration(demo.fields, demo.label)
+        block = task.kind.demonstration(demo)
         start = prompt.find(block.lstrip(), end) - (len(block) - len(block.lstrip()))
         end = start + len(block)
         texts = []
@@ -92,7 +92,8 @@ def _offsets(tokenizer: Tokenizer, prompt: str, ids: Sequence[int], chat: bool) 
 
 def _field_starts(task: Task, fields: Sequence[str]) -> list[tuple[int, int]]:
     """Lists each field's index and its offset in the demonstration, in the template's order."""
-    parts = _FIELD_MARK.split(task.demonstration([f"\0{i}\0" for i in range(len(fields))], ""))
+    marked = Example("", tuple(f"\0{i}\0" for i in range(len(fields))), "")
+    parts = _FIELD_MARK.split(task.kind.demonstration(marked))
     starts = []
     at = 0
     for before, index in zip(parts[::2], map(int, parts[1::2]), strict=False):

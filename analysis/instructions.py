@@ -61,7 +61,7 @@ def induction_task(task: Task) -> Task:
 
 
 def induction_prompt(task: Task, demos: Sequence[Example]) -> str:
-    pairs = [induction_task(task).demonstration(demo.fields, demo.label) for demo in demos]
+    pairs = [induction_task(task).kind.demonstration(demo) for demo in demos]
     return "\n\n".join([_OPENING, *pairs, _CLOSING])
 
 

@@ -51,7 +51,9 @@ def simulate(folder: str) -> None:
     store = Store(Folder.at(folder))
     queries = made_up_examples("", QUERIES, 20, TASK.labels)
     pool = made_up_examples("demo-", POOL, 230, TASK.labels)
-    references = shard_metadata(store.put_examples(pool), store.put_examples(queries), TASK.continuations)
+    references = shard_metadata(
+        store.put_examples(pool), store.put_examples(queries), TASK.kind.shared_continuations
+    )
 
     @cache
     def prompts(key: SelectionKey) -> str:

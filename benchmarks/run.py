@@ -88,9 +88,7 @@ class Bench:
         examples, chosen = contrast_icl.read_examples("imdb"), []
         for label in task.labels:
             own = (example for example in examples if example.label == label)
-            blocks = (
-                (e.text, tokenizer.tokenize(task.demonstration(e.fields, label), verbose=False)) for e in own
-            )
+            blocks = ((e.text, tokenizer.tokenize(task.kind.demonstration(e), verbose=False)) for e in own)
             texts = (text for text, tokens in blocks if abs(len(tokens) + 2 - PREFIX_TOKENS / SHOTS) <= 2)
             chosen += [{"text": text, "label": label} for text in islice(texts, SHOTS // 2)]
         (self.folder / "four.json").write_text(json.dumps(chosen))

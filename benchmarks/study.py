@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 import contrast_icl
 from contrast_icl.reporting.statistics.intervals import mean_difference
 from contrast_icl.reporting.statistics.sample import join_targets
-from contrast_icl.tasks.measures import COLUMNS, score_cell
 
 Matrix = NDArray[np.float64]
 CALIBRATIONS = ("none", "batch")
@@ -27,9 +26,10 @@ class Study:
         self._seeds = output.run["job"]["seeds"]
         data = output.run["data"]["targets"]
         self.targets = {name: data[name]["rows"] for name in targets or data}
+        kind = output.task.kind
         self._correct = {
-            (cell.method, cell.shots, cell.overflow, cell.target, cell.seed): score_cell(
-                output.cell_table(cell, COLUMNS), output.task.labels
+            (cell.method, cell.shots, cell.overflow, cell.target, cell.seed): kind.measure(
+                output.cell_table(cell, kind.measured)
             ).correct
             for cell in output.cells
         }

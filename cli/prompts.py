@@ -25,7 +25,7 @@ def command(
     """Print each prediction with its exact prompt and its scores."""
     from ..core.errors import UserError
     from ..outputs.output import Output
-    from ..reporting.prompt_view import is_right, readable
+    from ..reporting.prompt_view import readable
 
     output = Output(directory)
     cells = output.finished_cells
@@ -40,7 +40,7 @@ def command(
         cell.as_dict() | row
         for cell in cells
         for row in output.prompts(cell, example_id or None)
-        if not (wrong and is_right(row))
+        if not (wrong and output.task.kind.is_right(row))
     )
     for row in islice(rows, limit):
-        sys.stdout.write(readable(row, output.task.labels) if form == "text" else json.dumps(row) + "\n")
+        sys.stdout.write(readable(row, output.task.kind) if form == "text" else json.dumps(row) + "\n")

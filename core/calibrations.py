@@ -105,7 +105,7 @@ def calibrate(logprobs: Floats, offsets: Floats, predicted: Indices) -> Indices:
 def with_calibrated_labels(table: pa.Table, labels: Sequence[str]) -> pa.Table:
     """Adds a column such as `prediction_batch` for each of a cell's calibrations, unless it has them."""
     free = (f"prediction_{name}" for name, one in CALIBRATIONS.items() if one.offsets)
-    if not labels or set(free) <= set(table.column_names):
+    if set(free) <= set(table.column_names):
         return table
     logprobs = as_matrix(table["logprobs"], len(labels))
     predicted = label_indices(table["prediction"], labels)

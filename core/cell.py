@@ -64,9 +64,6 @@ class Cell:
         """Without the model. Stages use `grid.selection_key`, which adds it for a selector that asks it."""
         return SelectionKey(*key_of(self, SELECTION_KEYS))
 
-    draw = selection_key
-    """Its name in the first release."""
-
     def __str__(self) -> str:
         parts = [
             self.model,

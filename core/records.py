@@ -34,11 +34,6 @@ class Example:
     def text(self) -> str:
         return "\n".join(self.fields)
 
-    @property
-    def parts(self) -> tuple[str, ...]:
-        """What a prompt is written from: the fields, then any options."""
-        return self.fields + self.options if self.options else self.fields
-
     def edited(self, fields: Sequence[str], label: str) -> "Example":
         """The counterfactual of this example."""
         return Example(self.id + COUNTERFACTUAL_SUFFIX, tuple(fields), label)

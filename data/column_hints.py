@@ -116,7 +116,7 @@ class ColumnHints:
         self.to_label = to_label
         self.needs_labels = not (to_label or spec.label_file)
         self._tasks = tuple(tasks)
-        self.keeps_lists = any(task.type != "classification" for task in self._tasks)
+        self.keeps_lists = any(task.kind.holds_lists for task in self._tasks)
         self.choices = spec.choices or tuple(name for task in self._tasks for name in task.choices)
 
     def for_entry(self, spec: DataSpec) -> "ColumnHints":
@@ -125,9 +125,10 @@ class ColumnHints:
 
     @cached_property
     def _label_words(self) -> frozenset[str]:
-        given = [*(self.spec.labels or ()), *(label for task in self._tasks for label in task.labels)]
-        if any(task.type == "multiple-choice" for task in self._tasks):
-            given += "ABCDE"
+        given = [
+            *(self.spec.labels or ()),
+            *(label for task in self._tasks for label in task.kind.usual_labels),
+        ]
         return frozenset(map(label_key, given)).union(*SYNONYMS) - {""}
 
     @cached_property

@@ -38,9 +38,7 @@ def describe(spec: DataSpec, task: Task | None = None, first: int = 5) -> dict[s
         data = load_dataset(spec, task, None)
     examples = data.examples
     counts = Counter(example.label for example in examples)
-    labels = (task and task.labels) or sorted(counts)
-    if task and task.type == "free-form":
-        labels = []
+    labels = task.kind.counted_labels(examples) if task else sorted(counts)
     words = sorted(word_count(example.text) for example in examples)
     built_in = next((name for name in BUILT_IN_TASKS if task == Task.model_validate(name)), None)
     return {
@@ -65,11 +63,7 @@ def describe(spec: DataSpec, task: Task | None = None, first: int = 5) -> dict[s
 
 def _row(example: Example, task: Task | None) -> dict[str, Any]:
     row = {"id": example.id, "text": example.text, "fields": list(example.fields), "label": example.label}
-    if example.options:
-        row["options"] = list(example.options)
-    if task and example.answers:
-        row["answers"] = list(task.right_answers(example.answers))
-    return row
+    return row | task.kind.described(example) if task else row
 
 
 def _counts_per_row(examples: Sequence[Example]) -> dict[str, dict[str, int]]:
@@ -115,7 +109,7 @@ def _is_nli(table: TextTable, nli: Task, hints: ColumnHints) -> bool:
 def _duplicates(examples: Sequence[Example]) -> dict[str, int]:
     labels = defaultdict(list)
     for example in examples:
-        labels[tuple(map(duplicate_key, example.parts))].append(example.label)
+        labels[tuple(map(duplicate_key, example.fields + example.options))].append(example.label)
     return {
         "duplicates": len(examples) - len(labels),
         "conflicting_duplicates": sum(len(set(seen)) > 1 for seen in labels.values()),

@@ -1,11 +1,14 @@
 """Loads the examples that a job's entry names."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from ..core.errors import UserError
-from ..core.records import Dataset, Example, option_index
-from ..tasks.task import Task
+from ..core.records import Dataset, Example
+from ..tasks.task import Task, trial_tasks
 from .advice import with_advice
 from .answers.columns import choose_answer_columns
 from .answers.free_form import read_answers
@@ -22,13 +25,6 @@ from .sources.resolve import read_table
 from .spec import DataSpec
 from .table import TextTable
 
-_TYPE_OF_KEY = {
-    "choices": "multiple-choice",
-    "labels_are": "multiple-choice",
-    "no_answer": "free-form",
-    "halves": "classification",
-}
-
 
 @with_advice
 def load_dataset(spec: DataSpec, task: Task, default_split: str | None = "train") -> Dataset:
@@ -42,35 +38,34 @@ def load_dataset(spec: DataSpec, task: Task, default_split: str | None = "train"
 def read_dataset(spec: DataSpec, task: Task, default_split: str | None) -> Dataset:
     """Does the work of `load_dataset`, and raises each `Question` without advice."""
     hints = ColumnHints(spec, [task])
-    for key, kind in _TYPE_OF_KEY.items():
-        if getattr(spec, key) not in (None, ()) and task.type != kind:
-            raise UserError(f"`{key}` is for a task of `type: {kind}`. Remove it from {spec.name}.")
-    table = read_table(hints, default_split)
-    if task.type != "classification":
-        return _dataset_with_answers(table, task, hints)
+    for key, owner in task.foreign("data_keys").items():
+        if getattr(spec, key) not in (None, ()):
+            raise UserError(f"`{key}` is for a task of `type: {owner}`. Remove it from {spec.name}.")
+    return _READERS[task.kind.reader](read_table(hints, default_split), task, hints, default_split)
+
+
+def _with_labels(table: TextTable, task: Task, hints: ColumnHints, default_split: str | None) -> Dataset:
     try:
         return labelled_dataset(table, task, hints, is_target=default_split == "test")
     except Question as question:
-        if advice := advice_on_type(spec, default_split):
+        if advice := advice_on_type(hints.spec, default_split):
             raise UserError(f"{advice}\nAs data with fixed labels: {question}") from None
         raise
 
 
 def advice_on_type(spec: DataSpec, default_split: str | None) -> str | None:
     """Says so if a file holds questions with answers of their own, and so needs another type of task."""
-    for kind in ("multiple-choice", "free-form"):
-        stop = () if kind == "free-form" else None
-        task = Task(type=kind, fields=("question",), template="{question} {label}", stop=stop)
+    for task in trial_tasks():
         try:
             data = read_dataset(spec.model_copy(update={"sample": None}), task, default_split)
         except UserError:
             continue
         if _are_questions(data):
             first = data.examples[0]
-            answer = first.options[option_index(first.label)] if first.options else first.label
+            answer = task.kind.answer(first, first.label)
             return (
-                f"{spec.name} holds {kind} questions, such as {quote(first.text)} with the answer "
-                f"{quote(answer)}. Give the job's task `type: {kind}` (docs/tasks.md)."
+                f"{spec.name} holds {task.type} questions, such as {quote(first.text)} with the answer "
+                f"{quote(answer)}. Give the job's task `type: {task.type}` (docs/tasks.md)."
             )
     return None
 
@@ -84,16 +79,19 @@ def _are_questions(data: Dataset) -> bool:
     return is_named and not is_categorical([example.label for example in data.examples])
 
 
-def _dataset_with_answers(table: TextTable, task: Task, hints: ColumnHints) -> Dataset:
-    """Makes the examples of a multiple-choice or free-form task."""
+def _with_answers(
+    table: TextTable,
+    task: Task,
+    hints: ColumnHints,
+    _: str | None,
+    read: Callable[..., list[dict[str, Any] | str]],
+    has_options: bool = False,
+) -> Dataset:
+    """Makes examples that have answers of their own. `read` gives each row's, or why it is skipped."""
     spec = hints.spec
-    columns = choose_answer_columns(table, task, hints)
+    columns = choose_answer_columns(table, task, hints, has_options)
     refuse_long_texts(table, [*columns.texts, *columns.options, *columns.label], spec)
-    if columns.options:
-        outcomes = read_choices(table, columns, spec)
-        table.metadata["option_columns"] = [table.key(column) for column in columns.options]
-    else:
-        outcomes = read_answers(table, columns, task, spec)
+    outcomes = read(table, columns, task, spec)
     skipped: SkippedRows = defaultdict(list)
     examples = []
     prefix = id_prefix(table, spec)
@@ -108,7 +106,9 @@ def _dataset_with_answers(table: TextTable, task: Task, hints: ColumnHints) -> D
     metadata = make_metadata(table, columns.texts, columns.label[0], skipped, len(examples), spec)
     if len(columns.label) > 1:
         metadata["label_column"] = table.names[columns.label[0]].rpartition(".")[0]
-    return Dataset(spec.title, tuple(sample_examples(examples, spec.sample)), metadata)
+    return Dataset(
+        spec.title, tuple(sample_examples(examples, spec.sample, stratum=task.kind.stratum)), metadata
+    )
 
 
 def labelled_dataset(
@@ -131,3 +131,10 @@ def labelled_dataset(
         metadata["notes"].append(f"Every row has the label {halves.examples[0].label}.")
     whole = Dataset(spec.title, halves.examples, metadata, halves.pairs)
     return replace(whole, examples=tuple(sample_examples(whole.examples, spec.sample, whole.pair_ids)))
+
+
+_READERS: dict[str, Callable[..., Dataset]] = {
+    "label": _with_labels,
+    "options": partial(_with_answers, read=read_choices, has_options=True),
+    "answers": partial(_with_answers, read=read_answers),
+}

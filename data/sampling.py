@@ -2,13 +2,16 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from ..core.records import Example
 
 
 def sample_examples(
-    examples: Sequence[Example], n: int | None, pair_ids: Iterable[tuple[str, str]] = ()
+    examples: Sequence[Example],
+    n: int | None,
+    pair_ids: Iterable[tuple[str, str]] = (),
+    stratum: Callable[[Example], str] = lambda example: example.label,
 ) -> list[Example]:
     """Returns `n` examples in row order, stratified by label. A larger sample holds every smaller one.
 
@@ -23,10 +26,8 @@ def sample_examples(
     edits = set(edit_ids.values())
     edit_rows = {example.id: row for row, example in enumerate(examples) if example.id in edits}
     for row, example in enumerate(examples):
-        if example.id in edits:
-            continue
-        # Free-form answers are no classes: the commonest ones would fill the sample.
-        by_label["" if example.answers else example.label].append((rng(), row))
+        if example.id not in edits:
+            by_label[stratum(example)].append((rng(), row))
     # Sainte-Lague's apportionment: one queue in which every prefix is proportional.
     queue = sorted(
         ((place + 0.5) / len(rows), tie_break, row)

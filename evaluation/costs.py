@@ -5,12 +5,13 @@ They come from lengths in characters and a few queries of each shard, so they ne
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
 from ..core.records import Example
 from ..core.storage.store import Store
-from ..tasks.task import Task
+from ..tasks.kinds.base import Kind
 from ..tokenization.tokenizer import CHARACTERS_PER_TOKEN
 from .scoring import PredictionShard
 
@@ -47,22 +48,20 @@ class CostEstimator:
         queries = self._store.examples(shard.queries)
         pool = self._store.examples(shard.demos)
         task = shard.presentation.task
-        room = self._window - _tokens(task.instruction)
-        label_tokens = sum(max(_tokens(label) - 2, 0) for label in task.shown_labels)
-        if task.type == "free-form":
-            room -= task.max_tokens
-            label_tokens = task.max_tokens / 2
+        kind = task.kind
+        room = self._window - _tokens(task.instruction) - kind.reply_tokens
+        probes = shard.probe_queries
         seen = self._seen[neighbours]
         scale = shard.rows / len(sample)
         submitted = computed = 0.0
         for row in sample:
             arranged = shard.presentation.arrange([pool[name] for name in row["demo_ids"]], row["ranks"])
             demos = [
-                _Block(demo.id, _demonstration_tokens(task, demo), rank)
+                _Block(demo.id, _tokens(task.separator + kind.demonstration(demo)), rank)
                 for demo, rank in zip(*arranged, strict=True)
             ]
-            for fields in shard.probes or [queries[row["example_id"]].parts]:
-                query = _Block(fields, _query_tokens(task, fields) + label_tokens)
+            for asked in probes or [queries[row["example_id"]]]:
+                query = _Block((asked.fields, asked.options), _query_tokens(kind, asked))
                 blocks = self._fitted(demos, query, shard, room)
                 submitted += scale * sum(block.tokens for block in blocks)
                 prefix = 0
@@ -97,15 +96,13 @@ class CostEstimator:
         return [*demos, query]
 
 
-def _demonstration_tokens(task: Task, demo: Example) -> float:
-    return _tokens(task.separator + task.demonstration(demo.parts, demo.label))
-
-
-def _query_tokens(task: Task, fields: Sequence[str]) -> float:
-    if task.scoring == "channel":  # The text is computed once after each label.
-        return sum(_tokens(task.demonstration(fields, label)) for label in task.labels_for(fields))
-    options = () if task.lists_options else fields[len(task.fields) :]
-    return _tokens(task.query(fields)) + sum(map(_tokens, options))
+def _query_tokens(kind: Kind, query: Example) -> float:
+    if kind.task.scoring == "channel":  # The text is computed once after each label.
+        return sum(
+            _tokens(kind.demonstration(replace(query, label=label))) for label in kind.labels(query.options)
+        )
+    labels = sum(max(_tokens(text.lstrip()) - 2, 0) for text in kind.continuations(query))
+    return _tokens(kind.query(query)) + labels + kind.reply_tokens / 2
 
 
 def _tokens(text: str) -> float:

@@ -14,7 +14,7 @@ from ..tasks.prompt import Demos, Fitted
 from ..tasks.task import Task
 from ..tokenization.tokenizer import Tokenizer
 from .shortening import longest_prefix, shorten_pair, shorten_text
-from .writing import Fields, PromptWriter
+from .writing import PromptWriter
 
 _QUERY_STEPS = 16
 _USUAL_SHOTS = 32
@@ -74,32 +74,30 @@ class Fitter(PromptWriter):
     ) -> Fitted:
         """Writes a prompt that fits. Each demonstration has a rank: 0 is the best, and a pair shares one."""
         if overflow in ("drop", "shorten") and self.tokenizer and self.window:
-            return self._fit_by_rank(self._ranked(tuple(demos), tuple(ranks)), query.parts, overflow)
-        whole = self.write(tuple(demos), query.parts)
+            return self._fit_by_rank(self._ranked(tuple(demos), tuple(ranks)), query, overflow)
+        whole = self.write(tuple(demos), query)
         if whole.ids is None or self.fits(whole):
             return whole
         if overflow == "error":
             raise PromptTooLong(f"the prompt for {query.id} takes {whole.ids.length} of {self.window} tokens")
         return self._cut(whole, overflow)
 
-    def fit_query(self, demos: Demos, query: Fields) -> Fitted:
+    def fit_query(self, demos: Demos, query: Example) -> Fitted:
         """Keeps the demonstrations as they are, and as much of the query's beginning as there is room for."""
         fitted = self.write(demos, query)
-        fields = [self.task.shown(text) for text in query]
-        for index in sorted(range(len(self.task.fields)), key=lambda index: -len(fields[index])):
+        fields = [self.task.shown(text) for text in query.fields]
+        for index in sorted(range(len(fields)), key=lambda index: -len(fields[index])):
             if self.fits(fitted):
                 return fitted
 
             def with_field(text: str, index: int = index) -> Fitted:
-                return self.write(demos, (*fields[:index], text, *fields[index + 1 :]))
+                return self.write(demos, replace(query, fields=(*fields[:index], text, *fields[index + 1 :])))
 
             fields[index] = longest_prefix(fields[index], lambda text: self.fits(with_field(text)))
-            fitted = replace(self.write(demos, tuple(fields)), query_shortened=True)
+            fitted = replace(with_field(fields[index]), query_shortened=True)
         if not self.fits(fitted) and not demos:
-            options = query[len(self.task.fields) :]
-            beside = f", with the options {list(options)!s:.80}," if options else ""
             raise UserError(
-                f"The task's template and instruction alone{beside} exceed a window of {self.window} tokens. "
+                f"{self.kind.never_shortened(query)} exceed a window of {self.window} tokens. "
                 "Shorten them, or raise `window`."
             )
         return fitted
@@ -110,7 +108,7 @@ class Fitter(PromptWriter):
     def _count_tokens(self, text: str) -> int:
         return len(self.tokenizer.encode(" " + text)) if self.tokenizer and text else 0
 
-    def _fit_by_rank(self, ranked: _Ranked, query: Fields, overflow: Overflow) -> Fitted:
+    def _fit_by_rank(self, ranked: _Ranked, query: Example, overflow: Overflow) -> Fitted:
         """Tokenises demonstrations from the best down, and only until the window is full."""
         written: dict[int, Fitted] = {}
 
@@ -134,14 +132,12 @@ class Fitter(PromptWriter):
 
     def _demonstration_length(self, demo: Example) -> int:
         assert self.tokenizer
-        block = self.task.separator + self.task.demonstration(demo.parts, demo.label)
+        block = self.task.separator + self.kind.demonstration(demo)
         return self.tokenizer.block_length(block, " " + demo.label, bool(self.task.chat))
 
-    def _shorten_most(self, ranked: _Ranked, query: Fields, fit_whole: int) -> Fitted | None:
+    def _shorten_most(self, ranked: _Ranked, query: Example, fit_whole: int) -> Fitted | None:
         """Keeps as many demonstrations as there is room for at their shortest."""
-        needed = sum(self._count(self.task.shown(text)) for text in query)
-        if self.task.type == "multiple-choice":  # Options bring letters, or only the longest counts.
-            needed = max(self._spare_beside(self.blank_query) - self._spare_beside(query), 0)
+        needed = self.kind.tokens_beyond_template(query, self._count, self._spare_beside)
 
         def has_a_token_for_each_text(count: int) -> bool:
             room, lengths = self._room(ranked.best(count))
@@ -154,7 +150,7 @@ class Fitter(PromptWriter):
                 return fitted
         return None
 
-    def _shorten(self, demos: Demos, query: Fields, needed: int) -> Fitted | None:
+    def _shorten(self, demos: Demos, query: Example, needed: int) -> Fitted | None:
         # The query's room is rounded up, so that most queries get the same demonstrations and share a prefix.
         step = max((self.window or 0) // _QUERY_STEPS, 1)
         for room in (-(-needed // step) * step, needed, needed + step):
@@ -219,7 +215,7 @@ class Fitter(PromptWriter):
         survivors = []
         position = 0
         for demo in whole.demos:
-            block = self.task.demonstration(demo.parts, demo.label)
+            block = self.kind.demonstration(demo)
             found = whole.prompt.find(block, position)
             position = found + len(block)
             if start <= found and position <= end:

@@ -7,7 +7,7 @@ from ..core.errors import UserError, no_prompt_logprobs
 from ..core.model import Model
 from ..core.records import Example
 from ..tasks.task import Task
-from ..tokenization.label_endings import bare_continuations, begins_another, option_continuations
+from ..tokenization.label_endings import begins_another, own_continuations
 from ..tokenization.tokenizer import load_tokenizer
 from .fitting import Fitter
 
@@ -31,29 +31,29 @@ def task_for(task: Task, model: Model) -> Task:
 def fitter_for(task: Task, model: Model) -> Fitter:
     served = model.capabilities.served
     window = model.window
-    if window and served and task.needs_logprobs:
+    if window and served and task.kind.needs_logprobs:
         window -= 1  # A server writes a token after the text that it scores.
-    if window and task.type == "free-form":
-        if window <= task.max_tokens:
+    if window and (reply_tokens := task.kind.reply_tokens):
+        if window <= reply_tokens:
             raise UserError(
-                f"`max_tokens: {task.max_tokens}` leaves no room for a prompt in the window of "
+                f"`max_tokens: {reply_tokens}` leaves no room for a prompt in the window of "
                 f"{model.spec.label}, which is {window:,} tokens. Lower it."
             )
-        window -= task.max_tokens
+        window -= reply_tokens
     return _fitter(task_for(task, model), load_tokenizer(model), window, served, model.is_served_chat)
 
 
 def check_task(task: Task, model: Model) -> None:
     """Refuses a task that this model cannot score, with its tokenizer alone."""
     label = model.spec.label
-    if task.needs_logprobs and model.is_served_chat:
+    if task.kind.needs_logprobs and model.is_served_chat:
         raise no_prompt_logprobs(label, is_chat=True)
     if task_for(task, model).chat and not model.is_served_chat:
         tokenizer = load_tokenizer(model)
         if not tokenizer or not tokenizer.has_chat_template:
             raise UserError(f"{label} has no chat template. Set `chat: false` on that model.")
     corrections(task, model)  # Refuses labels that cannot be told apart.
-    if task.type == "free-form":
+    if task.kind.reply_tokens:
         fitter = fitter_for(task, model)
         fitter.fit_query((), fitter.blank_query)  # Refuses a `max_tokens` that leaves no room.
 
@@ -62,12 +62,9 @@ def option_endings(task: Task, model: Model, queries: Sequence[Example]) -> dict
     """Returns what is scored for each query whose options need an ending, by its place."""
     task = task_for(task, model)
     found = {}
-    for place, query in enumerate(queries if task.scores_option_texts else ()):
-        bare = task.continuations_for(query.parts)
-        if (
-            begins_another(bare)
-            and (ended := option_continuations(task, load_tokenizer(model), query.parts)) != bare
-        ):
+    for place, query in enumerate(queries if task.kind.needs_logprobs else ()):
+        bare = task.kind.continuations(query)
+        if begins_another(bare) and (ended := own_continuations(task, load_tokenizer(model), query)) != bare:
             found[place] = ended
     return found
 
@@ -79,9 +76,9 @@ def corrections(task: Task, model: Model) -> tuple[dict[str, object], ...]:
     """
     task = task_for(task, model)
     found: dict[str, object] = {}
-    if begins_another(task.shown_labels):  # Else no tokenizer need be loaded.
+    if begins_another(bare := task.kind.shared_continuations):  # Else no tokenizer need be loaded.
         continuations = fitter_for(task, model).continuations
-        if model.capabilities.served or continuations != bare_continuations(task):
+        if model.capabilities.served or continuations != bare:
             found["continuations"] = continuations
     if task.chat and not model.is_served_chat and (tokenizer := load_tokenizer(model)):
         messages = [{"role": "user", "content": "a"}]

@@ -4,8 +4,6 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
-from itertools import islice
-from operator import truediv
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -15,22 +13,19 @@ from ..core.cell import Overflow
 from ..core.engine import Engine, Score
 from ..core.model import Model
 from ..core.records import Example
-from ..core.replies.reader import READ_BY, has_answer, is_read_as_today
-from ..core.replies.reasoning import has_tag
+from ..core.replies.reader import READ_BY
 from ..core.storage.store import Store
 from ..core.work import Rows
 from ..outputs.prompt_texts import OWN_TEXTS, PATCH_SCHEMA, patch_columns, shard_metadata
+from ..tasks.kinds.scored import LOGPROBS
+from ..tasks.kinds.written import stopped_early
 from ..tasks.presentation import Presentation
 from ..tasks.prompt import Demos, Fitted
 from ..tasks.task import Task
 from .calibration import log_mean_probabilities, over_labels
 from .fitting import Fitter
 from .per_model import fitter_for
-from .schema import LOGPROBS, SCHEMAS, columns_of
 
-_SHARD_SCHEMAS = {
-    kind: pa.schema([*columns_of(kind, served=True), *PATCH_SCHEMA, OWN_TEXTS]) for kind in SCHEMAS
-}
 _FAILED_ROWS = b"failed_rows"
 
 
@@ -50,6 +45,10 @@ class PredictionShard:
     seed: int = 0
     """The cell's, if its model samples."""
 
+    @property
+    def probe_queries(self) -> list[Example]:
+        return [Example("", fields, "") for fields in self.probes]
+
 
 class FittedRow(NamedTuple):
     query: Example
@@ -63,101 +62,53 @@ class FittedRow(NamedTuple):
 
 @dataclass(frozen=True)
 class ScoreShards:
-    """Scores a group of shards. One engine call covers them all, so shared prefixes are computed once."""
+    """Asks a model for a group of shards. One engine call covers them, so shared prefixes are reused."""
 
     model: Model
     shards: tuple[PredictionShard, ...]
 
     def __call__(self, batch: pa.Table, engine: Engine, store: Store) -> Mapping[str, pa.Table]:
-        planned = fit_shards(batch, self.shards, self.model, store)
-        prompts = [prompt for _, _, rows in planned for row in rows for prompt in row.prompts]
-        scores = iter(score_prompts(prompts, engine, self.model))
+        planned = []
+        start = 0
+        for shard in self.shards:  # `batch` holds their selections, one after the other.
+            fitter = fitter_for(shard.presentation.task, self.model)
+            planned.append(
+                (shard, fitter, list(fit_rows(batch[start : start + shard.rows], shard, fitter, store)))
+            )
+            start += shard.rows
+        prompts = [(fitter.kind, one) for _, fitter, rows in planned for row in rows for one in row.prompts]
+        answers = iter(self.shards[0].presentation.task.kind.ask(prompts, engine, self.model))
         tables = {}
         for shard, fitter, rows in planned:
-            by_row = [[next(scores) for _ in row.prompts] for row in rows]
-            if shard.probes:
-                if fitter.task.scoring == "channel":
-                    by_row = [list(map(over_labels, own)) for own in by_row]
-                means = [log_mean_probabilities(own) for own in by_row]
-                table = pa.table({"logprobs": pa.array(means, LOGPROBS)})
-            else:
-                predictions = [
-                    _prediction(row, score, fitter.task) for row, (score,) in zip(rows, by_row, strict=True)
-                ]
-                table = shard_table(shard, fitter, rows, predictions)
+            said = [[next(answers) for _ in row.prompts] for row in rows]
+            table = (
+                _calibration(fitter.task, said) if shard.probes else _predictions(shard, fitter, rows, said)
+            )
             if self.model.capabilities.served:
-                failed = sum(any(score.scored_by == "failed" for score in own) for own in by_row)
-                table = with_failed_rows(table, failed)
+                table = with_failed_rows(table, sum(any(map(fitter.kind.has_failed, own)) for own in said))
             tables[shard.name] = table
         return tables
 
 
-def fit_shards(
-    batch: pa.Table, shards: Sequence[PredictionShard], model: Model, store: Store
-) -> list[tuple[PredictionShard, Fitter, list[FittedRow]]]:
-    """Writes the prompts of each shard. `batch` holds their selections, one after the other."""
-    planned = []
-    start = 0
-    for shard in shards:
-        fitter = fitter_for(shard.presentation.task, model)
-        rows = list(fit_rows(batch[start : start + shard.rows], shard, fitter, store))
-        planned.append((shard, fitter, rows))
-        start += shard.rows
-    return planned
+def _calibration(task: Task, said: Sequence[Sequence[Score]]) -> pa.Table:
+    if task.scoring == "channel":
+        said = [list(map(over_labels, own)) for own in said]
+    return pa.table({"logprobs": pa.array(map(log_mean_probabilities, said), LOGPROBS)})
 
 
-def shard_table(
-    shard: PredictionShard, fitter: Fitter, rows: Sequence[FittedRow], outcomes: Sequence[dict[str, Any]]
+def _predictions(
+    shard: PredictionShard, fitter: Fitter, rows: Sequence[FittedRow], said: Sequence[Sequence[Any]]
 ) -> pa.Table:
-    """Makes a shard from the columns of what the model said to each row, and those of its prompt."""
     records = [
-        _prompt_columns(row) | outcome | _patch(row, fitter.task, shard.overflow) | _own_texts(row, fitter)
-        for row, outcome in zip(rows, outcomes, strict=True)
+        _prompt_columns(row)
+        | fitter.kind.stored(row.query, row.prompts[0], own)
+        | _patch(row, fitter.task, shard.overflow)
+        | _own_texts(row, fitter)
+        for row, (own,) in zip(rows, said, strict=True)
     ]
     metadata = shard_metadata(shard.demos, shard.queries, fitter.continuations) | READ_BY
-    return pa.Table.from_pylist(records, _SHARD_SCHEMAS[fitter.task.type].with_metadata(metadata))
-
-
-def score_prompts(prompts: Sequence[Fitted], engine: Engine, model: Model) -> list[Score]:
-    """Returns a score for each prompt. Equal ones are scored once, and none whose labels are cut off."""
-    keys = [None if fitted.labels_cut_off else fitted.key for fitted in prompts]
-    distinct = {key: fitted for key, fitted in zip(keys, prompts, strict=True) if key}
-    asked = [fitted.requests(with_ids=not model.capabilities.served) for fitted in distinct.values()]
-    requests = [request for own in asked for request in own]
-    answers = engine.score(requests)
-    left = iter(answers)
-    scores = {key: _joined(list(islice(left, len(own)))) for key, own in zip(distinct, asked, strict=True)}
-    return [
-        scores[key] if key else Score((None,) * len(fitted.continuations))
-        for key, fitted in zip(keys, prompts, strict=True)
-    ]
-
-
-def _joined(scores: Sequence[Score]) -> Score:
-    """Joins the scores of one prompt's requests. With one of them missing, the others decide nothing."""
-    if len(scores) == 1:
-        return scores[0]
-    logprobs = tuple(value for score in scores for value in score.logprobs)
-    return Score((None,) * len(logprobs), "failed") if None in logprobs else Score(logprobs)
-
-
-def _prediction(row: FittedRow, score: Score, task: Task) -> dict[str, Any]:
-    (fitted,) = row.prompts
-    best = list(range(len(fitted.continuations))) if fitted.labels_cut_off else best_labels(score)
-    labels = task.labels or task.labels_for(row.query.parts)
-    columns = {
-        "prediction": labels[best[0]] if best else None,
-        "logprobs": score.logprobs,
-        "tie": len(best) > 1,
-        "scored_by": "cut-off" if fitted.labels_cut_off else score.scored_by,
-        "reply": score.reply,
-    }
-    if row.query.options:
-        if task.scores_option_texts and None not in score.logprobs:
-            lengths = (len(text.lstrip(" ")) or 1 for text in task.continuations_for(row.query.parts))
-            best = best_labels(Score(tuple(map(truediv, score.logprobs, lengths))))
-        columns["prediction_length"] = labels[best[0]] if best else None
-    return columns
+    schema = pa.schema([*fitter.kind.columns(served=True), *PATCH_SCHEMA, OWN_TEXTS], metadata)
+    return pa.Table.from_pylist(records, schema)
 
 
 def _prompt_columns(row: FittedRow) -> dict[str, Any]:
@@ -182,19 +133,8 @@ def is_served(shard: pa.Table) -> bool:
 
 
 def failed_rows(shard: pa.Table) -> int:
-    """Counts the rows to ask for again: those whose server failed, or that were stopped before an answer.
-
-    Earlier releases ended a free-form reply at a line break before its answer, or while it reasoned.
-    """
-    if is_served(shard):
-        return int(shard.schema.metadata[_FAILED_ROWS])
-    if "finish" not in shard.column_names or is_read_as_today(shard):
-        return 0
-    return sum(
-        not has_answer(row["reply"] or "")
-        or (row["finish"] == "length" and bool(row["reasoning"] or has_tag(row["reply"])))
-        for row in shard.select(["reply", "reasoning", "finish"]).to_pylist()
-    )
+    """Counts the rows to ask for again: those whose server failed, or that were stopped before an answer."""
+    return int(shard.schema.metadata[_FAILED_ROWS]) if is_served(shard) else stopped_early(shard)
 
 
 def _patch(row: FittedRow, task: Task, overflow: Overflow) -> dict[str, Any]:
@@ -222,15 +162,6 @@ def _own_texts(row: FittedRow, fitter: Fitter) -> dict[str, str]:
     return {OWN_TEXTS.name: json.dumps(own)} if own else {}
 
 
-def best_labels(score: Score) -> list[int]:
-    """The labels that share the highest score; the first of them is the prediction."""
-    known = [value for value in score.logprobs if value is not None]
-    if not known:
-        return [] if score.answer is None else [score.answer]
-    best = max(known)
-    return [index for index, value in enumerate(score.logprobs) if value == best]
-
-
 def fit_rows(
     selection: pa.Table, shard: PredictionShard, fitter: Fitter, store: Store
 ) -> Iterator[FittedRow]:
@@ -239,7 +170,7 @@ def fit_rows(
     queries = store.examples(shard.queries)
     columns = (selection[name].to_pylist() for name in ("example_id", "demo_ids", "ranks"))
     # Most queries keep the same demonstrations, and so the same probes.
-    probes_after = lru_cache(16)(lambda demos: [fitter.fit_query(demos, probe) for probe in shard.probes])
+    probes_after = lru_cache(16)(lambda demos: [fitter.fit_query(demos, one) for one in shard.probe_queries])
 
     @cache
     def arranged(

@@ -1,15 +1,15 @@
 """Writing a prompt as text, turns and token ids, with nothing left out."""
 
+from dataclasses import replace
 from functools import lru_cache
 from os.path import commonprefix
 
 from ..core.engine import Message, TokenIds
+from ..core.records import Example
 from ..tasks.prompt import Demos, Fitted
 from ..tasks.task import Task
-from ..tokenization.label_endings import bare_continuations, option_continuations, scored_continuations
+from ..tokenization.label_endings import own_continuations, scored_continuations
 from ..tokenization.tokenizer import Tokenizer
-
-Fields = tuple[str, ...]
 
 
 class PromptWriter:
@@ -17,23 +17,23 @@ class PromptWriter:
 
     def __init__(self, task: Task, tokenizer: Tokenizer | None, served: bool, chat_server: bool) -> None:
         self.task = task
+        self.kind = task.kind
         self.tokenizer = tokenizer
         self._chat_server = chat_server
-        self.blank_query = ("",) * len(task.fields) + ("a", "b") * (task.type == "multiple-choice")
+        self.blank_query = self.kind.placeholder()
         # A server is not asked for a given text's probability. Its engine tells labels apart by the reply.
-        self.continuations = bare_continuations(task) if served else scored_continuations(task, tokenizer)
+        self.continuations = (
+            self.kind.shared_continuations if served else scored_continuations(task, tokenizer)
+        )
         self._leading_blocks = lru_cache(maxsize=32)(self._blocks_before_query)
         self._leading_turns = lru_cache(maxsize=32)(self._turns_before_query)
 
-    def write(self, demos: Demos, query: Fields) -> Fitted:
+    def write(self, demos: Demos, query: Example) -> Fitted:
         """Writes the prompt with nothing left out."""
         if self.task.scoring == "channel":
             return self._write_channel(demos, query)
-        return self._write(
-            demos,
-            self.task.query(query),
-            self.continuations or option_continuations(self.task, self.tokenizer, query),
-        )
+        continuations = self.continuations or own_continuations(self.task, self.tokenizer, query)
+        return self._write(demos, self.kind.query(query), continuations)
 
     def _write(self, demos: Demos, question: str, continuations: tuple[str, ...]) -> Fitted:
         """Writes the demonstrations and then `question`, which the continuations follow."""
@@ -46,7 +46,7 @@ class PromptWriter:
         else:
             prompt = "".join(blocks)
             ids = self.tokenizer.scoring_ids(blocks, continuations) if self.tokenizer else None
-        return Fitted(prompt, continuations, ids, demos, needs_logprobs=self.task.needs_logprobs)
+        return Fitted(prompt, continuations, ids, demos, needs_logprobs=self.kind.needs_logprobs)
 
     def _write_turns(self, demos: Demos, question: str, continuations: tuple[str, ...]) -> Fitted:
         """The instruction opens the first user's turn, since some templates refuse a system message."""
@@ -65,22 +65,21 @@ class PromptWriter:
             ids = self.tokenizer.scoring_ids(blocks, continuations) if self.tokenizer else None
         sent = messages if self._chat_server else ()
         return Fitted(
-            prompt, continuations, ids, demos, messages=sent, needs_logprobs=self.task.needs_logprobs
+            prompt, continuations, ids, demos, messages=sent, needs_logprobs=self.kind.needs_logprobs
         )
 
-    def _write_channel(self, demos: Demos, query: Fields) -> Fitted:
+    def _write_channel(self, demos: Demos, query: Example) -> Fitted:
         """Writes a prompt for each label, with the query's text to follow. `prompt` is what they share."""
-        each = []
-        labels = self.task.labels_for(query)
-        for label in labels:
-            given, text = self.task.halves(query, label)
-            each.append(self._write(demos, given, (text.lstrip(" ") if self.task.chat else text,)))
+        halves = [self.kind.halves(replace(query, label=label)) for label in self.kind.labels(query.options)]
+        each = [
+            self._write(demos, given, (text.lstrip(" ") if self.task.chat else text,))
+            for given, text in halves
+        ]
         prompts = [one.prompt for one in each]
         if self.task.chat:
             prompt = commonprefix(prompts)
         else:  # As far as the label, so that it can be written again from its examples.
-            given = self.task.halves(query, labels[0])[0]
-            prompt = prompts[0][: len(prompts[0]) - len(given)] + self.task.query(query)
+            prompt = prompts[0][: len(prompts[0]) - len(halves[0][0])] + self.kind.query(query)
         contexts = tuple(text[len(prompt) :] for text in prompts)
         continuations = tuple(one.continuations[0] for one in each)
         all_ids = [one.ids for one in each if one.ids]
@@ -94,8 +93,7 @@ class PromptWriter:
 
     def _turns_before_query(self, demos: Demos) -> list[Message]:
         turns: list[Message] = []
-        for demo in demos:
-            given, answer = self.task.halves(demo.parts, demo.label)
+        for given, answer in map(self.kind.halves, demos):
             turns += [
                 {"role": "user", "content": given},
                 {"role": "assistant", "content": answer.lstrip(" ")},
@@ -103,4 +101,4 @@ class PromptWriter:
         return turns
 
     def _blocks_before_query(self, demos: Demos) -> list[str]:
-        return self.task.blocks([(demo.parts, demo.label) for demo in demos], self.blank_query)[:-1]
+        return self.kind.blocks(demos, self.blank_query)[:-1]

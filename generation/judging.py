@@ -8,6 +8,7 @@ from typing import Any, Literal
 from ..core.engine import Score, ScoreRequest
 from ..core.errors import UserError
 from ..core.model import Model
+from ..core.records import Example
 from ..tasks.task import Task
 from ..tokenization.label_endings import begins_another, scored_continuations
 from ..tokenization.tokenizer import load_tokenizer
@@ -62,9 +63,10 @@ class Judge:
 
     @property
     def _answers(self) -> tuple[str, ...]:
+        plain = self.task.model_copy(update={"chat": False})
         if self.model.capabilities.served or not begins_another(self.task.labels):
-            return self.task.continuations
-        return scored_continuations(self.task.model_copy(update={"chat": False}), load_tokenizer(self.model))
+            return plain.kind.shared_continuations
+        return scored_continuations(plain, load_tokenizer(self.model))
 
     def verdicts(self, loaded: Any, rows: Sequence[Fields]) -> list[Verdict]:
         """Labels each row. `loaded` is this judge's engine or classifier."""
@@ -118,8 +120,12 @@ class Judge:
         instruction = task.instruction or f"The task is {task.name}. The labels are {', '.join(task.labels)}."
         examples = built_in_examples(task)[:4]
         order = (0, 1, 1, 0)  # Neither a run nor an alternation, which a small model would continue.
-        demos = [((e[task.labels[i]],), task.labels[i]) for e, i in zip(examples, order, strict=False)]
-        return task.model_copy(update={"instruction": instruction}).blocks(demos, fields)
+        demos = [
+            Example("", (e[task.labels[i]],), task.labels[i]) for e, i in zip(examples, order, strict=False)
+        ]
+        return task.model_copy(update={"instruction": instruction}).kind.blocks(
+            demos, Example("", tuple(fields), "")
+        )
 
     def _requests(self, fields: Fields) -> list[ScoreRequest]:
         """Builds a request for each window of the longest field, or none if not even a word of it fits."""

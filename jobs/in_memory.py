@@ -202,15 +202,9 @@ def _fields(text: Text, task: Task) -> tuple[str, ...]:
 
 def _query(query: Text | Example, task: Task) -> Example:
     asked = query if isinstance(query, Example) else Example("query", _fields(query, task), "")
-    if task.type == "multiple-choice" and len(asked.options) < 2:
-        raise UserError("A multiple-choice query is an Example with two or more `options`.")
+    if fault := task.kind.fault(asked):
+        raise UserError(f"The query {fault}")
     return replace(asked, fields=_fields(asked.fields, task), options=tuple(asked.options), answers=())
-
-
-def _label(example: Example, task: Task) -> str | None:
-    if task.type == "free-form":
-        return str(example.label)
-    return label_given_in_code(example.label, task.labels_for(example.parts))
 
 
 def _example(item: Any, row: int, task: Task) -> Example:
@@ -219,11 +213,11 @@ def _example(item: Any, row: int, task: Task) -> Example:
     example = item if isinstance(item, Example) else Example(f"example-{row}", item[0], item[1])
     fields = _fields(example.fields, task)
     example = replace(example, fields=fields, options=tuple(example.options), answers=tuple(example.answers))
-    if task.type == "multiple-choice" and len(example.options) < 2:
-        raise UserError(f"Item {row} has no options. Give an Example with two or more `options`.")
-    label = _label(example, task)
+    if fault := task.kind.fault(example):
+        raise UserError(f"Item {row} {fault}")
+    labels = task.kind.labels(example.options)
+    label = str(example.label) if task.kind.lacks("labels") else label_given_in_code(example.label, labels)
     if label is None:
-        labels = task.labels_for(example.parts)
         raise UserError(
             f"Item {row} has the label {example.label!r}, and the task's are {', '.join(labels)}."
             + did_you_mean(str(example.label), labels)

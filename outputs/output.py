@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from ..core.calibrations import with_calibrated_labels
 from ..core.cell import AXES, CELL_KEYS, DEFAULT_VARIANT, NEWER_AXES, SELECTION_KEYS, Cell, axes_except
 from ..core.errors import JobFailed, UserError
 from ..core.formatting import counted
@@ -165,7 +164,7 @@ class Output:
 
     def _predictions(self, file: str) -> pa.Table:
         """Reads a cell's file, and adds the columns that it was published too early to have."""
-        return with_calibrated_labels(_with_newer_axes(self._table(file), CELL_KEYS), self.task.labels)
+        return self.task.kind.calibrated(_with_newer_axes(self._table(file), CELL_KEYS))
 
     def _selections(self) -> Iterator[pa.Table]:
         return (_with_newer_axes(self._table(file), SELECTION_KEYS) for file in self._files("selections"))

@@ -40,7 +40,7 @@ def patch_columns(
     task: Task, prompt: str, shown: Examples, sources: Examples, query: Example
 ) -> dict[str, Any]:
     """Makes a prompt's patch. `shown` are its demonstrations, and `sources` the whole examples."""
-    query_text = task.query(query.parts)
+    query_text = task.kind.query(query)
     pieces = tuple(prompt.rsplit(query_text, 1)) if query_text else (prompt,)
     has_query = len(pieces) == 1
     source_ids = [demo.id for demo in sources]
@@ -88,11 +88,10 @@ def _row_texts(
     """The prompt, and the text of each demonstration in it."""
     sources = [pool[demo_id] for demo_id in row["patch_demo_ids"] or row["demo_ids"]]
     if row["patch"] is None:
-        blocks = task.blocks([(demo.parts, demo.label) for demo in sources], query.parts)
-        return "".join(blocks), [task.shown(demo.text) for demo in sources]
+        return "".join(task.kind.blocks(sources, query)), [task.shown(demo.text) for demo in sources]
     dictionary = _dictionary(task, [*sources, query] if row["patch_has_query"] else sources)
     pieces, texts = json.loads(zstandard.ZstdDecompressor(dict_data=dictionary).decompress(row["patch"]))
-    return task.query(query.parts).join(pieces), texts
+    return task.kind.query(query).join(pieces), texts
 
 
 def _new_patch(task: Task, pieces: tuple[str, ...], shown: Examples, sources: Examples) -> bytes:
@@ -106,6 +105,6 @@ _compress: Callable[..., bytes] = lru_cache(maxsize=64)(_new_patch)
 
 def _dictionary(task: Task, examples: Sequence[Example]) -> zstandard.ZstdCompressionDict:
     """Builds a patch's dictionary. It is part of the format: a stored patch opens only with these bytes."""
-    blocks = [task.demonstration(example.parts, example.label) for example in examples]
+    blocks = map(task.kind.demonstration, examples)
     content = json.dumps([task.instruction, task.separator.join(blocks)]).encode()
     return zstandard.ZstdCompressionDict(content, zstandard.DICT_TYPE_RAWCONTENT)

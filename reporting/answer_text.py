@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from ..core.cell import CELL_KEYS, CONDITIONS
 from ..core.formatting import counted, percent
 from ..core.metrics import METRICS
-from ..tasks.task import Task
 from .formatting import FEW_SEEDS, after, leaning, points, signed
 from .statistics.estimates import ZERO_SHOTS, Answer, Change, Gap, Placing
 
@@ -139,19 +138,6 @@ def bias_note(answer: Answer) -> str:
         did = _did_best(name) if is_alone else "did best"
         sentences.append(f"Without calibration, {name} {did} ({points(plain[0].mean)}%).")
     return " ".join(sentences)
-
-
-def metric_note(task: Task) -> str:
-    """Says what accuracy is for a task without fixed labels."""
-    if task.type == "free-form":
-        kinds = {
-            "exact-match": "exact match: the share of replies that equal a right answer",
-            "f1": "token F1: how far a reply's words overlap with those of a right answer",
-        }
-        return f"Accuracy here is {kinds[task.metric]}."
-    if task.type == "multiple-choice":
-        return "Where options' texts are scored, length calibration divides each score by the text's length."
-    return ""
 
 
 def caveat(answer: Answer) -> str:

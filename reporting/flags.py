@@ -87,8 +87,7 @@ def prediction_warnings(
     if count := metrics["queries_shortened"]:
         yield "query shortened", f"{count} of {n} queries were shortened to fit the window"
     if count := metrics["unanswered"]:
-        lacking = "no answer in {} of {} replies" if "f1" in metrics else "no label in {} of {} answers"
-        yield "unanswered", f"{lacking.format(count, n)}, counted as wrong"
+        yield "unanswered", f"no answer in {count} of {n} replies, counted as wrong"
     if count := metrics.get("replies_cut"):
         yield "replies cut", f"{count} of {n} replies reached `max_tokens`"
     if count := metrics.get("logprobs_missing", 0) + metrics.get("scored_by_answer", 0):

@@ -11,7 +11,7 @@ from rich.text import Text
 from ..core.formatting import counted, percent
 from ..core.metrics import METRICS
 from ..outputs.output import Output
-from .answer_text import bias_note, caveat, comparisons, headline, metric_note, setting
+from .answer_text import bias_note, caveat, comparisons, headline, setting
 from .flags import MEANINGS
 from .formatting import (
     NONE,
@@ -28,7 +28,6 @@ from .results import load_numbers
 from .statistics.estimates import ALPHA, PANEL_KEYS, Answer, Numbers, Summary, grouped
 
 _MISSING_LINES = 10
-_SHOWN_CALIBRATION = {"classification": "batch", "multiple-choice": "length"}
 
 
 def print_summary(output: Output, console: Console) -> None:
@@ -36,13 +35,13 @@ def print_summary(output: Output, console: Console) -> None:
     numbers = load_numbers(output)
     if description := output.run["job"].get("description"):
         console.print(Text(printable(description), "italic"), soft_wrap=True)
-    calibration = _SHOWN_CALIBRATION.get(output.task.type)
+    calibration = output.task.kind.shown_calibration
     calibrated = {summary.key(): summary.score for summary in numbers.under(calibration or "")}
     for key, panel in grouped(numbers.under("none"), lambda summary: summary.key(PANEL_KEYS)).items():
         title = f"{describe_key(PANEL_KEYS, key)} ({counted(panel[0].n, 'example')})"
         console.print(Text(f"\n{printable(title)}", "bold"), soft_wrap=True)
         console.print(_table(sorted(panel, key=lambda summary: summary.shots), calibration, calibrated))
-    if note := metric_note(output.task):
+    if note := output.task.kind.note:
         console.print(Text(f"\n{note}", "dim"), soft_wrap=True)
     remarks = [(line, "") for line in ("", *numbers.remarks) if numbers.remarks]
     for line, style in (*_notes(numbers), *remarks, *_answer_lines(numbers.answers)):

@@ -1,4 +1,4 @@
-"""The metrics of one cell's predictions."""
+"""What the kinds of task measure one cell's predictions with."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,24 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ..core.calibrations import (
-    NO_LABEL,
-    PROBE_COLUMNS,
-    Floats,
-    Indices,
-    as_matrix,
-    calibrate,
-    calibration_offsets,
-    label_indices,
-)
-from ..core.metrics import LABEL_METRICS, column_of
+from ..core.calibrations import NO_LABEL, Floats, Indices
 
 ECE_BINS = 10
-COLUMNS = (
-    "label", "prediction", "logprobs", "shots_used", "prompt_tokens", "overflowed", "query_shortened", "tie",
-    "scored_by", *PROBE_COLUMNS.values(),
-    "prediction_length", "exact_match", "f1", "finish",
-)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -51,54 +36,6 @@ class CellMetrics:
         count = len(self.label_shares)
         pairs = self.truth.astype(np.intp) * (count + 1) + self.predicted[calibration] % (count + 1)
         return np.bincount(pairs, minlength=count * (count + 1)).reshape(count, count + 1)
-
-
-def score_cell(table: pa.Table, labels: Sequence[str]) -> CellMetrics:
-    """Computes a cell's columns of results.csv, and which examples it got right."""
-    truth = label_indices(table["label"], labels)
-    predicted = label_indices(table["prediction"], labels)
-    logprobs = as_matrix(table["logprobs"], len(labels))
-    reported = ~np.isnan(logprobs)
-    counts = scoring_counts(table, np.asarray(~reported.all(1)))
-    # Labels that were cut off count as scored, with a tie. An answer without log-probabilities does not.
-    has_scores = bool(reported.any() or counts["labels_cut_off"])
-
-    offsets = calibration_offsets(table, logprobs)
-    said = {"none": predicted}
-    if has_scores:
-        said |= {name: calibrate(logprobs, by, predicted) for name, by in offsets.items()}
-    correct = {name: own == truth for name, own in said.items()}
-
-    def under(calibration: str) -> dict[str, float | None]:
-        measures = {"accuracy": lambda truth, said: np.mean(truth == said)} | LABEL_METRICS
-        own = said.get(calibration)
-        return {
-            column_of(name, calibration): None if own is None else float(measure(truth, own))
-            for name, measure in measures.items()
-        }
-
-    metrics = {
-        "n": len(table),
-        **under("none"),
-        "auroc": auroc(truth, logprobs) if has_scores else None,
-        **{column: value for name in offsets for column, value in under(name).items()},
-        "ece": calibration_error(logprobs, correct["none"]),
-        **{
-            f"ece_{name}": calibration_error(logprobs - by, correct[name]) if has_scores else None
-            for name, by in offsets.items()
-        },
-        **{f"share_{label}": float(np.mean(predicted == i)) for i, label in enumerate(labels)},
-        "ties": counts["ties"],
-        "label_mass": label_mass(logprobs),
-        **fit_metrics(table),
-        **counts,
-        "unanswered": int((predicted == NO_LABEL).sum()),
-    }
-    shares = {label: float(np.mean(truth == i)) for i, label in enumerate(labels)}
-    compact = {name: own.astype(np.int16) for name, own in said.items()}
-    return CellMetrics(
-        metrics, correct, shares, is_equal(table["scored_by"], "failed"), truth.astype(np.int16), compact
-    )
 
 
 def fit_metrics(table: pa.Table) -> dict[str, float | int | None]:

@@ -119,7 +119,7 @@ class Presentation:
         wrong = int(self.label_noise * len(demos) + draw.random())
         noisy = list(demos)
         for place in draw.sample(range(len(demos)), len(demos))[:wrong]:
-            labels = self.task.labels_for(demos[place].parts)
+            labels = self.task.kind.labels(demos[place].options)
             others = [label for label in labels if label != demos[place].label]
             noisy[place] = replace(demos[place], label=draw.choice(others))
         return noisy

@@ -5,11 +5,12 @@ Scored with what follows a label in a prompt, they are two different answers aga
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 
 from ..core.errors import UserError
+from ..core.records import Example
 from ..tasks.task import Task
 from .tokenizer import Tokenizer
 
@@ -22,26 +23,23 @@ def begins_another(labels: Sequence[Sequence[object]]) -> bool:
     return any(longer[: len(label)] == label for label, longer in pairwise(sorted(set(labels))))  # pyright: ignore
 
 
-def bare_continuations(task: Task) -> tuple[str, ...]:
-    """Returns what follows a query for each label, with no ending. A chat's answer has no leading space."""
-    return task.shown_labels if task.chat else task.continuations
+def own_continuations(task: Task, tokenizer: Tokenizer | None, query: Example) -> tuple[str, ...]:
+    """As `scored_continuations`, for a query with its own. What a reply could name needs no ending."""
+    kind = task.kind
+    bare = kind.continuations(query)
+    return _with_endings(task, tokenizer, bare) if kind.needs_logprobs else bare
 
 
-def option_continuations(task: Task, tokenizer: Tokenizer | None, query: Sequence[str]) -> tuple[str, ...]:
-    """As `scored_continuations`, for a query with options of its own."""
-    bare = task.continuations_for(query)
-    return _with_endings(task, tokenizer, bare) if task.scores_option_texts else bare
-
-
-def _scored_continuations(task: Task, tokenizer: Tokenizer | None) -> tuple[str, ...]:
+@lru_cache(maxsize=32)
+def scored_continuations(task: Task, tokenizer: Tokenizer | None) -> tuple[str, ...]:
     """Returns the text to score for each label. It has an ending only if some label needs one."""
-    return _with_endings(task, tokenizer, bare_continuations(task))
+    return _with_endings(task, tokenizer, task.kind.shared_continuations)
 
 
 def _with_endings(task: Task, tokenizer: Tokenizer | None, labels: tuple[str, ...]) -> tuple[str, ...]:
     if task.scoring == "channel" or not begins_another(labels):
         return labels
-    query = task.query(("a",) * len(task.fields))
+    query = task.kind.query(task.kind.placeholder("a"))
     # `after` is what comes next whatever the texts are, and `context` what may come after that.
     after = task.separator + task.template.partition("{")[0]
     context = (task.separator + query)[len(after) :]
@@ -68,6 +66,3 @@ def _with_endings(task: Task, tokenizer: Tokenizer | None, labels: tuple[str, ..
         f"One of {', '.join(label.strip() for label in labels):.80} begins another, and nothing in the "
         "prompt shows where it ends. Put a line break in the task's `separator`, or reword them."
     )
-
-
-scored_continuations: Callable[..., tuple[str, ...]] = lru_cache(maxsize=32)(_scored_continuations)

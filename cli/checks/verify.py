@@ -61,8 +61,7 @@ def _lines(result: "Verification") -> Iterator[str]:
         yield f"    at {_place(result.largest_at)}"
         yield f"  changed predictions: {len(result.changed)}"
     for row in result.changed:
-        write = str if "logprobs" in row else repr  # A reply may hold any character.
-        yield f"    {_place(row)}: {write(row['prediction'])} became {write(row['plain_prediction'])}"
+        yield f"    {_place(row)}: {row['prediction']!r} became {row['plain_prediction']!r}"
     for reason, count in result.skipped.items():
         yield f"  skipped {count}, since {reason}"
 

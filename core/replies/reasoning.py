@@ -47,3 +47,8 @@ def answer_start(text: str, closing_tag: str | None = None) -> int | None:
         if not (is_reasoning := bool(OPENING.match(text, start))):
             break
     return None if is_reasoning or OPENING.match(text[start:].lstrip()) else start
+
+
+def room_for_reasoning(window: int | None, taken: int) -> int:
+    """The tokens that a reply is given beyond its limit, once reasoning has used that up."""
+    return min(REASONING_TOKENS, window - taken) if window else REASONING_TOKENS

@@ -27,7 +27,9 @@ class AnswerColumns:
     """Else `options` is one column of lists, or the parts of a mapping."""
 
 
-def choose_answer_columns(table: TextTable, task: Task, hints: ColumnHints) -> AnswerColumns:
+def choose_answer_columns(
+    table: TextTable, task: Task, hints: ColumnHints, has_options: bool
+) -> AnswerColumns:
     """Chooses the columns. Without a header, the fields come first, then any options, and the answer last."""
     spec = hints.spec
     has_header = any(table.names)
@@ -42,7 +44,7 @@ def choose_answer_columns(table: TextTable, task: Task, hints: ColumnHints) -> A
     if not texts or max(texts) >= len(table.names):
         raise _not_found(table, hints, " and ".join(task.fields), "text")
 
-    options = _options(table, task, hints, texts) if task.type == "multiple-choice" else ([], False)
+    options = _options(table, hints, texts) if has_options else ([], False)
     taken = [*texts, *options[0]]
     if spec.label is not None:
         label = _named(table, spec.label, hints)
@@ -97,9 +99,9 @@ def _texts_by_name(table: TextTable, fields: Sequence[str]) -> list[int]:
     return found
 
 
-def _options(table: TextTable, task: Task, hints: ColumnHints, texts: list[int]) -> tuple[list[int], bool]:
+def _options(table: TextTable, hints: ColumnHints, texts: list[int]) -> tuple[list[int], bool]:
     """Returns the options' columns, and whether each holds one option."""
-    names = hints.spec.choices or task.choices
+    names = hints.choices
     if not any(table.names) and not (names and all(name.isdecimal() for name in names)):
         between = [column for column in range(_last_filled(table)) if column not in texts]
         if not between:

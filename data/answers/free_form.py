@@ -24,7 +24,7 @@ def read_answers(
 ) -> list[dict[str, Any] | str]:
     """Returns each row's `answers` and its `label`, which is the first of them, or the reason to skip it."""
     if spec.labels is not None:
-        raise UserError(f"A free-form task has no labels to map. Remove `labels` from {spec.name}.")
+        raise UserError(f"A {task.type} task has no labels to map. Remove `labels` from {spec.name}.")
     values = cell_values(table, columns.label, spelt_out=False)
     if table.metadata.get("format") in _WITHOUT_LISTS:
         # `[1, 2]` and `{"x": 1}` may well be what the model should write.
@@ -78,7 +78,7 @@ def _check_stops(table: TextTable, answers: dict[int, str], task: Task, spec: Da
     following = (task.separator, task.template.partition("{")[0].strip())
     safe = [stop for stop in following if stop and not any(stop in answer for answer in answers.values())]
     example = f", such as {json.dumps(safe[0], ensure_ascii=False)}" if safe else ""
-    for stop in task.stops:
+    for stop in task.kind.stops:
         if rows := [row for row, answer in answers.items() if stop in answer]:
             problem = (
                 f"Replies stop at {quote(stop)}, which stands inside {counted(len(rows), 'answer')} "

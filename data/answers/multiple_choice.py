@@ -8,6 +8,7 @@ from ...core.errors import UserError
 from ...core.formatting import counted
 from ...core.records import option_index, option_letter
 from ...core.text import without_typography
+from ...tasks.task import Task
 from ..column_hints import label_key
 from ..messages import listed, quote
 from ..questions import Question
@@ -32,8 +33,11 @@ Reading = Callable[[str, Options], int | None]
 """One way to read a label: it gives the option's position, or None."""
 
 
-def read_choices(table: TextTable, columns: AnswerColumns, spec: DataSpec) -> list[dict[str, Any] | str]:
+def read_choices(
+    table: TextTable, columns: AnswerColumns, _: Task, spec: DataSpec
+) -> list[dict[str, Any] | str]:
     """Returns each row's `label` and `options`, or the reason to skip it."""
+    table.metadata["option_columns"] = [table.key(column) for column in columns.options]
     if columns.label == columns.options:
         table.metadata["labels_read_as"] = "the options' scores"
         return [_by_scores(scores_in(value)) for value in cell_values(table, columns.options)]

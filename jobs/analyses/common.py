@@ -36,8 +36,8 @@ class DemoSet:
 
 
 def check_task(job: Job) -> None:
-    if job.task.type != "classification":
-        raise UserError(f"An analysis needs labels that all rows share, and a {job.task.type} task has none.")
+    if why := job.task.kind.lacks("shared labels"):
+        raise UserError(f"An analysis {why}.")
 
 
 def chosen_models(job: Job, names: Sequence[str]) -> list[ModelSpec]:

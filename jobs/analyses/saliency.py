@@ -47,7 +47,7 @@ def analyze_saliency(
     with common.open_context(_analysis_job(job, bank, shots, prompts), run_options) as context:
         resolved = [context.model(spec) for spec in specs]
         for model in resolved:  # Labels that begin alike are refused before anything loads.
-            ids = fitter_for(job.task, model).write((), ("a",) * len(job.task.fields)).ids
+            ids = fitter_for(job.task, model).write((), job.task.kind.placeholder("a")).ids
             assert ids
             flow_input(ids, 0, [])
         with holding(context, run_options):

@@ -48,8 +48,8 @@ def _ids_of(row: Row, fitter: Fitter) -> TokenIds | None:
         after_break = tokenizer.encode("\n" + prompt, specials=True)
         if prompt.startswith("\ufffd") or (prompt[:1].strip() and after_break[-len(tokens) :] != tokens):
             return None  # Half a character, or a tokenizer that puts a space before every text.
-    options = tuple(text.removeprefix(" ") for text in row["continuations"]) * (not fitter.task.labels)
-    example = fitter.write((), ("a",) * len(fitter.task.fields) + options)
+    options = [text.removeprefix(" ") for text in row["continuations"]]
+    example = fitter.write(demos=(), query=fitter.kind.placeholder("a", options))
     assert example.ids
     if not cut:  # A label's first token may absorb the end of the template.
         absorbed = len(tokenizer.encode(example.prompt, specials=True)) - len(example.ids.prompt)

@@ -15,13 +15,11 @@ from ...core.cell import CELL_KEYS, Cell
 from ...core.engine import Reply, TokenIds
 from ...core.errors import UserError, did_you_mean
 from ...core.model import Model, ModelSpec
-from ...core.records import option_letter
 from ...core.replies.reader import cut_at_stop
-from ...core.replies.reasoning import open_reasoning
+from ...core.replies.reasoning import open_reasoning, room_for_reasoning
 from ...core.work import Hardware
 from ...engines import load_reference
 from ...engines.registry import capabilities_of, on_transformers
-from ...evaluation.answering import room_for_reasoning
 from ...evaluation.fitting import Fitter
 from ...evaluation.per_model import fitter_for
 from ...outputs.output import Output
@@ -104,21 +102,20 @@ def _verify_model(
     with closing(load_reference(model, options.device)) as reference:
         for row in rows:
             fitter = fitter_for(output.presentation(Cell.from_dict(row)).task, model)
-            if "reply" in row and row["finish"] not in ("stop", "length"):
+            writes = fitter.kind.asks == "generate"
+            if writes and row["finish"] not in ("stop", "length"):
                 skipped["the server gave no reply"] += 1
-            elif "logprobs" in row and all(value is None for value in row["logprobs"]):
+            elif not writes and all(value is None for value in row["logprobs"]):
                 skipped["no label has a log-probability"] += 1
             elif not (requests := requests_of(row, fitter)):
                 skipped["the text does not give back the tokens that were scored"] += 1
-            elif "reply" in row:
+            elif writes:
                 _compare_reply(result, row, partial(reference.greedy, requests[0].prompt), fitter)
                 scored.append(_first_token(row, requests[0].prompt, reference, fitter))
             else:
                 scored += [(ids, reference.score(ids)) for ids in requests]
                 plain = [score for _, own in scored[-len(requests) :] for score in own]
-                _compare(
-                    result, row, plain, output.task.labels or list(map(option_letter, range(len(plain))))
-                )
+                _compare(result, row, plain, fitter.kind.labels(plain))
     if result.tolerance is None and scored:
         result.tolerance = measured_tolerance(model, options.device, result.dtype, scored)
     return replace(result, skipped=dict(skipped))
@@ -180,21 +177,21 @@ def _compare(result: Verification, row: Row, plain: Sequence[float], labels: Seq
 def _compare_reply(
     result: Verification, row: Row, greedy: Callable[..., Iterator[tuple[Ids, float]]], fitter: Fitter
 ) -> None:
-    """Adds one free-form reply, and the plain pass's, to the result.
+    """Adds one reply, and the plain pass's, to the result.
 
     A reply keeps no scores. If the two differ, their scores did by at least the narrowest lead of a token.
     """
     assert fitter.tokenizer, "a model with weights has a tokenizer"
     plain = Reply("", "length")
     narrowest = math.inf
-    room = room_for_reasoning(fitter, row["prompt_tokens"]) if row["reasoning"] else 0
-    for ids, lead in greedy(fitter.task.max_tokens + room, fitter.tokenizer.pretrained.eos_token_id):
+    room = room_for_reasoning(fitter.window, row["prompt_tokens"]) if row["reasoning"] else 0
+    for ids, lead in greedy(fitter.kind.reply_tokens + room, fitter.tokenizer.pretrained.eos_token_id):
         narrowest = min(narrowest, lead)
         plain = Reply(fitter.tokenizer.decode(ids), "length")
-        plain = cut_at_stop(plain, fitter.task.stops, open_reasoning(row["prompt"]))
+        plain = cut_at_stop(plain, fitter.kind.stops, open_reasoning(row["prompt"]))
         if plain.finish == "stop":
             break
-    stored = (row["reasoning"] or "") + row["reply"]
+    stored = fitter.kind.written(row)
     shown = {key: row[key] for key in (*CELL_KEYS, "example_id")}
     shown |= {"prediction": stored, "plain_prediction": plain.text}
     result.add(shown, 0.0 if stored == plain.text else narrowest)

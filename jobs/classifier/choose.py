@@ -8,7 +8,7 @@ from ...core.calibrations import CALIBRATIONS
 from ...core.cell import CELL_KEYS, CONDITIONS, Cell, holdout_name, non_default_values
 from ...core.errors import UserError, did_you_mean
 from ...core.formatting import counted
-from ...core.metrics import LABEL_METRICS, METRICS
+from ...core.metrics import METRICS
 from ...outputs.output import Output
 from ...reporting.answer_text import expectation
 from ...reporting.statistics.answer import always
@@ -125,13 +125,10 @@ class RankedConfigurations:
 
 def rank_configurations(output: Output, filters: Filters, metric: str | None = None) -> RankedConfigurations:
     """Ranks what the filters allow. Of equal scores, the uncalibrated and the earlier in the job win."""
-    if not output.task.labels:
-        raise UserError(
-            f"A classifier needs one set of labels for all texts, and a {output.task.type} task has none. "
-            "To compare its configurations, read its report."
-        )
+    if why := output.task.kind.lacks("shared labels"):
+        raise UserError(f"A classifier {why}. To compare its configurations, read its report.")
     metric = metric or output.task.ranked_by
-    if metric not in (names := ("accuracy", *LABEL_METRICS)):
+    if metric not in (names := output.task.kind.metrics):
         raise UserError(f"The metric '{metric}' is none of {', '.join(names)}.{did_you_mean(metric, names)}")
     if not output.finished_cells:
         raise UserError(f"{output.folder.location} has no predictions yet. Run its job first.")

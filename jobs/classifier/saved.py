@@ -93,8 +93,8 @@ class SavedClassifier(Settings):
     def _check(self) -> Self:
         shared = self.shared
         width = len(self.task.fields)
-        if not self.task.labels:
-            raise ValueError(f"it needs one set of labels, and a {self.task.type} task has none.")
+        if why := self.task.kind.lacks("shared labels"):
+            raise ValueError(f"it {why}.")
         if (shared is None) == (self.retrieval is None):
             raise ValueError("it must have either `shared` or `retrieval`.")
         for demo in self.demonstrations:

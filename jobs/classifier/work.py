@@ -39,7 +39,7 @@ class LabelWork:
         versions = [VERSIONS[kind] for kind in ("leaks", "selections", "predictions", "calibrations")]
         model = models.model
         self._key = digest(saved.key, scoring_identity(model), corrections(task, model), selector, versions)
-        lengths = [len(task.demonstration(demo.fields, demo.label)) for demo in saved.demonstrations]
+        lengths = [len(task.kind.demonstration(demo)) for demo in saved.examples.values()]
         self._prefix_tokens = saved.cell.shots * fmean(lengths or [0]) / CHARACTERS_PER_TOKEN
 
     def add(self, texts: Sequence[Fields]) -> list[str]:

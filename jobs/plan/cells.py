@@ -55,17 +55,20 @@ def plan_cells(context: Context, sampler: SelectionSampler) -> list[dict[str, An
             work["tokens_to_compute"] = work["tokens_submitted"]
         else:
             work["api_requests"] = 0
-        if presentation.task.type == "free-form":  # At most: a reply mostly stops sooner.
-            work["tokens_to_compute"] += work["prompts_left"] * presentation.task.max_tokens
+        reply_tokens = presentation.task.kind.reply_tokens  # At most: a reply mostly stops sooner.
+        work["tokens_to_compute"] += work["prompts_left"] * reply_tokens
         entry = cell.as_dict() | {"deterministic": grid.is_unseeded(context.job, cell), "n": queries}
         entry["done"] = not any(shard.name in missing for shard in shards_of[cell].shards)
         entry |= _fit(groups, knows_window=bool(model.window and model.tokenizer))
         entry |= {key: max(round(work[key]), 0) for key in WORK}
         sampled = sum(group.queries for group in groups)
         reasons = [f"stand-in for {what}" for what in sample.stand_ins]
-        reasons += [f"{sampled} of {queries} queries"] if sampled < queries else []
-        reasons += ["replies of `max_tokens`"] * (presentation.task.type == "free-form")
-        reasons += [] if model.tokenizer else ["no tokenizer"]
+        if sampled < queries:
+            reasons.append(f"{sampled} of {queries} queries")
+        if reply_tokens:
+            reasons.append("replies of `max_tokens`")
+        if not model.tokenizer:
+            reasons.append("no tokenizer")
         entries.append(entry | {"estimated": bool(reasons), "estimated_from": reasons})
     return entries
 
@@ -78,8 +81,8 @@ def _selection(cell: Cell, sampler: SelectionSampler, sample: QuerySample) -> Se
 
 
 def _echoes_per_prompt(task: Task, groups: Sequence[PromptGroup]) -> float:
-    """To score options' texts, a server is sent the prompt alone and again with each option."""
-    if not task.scores_option_texts:
+    """To score given texts, a server is sent the prompt alone and again with each."""
+    if not task.kind.needs_logprobs or task.scoring == "channel":
         return 1
     return 1 + fmean(len(group.fitted.continuations) for group in groups)
 
@@ -113,7 +116,7 @@ def _work(
     added = list(batch.add(groups)) if shards else []
     for shard in shards:
         work["prompts_left"] += 0 if shard.probes else shard.rows
-        probes = sum(map(measurer.query_tokens, shard.probes))
+        probes = sum(map(measurer.query_tokens, shard.probe_queries))
         scale = shard.rows / sampled
         for group, new_queries, new_prefix in added:
             queries = new_queries * scale

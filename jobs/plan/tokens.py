@@ -38,9 +38,8 @@ class PromptMeasurer:
 
     def __init__(self, fitter: Fitter) -> None:
         self._fitter = fitter
-        self.query_tokens = cache(self._query_tokens)
+        self._lengths = cache(self._measure)
         self._frame = tokens_of(fitter.write((), fitter.blank_query))
-        self._window_use = cache(lambda parts: (ids := fitter.write((), parts).ids) and ids.length)
 
     def groups(
         self, sample: QuerySample, presentation: Presentation, overflow: Overflow
@@ -52,20 +51,19 @@ class PromptMeasurer:
             for group in self._groups(*presentation.arrange(demos, sample.ranks), some, policy)
         ]
 
-    def _query_tokens(self, fields: tuple[str, ...]) -> int:
-        return tokens_of(self._fitter.write((), fields))
+    def query_tokens(self, query: Example) -> int:
+        return self._lengths(query)[1]
 
-    def _room_needed(self, query: Example) -> int:
-        """All of a query's options are computed, but only the longest must fit the window."""
-        longest = self._window_use(query.parts) if query.options else 0
-        return longest or self.query_tokens(query.parts)
+    def _measure(self, query: Example) -> tuple[int, int]:
+        """The room that a query needs, and its tokens. Of its continuations, only the longest must fit."""
+        fitted = self._fitter.write((), query)
+        return fitted.ids.length if fitted.ids else tokens_of(fitted), tokens_of(fitted)
 
     def _groups(
         self, demos: Demos, ranks: Sequence[int], queries: Sequence[Example], overflow: Overflow
     ) -> Iterator[PromptGroup]:
-        queries = sorted(queries, key=self._room_needed)
-        needs = list(map(self._room_needed, queries))
-        lengths = [self.query_tokens(query.parts) for query in queries]
+        queries = sorted(queries, key=lambda query: self._lengths(query)[0])
+        needs, lengths = zip(*map(self._lengths, queries), strict=True)
         fit = cache(lambda index: self._fitter.fit(demos, ranks, queries[index], overflow))
         start = 0
         while start < len(queries):

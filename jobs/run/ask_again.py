@@ -13,25 +13,25 @@ from ...core.replies.reader import is_read_as_today
 from ...core.storage.store import Store
 from ...engines.registry import stored_replies
 from ...evaluation.scoring import is_served
+from ...tasks.kinds.base import Kind
 from .context import Context
 from .published import unpublish
 
 _QUOTED = re.compile(r"[^\x00-\x1f\x7f-\x9f]{0,60}")
 _REPEATS = 3
 _WORDS = 3
-"""A wrong free-form answer of this many words, given `_REPEATS` times, may be a server's own message."""
+"""A wrong answer of this many words, given `_REPEATS` times, may be a server's own message."""
 
 
-def note_on_replies(model: str, predictions: Iterable[pa.Table]) -> str | None:
+def note_on_replies(model: str, kind: Kind, predictions: Iterable[pa.Table]) -> str | None:
     """Says how many of a served model's replies gave no answer, and quotes the commonest."""
     unanswered = Counter[str]()
     wrong = Counter[str]()
     for table in predictions:
-        names = [name for name in ("reply", "prediction", "exact_match") if name in table.column_names]
-        for row in table.select(names).to_pylist():
-            if quoted := _QUOTED.findall((row["reply"] or "").strip())[0]:
-                unanswered[quoted] += row["prediction"] is None
-                wrong[quoted] += row.get("exact_match") is False and len(quoted.split()) >= _WORDS
+        unanswered.update(_beginnings(table.filter(table["prediction"].is_null())["reply"].to_pylist()))
+        wrong.update(
+            text for text in _beginnings(kind.doubtful_replies(table)) if len(text.split()) >= _WORDS
+        )
     if total := unanswered.total():
         ((text, count),) = unanswered.most_common(1)
         found = f"{total:,} of its replies gave no answer, and count as wrong. {count:,} of them"
@@ -44,6 +44,10 @@ def note_on_replies(model: str, predictions: Iterable[pa.Table]) -> str | None:
         f'{model}: {found} began "{text}".\n'
         f"If the server was at fault, run the job again with --ask-again {shlex.quote(text)}"
     )
+
+
+def _beginnings(replies: Iterable[str | None]) -> Iterable[str]:
+    return filter(None, (_QUOTED.findall((reply or "").strip())[0] for reply in replies))
 
 
 def forget_replies(context: Context, beginning: str) -> None:

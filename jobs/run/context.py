@@ -137,7 +137,7 @@ class Context:
         """Each source without its holdout, and that holdout."""
         share = self.job.holdout
         loaded = self._load(self.job.sources, "train")
-        return [split_source(data, share) if share else (data, None) for data in loaded]
+        return [split_source(data, share, self.job.task.kind) if share else (data, None) for data in loaded]
 
     @property
     def _holdouts(self) -> list[Dataset]:

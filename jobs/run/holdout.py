@@ -10,17 +10,19 @@ from ...core.hashing import digest
 from ...core.records import Dataset, Example, Key, Pair, example_key
 from ...core.text import letters_key
 from ...data import sample_examples
+from ...tasks.kinds.base import Kind
 
 _OF_THE_WHOLE_FILE = ("notes", "skipped", "skipped_rows")
 
 
-def split_source(source: Dataset, share: float) -> tuple[Dataset, Dataset]:
+def split_source(source: Dataset, share: float, kind: Kind) -> tuple[Dataset, Dataset]:
     """Returns what stays a source, and the holdout. Both keep their rows' order and ids.
 
     Each label gives its share. Duplicates stay on one side, and so do the halves of a pair.
     """
     examples = source.examples
-    room = Counter(example.label for example in sample_examples(examples, round(share * len(examples))))
+    sample = sample_examples(examples, round(share * len(examples)), stratum=kind.stratum)
+    room = Counter(example.label for example in sample)
     held_ids = set()
     for group in _groups(examples, source.pairs):
         labels = Counter(example.label for example in group)

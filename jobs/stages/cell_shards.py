@@ -6,7 +6,7 @@ from functools import cache, cached_property
 
 import pyarrow as pa
 
-from ...core.calibrations import PROBE_COLUMNS, Probes, with_calibrated_labels
+from ...core.calibrations import PROBE_COLUMNS, Probes
 from ...core.cell import Cell, newer_values, original_values
 from ...core.hashing import digest
 from ...core.model import Model
@@ -17,23 +17,15 @@ from ...core.work import Rows
 from ...engines.registry import samples, scoring_identity
 from ...evaluation.calibration import content_free_queries
 from ...evaluation.per_model import corrections, option_endings, task_for
-from ...evaluation.schema import columns_of
 from ...evaluation.scoring import PredictionShard
 from ...selectors.base import Selection
-from ...tasks.grading import (
-    GRADING_KEYS,
-    GRADING_VERSION,
-    graded,
-    repeats_its_answer,
-    with_equal_options_right,
-)
+from ...tasks.keys import NOT_IN_PROMPTS
 from ...tasks.task import Task
 from ..run.context import Context
 
 # Queries per shard. They are part of its name: changing one makes every stored job compute again.
 _SHARED_PREFIX_ROWS = 256
 _PER_QUERY_ROWS = 64
-_NOT_IN_PROMPTS = ("name", "edit", "choices", "metric", *GRADING_KEYS)
 
 
 def shard_rows(per_query: bool) -> int:
@@ -49,8 +41,7 @@ class CellShards:
     predictions: tuple[PredictionShard, ...]
     calibrations: dict[str, tuple[PredictionShard, ...]]
     is_served: bool
-    has_equal_options: bool
-    """Some query has its right option twice."""
+    grading_key: str | None
 
     @property
     def shards(self) -> Iterator[PredictionShard]:
@@ -70,24 +61,22 @@ class CellShards:
     def file(self) -> str:
         """The published file's name, which changes whenever its content would."""
         names = [shard.name for shard in self.shards]
-        if self.task.type == "free-form" or self.has_equal_options:
-            names.append(digest(GRADING_VERSION, [getattr(self.task, key) for key in GRADING_KEYS]))
+        if self.grading_key:
+            names.append(self.grading_key)
         return f"predictions/{digest(original_values(self.cell), names, *newer_values(self.cell))}.parquet"
 
     def publish(self, store: Store) -> None:
         """Joins the shards into the cell's file under predictions/."""
-        columns = columns_of(self.task.type, self.is_served).names
+        columns = self.task.kind.columns(self.is_served).names
         table = pa.concat_tables(store.read(shard.name, columns) for shard in self.predictions)
-        if self.task.type == "free-form":
-            table = graded(table, self.task)
-        if self.has_equal_options:
-            table = with_equal_options_right(table, store.examples(self.predictions[0].queries))
+        if self.grading_key:
+            table = self.task.kind.graded(table, store.examples(self.predictions[0].queries))
         for index, (key, value) in enumerate(self.cell.as_dict().items()):
             table = table.add_column(index, key, pa.repeat(value, len(table)))
         for kind, shards in self.calibrations.items():
             column = pa.concat_tables(store.read(shard.name) for shard in shards)["logprobs"]
             table = table.append_column(PROBE_COLUMNS[kind], column)
-        table = with_calibrated_labels(table, self.task.labels)
+        table = self.task.kind.calibrated(table)
         names = " ".join(shard.name for shard in self.predictions)
         store.output.write(self.file, to_parquet(table.replace_schema_metadata({"shards": names})))
 
@@ -101,8 +90,8 @@ class ShardNames:
         self._probes = cache(self._content_free_queries)
         self._wording = cache(self._wording_key)
         self._endings = cache(self._option_endings)
-        self._has_equal_options = cache(
-            lambda name: any(map(repeats_its_answer, context.targets[name].examples))
+        self._grading_key = cache(
+            lambda target: context.job.task.kind.grading_key(context.targets[target].examples)
         )
 
     def of(self, cell: Cell, selection: Selection) -> CellShards:
@@ -118,7 +107,7 @@ class ShardNames:
             self._shards(cell, selection, ()),
             calibrations,
             self.models[cell.model].capabilities.served,
-            self._has_equal_options(cell.target),
+            self._grading_key(cell.target),
         )
 
     def _content_free_queries(self, kind: str, task: Task, target: str) -> Probes:
@@ -131,7 +120,7 @@ class ShardNames:
         """What determines how this model's prompts are written: the task's settings, and any corrections."""
         model = self.models[label]
         settings = key_values(task_for(task, model))
-        shown = {name: value for name, value in settings.items() if name not in _NOT_IN_PROMPTS}
+        shown = {name: value for name, value in settings.items() if name not in NOT_IN_PROMPTS}
         return shown, corrections(task, model)
 
     def _shards(self, cell: Cell, selection: Selection, probes: Probes) -> tuple[PredictionShard, ...]:

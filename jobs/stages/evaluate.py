@@ -36,7 +36,7 @@ _MOST_THAT_REPEAT = 6  # Seven demonstrations have more arrangements than there 
 def check(context: Context) -> None:
     for spec in context.job.models:
         model = context.model(spec)
-        if context.job.task.type != "free-form":
+        if context.job.task.kind.asks == "score":
             check_scores(model)
         for variant in context.job.variants.values():
             check_task(variant.applied_to(context.job.task), model)
@@ -92,7 +92,7 @@ def _warn_of_overridden_chat(job: Job, model: Model) -> None:
 def check_servers(context: Context) -> None:
     """Asks each server for a prompt's log-probabilities, if the job needs them. Its answer is stored."""
     job = context.job
-    if any(variant.applied_to(job.task).needs_logprobs for variant in job.variants.values()):
+    if any(variant.applied_to(job.task).kind.needs_logprobs for variant in job.variants.values()):
         for model in map(context.model, job.models):
             backend_of(model.engine).check_prompt_logprobs(model, context.store)
 
@@ -140,7 +140,8 @@ def evaluate(context: Context, selections: Mapping[SelectionKey, Selection]) -> 
 
 
 def _note_replies(context: Context, model: str, cells: Sequence[CellShards]) -> None:
-    if note := note_on_replies(model, (from_parquet(context.output.read(own.file)) for own in cells)):
+    tables = (from_parquet(context.output.read(own.file)) for own in cells)
+    if note := note_on_replies(model, context.job.task.kind, tables):
         context.progress.say(note)
 
 

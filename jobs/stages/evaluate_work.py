@@ -10,7 +10,6 @@ from ...core.work import Step, WorkerGroup, WorkItem
 from ...engines import load_engine
 from ...engines.registry import backend_of, server_of
 from ...engines.weights import weights_download
-from ...evaluation.answering import AnswerShards
 from ...evaluation.costs import CostEstimator
 from ...evaluation.packing import SizedShard, pack
 from ...evaluation.scoring import PredictionShard, ScoreShards
@@ -30,8 +29,7 @@ def scoring_workers(
     shards = list(_sized_shards(context, model, cells, unassigned))
     if _gains_by_sharing_gpus(context, model, sum(sized.shard.rows for sized in shards)):
         model = replace(model, gpus=0.5)
-    step = AnswerShards if context.job.task.type == "free-form" else ScoreShards
-    return engine_workers(model, packed_items(context, model, shards, partial(step, model)))
+    return engine_workers(model, packed_items(context, model, shards, partial(ScoreShards, model)))
 
 
 def packed_items(

@@ -72,5 +72,5 @@ class MissingWork:
 
 
 def replied(cells: Iterable[CellShards]) -> set[str]:
-    """Names the shards that are made from replies: those of served models, and of a free-form task."""
-    return {name for own in cells if own.is_served or own.task.type == "free-form" for name in own.names}
+    """Names the shards that are made from replies: a served model's, and those of written answers."""
+    return {name for own in cells if own.is_served or own.task.kind.asks == "generate" for name in own.names}

@@ -186,8 +186,8 @@ class Browser {
       ([name, own]) => `${this.named(cell, i, own[i])}${name === "none" ? "" : ` after ${name} calibration`}`,
     );
     const truth = this.named(cell, i, cell.label[i]);
-    const f1 = cell.f1.length ? ` Token F1: ${cell.f1[i].toFixed(2)}.` : "";
-    const parts = [element("h3", {}, title), element("p", {}, `True: ${truth}. Predicted: ${said.join("; ")}.${f1}`)];
+    const grades = texts[cell.grades[i]];
+    const parts = [element("h3", {}, title), element("p", {}, `True: ${truth}. Predicted: ${said.join("; ")}.${grades}`)];
     if (cell.prompt[i]) {
       parts.push(element("pre", { tabIndex: 0 }, cell.prompt[i].map((line) => texts[line]).join("")));
     }

@@ -14,11 +14,10 @@ import numpy as np
 from ...core.cell import CELL_KEYS
 from ...core.errors import UserError
 from ...core.formatting import counted
-from ...core.records import option_letter
 from ...outputs.output import Output
 from ...tasks.measures import NO_LABEL
 from ..formatting import fit_note
-from ..prompt_view import endings, truth, written
+from ..prompt_view import endings
 from ..section import Section
 from ..statistics.candidates import ScoredCell, configuration_of
 from ..statistics.estimates import grouped
@@ -137,19 +136,23 @@ def _cell(
         prompts = list(output.prompts(cell, {row["example_id"] for row in rows})) if has_prompts else []
     except UserError:
         prompts = []
+    kind = output.task.kind
     said = {"none": [row["prediction"] for row in rows]}
     for calibration in scored.predicted.keys() - said.keys():
-        said[calibration] = _names(output.task.labels, scored.predicted[calibration][places])
+        chosen = zip(rows, scored.predicted[calibration][places].tolist(), strict=True)
+        said[calibration] = [
+            None if at == NO_LABEL else kind.labels(kind.label_scores(row))[at] for row, at in chosen
+        ]
     return {
         "at": cell.as_dict(),
         "deterministic": output.cells[cell]["deterministic"],
         "labels": list(scored.label_shares),
-        "label": list(map(truth, rows)),
-        "written": [texts[written(row)] for row in rows if "reply" in row],
-        "f1": [round(row["f1"], 2) for row in rows if "f1" in row],
+        "label": list(map(kind.truth, rows)),
+        "written": [texts[kind.written(row)] for row in rows] if any(map(kind.written, rows)) else [],
+        "grades": [texts[_grades(kind.partial_grades(row))] for row in rows],
         "said": {calibration: said[calibration] for calibration in scored.correct if calibration in said},
         "right": {name: (own[places] == 1).astype(int).tolist() for name, own in scored.correct.items()},
-        "scores": [[_rounded(score) for score in row.get("logprobs") or ()] for row in rows],
+        "scores": [[_rounded(score) for score in kind.label_scores(row)] for row in rows],
         "note": [texts[fit_note(row)] for row in rows],
         "prompt": [texts.lines(row["prompt"]) for row in prompts],
         "endings": [texts[json.dumps(endings(row))] for row in prompts],
@@ -159,10 +162,8 @@ def _cell(
     }
 
 
-def _names(labels: Sequence[str], predicted: Any) -> list[str | None]:
-    """Without `labels`, the places are those of options."""
-    places: list[int] = predicted.tolist()
-    return [None if at == NO_LABEL else labels[at] if labels else option_letter(at) for at in places]
+def _grades(grades: dict[str, float]) -> str:
+    return "".join(f" {name[0].upper()}{name[1:]}: {grade:.2f}." for name, grade in grades.items())
 
 
 def _rounded(score: float | None) -> float | None:

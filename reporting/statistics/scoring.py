@@ -10,13 +10,12 @@ from ...core.cell import Cell
 from ...core.errors import UserError
 from ...core.metrics import METRICS
 from ...outputs.output import Output
-from ...tasks.measures import COLUMNS, CellMetrics, score_cell
+from ...tasks.measures import CellMetrics
 from .. import flags
 from ..combined import stored_in
 from .candidates import ScoredCell
 from .estimates import grouped
 from .sample import Sample, pseudo_values, samples_of
-from .task_metrics import score_choices, score_replies
 
 _NO_TEXTS = "store/ lacks the target's texts, so copies and pairs count as separate examples"
 
@@ -48,18 +47,15 @@ def _scores(cell: CellMetrics, metric: str, as_right: Any) -> dict[str, NDArray[
 
 def _measure(output: Output, cell: Cell) -> CellMetrics:
     """Reads and scores one finished cell."""
-    table = output.cell_table(cell, COLUMNS)
+    table = output.cell_table(cell, output.task.kind.measured)
     entry = output.cells[cell]
     if len(table) != entry["n"] or "label" not in table.column_names:
         raise UserError(
             f"{output.folder.path(entry['file'])} does not hold the {entry['n']} predictions that run.json "
             "lists. Run the job again."
         )
-    if output.task.type == "classification":
-        return score_cell(table, output.task.labels)
     own, stored = stored_in(output, cell)
-    score = score_replies if output.task.type == "free-form" else score_choices
-    return score(table, own.presentation(stored).task)
+    return own.presentation(stored).task.kind.measure(table)
 
 
 def baseline_of(output: Output) -> str:

@@ -59,7 +59,7 @@ def test_texts_causal_tokens_and_labels_are_found_among_real_tokens():
     tokenizer = load_tokenizer(resolved("openai-community/gpt2"))
     first = Example("a", ("A Positive bore.<br />Skip it.",), "Negative")
     second = first.edited(["A Positive joy.<br />See it."], "Positive")
-    prompt = "".join(task.blocks([(demo.fields, demo.label) for demo in (first, second)], ["Fine."]))
+    prompt = "".join(task.kind.blocks([first, second], task.kind.placeholder("Fine.")))
     ids = tokenizer.prompt_ids(prompt)
     found = locate(task, tokenizer, prompt, ids, [first, second], {first.id: second, second.id: first})
 

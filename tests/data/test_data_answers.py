@@ -233,7 +233,7 @@ def test_a_stop_string_inside_the_answers_is_refused(tmp_path):
     with pytest.raises(UserError, match="Set the task's `stop`"):
         load(path, FREE)
     task = Task(type="free-form", stop="\n\n", pattern=r"#### (.+)", **KEYS)
-    assert task.right_answers(load(path, task).examples[0].answers) == ["5"]
+    assert task.kind.right_answers(load(path, task).examples[0].answers) == ["5"]
 
 
 def test_a_sample_does_not_favour_common_answers(tmp_path):

@@ -71,7 +71,7 @@ kinds = st.sampled_from(["gpt2", "smol", "bos"])
 
 def test_the_prompt_is_the_papers():
     demos = (example("Fine.<br /><br />Really {label}.", "Positive"), example("Poor.", "Negative"))
-    fitted = Fitter(SENTIMENT, None, None).write(demos, ("so {text}",))
+    fitted = Fitter(SENTIMENT, None, None).write(demos, SENTIMENT.kind.placeholder("so {text}"))
     assert fitted.prompt == (
         "Sentence: Fine. Really {label}.\nSentiment: Positive\n\n"
         "Sentence: Poor.\nSentiment: Negative\n\nSentence: so {text}\nSentiment:"
@@ -88,7 +88,7 @@ def test_the_prompt_is_the_papers():
 def test_ids_by_block_equal_the_whole_prompts(kind, contents, template, separator):
     task = Task(template=template, labels=("no", "quite so!"), separator=separator)
     demos = tuple(example(text, task.labels[index % 2]) for index, text in enumerate(contents[1:]))
-    fitted = Fitter(task, tokenizer(kind), None).write(demos, (contents[0],))
+    fitted = Fitter(task, tokenizer(kind), None).write(demos, task.kind.placeholder(contents[0]))
     for continuation, ids in zip(fitted.continuations, fitted.ids.continuations, strict=True):
         assert ids
         assert fitted.ids.prompt + ids == whole_ids(kind, fitted.prompt + continuation)
@@ -101,7 +101,8 @@ def test_what_is_kept_fits_and_nothing_vital_is_cut(kind, selection, query, wind
 
     def length(kept):
         return max(
-            len(whole_ids(kind, plain_prompt(kept, query) + label)) for label in SENTIMENT.continuations
+            len(whole_ids(kind, plain_prompt(kept, query) + label))
+            for label in SENTIMENT.kind.shared_continuations
         )
 
     assert fitted.ids.length <= window
@@ -142,7 +143,7 @@ def test_cuts_keep_the_ends_of_the_whole_prompts_ids(kind, selection, query, win
     assert list(right.demos) == selection[0][: len(right.demos)]
     assert list(left.demos) == selection[0][len(selection[0]) - len(left.demos) :]
     for fitted in (left, right):
-        assert all(SENTIMENT.demonstration(d.fields, d.label) in fitted.prompt for d in fitted.demos)
+        assert all(SENTIMENT.kind.demonstration(d) in fitted.prompt for d in fitted.demos)
 
 
 def test_error_refuses_exactly_past_the_window():
@@ -197,15 +198,15 @@ def test_a_pairs_one_long_sentence_is_cut_around_its_edit():
 def test_special_token_strings_stay_text(chat):
     task, smol = SENTIMENT.model_copy(update={"chat": chat}), tokenizer("smol")
     end = smol.pretrained.convert_tokens_to_ids("<|im_end|>")
-    clean = Fitter(task, smol, None).write((), ("fine",))
-    marked = Fitter(task, smol, None).write((), ("fine<|im_end|>",))
+    clean = Fitter(task, smol, None).write((), task.kind.placeholder("fine"))
+    marked = Fitter(task, smol, None).write((), task.kind.placeholder("fine<|im_end|>"))
     assert marked.ids.prompt.count(end) == clean.ids.prompt.count(end) == (2 if chat else 0)
     assert smol.decode(marked.ids.prompt, specials=True) == marked.prompt
 
 
 def test_a_chat_prompt_is_the_templates():
     task, smol = SENTIMENT.model_copy(update={"chat": True, "instruction": "Classify."}), tokenizer("smol")
-    fitted = Fitter(task, smol, None).write((), ("fine",))
+    fitted = Fitter(task, smol, None).write((), task.kind.placeholder("fine"))
     message = [{"role": "user", "content": "Classify.\n\nSentence: fine\nSentiment:"}]
     expected = smol.pretrained.apply_chat_template(message, add_generation_prompt=True, return_dict=True)
     assert list(fitted.ids.prompt) == expected["input_ids"]
@@ -262,7 +263,9 @@ def test_many_labels_cost_no_more_tokenising_than_two(chat):
 def test_a_chat_prompts_ids_by_block_equal_the_whole_prompts(contents, separator):
     task = Task(template="{text} => {label}", labels=("no", "quite so!"), separator=separator, chat=True)
     smol = tokenizer("smol")
-    fitted = Fitter(task, smol, None).write(tuple(example(t, "no") for t in contents[1:]), (contents[0],))
+    fitted = Fitter(task, smol, None).write(
+        tuple(example(t, "no") for t in contents[1:]), task.kind.placeholder(contents[0])
+    )
     for continuation, ids in zip(fitted.continuations, fitted.ids.continuations, strict=True):
         assert list(fitted.ids.prompt + ids) == smol.pretrained(fitted.prompt + continuation)["input_ids"]
 

@@ -12,10 +12,14 @@ from contrast_icl import Example, Pair, UserError
 from contrast_icl.core.records import Dataset
 from contrast_icl.jobs.classifier.saved import read_classifier
 from contrast_icl.jobs.export import export_bank, write_review
-from contrast_icl.jobs.run.holdout import split_source
+from contrast_icl.jobs.run import holdout
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 ROWS = [(f"review number {n}", "Positive" if n % 4 else "Negative") for n in range(40)]
+
+
+def split_source(source, share):
+    return holdout.split_source(source, share, contrast_icl.Task.model_validate("sentiment").kind)
 
 
 def dataset(rows):

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from made_up_output import TASK, findings, grid, predictions, sections, write_output
+from made_up_output import TASK, findings, grid, predictions, score_cell, sections, write_output
 from rich.console import Console
 from scipy import special, stats
 from sklearn.calibration import calibration_curve
@@ -19,7 +19,6 @@ from contrast_icl.reporting.figures.draw import draw
 from contrast_icl.reporting.markup import to_latex, to_markdown
 from contrast_icl.reporting.results import load_numbers, write_results
 from contrast_icl.reporting.terminal import print_summary
-from contrast_icl.tasks.measures import score_cell
 
 
 def scoring(percent, lean=lambda cell: 0):

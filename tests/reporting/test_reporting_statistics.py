@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from made_up_output import TASK, predictions
+from made_up_output import TASK, predictions, score_cell
 from scipy import special, stats
 from sklearn import metrics
 
@@ -22,7 +22,6 @@ from contrast_icl.reporting.statistics.intervals import (
     seed_variance,
 )
 from contrast_icl.reporting.statistics.sample import Sample, samples_of
-from contrast_icl.tasks.measures import score_cell
 
 pytestmark = pytest.mark.heavy
 SIMULATION = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/intervals.py"))

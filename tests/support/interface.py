@@ -1,4 +1,4 @@
-"""What programs may rely on, a line for each item. Run it to record a release: see docs/architecture.md."""
+"""All that a program could use, a line for each item. released/interface.txt has those that the docs show."""
 
 import dataclasses
 import inspect
@@ -27,7 +27,8 @@ def _python(name, value):
             if parameter.default is not parameter.empty:
                 yield f"{name}({parameter.name}={parameter.default!r})"
     if dataclasses.is_dataclass(value):
-        yield from (f"{name}({field.name} at {i})" for i, field in enumerate(dataclasses.fields(value)))
+        for place, field in enumerate(dataclasses.fields(value)):
+            yield from (f"{name}({field.name} at {place})", f"{name}.{field.name}")
     if inspect.isclass(value):
         own = [base for base in value.__mro__ if base.__module__.startswith("contrast_icl")]
         members = {member for base in own for member in vars(base) if not member.startswith(("_", "model_"))}

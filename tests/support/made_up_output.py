@@ -10,9 +10,9 @@ from contrast_icl.core.hashing import derived_seed, digest
 from contrast_icl.core.records import Example, hash_examples
 from contrast_icl.core.storage.folder import Folder
 from contrast_icl.core.storage.store import Store, to_parquet
-from contrast_icl.evaluation.schema import PREDICTION_SCHEMA
 from contrast_icl.outputs.output import Output
 from contrast_icl.reporting.results import analyse
+from contrast_icl.tasks.kinds.scored import Scored
 from contrast_icl.tasks.task import Task
 
 TASK = Task.model_validate("sentiment")
@@ -35,7 +35,7 @@ def predictions(truth, logprobs, shots=4, labels=TASK.labels, **columns):
         "tie": [False] * n,
         "scored_by": ["logprobs"] * n,
     } | columns
-    return pa.table({name: table[name] for name in PREDICTION_SCHEMA.names}, PREDICTION_SCHEMA)
+    return pa.table({name: table[name] for name in Scored.schema.names}, Scored.schema)
 
 
 def simulated(cell, n):
@@ -92,7 +92,7 @@ def write_output(
                 examples = [Example(id_, (text(cell.target, id_),), label) for id_, label in labelled]
                 Store(folder).put_examples(examples)
                 targets[cell.target] = {"hash": hash_examples(examples)}
-    texts = {"prompt": prompt, "continuations": TASK.continuations, "demos": []}
+    texts = {"prompt": prompt, "continuations": TASK.kind.shared_continuations, "demos": []}
     Store(folder).write("texts", pa.Table.from_pylist([{"example_id": str(i)} | texts for i in range(n)]))
     metadata = {"data": {"targets": targets}} | metadata
     job = {
@@ -112,3 +112,7 @@ def sections(output):
 
 def findings(output):
     return [finding for section in sections(output).values() for finding in section.findings()]
+
+
+def score_cell(table, labels):
+    return TASK.model_copy(update={"labels": tuple(labels)}).kind.measure(table)

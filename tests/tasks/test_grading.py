@@ -157,7 +157,7 @@ def test_any_text_gets_a_grade_and_matches_itself(prediction, answer, strict):
 )
 def test_a_pattern_picks_the_answer(pattern, expected):
     task = Task(type="free-form", fields=("q",), template="{q} {label}", pattern=pattern)
-    assert task.extract(" It is 4. So 12. ") == expected
+    assert task.kind.extract(" It is 4. So 12. ") == expected
 
 
 @pytest.mark.parametrize(
@@ -171,6 +171,6 @@ def test_a_pattern_picks_the_answer(pattern, expected):
 )
 def test_a_pattern_splits_a_number_only_where_it_says_so(pattern, text, expected):
     assert (
-        Task(type="free-form", fields=("q",), template="{q} {label}", pattern=pattern).extract(text)
+        Task(type="free-form", fields=("q",), template="{q} {label}", pattern=pattern).kind.extract(text)
         == expected
     )

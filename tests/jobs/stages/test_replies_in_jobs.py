@@ -158,8 +158,8 @@ def test_a_released_reply_is_written_again_only_if_it_was_stopped_early(tmp_path
     job = quiz(tmp_path, FREE, SCRIPTED, [(reply.partition("\n")[0], "Paris")])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("contrast_icl.evaluation.scoring.READ_BY", {})
-        patch.setattr("contrast_icl.evaluation.answering._reply_columns", lambda row, reply: {
-            "answers": row.query.answers, "reply": reply.text, "finish": reply.finish
+        patch.setattr("contrast_icl.tasks.kinds.written.Written.stored", lambda _, query, fitted, reply: {
+            "answers": query.answers, "reply": reply.text, "finish": reply.finish
         })  # fmt: skip
         patch.setattr("contrast_icl.jobs.stages.missing.MissingWork.save", lambda _: None)
         run(tmp_path, job)

@@ -1,0 +1,1 @@
+"""A class for each kind of task. `tasks/registry.py` names them."""

@@ -1,0 +1,137 @@
+"""The base of kinds whose model writes its answer."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from ...core.engine import Engine, GenerateRequest, Reply
+from ...core.errors import UserError
+from ...core.metrics import column_of
+from ...core.model import Model
+from ...core.records import Example
+from ...core.replies.reader import has_answer, is_read_as_today, read_reply
+from ...core.replies.reasoning import has_tag, open_reasoning, room_for_reasoning
+from ..grading import grading_key
+from ..measures import CellMetrics, fit_metrics, is_equal
+from ..prompt import Fitted
+from .base import EXAMPLE_COLUMNS, PROMPT_COLUMNS, Kind, Row
+
+
+class Written(Kind):
+    """`graded` must add the `prediction`, and for each of the `metrics` a column of grades from 0 to 1."""
+
+    keys = ("max_tokens", "stop")
+    data_keys = ("no_answer",)
+    reader = "answers"
+    holds_lists = True
+    asks = "generate"
+    schema = pa.schema(
+        [
+            *EXAMPLE_COLUMNS,
+            ("answers", pa.list_(pa.string())),
+            ("reply", pa.string()),
+            ("reasoning", pa.string()),  # What the model wrote before its reply. Null if it did not reason.
+            ("finish", pa.string()),  # stop, length, refusal or error.
+            *PROMPT_COLUMNS,
+        ]
+    )
+
+    def check(self) -> None:
+        if self.task.scoring == "channel":
+            raise ValueError("channel scoring needs labels, or options that the template does not list.")
+        if "" in self.stops:
+            raise ValueError("a stop string cannot be empty. For none, write `stop: []`.")
+
+    def stratum(self, example: Example) -> str:
+        return ""  # Answers are no classes: the commonest ones would fill a sample.
+
+    @property
+    def reply_tokens(self) -> int:
+        return self.task.max_tokens
+
+    @property
+    def stops(self) -> tuple[str, ...]:
+        usual = tuple(filter(None, ("\n", self.task.separator.strip())))
+        return usual if self.task.stop is None else self.task.stop
+
+    @classmethod
+    def ask(cls, prompts: Sequence[tuple[Kind, Fitted]], engine: Engine, model: Model) -> list[Reply]:
+        """Replies are greedy, and equal prompts are answered once."""
+        served = model.capabilities.served
+        keys = [(fitted.key, kind.stops) for kind, fitted in prompts]
+        distinct = dict(zip(keys, prompts, strict=True))
+        requests = {key: _request(kind, fitted, served) for key, (kind, fitted) in distinct.items()}
+        replies = dict(zip(requests, engine.generate(list(requests.values())), strict=True))
+        if any(reply.finish == "too_long" for reply in replies.values()):
+            raise UserError(
+                f"A prompt and `max_tokens` exceed the window of {model.spec.label}. Use fewer shots, "
+                "or set the model's `tokenizer` and its true `window`, so that prompts are fitted."
+            )
+        longer = {
+            key: replace(request, max_tokens=request.max_tokens + room)
+            for key, request in requests.items()
+            if not served  # Its engine has done this.
+            and replies[key].finish == "length"
+            and read_reply(replies[key], open_reasoning(distinct[key][1].prompt)).reasoning
+            and (room := room_for_reasoning(model.window, len(request.ids or ()) + request.max_tokens))
+        }
+        if longer:
+            again = zip(longer, engine.generate(list(longer.values())), strict=True)
+            replies |= {key: reply for key, reply in again if reply.finish != "too_long"}
+        return [replies[key] for key in keys]
+
+    def has_failed(self, said: Reply) -> bool:
+        return said.finish == "error"
+
+    def stored(self, query: Example, fitted: Fitted, said: Reply) -> dict[str, Any]:
+        reasoning, reply, _ = read_reply(said, open_reasoning(fitted.prompt))
+        return {
+            "answers": query.answers,
+            "reply": reply,
+            "reasoning": reasoning or None,
+            "finish": said.finish,
+        }
+
+    def grading_key(self, queries: Iterable[Example]) -> str:
+        return grading_key(self.task)
+
+    def truth(self, row: Row) -> str:
+        return " or ".join(row["answers"])
+
+    def is_right(self, row: Row) -> bool:
+        return row[column_of(self.metrics[0])] == 1
+
+    def doubtful_replies(self, table: pa.Table) -> list[str]:
+        return [row["reply"] for row in table.to_pylist() if not self.is_right(row)]
+
+    def measure(self, table: pa.Table) -> CellMetrics:
+        """Its `accuracy` is the metric that it is ranked by."""
+        grades = {name: table[column_of(name)].to_numpy() for name in self.metrics}
+        metrics = {
+            "n": len(table),
+            "accuracy": float(grades[self.ranked_by].mean()),
+            **{column_of(name): float(own.mean()) for name, own in grades.items()},
+            **fit_metrics(table),
+            "replies_cut": int(is_equal(table["finish"], "length").sum()),
+            "unanswered": table["prediction"].null_count,
+        }
+        return CellMetrics(metrics, {"none": grades[self.ranked_by]}, {}, is_equal(table["finish"], "error"))
+
+
+def stopped_early(shard: pa.Table) -> int:
+    """Counts the replies that an earlier release ended at a line break before the answer, or in reasoning."""
+    if "finish" not in shard.column_names or is_read_as_today(shard):
+        return 0
+    return sum(
+        not has_answer(row["reply"] or "")
+        or (row["finish"] == "length" and bool(row["reasoning"] or has_tag(row["reply"])))
+        for row in shard.select(["reply", "reasoning", "finish"]).to_pylist()
+    )
+
+
+def _request(kind: Kind, fitted: Fitted, served: bool) -> GenerateRequest:
+    ids = fitted.ids.prompt if fitted.ids and not served else None
+    prompt = fitted.messages or fitted.prompt
+    return GenerateRequest(prompt, kind.reply_tokens, seed=fitted.seed, stop=kind.stops, ids=ids)
