@@ -17,6 +17,7 @@ from executor import ModelledExecutor
 from transformers import AutoConfig, AutoTokenizer
 
 from contrast_icl.engines.encoders import classifier
+from contrast_icl.tokenization.tokenizer import Tokenizer
 
 _WORD = re.compile(r"[A-Za-z]+")
 _SKILL = 0.6
@@ -32,7 +33,9 @@ def polarity() -> dict[str, float]:
 class EditingExecutor(ModelledExecutor):
     def _init_executor(self) -> None:
         super()._init_executor()
-        self._tokenizer = AutoTokenizer.from_pretrained(self.model_config.tokenizer).backend_tokenizer
+        pretrained = AutoTokenizer.from_pretrained(self.model_config.tokenizer)
+        self._tokenizer = pretrained.backend_tokenizer
+        self._words = Tokenizer(pretrained)  # Quicker, as this time would be the card's and not the host's.
 
     def answer(self, tokens: list[int], prompt_length: int, params: Any) -> tuple[Iterator[int], list[float]]:
         if asked := params.logprob_token_ids:  # As the judge.
@@ -52,7 +55,7 @@ class EditingExecutor(ModelledExecutor):
             return word if sign * known.get(found[0].lower(), 0) > 0.5 and draw() < _SKILL else found[0]
 
         listed = f" {word}\n{new}:" if opening.startswith("Changes:") else ""
-        reply = self._tokenizer.encode(f"{listed} {_WORD.sub(turned, sentence)}\n\n").ids
+        reply = self._words.encode(f"{listed} {_WORD.sub(turned, sentence)}\n\n")
         return chain(reply[len(tokens) - prompt_length :], repeat(5)), []
 
 

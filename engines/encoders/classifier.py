@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
+from itertools import islice
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -48,32 +50,42 @@ class SequenceClassifier:
 
         A row over the window is read in equal windows of its longer text, whose probabilities are averaged.
         """
-        windows = {row: self._windows(row) for row in dict.fromkeys(map(tuple, rows))}
+        distinct = list(dict.fromkeys(map(tuple, rows)))
+        windows = {}
+        for size in {len(row) for row in distinct}:
+            alike = [row for row in distinct if len(row) == size]
+            whole = self._tokenized(alike)
+            windows |= {row: self._windows(whole, index) for index, row in enumerate(alike)}
         flat = [window for group in windows.values() for window in group]
         found = iter(on_model_thread(self._classified, flat))
-        means = {row: torch.stack([next(found) for _ in group]).mean(0) for row, group in windows.items()}
+        means = {
+            row: [fmean(own) for own in zip(*islice(found, len(group)), strict=True)]
+            for row, group in windows.items()
+        }
         tokens = {row: sum(len(window["input_ids"]) for window in group) for row, group in windows.items()}
         self.usage["tokens_submitted"] += sum(tokens[tuple(row)] for row in rows)
         self.usage["tokens_computed"] += sum(tokens.values())
-        return [means[tuple(row)].tolist() for row in rows]
+        return [means[tuple(row)] for row in rows]
 
     def close(self) -> None:
         self._network = None
         release_memory()
 
-    def _windows(self, row: tuple[str, ...]) -> list[Encoding]:
-        texts = row if len(row) <= 2 else ("\n".join(row[:-1]), row[-1])
-        whole = self._tokenizer(
-            *([text] for text in texts),
+    def _tokenized(self, rows: Sequence[tuple[str, ...]]) -> Any:
+        texts = (row if len(row) <= 2 else ("\n".join(row[:-1]), row[-1]) for row in rows)
+        return self._tokenizer(
+            *map(list, zip(*texts, strict=True)),
             split_special_tokens=True,
             return_special_tokens_mask=True,
             verbose=False,
         )
-        columns: dict[str, Any] = {key: values[0] for key, values in whole.items()}
+
+    def _windows(self, whole: Any, index: int) -> list[Encoding]:
+        columns: dict[str, Any] = {key: values[index] for key, values in whole.items()}
         added = columns.pop("special_tokens_mask")
         if len(added) <= self._window:
             return [columns]
-        owners = whole.sequence_ids() if whole.is_fast else [None if mark else 0 for mark in added]
+        owners = whole.sequence_ids(index) if whole.is_fast else [None if mark else 0 for mark in added]
         markers = [place for place, owner in enumerate(owners) if owner is None]
         short, long = sorted(([p for p, o in enumerate(owners) if o == text] for text in (0, 1)), key=len)
         fixed = markers + short[: (self._window - len(markers)) // 2]
@@ -84,16 +96,16 @@ class SequenceClassifier:
             for part in parts
         ]
 
-    def _classified(self, windows: Sequence[Encoding]) -> list[torch.Tensor]:
+    def _classified(self, windows: Sequence[Encoding]) -> list[list[float]]:
         return self._batch_size.run(partial(self._probabilities, windows))
 
     @torch.inference_mode()
-    def _probabilities(self, windows: Sequence[Encoding], tokens: int) -> list[torch.Tensor]:
-        found: dict[int, torch.Tensor] = {}
+    def _probabilities(self, windows: Sequence[Encoding], tokens: int) -> list[list[float]]:
+        found: dict[int, list[float]] = {}
         for batch in by_length([len(window["input_ids"]) for window in windows], tokens if self._pads else 1):
             # Its own way to torch's tensors takes longer than a GPU's pass.
             padded = self._tokenizer.pad([windows[i] for i in batch], self._pads, return_tensors="np")
             inputs = {name: torch.from_numpy(rows).to(self._network.device) for name, rows in padded.items()}
             logits = self._network(**inputs).logits
-            found.update(zip(batch, logits.float().softmax(-1).cpu(), strict=True))
+            found.update(zip(batch, logits.float().softmax(-1).tolist(), strict=True))
         return [found[i] for i in range(len(windows))]
