@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ..core.errors import UserError
 from ..core.hashing import digest
-from ..core.storage.spreadsheet import csv_rows, to_csv
 from ..data.encoding import decode
+from ..storage.spreadsheet import csv_rows, to_csv
 
 Marks = dict[str, bool]
 """Whether each instruction was marked correct, by its id."""

@@ -6,8 +6,8 @@ from typing import Any
 from matplotlib.figure import Figure
 from scipy import stats
 
-from ..core.storage.spreadsheet import to_csv
 from ..reporting.figures.style import figure_files, house_style, look, wrapped
+from ..storage.spreadsheet import to_csv
 
 Rows = Sequence[Mapping[str, Any]]
 LABELLERS = {"model-labelled": "correct_by_model", "from sheets": "correct_by_sheets"}

@@ -8,8 +8,8 @@ import pyarrow as pa
 from ..core.engine import Engine, GenerateRequest, Reply, Score, ScoreRequest
 from ..core.errors import JobFailed
 from ..core.records import Example
-from ..core.replies.reader import read_reply
-from ..core.storage.store import Store
+from ..replies.reader import read_reply
+from ..storage.store import Store
 from ..tasks.task import Task
 
 MAX_TOKENS = 64

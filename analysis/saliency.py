@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ..core.engine import TokenIds
 from ..core.errors import JobFailed, UserError
-from ..core.storage.store import Store
+from ..storage.store import Store
 from .causal import DemoTokens
 
 

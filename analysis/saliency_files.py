@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ..core.errors import UserError
-from ..core.storage.spreadsheet import to_csv
-from ..core.storage.store import to_parquet
 from ..reporting.figures.style import figure_files, house_style, look, wrapped
+from ..storage.spreadsheet import to_csv
+from ..storage.store import to_parquet
 from .causal import DemoTokens
 from .contribution import KEYS, PromptFlows, by_layer, demonstration_rows, in_shallow_layers
 

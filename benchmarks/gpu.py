@@ -24,8 +24,8 @@ from scheduling import LocalCluster, run_on
 from transformers import AutoTokenizer
 
 import contrast_icl
-from contrast_icl.core.work import Hardware
 from contrast_icl.workers import local
+from contrast_icl.workers.work import Hardware
 
 FULL_SWEEP = SMALL_SWEEP | {
     "targets": ["sst2", "mr"],

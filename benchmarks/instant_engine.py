@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from contrast_icl import Reply
 from contrast_icl.core.model import Model
-from contrast_icl.core.work import Placement
 from contrast_icl.engines.local import LocalEngine, Lookup, LookupResults, TokenizedRequest
+from contrast_icl.workers.work import Placement
 
 
 class InstantEngine(LocalEngine):

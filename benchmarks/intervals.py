@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, special
 
-from contrast_icl.core.metrics import LABEL_METRICS, METRICS
 from contrast_icl.reporting.statistics.candidates import Candidate, paired_gap
 from contrast_icl.reporting.statistics.ranking import rank
 from contrast_icl.reporting.statistics.sample import Sample, pseudo_values
+from contrast_icl.tasks.metrics import LABEL_METRICS, METRICS
 
 OWN_NOISE = 0.5
 """Of each prediction. The noise of an example, which all configurations share, is 1, as is its evidence."""

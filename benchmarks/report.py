@@ -20,13 +20,13 @@ from rich.console import Console
 from contrast_icl.core.cell import Cell, SelectionKey
 from contrast_icl.core.hashing import derived_seed, digest
 from contrast_icl.core.records import Example
-from contrast_icl.core.storage.folder import Folder
-from contrast_icl.core.storage.store import Store
 from contrast_icl.outputs.output import Output
 from contrast_icl.outputs.prompt_texts import PATCH_SCHEMA, shard_metadata
 from contrast_icl.reporting.page.report import write_report
 from contrast_icl.reporting.results import write_results
 from contrast_icl.reporting.terminal import print_summary
+from contrast_icl.storage.folder import Folder
+from contrast_icl.storage.store import Store
 
 QUERIES = 2000
 POOL = 25_000

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from contrast_icl import Score, ScoreRequest
 from contrast_icl.core.model import Model
-from contrast_icl.core.work import Placement
+from contrast_icl.workers.work import Placement
 
 
 class WaitingEngine:

@@ -13,9 +13,9 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show a job's state, and its progress per stage and model."""
-    from ..core.storage.folder import Folder
     from ..jobs.run.progress import Tally
     from ..jobs.run.status import describe
+    from ..storage.folder import Folder
 
     found = describe(Folder.at(out))
     if as_json:

@@ -14,8 +14,8 @@ def command(
     ] = None,
 ) -> None:
     """Stop a running job. What it has finished is kept, and running it again continues."""
-    from ..core.storage.folder import Folder
     from ..jobs.run.stop import stop_job
+    from ..storage.folder import Folder
 
     output = Folder.at(out)
     stopped = stop_job(output, address)

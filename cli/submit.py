@@ -21,9 +21,9 @@ def command(
 ) -> None:
     """Run a job on a Ray cluster and follow its log. Ctrl-C stops it; submit it again to continue."""
     from ..cluster.submission import JobServer
-    from ..core.storage.folder import Folder
     from ..jobs.config.jobfile import load_job
     from ..jobs.submit import check_data, submit_job
+    from ..storage.folder import Folder
 
     loaded = load_job(job, overrides or ())
     output = Folder.at(out).location

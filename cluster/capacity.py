@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ..core.work import WorkerGroup
+from ..workers.work import WorkerGroup
 
 _THREADS_PER_REPLICA = 16
 """One forward pass gains little from more cores than this."""

@@ -8,7 +8,7 @@ import ray.data
 from ray import cloudpickle
 from ray.data.block import BlockMetadata
 
-from ..core.work import Placement, WorkerGroup, WorkItem
+from ..workers.work import Placement, WorkerGroup, WorkItem
 from . import internals
 from .capacity import Allocation
 from .worker import ReplicaActor, WorkerContext, read_work_item

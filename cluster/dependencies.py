@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ..core.errors import UserError
-from ..core.plugins import sources_of
+from ..plugins.loading import sources_of
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _CREDENTIALS = (

@@ -13,7 +13,7 @@ import ray.data
 import ray.exceptions
 
 from ..core.errors import JobFailed
-from ..core.work import Failure, Notify, WorkerGroup, WorkResult
+from ..workers.work import Failure, Notify, WorkerGroup, WorkResult
 from . import internals
 from .capacity import Allocation
 from .dataset import build_dataset

@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Mapping
 
 from ..core.errors import UserError
-from ..core.storage.folder import Folder
+from ..storage.folder import Folder
 
 MARKER = "store/.shared"
 _TRIES = 6

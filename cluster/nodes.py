@@ -14,9 +14,9 @@ import ray.exceptions
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ..core.errors import JobFailed, UserError
-from ..core.storage.folder import Folder
-from ..core.work import Hardware, WorkerGroup
+from ..storage.folder import Folder
 from ..workers.gpu import smallest_gpu_memory
+from ..workers.work import Hardware, WorkerGroup
 from . import internals
 from .capacity import Node
 from .marker import MARKER, check_marker

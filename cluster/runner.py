@@ -9,10 +9,10 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
-from ..core.storage.store import Store
-from ..core.work import Hardware, Notify, WorkerGroup
+from ..storage.store import Store
 from ..workers.gpu import smallest_gpu_memory
 from ..workers.hardware import local_hardware
+from ..workers.work import Hardware, Notify, WorkerGroup
 from .capacity import Node, admit
 from .dependencies import RuntimeDependencies
 

@@ -20,7 +20,7 @@ import ray
 import ray.exceptions
 
 from ..core.errors import JobFailed, UserError
-from ..core.work import Hardware
+from ..workers.work import Hardware
 from . import internals
 from .dependencies import RuntimeDependencies
 from .watchdog import watched

@@ -19,9 +19,9 @@ from ray import cloudpickle
 from threadpoolctl import threadpool_limits
 
 from ..core.errors import JobFailed, UserError, raised_where
-from ..core.storage.store import Store
-from ..core.work import Placement, WorkItem
+from ..storage.store import Store
 from ..workers.replica import Replica
+from ..workers.work import Placement, WorkItem
 from .marker import check_marker
 
 

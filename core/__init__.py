@@ -1,1 +1,1 @@
-"""Records, tasks, the grid, protocols and the parquet store."""
+"""What every other folder shares: records, the grid, the engine protocol, settings and errors."""

@@ -1,12 +1,13 @@
 """The engine protocol, with its requests and answers."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-from .work import Usage
-
 Message = Mapping[str, str]
+Usage = Counter[str]
+"""Running totals that run.json sums per stage: `tokens_submitted`, `tokens_computed`, and any others."""
 
 
 @dataclass(frozen=True, slots=True)

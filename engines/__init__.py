@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ..core.errors import UserError
 from ..core.model import Model
-from ..core.work import Placement
+from ..workers.work import Placement
 from .loaded import LoadedModel
 from .registry import backend_of
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from ..core.engine import Capabilities
 from ..core.model import Model, ModelSpec
-from ..core.plugins import import_named
-from ..core.storage.store import Store
-from ..core.work import Hardware, Placement
+from ..plugins.loading import import_named
+from ..storage.store import Store
+from ..workers.work import Hardware, Placement
 
 
 class Backend:

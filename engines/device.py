@@ -10,9 +10,10 @@ import torch
 from safetensors import SafetensorError
 from transformers.utils import logging as transformers_logging
 
+from ..core.engine import Usage
 from ..core.errors import UserError
 from ..core.model import Model
-from ..core.work import Placement, Usage
+from ..workers.work import Placement
 from .precision import overflows_in_float16
 
 logger = logging.getLogger(__name__)

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.engine import GenerateRequest, Reply, Score, ScoreRequest
+from ..core.engine import GenerateRequest, Reply, Score, ScoreRequest, Usage
 from ..core.errors import JobFailed, UserError
 from ..core.model import Model
-from ..core.work import Usage
 from ..workers.model_thread import on_model_thread
 
 

@@ -8,11 +8,10 @@ from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
-from ..core.engine import GenerateRequest, Reply, Score, ScoreRequest, TokenIds
+from ..core.engine import GenerateRequest, Reply, Score, ScoreRequest, TokenIds, Usage
 from ..core.errors import UserError
 from ..core.model import Model
-from ..core.replies.reasoning import open_reasoning
-from ..core.work import Usage
+from ..replies.reasoning import open_reasoning
 from ..tokenization.tokenizer import Ids, load_tokenizer
 from ..workers.model_thread import Turns, on_model_thread
 

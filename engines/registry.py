@@ -6,8 +6,8 @@ from typing import Any
 from ..core.engine import Capabilities
 from ..core.errors import UserError, did_you_mean
 from ..core.model import Model, ModelSpec
-from ..core.storage.store import Store
-from ..core.work import Hardware
+from ..storage.store import Store
+from ..workers.work import Hardware
 from .backend import Backend
 from .openai.backend import OpenAIBackend
 from .transformers.backend import TransformersBackend

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from ..core.calibrations import CALIBRATIONS, Probes
 from ..core.engine import Score
 from ..core.records import Example
+from ..tasks.calibrations import CALIBRATIONS, Probes
 from ..tasks.task import Task
 
 

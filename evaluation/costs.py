@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ..core.records import Example
-from ..core.storage.store import Store
+from ..storage.store import Store
 from ..tasks.kinds.base import Kind
 from ..tokenization.tokenizer import CHARACTERS_PER_TOKEN
 from .scoring import PredictionShard

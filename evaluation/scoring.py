@@ -8,20 +8,20 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from ..core.calibrations import Probes
 from ..core.cell import Overflow
 from ..core.engine import Engine, Score
 from ..core.model import Model
 from ..core.records import Example
-from ..core.replies.reader import READ_BY
-from ..core.storage.store import Store
-from ..core.work import Rows
 from ..outputs.prompt_texts import OWN_TEXTS, PATCH_SCHEMA, patch_columns, shard_metadata
+from ..replies.reader import READ_BY
+from ..storage.store import Store
+from ..tasks.calibrations import Probes
 from ..tasks.kinds.scored import LOGPROBS
 from ..tasks.kinds.written import stopped_early
 from ..tasks.presentation import Presentation
 from ..tasks.prompt import Demos, Fitted
 from ..tasks.task import Task
+from ..workers.work import Rows
 from .calibration import log_mean_probabilities, over_labels
 from .fitting import Fitter
 from .per_model import fitter_for

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from ..core.storage.store import Store
+from ..storage.store import Store
 from ..tokenization.tokenizer import CHARACTERS_PER_TOKEN
 from .attempts import Assignment, Attempt, row_key
 from .bank import ResolvedBank

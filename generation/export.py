@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from ..core.errors import UserError, did_you_mean
 from ..core.records import Example
-from ..core.storage.spreadsheet import to_csv
-from ..core.storage.store import from_parquet, to_parquet
 from ..data.column_hints import name_key
 from ..outputs.output import Output
+from ..storage.spreadsheet import to_csv
+from ..storage.store import from_parquet, to_parquet
 from ..tasks.task import Task
 from .correcting.authorship import AUTHORSHIP_SCHEMA, Authorship, checksum, with_authorship
 from .methods.registry import HUMAN

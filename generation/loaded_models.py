@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ..core.engine import Usage
 from ..core.hashing import digest
 from ..core.model import Model
-from ..core.work import Usage
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 
 from ..core.engine import Reply
-from ..core.replies.labels import find_label
-from ..core.replies.reader import read_reply
+from ..replies.labels import find_label
+from ..replies.reader import read_reply
 from .attempts import distance, storable
 
 _FENCE = re.compile(r"```(?:[\w-]*[ \t]*\n)?")

@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from ..core.errors import JobFailed
 from ..core.hashing import digest
-from ..core.replies.reader import READ_BY, is_read_as_today
-from ..core.replies.reasoning import has_tag
-from ..core.storage.keys import shard_name
-from ..core.storage.store import Store
+from ..replies.reader import READ_BY, is_read_as_today
+from ..replies.reasoning import has_tag
+from ..storage.keys import shard_name
+from ..storage.store import Store
 from .attempts import Attempt, row_key
 from .judging import Judge, Verdict
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 from ..core.engine import Engine, GenerateRequest, Reply
 from ..core.errors import UserError
 from ..core.records import examples_from_table, examples_to_table
-from ..core.storage.store import Store
+from ..storage.store import Store
 from .attempts import Assignment, Attempt, EditRequest
 from .bank import ResolvedBank
 from .checks import checked, row_status

@@ -15,9 +15,9 @@ from typing import Any
 
 from ..core.errors import UserError
 from ..core.model import Model, ModelSpec
-from ..core.storage.user_state import is_remembered, remember
 from ..engines.registry import capabilities_of
 from ..selectors.registry import parse_method
+from ..storage.user_state import is_remembered, remember
 from .config.spec import Job
 
 _SECRET = re.compile(r"(?i)(.*[_-])?(key|apikey|token|secret|password|authorization|headers|credentials?)")

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 from ..core.errors import UserError
-from ..core.storage.destination import Destination
 from ..generation.correcting.review import review_page
 from ..generation.export import Format, choose_bank, export_files, export_table
 from ..outputs.output import Output
+from ..storage.destination import Destination
 
 _FORMAT_OF_ENDING: dict[str, Format] = {"csv": "csv", "jsonl": "jsonl", "ndjson": "jsonl"}
 _NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".tsv", ".json")

@@ -17,9 +17,6 @@ from ..core.engine import Engine
 from ..core.errors import UserError, did_you_mean
 from ..core.model import ModelSpec
 from ..core.records import Dataset, Example, Pair
-from ..core.storage.folder import Folder
-from ..core.storage.store import Store
-from ..core.work import Placement
 from ..data.labels import label_given_in_code
 from ..data.spec import DataSpec
 from ..engines import load_embedder, load_engine
@@ -28,10 +25,13 @@ from ..evaluation.per_model import check_task, fitter_for
 from ..evaluation.trials import TrialScorer
 from ..selectors.choosing.choose import choose_demonstrations
 from ..selectors.registry import model_selector
+from ..storage.folder import Folder
+from ..storage.store import Store
 from ..tasks.presentation import Order, Presentation, Variant
 from ..tasks.prompt import Fitted
 from ..tasks.task import Task
 from ..workers.hardware import local_hardware
+from ..workers.work import Placement
 from .config.jobfile import load_job
 from .config.models import resolve_model
 from .config.spec import Job

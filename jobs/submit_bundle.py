@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import UserError
-from ..core.storage.folder import Folder
 from ..data import local_path
 from ..data.sources.downloads import DATA_VARIABLE
 from ..data.sources.known import KNOWN_DATASETS
 from ..data.spec import DataSpec
+from ..storage.folder import Folder
 from .config.spec import Job
 from .dependencies import dependencies_of
 

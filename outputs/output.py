@@ -15,11 +15,11 @@ import pyarrow as pa
 from ..core.cell import AXES, CELL_KEYS, DEFAULT_VARIANT, NEWER_AXES, SELECTION_KEYS, Cell, axes_except
 from ..core.errors import JobFailed, UserError
 from ..core.formatting import counted
-from ..core.metrics import LABEL_METRICS
 from ..core.records import Example
-from ..core.storage.folder import Folder
-from ..core.storage.spreadsheet import unescape
-from ..core.storage.store import Store, from_parquet
+from ..storage.folder import Folder
+from ..storage.spreadsheet import unescape
+from ..storage.store import Store, from_parquet
+from ..tasks.metrics import LABEL_METRICS
 from ..tasks.presentation import Presentation, Variant
 from ..tasks.task import Task
 from .prompt_texts import of_examples, read_texts

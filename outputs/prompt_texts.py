@@ -17,7 +17,7 @@ import pyarrow as pa
 import zstandard
 
 from ..core.records import Example
-from ..core.storage.store import Store
+from ..storage.store import Store
 from ..tasks.task import Task
 
 PATCH_SCHEMA = pa.schema(

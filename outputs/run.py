@@ -6,7 +6,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
 from ..core.errors import UserError
-from ..core.storage.folder import Folder
+from ..storage.folder import Folder
 
 FORMAT = 2
 T = TypeVar("T")

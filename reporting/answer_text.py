@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ..core.cell import CELL_KEYS, CONDITIONS
 from ..core.formatting import counted, percent
-from ..core.metrics import METRICS
+from ..tasks.metrics import METRICS
 from .formatting import FEW_SEEDS, after, leaning, points, signed
 from .statistics.estimates import ZERO_SHOTS, Answer, Change, Gap, Placing
 

@@ -11,9 +11,9 @@ import pyarrow as pa
 from ..core.cell import DEFAULT_VARIANT, Cell
 from ..core.errors import UserError
 from ..core.records import Example
-from ..core.storage.destination import Destination
 from ..outputs.output import Output
 from ..outputs.run import Run, as_run
+from ..storage.destination import Destination
 from .statistics.estimates import grouped
 
 _WRITTEN = ("report.html", "results.csv", "summary.csv")

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from ..core.calibrations import CALIBRATIONS
 from ..core.formatting import counted
-from ..core.metrics import METRICS
+from ..tasks.calibrations import CALIBRATIONS
+from ..tasks.metrics import METRICS
 from .answer_text import details, listed
 from .combined import Combined
 from .formatting import NONE, SIGNIFICANT, after, describe, interval, p_value, points, signed

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.calibrations import CALIBRATIONS
+from ..tasks.calibrations import CALIBRATIONS
 from ..tasks.kinds.base import Kind
 from .formatting import describe, fit_note, printable
 

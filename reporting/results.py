@@ -11,14 +11,14 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from ..core.calibrations import CALIBRATIONS
 from ..core.cell import CELL_KEYS
 from ..core.hashing import digest
-from ..core.metrics import METRICS
-from ..core.storage.folder import Folder
-from ..core.storage.keys import VERSIONS, versioned
-from ..core.storage.spreadsheet import to_csv
 from ..outputs.output import CHECKSUMS, Output
+from ..storage.folder import Folder
+from ..storage.keys import VERSIONS, versioned
+from ..storage.spreadsheet import to_csv
+from ..tasks.calibrations import CALIBRATIONS
+from ..tasks.metrics import METRICS
 from .section import SECTIONS, Section, sections_of
 from .statistics.estimates import SUMMARY_KEYS, Numbers, Summary
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from ..core.metrics import METRICS, Metric
 from ..outputs.output import Output
+from ..tasks.metrics import METRICS, Metric
 from .figures.charts import Chart
 from .markup import Table
 from .statistics.estimates import Numbers

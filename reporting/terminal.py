@@ -9,8 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from ..core.formatting import counted, percent
-from ..core.metrics import METRICS
 from ..outputs.output import Output
+from ..tasks.metrics import METRICS
 from .answer_text import bias_note, caveat, comparisons, headline, setting
 from .flags import MEANINGS
 from .formatting import (

@@ -8,8 +8,8 @@ from pydantic import ValidationError
 
 from ..core.errors import UserError, did_you_mean
 from ..core.model import Model
-from ..core.plugins import import_named
-from ..core.storage.keys import VERSIONS, versioned
+from ..plugins.loading import import_named
+from ..storage.keys import VERSIONS, versioned
 from .base import ModelSelector, QuerySelector, Selector, SelectorOptions, TaskSelector
 
 UNRELATED = "unrelated"

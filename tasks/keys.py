@@ -4,9 +4,9 @@ from typing import Literal
 
 from pydantic import PositiveInt
 
-from ..core.metrics import METRICS
 from ..core.settings import OneOrMore, Settings
 from ..core.text import without_break_tags
+from .metrics import METRICS
 
 GRADING_KEYS = ("pattern", "strict")
 NOT_IN_PROMPTS = ("name", "edit", "choices", "metric", *GRADING_KEYS)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ..core.calibrations import NO_LABEL, Floats, Indices
+from .calibrations import NO_LABEL, Floats, Indices
 
 ECE_BINS = 10
 

@@ -13,6 +13,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 LAYERS = (
     ("core",),
+    ("plugins", "replies", "storage"),
     ("tasks",),
     ("data", "outputs", "tokenization", "workers"),
     ("cluster", "engines", "evaluation", "generation", "reporting", "selectors"),

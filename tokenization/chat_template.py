@@ -7,7 +7,7 @@ from typing import Any
 from ..core.engine import Message
 from ..core.errors import UserError
 from ..core.model import template_date
-from ..core.replies.reasoning import EMPTY_BLOCK, open_reasoning
+from ..replies.reasoning import EMPTY_BLOCK, open_reasoning
 
 _CLOCK_CALL = re.compile(r"""\bstrftime_now\(\s*(["'])(.*?)\1\s*\)""")
 

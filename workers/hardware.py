@@ -4,7 +4,7 @@ import os
 import subprocess
 from importlib.util import find_spec
 
-from ..core.work import Hardware
+from .work import Hardware
 
 
 def local_hardware() -> Hardware:

@@ -9,11 +9,11 @@ from contextlib import closing
 from functools import cached_property
 
 from ..core.errors import raised_where
-from ..core.storage.store import Store
-from ..core.work import Failure, Hardware, Notify, Placement, WorkerGroup, WorkItem
+from ..storage.store import Store
 from .hardware import local_hardware
 from .model_thread import ModelThread
 from .replica import Replica
+from .work import Failure, Hardware, Notify, Placement, WorkerGroup, WorkItem
 
 logger = logging.getLogger(__name__)
 

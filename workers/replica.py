@@ -11,9 +11,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..core.work import Placement, Usage, WorkItem, WorkResult
+from ..core.engine import Usage
 from .gpu import start_gpu_clock
 from .model_thread import ModelThread, rare_collections
+from .work import Placement, WorkItem, WorkResult
 
 
 class Replica:

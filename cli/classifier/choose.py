@@ -61,8 +61,8 @@ def _table(ranked: "RankedConfigurations", top: int) -> "Table":
     """Lays the ranking out, with a column for each axis on which its configurations differ."""
     from rich.table import Table
 
-    from ...core.metrics import METRICS
     from ...jobs.classifier.choose import CalibratedCell
+    from ...tasks.metrics import METRICS
 
     placings = ranked.ranking.placings
     rows = [CalibratedCell.of(placing).shown() for placing in placings]

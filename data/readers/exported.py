@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from ...core.storage.spreadsheet import unescape
+from ...storage.spreadsheet import unescape
 from ..column_hints import name_key
 from ..table import TextTable
 

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...core.errors import UserError
-from ...core.storage.spreadsheet import escape
+from ...storage.spreadsheet import escape
 from .batches import holds_json
 
 T = TypeVar("T")

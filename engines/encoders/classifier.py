@@ -10,10 +10,11 @@ from typing import Any
 import torch
 from transformers import AutoModelForSequenceClassification
 
+from ...core.engine import Usage
 from ...core.model import Model
-from ...core.work import Placement, Usage
 from ...tokenization.tokenizer import load_tokenizer
 from ...workers.model_thread import on_model_thread
+from ...workers.work import Placement
 from ..device import AdaptiveBatchSize, claim_device, load_weights, release_memory
 from ..fusing import fuse_activations
 from ..prepacking import prepack_encoder

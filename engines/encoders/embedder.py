@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 from sentence_transformers import SentenceTransformer
 from transformers.utils import logging as transformers_logging
 
+from ...core.engine import Usage
 from ...core.errors import UserError
 from ...core.model import Model
-from ...core.work import Placement, Usage
+from ...workers.work import Placement
 from ..device import AdaptiveBatchSize, claim_device, hub_revision, release_memory
 from ..fusing import fuse_activations
 from ..prepacking import prepack_encoder

@@ -12,9 +12,9 @@ from ...core.engine import Capabilities
 from ...core.errors import UserError
 from ...core.hashing import digest
 from ...core.model import Model, ModelSpec
-from ...core.replies.reader import READING_VERSION
-from ...core.storage.store import Store
-from ...core.work import Placement
+from ...replies.reader import READING_VERSION
+from ...storage.store import Store
+from ...workers.work import Placement
 from ..backend import Backend
 from .access import ApiKey, base_url
 from .reply_cache import stored_texts

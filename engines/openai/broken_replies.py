@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from ...core.engine import GenerateRequest
 from ...core.model import ModelSpec
-from ...core.replies.reader import has_answer
-from ...core.replies.reasoning import answer_start
+from ...replies.reader import has_answer
+from ...replies.reasoning import answer_start
 from .completion import Completion
 from .echo import EchoRequest
 from .labels import has_label, read_score

@@ -11,12 +11,11 @@ from typing import Any
 import openai
 from tenacity import AsyncRetrying, RetryCallState, retry_if_result, stop_after_attempt, wait_exponential
 
-from ...core.engine import GenerateRequest
+from ...core.engine import GenerateRequest, Usage
 from ...core.errors import JobFailed, UserError, did_you_mean
 from ...core.model import ModelSpec
-from ...core.replies.reader import has_answer
-from ...core.replies.reasoning import REASONING_TOKENS, answer_start
-from ...core.work import Usage
+from ...replies.reader import has_answer
+from ...replies.reasoning import REASONING_TOKENS, answer_start
 from .access import ApiKey, base_url
 from .broken_replies import is_broken
 from .completion import Completion, read_completion

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
-from ...core.engine import GenerateRequest, Message, Reply, Score, ScoreRequest
+from ...core.engine import GenerateRequest, Message, Reply, Score, ScoreRequest, Usage
 from ...core.errors import PromptTooLong, no_prompt_logprobs
 from ...core.model import Model
-from ...core.replies.reader import cut_at_stop
-from ...core.replies.reasoning import REASONING_TOKENS, open_reasoning
-from ...core.work import Placement, Usage
+from ...replies.reader import cut_at_stop
+from ...replies.reasoning import REASONING_TOKENS, open_reasoning
 from ...tokenization.tokenizer import load_tokenizer
+from ...workers.work import Placement
 from ..registry import check_access
 from .broken_replies import LabelRequest
 from .completion import Completion

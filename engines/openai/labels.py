@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...core.engine import Reply, Score
-from ...core.replies.labels import find_label
-from ...core.replies.reader import Reading, read_reply
+from ...replies.labels import find_label
+from ...replies.reader import Reading, read_reply
 from .completion import Completion, TokenStep
 
 _NEXT_EXAMPLE = re.compile(r"\n\s*\n|\n(?=[\w ]{1,24}: .*\n)")

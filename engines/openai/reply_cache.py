@@ -8,8 +8,8 @@ from typing import Any
 
 from ...core.engine import GenerateRequest
 from ...core.hashing import digest
-from ...core.storage.folder import Folder
-from ...core.storage.keys import VERSIONS, versioned
+from ...storage.folder import Folder
+from ...storage.keys import VERSIONS, versioned
 from .completion import Completion, TokenStep
 from .echo import EchoRequest
 

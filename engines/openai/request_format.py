@@ -8,7 +8,7 @@ from typing import Any
 from ...core.engine import GenerateRequest
 from ...core.errors import UserError
 from ...core.model import ModelSpec
-from ...core.replies.reasoning import REASONING_TOKENS
+from ...replies.reasoning import REASONING_TOKENS
 from .echo import EchoRequest
 
 logger = logging.getLogger(__name__)

@@ -9,11 +9,11 @@ from threading import Thread
 from typing import Any
 from weakref import WeakValueDictionary
 
-from ...core.engine import GenerateRequest
+from ...core.engine import GenerateRequest, Usage
 from ...core.errors import UserError
 from ...core.model import Model
-from ...core.work import Placement, Usage
 from ...workers.model_thread import Turns, on_model_thread
+from ...workers.work import Placement
 from .broken_replies import is_broken
 from .client import PROBE, ApiClient
 from .completion import Completion

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from ...core.work import Usage
+from ...core.engine import Usage
 from ...tokenization.tokenizer import Ids, common_length
 from .attention import Block, Segment, Slots
 from .drafts import draft

@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM
 
 from ...core.engine import Reply
 from ...core.model import Model
-from ...core.work import Placement
+from ...workers.work import Placement
 from ..device import AdaptiveBatchSize, claim_device, load_weights, release_memory
 from ..fusing import fuse_activations, use_float32_head
 from ..local import LocalEngine, Lookup, LookupResults, TokenizedRequest

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteriaList
 
-from ...core.work import Usage
+from ...core.engine import Usage
 from ...tokenization.tokenizer import Ids
 from ..local import Lookup, LookupResults
 from .reply_state import ReplyState

@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 import torch
 
-from ...core.work import Usage
+from ...core.engine import Usage
 from ...tokenization.tokenizer import Ids, common_length
 from ..local import Lookup, LookupResults
 from .attention import Block, Segment

@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 
 from ...core.engine import Reply
-from ...core.replies.reader import cut_at_stop
+from ...replies.reader import cut_at_stop
 from ...tokenization.tokenizer import Tokenizer
 from ..local import TokenizedRequest
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import psutil
 import torch
 
-from ...core.work import Placement
+from ...workers.work import Placement
 
 
 @dataclass(frozen=True)

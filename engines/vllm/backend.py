@@ -6,7 +6,7 @@ from typing import Any
 from ...core.engine import Capabilities
 from ...core.errors import UserError
 from ...core.model import Model, ModelSpec
-from ...core.work import Hardware
+from ...workers.work import Hardware
 from ..backend import Backend
 from ..precision import quantizes_head
 

@@ -10,9 +10,9 @@ from typing import Any
 from ...core.engine import GenerateRequest, Reply
 from ...core.errors import UserError
 from ...core.model import Model
-from ...core.replies.reader import cut_at_stop, has_answer
-from ...core.work import Placement
+from ...replies.reader import cut_at_stop, has_answer
 from ...workers.model_thread import Turns
+from ...workers.work import Placement
 from ..device import AdaptiveBatchSize, release_memory
 from ..local import LocalEngine, Lookup, LookupResults, TokenizedRequest
 from .internals import PlainEngine, fastest_engine, time_executor, vllm_release

@@ -19,7 +19,7 @@ from filelock import FileLock
 from ...core.errors import UserError
 from ...core.hashing import digest
 from ...core.model import Model
-from ...core.work import Placement
+from ...workers.work import Placement
 from ..device import MEMORY_HINT, hub_revision, is_out_of_memory, release_memory
 from .backend import needs_float32_head
 

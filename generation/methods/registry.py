@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from ...core.errors import UserError, did_you_mean
-from ...core.plugins import import_named
+from ...plugins.loading import import_named
 from .base import GenerationMethod, MethodOptions
 
 METHODS = {

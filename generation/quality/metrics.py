@@ -10,9 +10,9 @@ import pyarrow as pa
 from ...core.engine import ScoreRequest, TokenIds
 from ...core.hashing import digest
 from ...core.model import Model
-from ...core.storage.store import Store
 from ...core.text import sentence_spans
 from ...data import sample_examples
+from ...storage.store import Store
 from ...tasks.task import Task
 from ...tokenization.tokenizer import load_tokenizer
 from ..judging import Fields, Judge, Verdict

@@ -11,9 +11,9 @@ from ...core.cell import SelectionKey
 from ...core.errors import UserError, did_you_mean
 from ...core.model import ModelSpec
 from ...core.records import Example
-from ...core.storage.keys import shard_name
-from ...core.work import Rows, Step, WorkItem
 from ...selectors.registry import model_selector
+from ...storage.keys import shard_name
+from ...workers.work import Rows, Step, WorkItem
 from ..config import grid
 from ..config.spec import Job
 from ..run.context import Context

@@ -14,10 +14,10 @@ from ...analysis.saliency_files import saliency_files
 from ...core.errors import UserError, did_you_mean
 from ...core.model import Model, ModelSpec
 from ...core.records import Example, Pair
-from ...core.work import Placement, WorkerGroup
 from ...engines.registry import capabilities_of, on_transformers
 from ...evaluation.per_model import fitter_for
 from ...selectors.registry import parse_method
+from ...workers.work import Placement, WorkerGroup
 from ..config import grid
 from ..config.spec import Job
 from ..run.context import Context

@@ -11,12 +11,12 @@ import numpy as np
 
 from ...core.engine import Engine, ScoreRequest, TokenIds
 from ...core.model import Model, ModelSpec
-from ...core.storage.folder import Folder
-from ...core.storage.store import Store
-from ...core.work import Hardware, Placement
 from ...engines import load_engine, load_reference
 from ...selectors.vectors.neighbours import Neighbours
+from ...storage.folder import Folder
+from ...storage.store import Store
 from ...tokenization.tokenizer import load_tokenizer
+from ...workers.work import Hardware, Placement
 from ..config.models import resolve_model
 from .finding import Finding
 from .machine import INSTALL

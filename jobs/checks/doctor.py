@@ -9,7 +9,7 @@ from importlib import metadata
 
 from ...cluster.dependencies import RuntimeDependencies
 from ...core.errors import UserError
-from ...core.storage.folder import Folder
+from ...storage.folder import Folder
 from ...workers.hardware import local_hardware
 from .finding import Finding
 from .machine import installed_versions

@@ -15,15 +15,15 @@ from ...core.cell import CELL_KEYS, Cell
 from ...core.engine import Reply, TokenIds
 from ...core.errors import UserError, did_you_mean
 from ...core.model import Model, ModelSpec
-from ...core.replies.reader import cut_at_stop
-from ...core.replies.reasoning import open_reasoning, room_for_reasoning
-from ...core.work import Hardware
 from ...engines import load_reference
 from ...engines.registry import capabilities_of, on_transformers
 from ...evaluation.fitting import Fitter
 from ...evaluation.per_model import fitter_for
 from ...outputs.output import Output
+from ...replies.reader import cut_at_stop
+from ...replies.reasoning import open_reasoning, room_for_reasoning
 from ...tokenization.block_encoder import Ids
+from ...workers.work import Hardware
 from ..config.models import resolve_model
 from .stored_tokens import Row, requests_of
 from .tolerance import measured_tolerance

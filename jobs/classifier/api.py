@@ -10,11 +10,11 @@ from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 from ...core.errors import UserError
-from ...core.storage.folder import Folder
-from ...core.storage.store import Store
-from ...core.work import Placement
 from ...outputs.output import Output
+from ...storage.folder import Folder
+from ...storage.store import Store
 from ...workers.hardware import local_hardware
+from ...workers.work import Placement
 from .labeller import Fields, Labeller, QueryTables
 from .models import differences, resolve_models
 from .saved import SavedClassifier, read_classifier, write_classifier

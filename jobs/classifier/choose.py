@@ -4,11 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
-from ...core.calibrations import CALIBRATIONS
 from ...core.cell import CELL_KEYS, CONDITIONS, Cell, holdout_name, non_default_values
 from ...core.errors import UserError, did_you_mean
 from ...core.formatting import counted
-from ...core.metrics import METRICS
 from ...outputs.output import Output
 from ...reporting.answer_text import expectation
 from ...reporting.statistics.answer import always
@@ -16,6 +14,8 @@ from ...reporting.statistics.candidates import ScoredCell, candidate_of
 from ...reporting.statistics.estimates import ZERO_SHOTS, Placing, Ranking, grouped
 from ...reporting.statistics.ranking import rank
 from ...reporting.statistics.scoring import score_cells
+from ...tasks.calibrations import CALIBRATIONS
+from ...tasks.metrics import METRICS
 
 Filters = Mapping[str, Sequence[Any] | None]
 """The values to keep, for any of the axes and for `calibration`."""

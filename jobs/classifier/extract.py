@@ -8,14 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ...core.calibrations import as_matrix, calibration_offsets
 from ...core.cell import SELECTION_KEYS, Cell, holdout_name
 from ...core.errors import UserError
 from ...core.model import ModelSpec
 from ...core.records import Dataset, Example, Pair
-from ...core.storage.checksum import has_valid_checksum
-from ...core.storage.keys import shard_name
-from ...core.storage.store import Store, from_parquet
 from ...data.spec import DataSpec
 from ...evaluation.calibration import content_free_queries
 from ...generation.methods.registry import READ_METHODS
@@ -24,6 +20,10 @@ from ...selectors.choosing.chooser import demos_of, originals_of, shown_texts
 from ...selectors.choosing.leakage import Leakage
 from ...selectors.registry import parse_method, selector_class
 from ...selectors.vectors.embeddings import StoredEmbeddings
+from ...storage.checksum import has_valid_checksum
+from ...storage.keys import shard_name
+from ...storage.store import Store, from_parquet
+from ...tasks.calibrations import as_matrix, calibration_offsets
 from ..config import grid
 from ..consent import pinned
 from ..run.holdout import HeldOut

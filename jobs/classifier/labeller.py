@@ -7,20 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from ...core.calibrations import (
-    NO_LABEL,
-    Floats,
-    Probes,
-    as_matrix,
-    calibrate,
-    calibrated_scores,
-    label_indices,
-)
+from ...core.engine import Usage
 from ...core.errors import PromptTooLong, UserError
 from ...core.records import Example
-from ...core.storage.store import Store
 from ...core.text import words
-from ...core.work import Placement, Rows, Usage
 from ...data.table import MAX_TEXT_CHARACTERS
 from ...engines import load_embedder, load_engine
 from ...evaluation.scoring import PredictionShard, ScoreShards, failed_rows
@@ -30,6 +20,17 @@ from ...selectors.choosing.chooser import Chooser, originals_of, shown_texts
 from ...selectors.choosing.leakage import Leakage
 from ...selectors.choosing.steps import SELECTION_SCHEMA
 from ...selectors.registry import model_selector, parse_method
+from ...storage.store import Store
+from ...tasks.calibrations import (
+    NO_LABEL,
+    Floats,
+    Probes,
+    as_matrix,
+    calibrate,
+    calibrated_scores,
+    label_indices,
+)
+from ...workers.work import Placement, Rows
 from .models import ClassifierModels
 from .saved import SavedClassifier, for_text
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...core.model import Model
-from ...core.work import Hardware
 from ...engines.registry import check_access
 from ...evaluation.per_model import check_task
 from ...selectors.registry import parse_method, selector_options
+from ...workers.work import Hardware
 from ..config.models import check_scores, resolve_model
 from .saved import SavedClassifier
 

@@ -13,12 +13,12 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from ...core.errors import UserError
-from ...core.storage.destination import Destination
-from ...core.storage.store import Store
 from ...data import local_path
 from ...data.spec import DataSpec
 from ...data.unlabelled.read import UnlabelledRows
 from ...data.unlabelled.write import Writer, conformed, fitting, free_name, joint_schema, writer_for
+from ...storage.destination import Destination
+from ...storage.store import Store
 from ..config.spec import Job
 from ..run.opening import RunOptions, holding, open_job
 from .labeller import LABEL_SCHEMA

@@ -11,17 +11,17 @@ from typing import Any, Literal, Self, TypeVar
 import numpy as np
 from pydantic import NonNegativeInt, ValidationError, model_validator
 
-from ...core.calibrations import OF_LABELS
 from ...core.cell import Cell
 from ...core.errors import UserError
 from ...core.hashing import digest
 from ...core.model import ModelSpec
 from ...core.records import Example, Pair, example_key
 from ...core.settings import Settings
-from ...core.storage.destination import Destination
-from ...core.storage.folder import Folder
 from ...core.text import letters_key
 from ...selectors.choosing.steps import as_pool
+from ...storage.destination import Destination
+from ...storage.folder import Folder
+from ...tasks.calibrations import OF_LABELS
 from ...tasks.presentation import Presentation, Variant
 from ...tasks.task import Task
 from .. import consent

@@ -6,13 +6,13 @@ from functools import partial
 from statistics import fmean
 
 from ...core.hashing import digest
-from ...core.storage.keys import VERSIONS, shard_name
-from ...core.work import WorkerGroup
 from ...engines.registry import scoring_identity
 from ...evaluation.packing import SizedShard
 from ...evaluation.per_model import corrections
 from ...selectors.registry import parse_method, selector_identity
+from ...storage.keys import VERSIONS, shard_name
 from ...tokenization.tokenizer import CHARACTERS_PER_TOKEN
+from ...workers.work import WorkerGroup
 from ..run.context import Context
 from ..stages.cell_shards import shard_rows
 from ..stages.evaluate_work import engine_workers, packed_items

@@ -9,13 +9,13 @@ from typing import Any, Literal
 from ...core.errors import UserError
 from ...core.hashing import digest
 from ...core.model import Model, ModelSpec
-from ...core.plugins import code_hash, import_named
-from ...core.storage.keys import versioned
-from ...core.user_code.weights import weight_files
-from ...core.work import Hardware
 from ...engines.backend import Backend
 from ...engines.registry import backend_of, check_spec, choose_engine
+from ...plugins.loading import code_hash, import_named
+from ...plugins.weights import weight_files
 from ...selectors.vectors.prefixes import encoder_prefix
+from ...storage.keys import versioned
+from ...workers.work import Hardware
 
 ModelKind = Literal["language", "encoder", "classifier"]
 _WINDOW_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "n_ctx")

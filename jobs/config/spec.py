@@ -4,13 +4,13 @@ from typing import Any, Literal
 
 from pydantic import Field, ValidationError
 
-from ...core.calibrations import OF_LABELS
 from ...core.cell import DEFAULT_VARIANT, RANKED, WHOLE_POOL, Cell, Overflow, holdout_name
 from ...core.errors import UserError
 from ...core.model import ModelSpec
 from ...core.settings import Count, OneOrMore, Settings
 from ...data.spec import DataSpec
 from ...generation.spec import BankSpec
+from ...tasks.calibrations import OF_LABELS
 from ...tasks.presentation import Order, Presentation, Variant
 from ...tasks.task import Task
 

@@ -9,8 +9,8 @@ from typing import Any
 from ...core.errors import UserError, did_you_mean
 from ...core.hashing import digest
 from ...core.model import Model
-from ...core.work import Hardware
 from ...engines.registry import server_of
+from ...workers.work import Hardware
 from ..run.record import STAGES
 
 Entry = Mapping[str, Any]

@@ -11,13 +11,13 @@ from typing import Any
 from ...core.cell import SelectionKey, axes_except
 from ...core.errors import UserError
 from ...core.model import Model, ModelSpec
-from ...core.storage.folder import Folder
-from ...core.work import Hardware, Runner
 from ...engines.registry import check_access, check_settings
 from ...outputs.output import Output
 from ...outputs.run import read_run
 from ...selectors.registry import parse_method, selector_class
 from ...selectors.vectors.embeddings import StoredEmbeddings, embeddings_folder
+from ...storage.folder import Folder
+from ...workers.work import Hardware, Runner
 from ..config import grid
 from ..config.models import ModelKind, resolve_model
 from ..config.spec import Job

@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from ...core.errors import JobFailed
 from ...core.formatting import counted
-from ...core.replies.reader import is_read_as_today
-from ...core.storage.store import Store
 from ...engines.registry import stored_replies
 from ...evaluation.scoring import is_served
+from ...replies.reader import is_read_as_today
+from ...storage.store import Store
 from ...tasks.kinds.base import Kind
 from .context import Context
 from .published import unpublish

@@ -7,15 +7,15 @@ from functools import cache, cached_property, partial
 
 from ...core.errors import JobFailed, UserError, all_or_refuse
 from ...core.model import Model, ModelSpec
-from ...core.plugins import code_hash
 from ...core.records import Dataset, hash_examples
-from ...core.storage.folder import Folder
-from ...core.storage.store import Store
-from ...core.work import Failure, Runner, WorkerGroup, WorkResult
 from ...data import load_dataset, read_pairs
 from ...data.pairs import PairSet
 from ...data.spec import DataSpec
+from ...plugins.loading import code_hash
+from ...storage.folder import Folder
+from ...storage.store import Store
 from ...workers.local import LocalRunner
+from ...workers.work import Failure, Runner, WorkerGroup, WorkResult
 from ..config.data_entries import data_entries
 from ..config.models import ModelKind, resolve_model
 from ..config.spec import Job

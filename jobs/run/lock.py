@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...core.errors import JobFailed, UserError
-from ...core.storage.folder import PARTIAL_FILES, Folder
+from ...storage.folder import PARTIAL_FILES, Folder
 from .status import BEAT_SECONDS, STATUS_FILE, is_alive, read_status, this_process
 
 if TYPE_CHECKING:

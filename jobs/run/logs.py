@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from ...core.hashing import digest
-from ...core.storage.folder import Folder
+from ...storage.folder import Folder
 from .progress import Progress
 
 

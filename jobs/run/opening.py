@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from ...core.errors import JobFailed, UserError
-from ...core.storage.folder import Folder
-from ...core.storage.store import Store
-from ...core.work import Runner
+from ...storage.folder import Folder
+from ...storage.store import Store
 from ...workers.local import LocalRunner
+from ...workers.work import Runner
 from ..config.spec import Job
 from ..dependencies import dependencies_of
 from . import lock

@@ -9,12 +9,12 @@ from ...core.cell import SelectionKey
 from ...core.errors import JobFailed, UserError
 from ...core.hashing import digest
 from ...core.records import hash_examples
-from ...core.work import Failure
 from ...engines.registry import check_access
 from ...outputs.output import Output
 from ...outputs.run import read_run
 from ...reporting import results
 from ...selectors.choosing.chooser import demos_of
+from ...workers.work import Failure
 from ..config import grid
 from ..config.spec import Job, is_same_job
 from ..consent import grant_job

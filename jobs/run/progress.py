@@ -7,7 +7,7 @@ from rich import progress as bars
 from rich.console import Console
 from rich.text import Text
 
-from ...core.work import WorkerGroup, WorkResult
+from ...workers.work import WorkerGroup, WorkResult
 
 _SECONDS_BETWEEN_LINES = 15
 

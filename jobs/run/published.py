@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from ...core.storage.folder import Folder
 from ...reporting.results import written_sheets
+from ...storage.folder import Folder
 
 RESULTS = ("results.csv", "summary.csv", "report.html", "report")
 

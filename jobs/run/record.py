@@ -10,8 +10,8 @@ from importlib import metadata
 from typing import Any
 
 from ...core.model import Model
-from ...core.work import WorkResult
 from ...outputs.run import FORMAT, Run, Throughput, as_run
+from ...workers.work import WorkResult
 from ..config.spec import Job
 
 STAGES: tuple[str, ...] = ("generate", "select", "evaluate")

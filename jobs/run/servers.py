@@ -9,8 +9,8 @@ from typing import Any
 from ...core.errors import UserError
 from ...core.hashing import digest
 from ...core.model import Model, ModelSpec
-from ...core.storage.folder import Folder
 from ...engines.registry import backend_of, capabilities_of
+from ...storage.folder import Folder
 
 _FILE = "store/servers.json"
 

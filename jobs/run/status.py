@@ -9,8 +9,8 @@ from typing import Any
 
 import psutil
 
-from ...core.storage.folder import Folder
 from ...outputs.output import Output
+from ...storage.folder import Folder
 
 STATUS_FILE = "status.json"
 BEAT_SECONDS = 2

@@ -5,7 +5,7 @@ import time
 import psutil
 
 from ...core.errors import JobFailed, UserError
-from ...core.storage.folder import Folder
+from ...storage.folder import Folder
 from .status import is_alive, read_status
 
 _SECONDS_TO_END = 60

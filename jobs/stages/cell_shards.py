@@ -6,21 +6,21 @@ from functools import cache, cached_property
 
 import pyarrow as pa
 
-from ...core.calibrations import PROBE_COLUMNS, Probes
 from ...core.cell import Cell, newer_values, original_values
 from ...core.hashing import digest
 from ...core.model import Model
 from ...core.settings import key_values
-from ...core.storage.keys import shard_name
-from ...core.storage.store import Store, to_parquet
-from ...core.work import Rows
 from ...engines.registry import samples, scoring_identity
 from ...evaluation.calibration import content_free_queries
 from ...evaluation.per_model import corrections, option_endings, task_for
 from ...evaluation.scoring import PredictionShard
 from ...selectors.base import Selection
+from ...storage.keys import shard_name
+from ...storage.store import Store, to_parquet
+from ...tasks.calibrations import PROBE_COLUMNS, Probes
 from ...tasks.keys import NOT_IN_PROMPTS
 from ...tasks.task import Task
+from ...workers.work import Rows
 from ..run.context import Context
 
 # Queries per shard. They are part of its name: changing one makes every stored job compute again.

@@ -5,10 +5,10 @@ from functools import partial
 
 import pyarrow as pa
 
-from ...core.storage.keys import shard_name
-from ...core.work import Failure, Rows, WorkerGroup, WorkItem, WorkResult
 from ...engines import load_embedder
 from ...selectors.vectors.embeddings import EmbedStep, StoredEmbeddings, embeddings_folder
+from ...storage.keys import shard_name
+from ...workers.work import Failure, Rows, WorkerGroup, WorkItem, WorkResult
 from ..run.context import Context
 
 # A batch is some seconds of work, which is what an interruption can lose.

@@ -9,15 +9,15 @@ from ...core.cell import Cell, SelectionKey
 from ...core.errors import JobFailed, UserError
 from ...core.formatting import counted
 from ...core.model import Model
-from ...core.storage.store import Store, from_parquet, missing_files
-from ...core.work import Failure, WorkResult
 from ...engines.registry import backend_of
 from ...evaluation.fitting import PromptTooLong
 from ...evaluation.per_model import check_task, fitter_for, task_for
 from ...evaluation.scoring import fit_rows
 from ...selectors.base import Selection
 from ...selectors.registry import parse_method
+from ...storage.store import Store, from_parquet, missing_files
 from ...tasks.presentation import repeated_orders
+from ...workers.work import Failure, WorkResult
 from ..config import grid
 from ..config.models import check_scores
 from ..config.spec import Job

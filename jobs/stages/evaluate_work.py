@@ -6,13 +6,13 @@ from functools import partial
 
 from ...core.cell import NEWER_AXES, Cell
 from ...core.model import Model
-from ...core.work import Step, WorkerGroup, WorkItem
 from ...engines import load_engine
 from ...engines.registry import backend_of, server_of
 from ...engines.weights import weights_download
 from ...evaluation.costs import CostEstimator
 from ...evaluation.packing import SizedShard, pack
 from ...evaluation.scoring import PredictionShard, ScoreShards
+from ...workers.work import Step, WorkerGroup, WorkItem
 from ..run.context import Context
 from .cell_shards import CellShards
 

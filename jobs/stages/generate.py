@@ -9,14 +9,14 @@ from typing import Any
 from ...core.errors import JobFailed
 from ...core.formatting import counted
 from ...core.records import Pair
-from ...core.storage.store import to_parquet
-from ...core.work import Failure
 from ...generation.bank_state import BankState, estimate
 from ...generation.correcting.authorship import with_authorship
 from ...generation.correcting.imported import import_notes, left_out_notes
 from ...generation.outcomes import SERVER_ERROR, Outcome, accepted_pairs, bank_table
 from ...generation.quality.summary import describe
 from ...generation.retry_loop import RetryLoop
+from ...storage.store import to_parquet
+from ...workers.work import Failure
 from ..run.context import Context, raise_first
 from .generate_banks import quality_metrics, read_outcomes, read_states, resolve_bank
 from .generate_quality import summarise

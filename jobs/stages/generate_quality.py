@@ -8,8 +8,6 @@ import pyarrow as pa
 
 from ...core.hashing import digest
 from ...core.records import Pair, hash_examples
-from ...core.storage.keys import shard_name
-from ...core.work import Failure
 from ...generation.correcting.authorship import author_counts
 from ...generation.judging import Fields
 from ...generation.methods.registry import METHODS, method_class
@@ -18,6 +16,8 @@ from ...generation.quality.metrics import QualityMetric, sampled_indices
 from ...generation.quality.summary import figures, quality, trained_on, with_same_originals
 from ...generation.quality.utility import matched, shuffled, utility
 from ...selectors.choosing.chooser import demos_of
+from ...storage.keys import shard_name
+from ...workers.work import Failure
 from ..run.context import Context
 from .generate_banks import quality_metrics, read_outcomes
 from .generate_workers import Dispatch

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from ... import engines
-from ...core.work import Failure, Placement, Rows, Step, WorkerGroup, WorkItem
 from ...engines.registry import server_of
 from ...engines.weights import weights_download
 from ...generation.loaded_models import LoadedModels, ModelToLoad, model_key
+from ...workers.work import Failure, Placement, Rows, Step, WorkerGroup, WorkItem
 from ..run.context import Context
 
 T = TypeVar("T")

@@ -6,8 +6,8 @@ from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
-from ...core.storage.store import Store
 from ...evaluation.scoring import failed_rows
+from ...storage.store import Store
 from .cell_shards import CellShards
 
 _ANSWERED = "store/answered.json"

@@ -8,9 +8,6 @@ from itertools import accumulate, product
 from ...core.cell import SelectionKey, newer_values
 from ...core.errors import UserError
 from ...core.records import examples_to_table
-from ...core.storage.keys import shard_name
-from ...core.storage.store import examples_shard
-from ...core.work import Failure, Rows, WorkerGroup, WorkItem
 from ...selectors.base import ModelSelectionKey, Selection
 from ...selectors.bm25 import BM25
 from ...selectors.choosing.chooser import demos_of, originals_of, shown_texts
@@ -25,6 +22,9 @@ from ...selectors.registry import (
     selector_options,
 )
 from ...selectors.votek import VoteKOptions
+from ...storage.keys import shard_name
+from ...storage.store import examples_shard
+from ...workers.work import Failure, Rows, WorkerGroup, WorkItem
 from ..config import grid
 from ..run.context import Context, raise_first
 from .embed import embed

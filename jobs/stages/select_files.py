@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from ...core.cell import SelectionKey, newer_values, original_values
 from ...core.hashing import digest
-from ...core.storage.store import Store, missing_files, to_parquet
 from ...selectors.base import ModelSelectionKey, Selection
 from ...selectors.registry import parse_method, selector_class
+from ...storage.store import Store, missing_files, to_parquet
 from ..run.context import Context
 from .select_pools import CandidatePools
 

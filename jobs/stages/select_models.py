@@ -14,8 +14,6 @@ from ...core.errors import no_prompt_logprobs
 from ...core.model import Model
 from ...core.records import Trial
 from ...core.settings import key_values
-from ...core.storage.keys import shard_name
-from ...core.work import Placement, Rows, WorkerGroup, WorkItem
 from ...engines import load_engine
 from ...engines.registry import scoring_identity
 from ...evaluation.per_model import check_task, corrections, task_for
@@ -23,7 +21,9 @@ from ...evaluation.trials import TrialScorer
 from ...selectors.base import ModelSelectionKey, ModelSelector
 from ...selectors.choosing.steps import SelectionRequest, SelectResources, SelectStep
 from ...selectors.registry import model_selector, parse_method
+from ...storage.keys import shard_name
 from ...tasks.task import Task
+from ...workers.work import Placement, Rows, WorkerGroup, WorkItem
 from ..config.grid import bank_of, selection_keys
 from ..config.models import check_scores
 from ..run.context import Context

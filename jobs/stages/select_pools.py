@@ -12,13 +12,13 @@ from ...core.cell import WHOLE_POOL, SelectionKey
 from ...core.errors import UserError
 from ...core.hashing import digest
 from ...core.records import Dataset, Example, Pair, example_key
-from ...core.storage.keys import shard_name
-from ...core.storage.store import examples_shard
 from ...core.text import is_plain, word_count
 from ...selectors.choosing.chooser import demos_of, originals_of, shown_texts
 from ...selectors.choosing.leakage import Leak, Leakage
 from ...selectors.choosing.steps import LEAK_SCHEMA
 from ...selectors.registry import picks_for
+from ...storage.keys import shard_name
+from ...storage.store import examples_shard
 from ..config.grid import bank_of, banks_of
 from ..run.context import Context
 

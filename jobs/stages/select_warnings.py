@@ -9,13 +9,13 @@ import pyarrow as pa
 
 from ...core.cell import SelectionKey
 from ...core.records import Key, example_key
-from ...core.storage.keys import shard_name
 from ...reporting.flags import pick_warnings
 from ...selectors.base import Selection
 from ...selectors.bm25 import BM25, count_unmatched
 from ...selectors.choosing.chooser import originals_of, shown_texts
 from ...selectors.choosing.steps import banned_sets
 from ...selectors.registry import parse_method, selector_class, selector_options
+from ...storage.keys import shard_name
 from ..config.grid import bank_of
 from ..run.context import Context
 from .select_pools import CandidatePools

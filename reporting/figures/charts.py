@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ...core.cell import CONDITIONS, Axis
-from ...core.metrics import METRICS
+from ...tasks.metrics import METRICS
 from ..formatting import describe_key
 from ..statistics.estimates import SUMMARY_KEYS, Summary, grouped
 

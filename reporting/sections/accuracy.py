@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ...core.calibrations import CALIBRATIONS
 from ...core.cell import Cell, key_of
 from ...core.formatting import counted, percent
+from ...tasks.calibrations import CALIBRATIONS
 from ..formatting import (
     NONE,
     SIGNIFICANT,

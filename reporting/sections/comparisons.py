@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import Any
 
-from ...core.calibrations import CALIBRATIONS
 from ...core.formatting import counted, percent
-from ...core.metrics import LABEL_METRICS, METRICS, column_of
+from ...tasks.calibrations import CALIBRATIONS
+from ...tasks.metrics import LABEL_METRICS, METRICS, column_of
 from ..formatting import (
     FEW_SEEDS,
     NONE,

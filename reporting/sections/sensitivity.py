@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import groupby
 
 from ...core.formatting import counted
-from ...core.metrics import Metric
+from ...tasks.metrics import Metric
 from ..formatting import NONE, SIGNIFICANT, after, describe, interval, points, signed
 from ..markup import Entry, Table, folded
 from ..section import Finding, Section

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ...core.calibrations import CALIBRATIONS
-from ...core.metrics import METRICS
+from ...tasks.calibrations import CALIBRATIONS
 from ...tasks.measures import CellMetrics, label_bias
+from ...tasks.metrics import METRICS
 from .candidates import (
     Candidate,
     ScoredCell,

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.cell import SELECTION_KEYS, Cell, axes_except, key_of
-from ...core.metrics import LABEL_METRICS
 from ...tasks.measures import CellMetrics
+from ...tasks.metrics import LABEL_METRICS
 from .estimates import SUMMARY_KEYS, Estimate, Gap, grouped
 from .intervals import Choice, mean_difference, score_interval
 from .sample import Sample, Scores, join_targets

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...core.calibrations import CALIBRATIONS
+from ...tasks.calibrations import CALIBRATIONS
 from ..combined import Combined
 from .candidates import Configuration, ScoredCell, candidate_of, configuration_of, on_shared_seeds, paired_gap
 from .estimates import Change, grouped

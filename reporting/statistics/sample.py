@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from ...core.calibrations import Floats, Indices
 from ...core.records import Example, example_key
+from ...tasks.calibrations import Floats, Indices
 
 Scores = NDArray[np.float64]
 """Seeds x examples. A row's mean is that seed's result, and its spread shows how the examples sway it.

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from ...core.cell import Cell
 from ...core.errors import UserError
-from ...core.metrics import METRICS
 from ...outputs.output import Output
 from ...tasks.measures import CellMetrics
+from ...tasks.metrics import METRICS
 from .. import flags
 from ..combined import stored_in
 from .candidates import ScoredCell

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ...core.calibrations import CALIBRATIONS
 from ...core.cell import key_of
 from ...outputs.output import Output
+from ...tasks.calibrations import CALIBRATIONS
 from ...tasks.measures import label_bias
 from .. import flags
 from ..combined import Combined, stored_in

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from ...core.records import Example, Pair, examples_from_table
-from ...core.storage.store import Store
-from ...core.work import Placement
+from ...storage.store import Store
 from ...tasks.task import Task
+from ...workers.work import Placement
 from ..base import Scorer
 from ..registry import picks_for
 from ..vectors.embeddings import StoredEmbeddings

@@ -13,8 +13,8 @@ import pyarrow as pa
 from ...core.errors import JobFailed, UserError
 from ...core.hashing import digest
 from ...core.model import Model
-from ...core.storage.keys import shard_name
-from ...core.storage.store import Store
+from ...storage.keys import shard_name
+from ...storage.store import Store
 
 
 def text_hash(text: str) -> str:

@@ -8,14 +8,14 @@ from typing import Any, ClassVar, Literal
 
 import pyarrow as pa
 
-from ...core.calibrations import PROBE_COLUMNS
 from ...core.engine import Engine
-from ...core.metrics import METRICS, column_of
 from ...core.model import Model
 from ...core.records import Example
 from ...core.text import without_break_tags
+from ..calibrations import PROBE_COLUMNS
 from ..keys import TaskKeys
 from ..measures import CellMetrics
+from ..metrics import METRICS, column_of
 from ..prompt import Fitted
 
 MARKER = re.compile(r"\{(\w+)\}")
@@ -52,7 +52,7 @@ class Kind(ABC):
     schema: ClassVar[pa.Schema]
     """Of a stored prediction."""
     metrics: ClassVar[tuple[str, ...]] = ("accuracy",)
-    """Those of `core/metrics.py` that a job can rank by. The first is the default."""
+    """Those of `tasks/metrics.py` that a job can rank by. The first is the default."""
     shown_calibration: ClassVar[str | None] = None
     """The one that the terminal shows beside accuracy."""
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from ...core.calibrations import (
+from ...core.records import Example
+from ..calibrations import (
     NO_LABEL,
     as_matrix,
     calibrate,
@@ -13,8 +14,6 @@ from ...core.calibrations import (
     label_indices,
     with_calibrated_labels,
 )
-from ...core.metrics import LABEL_METRICS, column_of
-from ...core.records import Example
 from ..measures import (
     CellMetrics,
     auroc,
@@ -24,6 +23,7 @@ from ..measures import (
     label_mass,
     scoring_counts,
 )
+from ..metrics import LABEL_METRICS, column_of
 from .base import MARKER
 from .scored import Scored
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ...core.engine import Reply
 from ...core.records import Example
-from ...core.replies.reader import read_reply
+from ...replies.reader import read_reply
 from ..grading import grade, with_columns
 from ..values import matched_value
 from .base import Row

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ...core.calibrations import NO_LABEL, as_matrix, label_indices
 from ...core.engine import Score
 from ...core.records import Example, option_index, option_letter
+from ..calibrations import NO_LABEL, as_matrix, label_indices
 from ..grading import grading_key, with_columns
 from ..measures import CellMetrics, calibration_error, fit_metrics, is_equal, label_mass, scoring_counts
 from ..prompt import Fitted

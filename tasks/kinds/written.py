@@ -8,13 +8,13 @@ import pyarrow as pa
 
 from ...core.engine import Engine, GenerateRequest, Reply
 from ...core.errors import UserError
-from ...core.metrics import column_of
 from ...core.model import Model
 from ...core.records import Example
-from ...core.replies.reader import has_answer, is_read_as_today, read_reply
-from ...core.replies.reasoning import has_tag, open_reasoning, room_for_reasoning
+from ...replies.reader import has_answer, is_read_as_today, read_reply
+from ...replies.reasoning import has_tag, open_reasoning, room_for_reasoning
 from ..grading import grading_key
 from ..measures import CellMetrics, fit_metrics, is_equal
+from ..metrics import column_of
 from ..prompt import Fitted
 from .base import EXAMPLE_COLUMNS, PROMPT_COLUMNS, Kind, Row
 

@@ -10,10 +10,10 @@ from sklearn.metrics import cohen_kappa_score
 from contrast_icl import JobFailed, Reply, Score, Task, UserError, load_job
 from contrast_icl.analysis.blind_sheet import read_marks
 from contrast_icl.analysis.instructions import InduceInstructions, JudgeInstructions
-from contrast_icl.core.storage.folder import Folder
 from contrast_icl.jobs.analyses.instructions import analyze_instructions
 from contrast_icl.jobs.run.opening import RunOptions
 from contrast_icl.jobs.run.status import read_status
+from contrast_icl.storage.folder import Folder
 from contrast_icl.workers.local import LocalRunner
 
 RIGHT = "Give the sentiment."

@@ -17,8 +17,8 @@ from packaging.utils import canonicalize_name
 
 from contrast_icl import UserError, load_job
 from contrast_icl.cluster.capacity import Node, admit
-from contrast_icl.core.work import WorkerGroup
 from contrast_icl.jobs import submit_bundle
+from contrast_icl.workers.work import WorkerGroup
 
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]

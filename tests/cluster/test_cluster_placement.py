@@ -13,12 +13,12 @@ import pytest
 
 from contrast_icl.cluster import runner
 from contrast_icl.core.model import ModelSpec
-from contrast_icl.core.storage.folder import Folder
-from contrast_icl.core.storage.store import Store
-from contrast_icl.core.work import Hardware, Rows, WorkerGroup, WorkItem, WorkResult
 from contrast_icl.engines.weights import weights_download
 from contrast_icl.jobs.config.models import resolve_model
 from contrast_icl.jobs.stages.evaluate_work import _gains_by_sharing_gpus
+from contrast_icl.storage.folder import Folder
+from contrast_icl.storage.store import Store
+from contrast_icl.workers.work import Hardware, Rows, WorkerGroup, WorkItem, WorkResult
 
 GPT2_XL = {"n_embd": 1600, "n_layer": 48, "n_positions": 1024, "vocab_size": 50257}
 LLAMA = {

@@ -18,8 +18,8 @@ from pyarrow import fs
 
 import contrast_icl
 from contrast_icl.core.errors import JobFailed, UserError
-from contrast_icl.core.storage.folder import Folder
 from contrast_icl.jobs.run.status import read_status, this_process
+from contrast_icl.storage.folder import Folder
 
 pytestmark = pytest.mark.slow
 KEY, SECRET = "tester", "s3cr3t-Vb7Qm2Xk9Lp4"

@@ -10,10 +10,10 @@ from small_jobs import MODEL, job, run
 
 from contrast_icl import Capabilities, Score, UserError, load_job
 from contrast_icl.core.model import ModelSpec
-from contrast_icl.core.work import Hardware
 from contrast_icl.engines.backend import Backend
 from contrast_icl.engines.registry import ENGINES, server_of
 from contrast_icl.jobs.config.models import resolve_model
+from contrast_icl.workers.work import Hardware
 
 ROOT = Path(__file__).parents[2]
 
@@ -155,7 +155,7 @@ def test_checking_a_job_imports_no_engines_library():
     code = f"""
 import sys
 from contrast_icl import load_job
-from contrast_icl.core.work import Hardware
+from contrast_icl.workers.work import Hardware
 from contrast_icl.engines.registry import scoring_identity, server_of
 from contrast_icl.jobs.config.models import check_scores, resolve_model
 for spec in load_job({job(models=models)!r}).models:

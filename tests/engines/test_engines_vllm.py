@@ -12,7 +12,6 @@ from tiny_models import END, by_ids, engine_for, flat, plain_scores, resolved, s
 from contrast_icl import run
 from contrast_icl.core.engine import GenerateRequest
 from contrast_icl.core.errors import UserError
-from contrast_icl.core.work import Hardware, Placement
 from contrast_icl.engines.device import claim_device
 from contrast_icl.engines.registry import scoring_identity
 from contrast_icl.engines.vllm.setup import (
@@ -23,6 +22,7 @@ from contrast_icl.engines.vllm.setup import (
     prepare_environment,
     set_threads,
 )
+from contrast_icl.workers.work import Hardware, Placement
 
 GPT2 = "openai-community/gpt2"
 

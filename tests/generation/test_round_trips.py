@@ -12,9 +12,6 @@ from made_up_output import grid, write_output
 
 from contrast_icl.analysis.blind_sheet import blank_sheet, instruction_id, read_marks
 from contrast_icl.core.records import Example
-from contrast_icl.core.storage.folder import Folder
-from contrast_icl.core.storage.spreadsheet import to_csv, unescape
-from contrast_icl.core.storage.store import to_parquet
 from contrast_icl.data import read_pairs
 from contrast_icl.data.spec import DataSpec
 from contrast_icl.generation.attempts import Attempt
@@ -22,6 +19,9 @@ from contrast_icl.generation.outcomes import Outcome, bank_table
 from contrast_icl.jobs.export import export_bank
 from contrast_icl.outputs.output import Output
 from contrast_icl.reporting.results import write_results
+from contrast_icl.storage.folder import Folder
+from contrast_icl.storage.spreadsheet import to_csv, unescape
+from contrast_icl.storage.store import to_parquet
 from contrast_icl.tasks.task import Task
 
 PIECES = [

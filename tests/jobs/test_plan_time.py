@@ -10,11 +10,11 @@ from typer.testing import CliRunner
 from contrast_icl.cli.main import app
 from contrast_icl.core.errors import UserError
 from contrast_icl.core.model import Model, ModelSpec
-from contrast_icl.core.work import Hardware
 from contrast_icl.engines.registry import capabilities_of
 from contrast_icl.jobs.config.jobfile import load_job
 from contrast_icl.jobs.plan.duration import StatedRates, plan_time
 from contrast_icl.jobs.run.pipeline import run_job
+from contrast_icl.workers.work import Hardware
 
 CLUSTER = Hardware(cpus=64, gpus=8, gpus_per_node=4)
 

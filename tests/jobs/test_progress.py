@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from small_jobs import run
 
-from contrast_icl.core.work import WorkerGroup, WorkItem, WorkResult
 from contrast_icl.engines.local import LocalEngine
 from contrast_icl.jobs.run.progress import Progress, Tally
 from contrast_icl.tokenization.tokenizer import common_length
+from contrast_icl.workers.work import WorkerGroup, WorkItem, WorkResult
 
 pytestmark = pytest.mark.heavy
 

@@ -15,10 +15,10 @@ import contrast_icl
 from contrast_icl import UserError
 from contrast_icl.cli import submit
 from contrast_icl.core.model import ModelSpec
-from contrast_icl.core.storage.folder import Folder
-from contrast_icl.core.work import Hardware
 from contrast_icl.jobs.config.models import resolve_model
 from contrast_icl.jobs.plan.planner import plan_job
+from contrast_icl.storage.folder import Folder
+from contrast_icl.workers.work import Hardware
 
 GPUS = Hardware(cpus=8, gpus=8, gpus_per_node=8, has_vllm=True)
 

@@ -8,14 +8,14 @@ from typer.testing import CliRunner
 
 from contrast_icl.cli.main import app
 from contrast_icl.core.errors import UserError
-from contrast_icl.core.storage.folder import Folder
-from contrast_icl.core.storage.store import Store
 from contrast_icl.evaluation.per_model import fitter_for
 from contrast_icl.jobs.config.jobfile import load_job
 from contrast_icl.jobs.plan.planner import plan_job
 from contrast_icl.jobs.run.context import Context
 from contrast_icl.jobs.run.pipeline import run_job
 from contrast_icl.selectors.choosing.choose import choose_demonstrations
+from contrast_icl.storage.folder import Folder
+from contrast_icl.storage.store import Store
 from contrast_icl.workers.local import LocalRunner
 
 pytestmark = pytest.mark.heavy

@@ -10,8 +10,6 @@ from select_bench import ENCODER, SOURCE, TARGET, Bench, pairs_of, write_csv
 
 from contrast_icl.core.errors import UserError
 from contrast_icl.core.records import Example
-from contrast_icl.core.storage.folder import Folder
-from contrast_icl.core.work import Hardware
 from contrast_icl.jobs.config import grid
 from contrast_icl.jobs.config.jobfile import load_job
 from contrast_icl.jobs.run.context import Context
@@ -20,6 +18,8 @@ from contrast_icl.jobs.stages import select
 from contrast_icl.jobs.stages.select_pools import CandidatePools
 from contrast_icl.selectors.choosing.choose import choose_demonstrations
 from contrast_icl.selectors.registry import SELECTORS, model_selector
+from contrast_icl.storage.folder import Folder
+from contrast_icl.workers.work import Hardware
 
 pytestmark = pytest.mark.heavy
 

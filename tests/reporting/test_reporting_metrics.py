@@ -18,7 +18,6 @@ import contrast_icl
 from contrast_icl.cli.main import app
 from contrast_icl.core.errors import UserError
 from contrast_icl.core.hashing import digest
-from contrast_icl.core.metrics import balanced_accuracy, macro_f1
 from contrast_icl.jobs.classifier.choose import rank_configurations
 from contrast_icl.jobs.config.jobfile import load_job
 from contrast_icl.reporting.page.report import write_report
@@ -26,6 +25,7 @@ from contrast_icl.reporting.results import load_numbers, write_results
 from contrast_icl.reporting.statistics.intervals import mean_difference, score_interval
 from contrast_icl.reporting.statistics.sample import pseudo_values
 from contrast_icl.reporting.terminal import print_summary
+from contrast_icl.tasks.metrics import balanced_accuracy, macro_f1
 
 REFERENCES = {"macro-f1": partial(f1_score, average="macro"), "balanced-accuracy": balanced_accuracy_score}
 PLACES = np.arange(400)

@@ -27,7 +27,7 @@ for name in ("median", "unknown"):
     assert contrast_icl.Classifier.load(name + ".json", trust=True).predict(["Fine."])[0].label
 """
 EXAMPLES = re.findall(r"```py\n# (\S+)\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL)
-OURS = [(file, code) for file, code in EXAMPLES if file.startswith(("core/", "reporting/"))]
+OURS = [(file, code) for file, code in EXAMPLES if file.startswith(("tasks/", "reporting/"))]
 
 
 @pytest.fixture(scope="module")

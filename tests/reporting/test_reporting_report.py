@@ -14,7 +14,6 @@ from made_up_output import TASK, findings, grid, sections, write_output
 from markdown_it import MarkdownIt
 
 from contrast_icl.cli.report import command
-from contrast_icl.core.storage.store import to_parquet
 from contrast_icl.jobs.config.jobfile import load_job
 from contrast_icl.reporting.figures.charts import charts
 from contrast_icl.reporting.figures.draw import draw
@@ -24,6 +23,7 @@ from contrast_icl.reporting.page.report import write_report
 from contrast_icl.reporting.paper_results import PaperResults
 from contrast_icl.reporting.results import load_numbers
 from contrast_icl.reporting.sections.banks import word_diff
+from contrast_icl.storage.store import to_parquet
 
 pytestmark = pytest.mark.heavy
 

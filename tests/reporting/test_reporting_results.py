@@ -15,7 +15,6 @@ from rich.console import Console
 from scipy import stats
 
 from contrast_icl.core.errors import UserError
-from contrast_icl.core.storage.store import Store
 from contrast_icl.outputs.output import Output
 from contrast_icl.reporting.formatting import NONE, interval, signed
 from contrast_icl.reporting.page.report import write_report
@@ -23,6 +22,7 @@ from contrast_icl.reporting.results import is_current, load_numbers, write_resul
 from contrast_icl.reporting.statistics.intervals import holm, mean_difference
 from contrast_icl.reporting.statistics.sample import join_targets
 from contrast_icl.reporting.terminal import print_summary
+from contrast_icl.storage.store import Store
 
 
 def tabulated(path, cells, **keys):

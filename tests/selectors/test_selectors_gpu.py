@@ -9,11 +9,11 @@ from cluster_jobs import Trial
 from local_cluster import LocalCluster
 
 from contrast_icl.core.errors import UserError
-from contrast_icl.core.work import Hardware
 from contrast_icl.jobs.config import grid
 from contrast_icl.jobs.config.jobfile import load_job
 from contrast_icl.jobs.plan.planner import plan_job
 from contrast_icl.jobs.stages import select
+from contrast_icl.workers.work import Hardware
 
 ONE_GPU_A_NODE = Hardware(cpus=8, gpus=4, gpus_per_node=1)
 

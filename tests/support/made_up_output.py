@@ -8,10 +8,10 @@ import pyarrow as pa
 from contrast_icl.core.cell import Cell
 from contrast_icl.core.hashing import derived_seed, digest
 from contrast_icl.core.records import Example, hash_examples
-from contrast_icl.core.storage.folder import Folder
-from contrast_icl.core.storage.store import Store, to_parquet
 from contrast_icl.outputs.output import Output
 from contrast_icl.reporting.results import analyse
+from contrast_icl.storage.folder import Folder
+from contrast_icl.storage.store import Store, to_parquet
 from contrast_icl.tasks.kinds.scored import Scored
 from contrast_icl.tasks.task import Task
 

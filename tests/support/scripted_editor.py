@@ -9,11 +9,11 @@ from collections import Counter
 import pandas as pd
 
 from contrast_icl.core.engine import Reply, Score
-from contrast_icl.core.storage.folder import Folder
-from contrast_icl.core.storage.store import Store
 from contrast_icl.jobs.config.spec import Job
 from contrast_icl.jobs.run.context import Context
 from contrast_icl.jobs.stages import generate
+from contrast_icl.storage.folder import Folder
+from contrast_icl.storage.store import Store
 from contrast_icl.workers.local import LocalRunner
 
 SWAP = {"good": "bad", "bad": "good"}

@@ -8,12 +8,12 @@ import pytest
 from scripted_selectors import embed
 
 from contrast_icl.core.records import Pair
-from contrast_icl.core.storage.folder import Folder
-from contrast_icl.core.storage.store import Store
 from contrast_icl.jobs.config import grid
 from contrast_icl.jobs.config.jobfile import load_job
 from contrast_icl.jobs.run.context import Context
 from contrast_icl.jobs.stages import select
+from contrast_icl.storage.folder import Folder
+from contrast_icl.storage.store import Store
 from contrast_icl.workers.local import LocalRunner
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"

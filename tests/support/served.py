@@ -6,12 +6,12 @@ import pytest
 
 from contrast_icl.core.engine import GenerateRequest
 from contrast_icl.core.model import ModelSpec
-from contrast_icl.core.storage.folder import Folder
-from contrast_icl.core.storage.store import Store
-from contrast_icl.core.work import Hardware, Placement
 from contrast_icl.engines import load_engine
 from contrast_icl.engines.openai import client
 from contrast_icl.jobs.config.models import resolve_model
+from contrast_icl.storage.folder import Folder
+from contrast_icl.storage.store import Store
+from contrast_icl.workers.work import Hardware, Placement
 
 KEY = "test-Zq7w9Lm2Xc4Vb6Nn8Rt1Yp3K"
 

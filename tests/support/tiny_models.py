@@ -6,9 +6,9 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 
 from contrast_icl.core.engine import ScoreRequest, TokenIds
 from contrast_icl.core.model import ModelSpec
-from contrast_icl.core.work import Hardware, Placement
 from contrast_icl.engines import load_engine
 from contrast_icl.jobs.config.models import resolve_model
+from contrast_icl.workers.work import Hardware, Placement
 
 WINDOW = 640
 END = 256

@@ -7,9 +7,9 @@ import pynvml
 import pytest
 import torch
 
-from contrast_icl.core.work import Placement
 from contrast_icl.workers.gpu import start_gpu_clock
 from contrast_icl.workers.replica import Replica
+from contrast_icl.workers.work import Placement
 
 
 def busy_share(gpus, step, loaded=None):

@@ -6,10 +6,10 @@ import weakref
 import pyarrow as pa
 import pytest
 
-from contrast_icl.core.storage.folder import Folder
-from contrast_icl.core.storage.store import Store
-from contrast_icl.core.work import Failure, Rows, WorkerGroup, WorkItem
+from contrast_icl.storage.folder import Folder
+from contrast_icl.storage.store import Store
 from contrast_icl.workers.local import LocalRunner
+from contrast_icl.workers.work import Failure, Rows, WorkerGroup, WorkItem
 
 
 class Model:

@@ -11,11 +11,11 @@ import pytest
 from cluster_jobs import until
 
 from contrast_icl.cluster.runner import RayRunner
-from contrast_icl.core.storage.folder import Folder
-from contrast_icl.core.storage.store import Store
-from contrast_icl.core.work import Failure, Rows, WorkerGroup, WorkItem
+from contrast_icl.storage.folder import Folder
+from contrast_icl.storage.store import Store
 from contrast_icl.workers.local import LocalRunner
 from contrast_icl.workers.model_thread import on_model_thread
+from contrast_icl.workers.work import Failure, Rows, WorkerGroup, WorkItem
 
 pytestmark = pytest.mark.heavy
 

@@ -14,12 +14,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from contrast_icl import UserError
-from contrast_icl.core.storage.spreadsheet import escape
 from contrast_icl.data import table as text_table
 from contrast_icl.data.readers import text_files
 from contrast_icl.data.spec import DataSpec
 from contrast_icl.data.unlabelled.read import UnlabelledRows
 from contrast_icl.data.unlabelled.write import conformed, joint_schema, writer_for
+from contrast_icl.storage.spreadsheet import escape
 
 TEXTS = [text for text, _ in ROWS]
 WITH_IDS = [(f"{n:03}", text) for n, text in enumerate(TEXTS)]

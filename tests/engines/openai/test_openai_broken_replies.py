@@ -13,7 +13,7 @@ from tiny_models import save_tiny
 import contrast_icl
 from contrast_icl.core.engine import GenerateRequest, Reply, Score, ScoreRequest
 from contrast_icl.core.errors import JobFailed
-from contrast_icl.core.storage.store import Store
+from contrast_icl.storage.store import Store
 
 pytestmark = [pytest.mark.heavy, pytest.mark.usefixtures("quick_retries")]
 LABELS = (" Negative", " Positive")

@@ -9,12 +9,12 @@ from scripted_server import ScriptedServer
 from served import KEY, numbered
 
 from contrast_icl.core.model import ModelSpec
-from contrast_icl.core.storage.folder import Folder
-from contrast_icl.core.storage.store import Store
-from contrast_icl.core.work import Hardware, Rows, WorkItem, WorkResult
 from contrast_icl.jobs.config.models import resolve_model
 from contrast_icl.jobs.stages.evaluate_work import engine_workers
+from contrast_icl.storage.folder import Folder
+from contrast_icl.storage.store import Store
 from contrast_icl.workers.local import LocalRunner
+from contrast_icl.workers.work import Hardware, Rows, WorkItem, WorkResult
 
 
 def ask(start, batch, engine, store):

@@ -13,8 +13,8 @@ from typer.testing import CliRunner
 import contrast_icl
 from contrast_icl import JobFailed, Reply, Score, UserError
 from contrast_icl.cli.main import app
-from contrast_icl.core.replies.reader import cut_at_stop
 from contrast_icl.jobs.plan.planner import plan_job
+from contrast_icl.replies.reader import cut_at_stop
 
 pytestmark = pytest.mark.usefixtures("without_figures", "quick_retries")
 FREE = {"type": "free-form", "fields": ["question"], "template": "Q: {question}\nA: {label}"}

@@ -4,7 +4,7 @@ Raise a version whenever the same inputs would give another result. Old results 
 Each selector, generation method and engine has a version of its own as well.
 """
 
-from ..hashing import digest
+from ..core.hashing import digest
 
 VERSIONS = {
     "tries": 1,  # Asking for an edit and reading the reply, whatever the method.

@@ -15,10 +15,10 @@ from contrast_icl.cluster.dependencies import RuntimeDependencies
 from contrast_icl.core.errors import UserError
 from contrast_icl.core.hashing import digest
 from contrast_icl.core.model import ModelSpec
-from contrast_icl.core.plugins import code_hash, import_named
-from contrast_icl.core.user_code.weights import weight_files
-from contrast_icl.core.work import Hardware
 from contrast_icl.jobs.config.models import resolve_model
+from contrast_icl.plugins.loading import code_hash, import_named
+from contrast_icl.plugins.weights import weight_files
+from contrast_icl.workers.work import Hardware
 
 pytestmark = pytest.mark.heavy
 
@@ -92,7 +92,7 @@ def test_a_class_in_a_notebook_is_reused_only_under_a_version_of_its_own(noteboo
 
 
 def test_a_class_in_a_notebook_keeps_its_key_after_a_restart():
-    script = f"{CELL}\nMine.version = 1\nfrom contrast_icl.core.plugins import code_hash\n"
+    script = f"{CELL}\nMine.version = 1\nfrom contrast_icl.plugins.loading import code_hash\n"
     script += "print(code_hash('__main__:Mine'))"
     keys = {
         subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": seed})

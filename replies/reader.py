@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
-from ..engine import Reply
+from ..core.engine import Reply
 from .reasoning import CLOSING, OPENING, answer_start
 
 READING_VERSION = 2

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from ..text import without_typography
+from ..core.text import without_typography
 
 _MARK = "\ue000"
 """Stands for a label, so that the patterns below suit any labels."""

@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from contrast_icl import Reply
-from contrast_icl.core.replies.labels import find_label
-from contrast_icl.core.replies.reader import cut_at_stop, read_reply
-from contrast_icl.core.replies.reasoning import CLOSING_TAGS
+from contrast_icl.replies.labels import find_label
+from contrast_icl.replies.reader import cut_at_stop, read_reply
+from contrast_icl.replies.reasoning import CLOSING_TAGS
 
 LABELS = (" Negative", " Positive")
 LETTERS = tuple("ABCDEFGHI")

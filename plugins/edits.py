@@ -12,7 +12,7 @@ from uuid import uuid4
 
 import psutil
 
-from ..errors import UserError
+from ..core.errors import UserError
 
 
 class _Import(NamedTuple):

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from contrast_icl import UserError, run
-from contrast_icl.core.storage.destination import Destination
+from contrast_icl.storage.destination import Destination
 
 
 def write(path, content, command="predict", force=False):

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..hashing import digest
+from ..core.hashing import digest
 
 
 def remember(*fact: Any) -> None:

@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from pyarrow import fs
 
-from ..errors import UserError
+from ..core.errors import UserError
 from .folder import Folder, partial_beside
 from .user_state import forget, is_remembered, remember
 

@@ -1,6 +1,5 @@
 """Work, described apart from where it runs: worker groups hold a model, and work items write shards."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,10 +7,8 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from .storage.store import Store
-
-Usage = Counter[str]
-"""Running totals that run.json sums per stage: `tokens_submitted`, `tokens_computed`, and any others."""
+from ..core.engine import Usage
+from ..storage.store import Store
 
 
 @dataclass(frozen=True)

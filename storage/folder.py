@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import fs
 
-from ..errors import UserError
+from ..core.errors import UserError
 from .checksum import has_valid_checksum
 
 PARTIAL_FILES = f".{'[0-9a-f]' * 32}.partial"

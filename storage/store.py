@@ -9,8 +9,8 @@ from functools import lru_cache, partial
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..errors import JobFailed
-from ..records import Dataset, Example, examples_from_table, examples_to_table, hash_examples
+from ..core.errors import JobFailed
+from ..core.records import Dataset, Example, examples_from_table, examples_to_table, hash_examples
 from .checksum import PLACEHOLDER, has_valid_checksum, with_checksum
 from .folder import DamagedFile, Folder
 

@@ -6,10 +6,10 @@ import sys
 from typing import Any
 from uuid import uuid4
 
-from .errors import UserError
-from .hashing import digest
-from .user_code.edits import import_tokens, note_imports
-from .user_code.sources import OWN_PACKAGE, user_sources
+from ..core.errors import UserError
+from ..core.hashing import digest
+from .edits import import_tokens, note_imports
+from .sources import OWN_PACKAGE, user_sources
 
 
 def import_named(path: str) -> Any:

@@ -8,9 +8,9 @@ from transformers import AutoTokenizer
 from contrast_icl import Example, SelectorOptions, Task
 from contrast_icl.core.hashing import digest
 from contrast_icl.core.settings import key_values
-from contrast_icl.core.storage.keys import VERSIONS
 from contrast_icl.evaluation.fitting import Fitter
 from contrast_icl.generation.spec import Decoding
+from contrast_icl.storage.keys import VERSIONS
 from contrast_icl.tokenization.tokenizer import Tokenizer
 
 pytestmark = pytest.mark.usefixtures("without_figures")
