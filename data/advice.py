@@ -13,7 +13,7 @@ from .messages import job_entry, listed, quote
 from .questions import Keys, Question
 from .readers.label_files import label_file_beside
 from .sources.resolve import local_path
-from .spec import DataSpec
+from .spec import WHOLE_FILE, DataSpec
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -54,7 +54,7 @@ def advise(question: Question, spec: DataSpec, read: Read) -> str:
             continue
         tried.append(keys)
         try:
-            result = read(DataSpec.model_validate(spec.model_dump() | dict(keys) | {"sample": None}))
+            result = read(DataSpec.model_validate(spec.model_dump() | dict(keys) | WHOLE_FILE))
         except Question as following:
             pending[:0] = ((first, {**keys, **more}) for more in following.suggestions)
             continue

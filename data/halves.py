@@ -13,6 +13,7 @@ from .column_hints import ColumnHints, are_dates, name_key, sample_cells
 from .columns import columns_named, find_column, mean_words
 from .pairs import EDITED_LABEL_NAMES, PAIR_IDS, edited_columns, is_original, pairs_in, rows_by_pair
 from .questions import Question
+from .spec import WHOLE_FILE
 from .table import TextTable
 
 _FLIPS_THE_LABEL = re.compile("counterfactual|contrast|flipped|^cf|cf$")
@@ -82,7 +83,7 @@ def _side_by_side(
         edited = edited_columns(table, task, hints).values()
         if set(edited) & set(in_use) or not (spec.counterfactual or any(_is_prose(table, c) for c in edited)):
             return []
-        found = pairs_in(table, task, hints.for_entry(spec.model_copy(update={"sample": None})))
+        found = pairs_in(table, task, hints.for_entry(spec.model_copy(update=WHOLE_FILE)))
     except UserError:
         if needs_edits or spec.counterfactual:
             raise

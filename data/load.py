@@ -18,11 +18,12 @@ from .columns import choose_columns
 from .examples import SkippedRows, id_prefix, make_examples, make_metadata, refuse_long_texts
 from .halves import find_halves, named_pair_columns
 from .labels import labels_as_written, map_labels
+from .lengths import length_notes, short_examples
 from .messages import quote
 from .questions import Question
 from .sampling import sample_examples
 from .sources.resolve import read_table
-from .spec import DataSpec
+from .spec import WHOLE_FILE, DataSpec
 from .table import TextTable
 
 
@@ -57,7 +58,7 @@ def advice_on_type(spec: DataSpec, default_split: str | None) -> str | None:
     """Says so if a file holds questions with answers of their own, and so needs another type of task."""
     for task in trial_tasks():
         try:
-            data = read_dataset(spec.model_copy(update={"sample": None}), task, default_split)
+            data = read_dataset(spec.model_copy(update=WHOLE_FILE), task, default_split)
         except UserError:
             continue
         if _are_questions(data):
@@ -103,11 +104,13 @@ def _with_answers(
             skipped[outcome].append(row)
         else:
             examples.append(Example(f"{prefix}-{row}", fields, **outcome))
-    metadata = make_metadata(table, columns.texts, columns.label[0], skipped, len(examples), spec)
+    short = short_examples(examples, (), spec)
+    table.notes += length_notes(len(short), len(examples), "rows", spec)
+    metadata = make_metadata(table, columns.texts, columns.label[0], skipped, len(short), spec)
     if len(columns.label) > 1:
         metadata["label_column"] = table.names[columns.label[0]].rpartition(".")[0]
     return Dataset(
-        spec.title, tuple(sample_examples(examples, spec.sample, stratum=task.kind.stratum)), metadata
+        spec.title, tuple(sample_examples(short, spec.sample, stratum=task.kind.stratum)), metadata
     )
 
 
@@ -125,11 +128,13 @@ def labelled_dataset(
     skipped: SkippedRows = defaultdict(list)
     by_row = make_examples(table, texts, table.columns[label], words, spec, skipped)
     halves = find_halves(as_read, task, hints, by_row, [*texts, label], is_target)
-    metadata = make_metadata(table, texts, label, skipped, len(halves.examples), spec)
+    examples = tuple(short_examples(halves.examples, halves.pairs, spec))
+    table.notes += length_notes(len(examples), len(halves.examples), "rows", spec)
+    metadata = make_metadata(table, texts, label, skipped, len(examples), spec)
     metadata["notes"] += halves.notes
-    if len({example.label for example in halves.examples}) == 1 < len(halves.examples):
-        metadata["notes"].append(f"Every row has the label {halves.examples[0].label}.")
-    whole = Dataset(spec.title, halves.examples, metadata, halves.pairs)
+    if len({example.label for example in examples}) == 1 < len(examples):
+        metadata["notes"].append(f"Every row has the label {examples[0].label}.")
+    whole = Dataset(spec.title, examples, metadata, halves.pairs)
     return replace(whole, examples=tuple(sample_examples(whole.examples, spec.sample, whole.pair_ids)))
 
 

@@ -14,6 +14,7 @@ from .column_hints import ColumnHints, label_key, name_key
 from .columns import choose_columns, columns_named, find_column
 from .examples import SkippedRows, make_examples, make_metadata
 from .labels import map_labels
+from .lengths import is_short, length_notes
 from .messages import job_entry, quote
 from .questions import Question
 from .readers.exported import bank_columns, is_export
@@ -79,6 +80,9 @@ def pairs_in(table: TextTable, task: Task, hints: ColumnHints, keeps_rejected: b
         rows, texts, label = _side_by_side(table, edited, task, hints, skipped)
     else:
         rows, texts, label = _on_two_rows(table, task, hints, skipped)
+    short = [row for row in rows if is_short(row.original.fields, spec) and is_short(row.edited or (), spec)]
+    table.notes += length_notes(len(short), len(rows), "pairs", spec)
+    rows = short
     usable = [row for row in rows if row.edited and not row.is_rejected]
     is_whole = not spec.sample or spec.sample >= len(usable)
     if keeps_rejected and usable and is_whole:

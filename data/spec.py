@@ -9,6 +9,8 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_
 from ..core.settings import OneOrMore, Settings
 
 Format = Literal["csv", "tsv", "txt", "json", "jsonl", "parquet", "xlsx"]
+WHOLE_FILE = {"sample": None, "max_words": None}
+"""Changes an entry so that it gives all of its rows."""
 _SUFFIXES = re.compile(
     r"(\.(csv|tsv|tab|txt|json|jsonl|ndjson|parquet|pq|arrow|xlsx|xlsm|gz|bz2|xz))+$", re.IGNORECASE
 )
@@ -35,6 +37,7 @@ class DataSpec(Settings):
         "halves": None,
         "labels_are": None,
         "no_answer": None,
+        "max_words": None,
     }
 
     name: Annotated[Word, Field(min_length=1)]
@@ -45,6 +48,8 @@ class DataSpec(Settings):
     """By default `train` for a source and `test` for a target."""
     sample: PositiveInt | None = None
     """Keep this many rows, stratified by label; the same rows for every method and seed."""
+    max_words: PositiveInt | None = None
+    """Leave out longer rows, before any `sample`. A pair stays only if both of its halves are that short."""
     text: OneOrMore[Word] = ()
     """The text's column: a name, a position from 1 or a JSON path. Several are one per field, or joined."""
     label: Word | None = None

@@ -117,7 +117,7 @@ def data_warnings(cell: Cell, run: Run, baseline: str) -> Iterator[tuple[str, st
     own, other = lengths.get(cell.method), lengths.get(baseline)
     if own and other and max(own / other, other / own) >= LENGTH_RATIO:
         yield "pool length", f"pools differ in length: {own:.0f} words a text, {other:.0f} for {baseline}"
-    for bank in dict.fromkeys((cell.method.rpartition("+")[2] if "+" in cell.method else "", cell.pool)):
+    for bank in dict.fromkeys((*cell.method.split("+")[1:2], cell.pool)):
         if cell.target in run["banks"].get(bank, {}).get("judge_trained_on", ()):
             yield "judge", f"the judge of bank {bank} was trained on {cell.target}"
 

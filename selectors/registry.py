@@ -1,4 +1,4 @@
-"""Looks selectors up by name, and parses methods: SELECTOR, SELECTOR+BANK or SELECTOR+unrelated."""
+"""Looks selectors up by name, and parses methods: SELECTOR, then any +BANK, then any +unrelated."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -31,14 +31,20 @@ SELECTORS = {
 
 def parse_method(method: str) -> tuple[str, str | None]:
     """Splits a method into its selector's name and its partner: a bank's name, `unrelated` or None."""
-    name, plus, partner = method.partition("+")
-    if not name or (plus and not partner) or "+" in partner or method != "".join(method.split()):
+    name, *partners = method.split("+")
+    is_control = len(partners) == 2 and partners[0] != partners[1] == UNRELATED
+    if not all((name, *partners)) or (len(partners) > 1 and not is_control) or method.split() != [method]:
         raise UserError(
-            f"Cannot read the method '{method}'. Write SELECTOR, SELECTOR+BANK or SELECTOR+{UNRELATED}, "
-            "without spaces."
+            f"Cannot read the method '{method}'. Write SELECTOR, SELECTOR+BANK, SELECTOR+{UNRELATED} or "
+            f"SELECTOR+BANK+{UNRELATED}, without spaces."
         )
     _check_name(name)
-    return name, partner or None
+    return name, partners[0] if partners else None
+
+
+def is_unrelated(method: str) -> bool:
+    """Whether each pick is followed by another example, or another's edit, in place of its own."""
+    return method.endswith(f"+{UNRELATED}")
 
 
 def selector_class(name: str) -> type[Selector]:

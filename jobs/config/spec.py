@@ -29,7 +29,7 @@ class Job(Settings):
     counterfactuals: dict[str, BankSpec] = {}
     """Banks of pairs, under names of your choice."""
     methods: OneOrMore[str] = ("random",)
-    """Each is SELECTOR, SELECTOR+BANK or SELECTOR+unrelated."""
+    """Each is SELECTOR, SELECTOR+BANK, SELECTOR+unrelated or SELECTOR+BANK+unrelated."""
     selectors: dict[str, dict[str, Any]] = {}
     """Options per selector, such as `kate: {reverse: true}`."""
     encoder: ModelSpec = ModelSpec(name="sentence-transformers/all-mpnet-base-v2")

@@ -64,7 +64,7 @@ def _is_replaced(cell: Cell, before: Output, after: Output) -> bool:
 def _inputs(cell: Cell, output: Output) -> tuple[object, ...]:
     """What the job and its data decide about a cell's predictions."""
     run = output.run
-    selector, _, bank = cell.method.partition("+")
+    selector, bank, *_ = f"{cell.method}+".split("+")
     return (
         output.presentation(cell),
         run["models"].get(cell.model),

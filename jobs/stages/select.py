@@ -13,8 +13,8 @@ from ...selectors.bm25 import BM25
 from ...selectors.choosing.chooser import demos_of, originals_of, shown_texts
 from ...selectors.choosing.steps import SelectionRequest, SelectResources, SelectStep, ZeroShotStep
 from ...selectors.registry import (
-    UNRELATED,
     is_deterministic,
+    is_unrelated,
     parse_method,
     picks_for,
     selector_class,
@@ -157,9 +157,9 @@ def name_selections(
             pool = pools.of(key)
             inputs = (target, pool.shard, pools.leaks(pool, key.target).hash, job.task.keep_break_tags)
             seed = None if is_deterministic(key.method, job.selectors.get(name)) else key.seed
-            settings = (identity(name), partner and partner == UNRELATED, key.shots, seed)
+            settings = (identity(name), partner and is_unrelated(key.method), key.shots, seed)
             splits_queries = issubclass(selector, BM25)
-            splits_pool = splits_queries or partner == UNRELATED
+            splits_pool = splits_queries or is_unrelated(key.method)
             if (splits_pool and not pool.is_plain) or (splits_queries and not is_plain(key.target)):
                 settings = (*settings, UNICODE_WORDS)
             options = selector_options(name, job.selectors.get(name))

@@ -11,7 +11,7 @@ from ...core.errors import UserError
 from ...core.records import Example, Pair, Trial
 from ...tasks.task import Task
 from ..base import Candidates, ModelSelector, Queries, Scorer
-from ..registry import UNRELATED, parse_method, picks_for, selector_class, selector_options
+from ..registry import is_unrelated, parse_method, picks_for, selector_class, selector_options
 from .leakage import first_copies
 from .unrelated import Unrelated
 
@@ -65,6 +65,7 @@ class Chooser:
         self._embed = embed if selector_type.needs_embeddings else None
         self.demos = demos_of(pool)
         self._pool_size = len(pool)
+        self._first_edit = len(self.demos) - len(pool)  # 0 in a pool without pairs.
         originals = self.demos[: len(pool)]
         # The selector sees only these rows, and numbers them from 0.
         rows = first_copies(originals) if self._options.skip_repeats else range(len(pool))
@@ -91,31 +92,25 @@ class Chooser:
         Ask for the largest shot count first: a nested selector then serves the others from that answer.
         """
         k = picks_for(method, shots)
-        partner = parse_method(method)[1]
         self._options.check_count(k)
-        self._check_room(queries, method, shots, shots if partner == UNRELATED else k)
-        return self._arranged(self._picks(queries, k, seed, partner), queries.banned, partner)
+        self._check_room(queries, method, shots, shots if is_unrelated(method) else k)
+        return self._arranged(self._picks(queries, k, seed, method), queries.banned, method)
 
-    def _arranged(
-        self, picks: np.ndarray, banned: Sequence[frozenset[int]], partner: str | None
-    ) -> ChosenPositions:
+    def _arranged(self, picks: np.ndarray, banned: Sequence[frozenset[int]], method: str) -> ChosenPositions:
         """Gives each row of picks its partners, and puts it in prompt order."""
         groups = [self._rows[picks]]
-        if partner == UNRELATED:
-            groups.append(self._rows[self._partners(picks, banned)])
-        elif partner:
-            groups.append(groups[0] + self._pool_size)
+        if parse_method(method)[1]:
+            partners = self._partners(picks, banned) if is_unrelated(method) else picks
+            groups.append(self._rows[partners] + self._first_edit)
         order = np.arange(picks.shape[1], dtype=np.int32)[:: -1 if self._options.reverse else 1]
         positions = np.stack(groups, axis=2)[:, order].reshape(len(picks), -1)
         return ChosenPositions(positions, order.repeat(len(groups)))
 
-    def _ask_model(
-        self, queries: Queries, partner: str | None, sets: Sequence[np.ndarray]
-    ) -> list[np.ndarray]:
+    def _ask_model(self, queries: Queries, method: str, sets: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Scores all queries' sets together, so that the engine sees every prefix that they share."""
         trials = []
         for query, banned, own in zip(queries.examples, queries.banned, sets, strict=True):
-            shown = self._arranged(np.asarray(own), [banned] * len(own), partner)
+            shown = self._arranged(np.asarray(own), [banned] * len(own), method)
             ranks = tuple(shown.ranks.tolist())
             trials += [Trial(tuple(self.demos[at] for at in row), ranks, query) for row in shown.positions]
         logprobs = np.array(getattr(self._scorer, self.selector.asks_for)(trials))
@@ -123,7 +118,11 @@ class Chooser:
 
     @cached_property
     def _unrelated(self) -> Unrelated:
-        return Unrelated(self._candidates)
+        if not self._first_edit:
+            return Unrelated(self._candidates)
+        edits = [self.demos[row + self._first_edit] for row in self._rows]
+        own = replace(self._candidates, texts=shown_texts(self._task, edits), labels=[e.label for e in edits])
+        return Unrelated(own, are_edits=True)
 
     def _partners(self, picks: np.ndarray, banned: Sequence[frozenset[int]]) -> np.ndarray:
         cases = list(zip(map(tuple, picks.tolist()), banned, strict=True))
@@ -145,14 +144,14 @@ class Chooser:
             "Lower `shots`, or give it a larger pool."
         )
 
-    def _picks(self, queries: Queries, k: int, seed: int, partner: str | None) -> np.ndarray:
-        settings = (seed, partner if self._scorer else None)  # Only a model is shown the partners.
+    def _picks(self, queries: Queries, k: int, seed: int, method: str) -> np.ndarray:
+        settings = (seed, method if self._scorer else None)  # Only a model is shown the partners.
         if self.selector.nested and self._last:
             last_queries, last_settings, picks = self._last
             if last_queries is queries and last_settings == settings and picks.shape[1] >= k:
                 return picks[:, :k]
         if self.selector.per_query:
-            rows = self._per_query(queries, k, seed, partner)
+            rows = self._per_query(queries, k, seed, method)
         else:
             rows = self._shared(queries, k, seed)
         self._last = (queries, settings, np.array(rows))
@@ -174,11 +173,11 @@ class Chooser:
                     choices[banned] = picks if count == k else [p for p in picks if p not in banned][:k]
         return [choices[banned] for banned in queries.banned]
 
-    def _per_query(self, queries: Queries, k: int, seed: int, partner: str | None) -> list[list[int]]:
+    def _per_query(self, queries: Queries, k: int, seed: int, method: str) -> list[list[int]]:
         """Asks for every query, and again for more picks wherever the selector ignored a ban."""
 
         def ask(count: int, some: Queries) -> list[list[int]]:
-            model = [partial(self._ask_model, some, partner)] if self._scorer else []
+            model = [partial(self._ask_model, some, method)] if self._scorer else []
             rows = [self._checked(row, count) for row in self.selector.choose(count, seed, some, *model)]
             if len(rows) != len(some):
                 raise UserError(

@@ -15,9 +15,13 @@ _SHORTLIST = 16
 
 
 class Unrelated:
-    """Finds each example a partner with another label and the nearest word count. It uses no seed."""
+    """Finds each example a partner with another label and the nearest word count. It uses no seed.
 
-    def __init__(self, candidates: Candidates) -> None:
+    If the candidates are a bank's edits, it finds each a stand-in, which has the same label.
+    """
+
+    def __init__(self, candidates: Candidates, are_edits: bool = False) -> None:
+        self._are_edits = are_edits
         self._texts = candidates.texts
         self._labels = np.unique(candidates.labels, return_inverse=True)[1]
         self._lengths = np.array([word_count(text) for text in self._texts])
@@ -34,9 +38,10 @@ class Unrelated:
             options = chain(self._shortlists[original], self._preferences(original))
             partner = next((row for row in options if row not in taken), None)
             if partner is None:
+                wanted = "other edits with the label wanted" if self._are_edits else "of another label"
                 raise UserError(
-                    f"+unrelated cannot pair {len(originals)} example(s): the pool has too few of another "
-                    "label. Add some, or lower `shots`."
+                    f"+unrelated cannot pair {len(originals)} example(s): the pool has too few {wanted}. "
+                    "Add some, or lower `shots`."
                 )
             taken.add(partner)
             partners.append(partner)
@@ -44,7 +49,7 @@ class Unrelated:
 
     def _preferences(self, original: int) -> Iterator[int]:
         size = len(self._texts)
-        others = np.flatnonzero(self._labels != self._labels[original])
+        others = np.flatnonzero((self._labels == self._labels[original]) == self._are_edits)
         # Ties are broken differently for each original, so that those of one length share no partner.
         ties = (self._places[others] - self._places[original]) % size
         order = others[np.argsort(abs(self._lengths[others] - self._lengths[original]) * size + ties)]

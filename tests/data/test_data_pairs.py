@@ -159,6 +159,33 @@ def test_a_sample_keeps_pairs_whole(real_data):
         assert set(small.pair_ids) < set(large.pair_ids)
 
 
+@pytest.mark.parametrize("layout", ["one row", "two rows"])
+def test_max_words_keeps_or_drops_a_pair_whole(tmp_path, layout):
+    long_edit = ("Good<br /><br />enough", "Positive", "Not good enough for any of us", "Negative")
+    pairs = [PAIRS[0], long_edit, PAIRS[1]]
+    if layout == "one row":
+        content = as_csv(pairs, ("text", "label", "counterfactual", "counterfactual_label"))
+    else:
+        rows = [(*half, number) for number, pair in enumerate(pairs) for half in (pair[:2], pair[2:])]
+        content = as_csv(rows, ("text", "label", "pair_id"))
+    path = save(tmp_path, "pairs.csv", content)
+    target = load(path, default_split="test", max_words=6)
+    assert rows_of(target) == [A, B, C, D] and len(target.pair_ids) == 2
+    assert "`max_words` keeps 4 of 6 rows." in target.metadata["notes"]
+    assert set(target.examples) < set(load(path, default_split="test").examples)
+    assert rows_of(load(path, max_words=6)) == [A, C]
+    assert rows_of(load(path, max_words=5, sample=1)) == [A]
+    assert flat(read_pairs(DataSpec(name=str(path), max_words=6), SENTIMENT).pairs) == PAIRS
+    with pytest.raises(UserError, match="`max_words: 4` leaves none of the pairs"):
+        read_pairs(DataSpec(name=str(path), max_words=4), SENTIMENT)
+
+
+def test_max_words_counts_all_fields_and_no_break_tags(tmp_path):
+    rows = [("a b<br /><br />c", "d", "neutral"), ("a b c", "d e", "entailment"), ("a", "b", "contradiction")]
+    path = save(tmp_path, "nli.csv", as_csv(rows, ("premise", "hypothesis", "label")))
+    assert rows_of(load(path, NLI, max_words=4)) == rows[::2]
+
+
 def test_each_edit_of_imdb_contrast_stands_beside_its_original(real_data):
     target = load("imdb-contrast", default_split="test")
     assert [edit for _, edit in target.pair_ids] == [f"imdb-contrast-test-{row}" for row in range(488)]

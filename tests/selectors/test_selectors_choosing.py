@@ -73,6 +73,27 @@ def test_an_unrelated_partner_has_the_other_label_and_the_nearest_length(name):
         assert len(original.text.split()) == len(partner.text.split())
 
 
+@pytest.mark.parametrize("name", ALL)
+def test_an_unrelated_edit_has_the_label_and_length_of_the_one_that_it_replaces(name):
+    options = needs(name, IDS)
+    (choice,) = choose_demonstrations(PAIRS, ["w3x0 w9x1"], f"{name}+bank+unrelated", 2, **options)
+    original, edit = choice.demos
+    own = PAIRS[POOL.index(original)].counterfactual
+    assert edit in [pair.counterfactual for pair in PAIRS] and edit != own and choice.ranks == (0, 0)
+    assert (edit.label, len(edit.text.split())) == (own.label, len(own.text.split()))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_unrelated_edits_keep_the_pairs_originals_and_complete_no_pair(seed):
+    paired, unpaired = (
+        choose_demonstrations(PAIRS, ["q"], method, 8, seed)[0]
+        for method in ("random+bank", "random+bank+unrelated")
+    )
+    assert ids(unpaired)[::2] == ids(paired)[::2]
+    assert [demo.label for demo in unpaired.demos] == [demo.label for demo in paired.demos]
+    assert len({name.removesuffix("~cf") for name in ids(unpaired)}) == 8
+
+
 def test_an_unrelated_partner_is_not_the_originals_own_edit():
     texts = [
         "the cast is fine and the plot is good",
@@ -95,7 +116,7 @@ def test_reverse_turns_the_order_of_pairs_and_not_their_halves():
 
 
 @pytest.mark.parametrize("name", ALL)
-@pytest.mark.parametrize("partner", ["", "+bank", "+unrelated"])
+@pytest.mark.parametrize("partner", ["", "+bank", "+unrelated", "+bank+unrelated"])
 def test_no_query_sees_itself_its_duplicate_or_its_twin(name, partner):
     copies = [f"-LRB- {one.text.upper()} -RRB-<br />!" for one in POOL]
     queries = [*(one.text for one in POOL), *copies, *(pair.counterfactual.text for pair in PAIRS)]
@@ -168,6 +189,9 @@ def test_which_methods_ignore_the_seed():
         (POOL, "random", 25, {}, "needs 25 candidates, and the pool has 24. Lower `shots`"),
         (POOL, "bm25", 24, {}, "of which 1 duplicate, overlap or mirror the query 'w0x0"),
         (POOL[::2], "random+unrelated", 2, {}, "too few of another label"),
+        (PAIRS[1:3], "random+bank+unrelated", 2, {}, "too few other edits"),
+        (PAIRS, "random+unrelated+unrelated", 2, {}, "Cannot read"),
+        (PAIRS, "random+unrelated+bank", 2, {}, "Cannot read"),
         (POOL, "kate", 2, {}, "Pass `embed`"),
         (POOL, "kate", 2, {"embed": lambda texts: [[1.0]]}, "one row of finite numbers"),
         (POOL, "kate", 2, {"embed": lambda texts: [[np.nan]] * len(texts)}, "one row of finite numbers"),
