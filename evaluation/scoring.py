@@ -14,10 +14,10 @@ from ..core.model import Model
 from ..core.records import Example
 from ..outputs.prompt_texts import OWN_TEXTS, PATCH_SCHEMA, patch_columns, shard_metadata
 from ..replies.reader import READ_BY
+from ..storage import legacy
 from ..storage.store import Store
 from ..tasks.calibrations import Probes
 from ..tasks.kinds.scored import LOGPROBS
-from ..tasks.kinds.written import stopped_early
 from ..tasks.presentation import Presentation
 from ..tasks.prompt import Demos, Fitted
 from ..tasks.task import Task
@@ -134,7 +134,7 @@ def is_served(shard: pa.Table) -> bool:
 
 def failed_rows(shard: pa.Table) -> int:
     """Counts the rows to ask for again: those whose server failed, or that were stopped before an answer."""
-    return int(shard.schema.metadata[_FAILED_ROWS]) if is_served(shard) else stopped_early(shard)
+    return int(shard.schema.metadata[_FAILED_ROWS]) if is_served(shard) else legacy.stopped_early(shard)
 
 
 def _patch(row: FittedRow, task: Task, overflow: Overflow) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Set
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow as pa
 from ..core.errors import JobFailed
 from ..core.hashing import digest
 from ..replies.reader import READ_BY, is_read_as_today
-from ..replies.reasoning import has_tag
+from ..storage import legacy
 from ..storage.keys import shard_name
 from ..storage.store import Store
 from .attempts import Attempt, row_key
@@ -45,8 +46,8 @@ class ResultCache(Generic[T]):
     """The folder's name: a hash of all that determines a result, apart from the row."""
     schema: pa.Schema
     entry: Callable[..., T]
-    is_suspect: Callable[[T], bool] | None = None
-    """Whether an entry may come of a misread reply. If an earlier reader made it, it counts as missing."""
+    is_suspect: Callable[[Mapping[str, Any]], bool] | None = None
+    """Whether a row may come of a misread reply. If an earlier reader made it, it counts as missing."""
 
     def read(self, store: Store, wanted: Set[str]) -> dict[str, T]:
         """Reads the entries with these keys, and the attempts at the rows with these keys."""
@@ -59,10 +60,8 @@ class ResultCache(Generic[T]):
             is_suspect = None if is_read_as_today(table) else self.is_suspect
             for row in table.to_pylist():
                 key = row.pop("key")
-                if row_key(key) in wanted:
-                    entry = self.entry(**row)
-                    if not (is_suspect and is_suspect(entry)):
-                        entries.setdefault(key, entry)
+                if row_key(key) in wanted and not (is_suspect and is_suspect(row)):
+                    entries.setdefault(key, self.entry(**row))
         return entries
 
     def shard(self, entries: Mapping[str, Any]) -> dict[str, pa.Table]:
@@ -74,27 +73,15 @@ class ResultCache(Generic[T]):
 
 
 def attempt_cache(*determinants: object, served: bool = False) -> ResultCache[Attempt]:
-    return ResultCache(
-        shard_name("tries", *determinants), _ATTEMPTS, Attempt, _has_no_edit if served else _has_reasoning
-    )
+    is_suspect = partial(legacy.is_misread_attempt, served=served)
+    return ResultCache(shard_name("tries", *determinants), _ATTEMPTS, Attempt, is_suspect)
 
 
 def verdict_cache(judge: Judge) -> ResultCache[Verdict]:
-    is_suspect = _is_from_a_reply if judge.model.capabilities.served else None
+    # A server's reply is stored, so reading it again costs no request.
+    is_suspect = (lambda _: True) if judge.model.capabilities.served else None
     return ResultCache(shard_name("verdicts", judge.identity), _VERDICTS, Verdict, is_suspect)
 
 
 def perplexity_cache(*determinants: object) -> ResultCache[Fluency]:
     return ResultCache(shard_name("perplexities", *determinants), _PERPLEXITIES, Fluency)
-
-
-def _has_reasoning(attempt: Attempt) -> bool:
-    return has_tag(attempt.text or "")
-
-
-def _has_no_edit(attempt: Attempt) -> bool:
-    return attempt.fault in ("empty", "cut_off", "unclosed_reasoning", "malformed") or _has_reasoning(attempt)
-
-
-def _is_from_a_reply(verdict: Verdict) -> bool:
-    return True  # The server's reply is stored, so reading it again costs no request.

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from ..core.cell import AXES, CELL_KEYS, DEFAULT_VARIANT, NEWER_AXES, SELECTION_KEYS, Cell, axes_except
+from ..core.cell import AXES, CELL_KEYS, DEFAULT_VARIANT, SELECTION_KEYS, Cell, axes_except
 from ..core.errors import JobFailed, UserError
 from ..core.formatting import counted
 from ..core.records import Example
+from ..storage import legacy
 from ..storage.folder import Folder
 from ..storage.spreadsheet import unescape
 from ..storage.store import Store, from_parquet
@@ -99,7 +100,7 @@ class Output:
         file = self.cells[cell]["file"]
         if columns is None:
             return self._predictions(file)
-        return _with_newer_axes(self._table(file, columns), columns)
+        return legacy.with_newer_axes(self._table(file, columns), columns)
 
     def _repr_html_(self) -> str:
         """Shows a notebook the best rows of the summary for each target."""
@@ -164,10 +165,12 @@ class Output:
 
     def _predictions(self, file: str) -> pa.Table:
         """Reads a cell's file, and adds the columns that it was published too early to have."""
-        return self.task.kind.calibrated(_with_newer_axes(self._table(file), CELL_KEYS))
+        return self.task.kind.calibrated(legacy.with_newer_axes(self._table(file), CELL_KEYS))
 
     def _selections(self) -> Iterator[pa.Table]:
-        return (_with_newer_axes(self._table(file), SELECTION_KEYS) for file in self._files("selections"))
+        return (
+            legacy.with_newer_axes(self._table(file), SELECTION_KEYS) for file in self._files("selections")
+        )
 
     def _csv(self, file: str, axes: Sequence[str]) -> "pd.DataFrame":
         import pandas as pd
@@ -188,20 +191,10 @@ class Output:
         names = (*(axis.name for axis in AXES if axis.type is str), "baseline", "favoured_label", "warnings")
         for name in filter(texts.__contains__, names):
             frame[name] = texts[name].map(unescape)
-        for axis in NEWER_AXES:
-            if axis.name not in frame:
-                frame.insert(axes.index(axis.name), axis.name, axis.default)
+        for place, name, default in legacy.missing_axes(list(frame), axes):
+            frame.insert(place, name, default)
         return frame
 
 
 def _frame(tables: Iterable[pa.Table]) -> "pd.DataFrame":
     return pa.concat_tables(list(tables) or [pa.table({})], promote_options="default").to_pandas()
-
-
-def _with_newer_axes(table: pa.Table, expected: Sequence[str]) -> pa.Table:
-    """Adds the default of each expected axis that did not exist when the table was published."""
-    for axis in NEWER_AXES:
-        if axis.name in expected and axis.name not in table.column_names:
-            place = min(expected.index(axis.name), table.num_columns)
-            table = table.add_column(place, axis.name, pa.repeat(axis.default, len(table)))
-    return table

@@ -17,6 +17,7 @@ import pyarrow as pa
 import zstandard
 
 from ..core.records import Example
+from ..storage import legacy
 from ..storage.store import Store
 from ..tasks.task import Task
 
@@ -63,8 +64,8 @@ def read_texts(
 ) -> Iterator[dict[str, Any]]:
     """Each prediction's `prompt`, `continuations` and `demos`, and any `contexts` or `messages`."""
     table = of_examples(store.read(shard), example_ids)
-    if "prompt" in table.column_names:  # Format 1 kept the texts themselves.
-        yield from table.select(["prompt", "continuations", "demos"]).to_pylist()
+    if (stored := legacy.stored_texts(table)) is not None:
+        yield from stored
         return
     references = json.loads(table.schema.metadata[b"texts"])
     pool = store.examples(references["demos"])

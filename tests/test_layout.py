@@ -13,7 +13,8 @@ import pytest
 ROOT = Path(__file__).parent.parent
 LAYERS = (
     ("core",),
-    ("plugins", "replies", "storage"),
+    ("plugins", "replies"),
+    ("storage",),
     ("tasks",),
     ("data", "outputs", "tokenization", "workers"),
     ("cluster", "engines", "evaluation", "generation", "reporting", "selectors"),

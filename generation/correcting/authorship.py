@@ -11,6 +11,7 @@ import pyarrow as pa
 from ...core.hashing import digest
 from ...core.records import Example
 from ...data.readers.exported import is_export
+from ...storage import legacy
 
 AUTHORS = {"model": "a model", "program": "a program", "person": "people", "unknown": "an unknown author"}
 """Each value of the column `author`, and what a sentence calls it."""
@@ -48,9 +49,9 @@ def with_authorship(table: pa.Table, run: Mapping[str, Any], bank: str) -> pa.Ta
 def _of_bank(run: Mapping[str, Any], bank: str) -> Authorship:
     spec = run["job"]["counterfactuals"][bank]
     summary = run["banks"][bank]
-    if spec["data"]:  # An earlier release's human bank, which kept no authors even from an export.
+    if spec["data"]:
         columns = run["data"]["pairs"][bank].get("columns", ())
-        return Authorship("unknown" if is_export(columns) else "person", public(spec["data"]["name"]))
+        return Authorship(legacy.author_of_human_bank(is_export(columns)), public(spec["data"]["name"]))
     model = summary["model"]
     choosers = dict.fromkeys(public(summary[role]) for role in ("judge", "guide") if summary[role])
     return Authorship(

@@ -12,6 +12,7 @@ from ...core.records import Pair
 from ...data.column_hints import name_key
 from ...data.messages import listed, quote
 from ...data.pairs import PairRow, PairSet
+from ...storage import legacy
 from ..attempts import Attempt, distance, is_unchanged, words
 from ..outcomes import Outcome, human_outcome
 from .authorship import AUTHORS, Authorship, checksum, public
@@ -169,7 +170,7 @@ def _authorship(row: PairRow, is_changed: bool) -> Authorship:
     if is_added or (is_changed and _had_no_edit(row)):
         return Authorship("person", reviewed=True)
     if author not in AUTHORS and (tries := _number(cells, "tries")) is not None and "author" not in cells:
-        author = "model" if tries else "person"  # The first release's exports say no more than this.
+        author = legacy.author_in_export(tries)
     is_corrected = is_changed or bool(_TRUE.fullmatch(cells.get("corrected", "")))
     # Only a rejected row is exported with a reason.
     is_overruled = "reason" in cells and row.is_rejected != bool(cells["reason"])

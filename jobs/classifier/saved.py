@@ -17,8 +17,8 @@ from ...core.hashing import digest
 from ...core.model import ModelSpec
 from ...core.records import Example, Pair, example_key
 from ...core.settings import Settings
-from ...core.text import letters_key
 from ...selectors.choosing.steps import as_pool
+from ...storage import legacy
 from ...storage.destination import Destination
 from ...storage.folder import Folder
 from ...tasks.calibrations import OF_LABELS
@@ -169,10 +169,10 @@ def text_key(example: Example) -> str:
 
 
 def for_text(by_key: Mapping[str, T], example: Example, default: T) -> T:
-    """Looks a text up by `text_key`. Files of the first release have keys without a formula's signs."""
+    """Looks a text up by `text_key`."""
     if not by_key:
         return default
-    return by_key.get(text_key(example)) or by_key.get(digest(example_key(example, letters_key)), default)
+    return by_key.get(text_key(example)) or by_key.get(legacy.text_key(example), default)
 
 
 def encode_vectors(vectors: np.ndarray) -> str:

@@ -1,15 +1,14 @@
 """Tells apart the models that servers offer under one name, so that none is given another's answers."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any
 
 from ...core.errors import UserError
 from ...core.hashing import digest
 from ...core.model import Model, ModelSpec
 from ...engines.registry import backend_of, capabilities_of
+from ...storage import legacy
 from ...storage.folder import Folder
 
 _FILE = "store/servers.json"
@@ -66,8 +65,10 @@ class KnownServers:
         """Oldest first."""
         with suppress(OSError, ValueError, TypeError):
             return [_Server(**entry) for entry in self._output.read_json(_FILE)]
-        with suppress(OSError, ValueError, TypeError, KeyError, UserError):  # Earlier releases kept no list.
-            return list(map(_server_of, _served_specs(self._output.read_json("run.json")["job"])))
+        with suppress(OSError, ValueError, TypeError, KeyError, UserError):
+            models = legacy.models_in(self._output.read_json("run.json")["job"])
+            served = (one for one in models if capabilities_of(one["engine"]).served)
+            return [_server_of(ModelSpec.model_validate(one)) for one in served]
         return []
 
 
@@ -81,13 +82,3 @@ def _same_model(server: _Server, earlier: list[_Server]) -> _Server | None:
 
 def _server_of(spec: ModelSpec) -> _Server:
     return _Server(f"{spec.name}@{spec.revision or ''}", backend_of(spec.engine).address(spec))
-
-
-def _served_specs(stored: Any) -> Iterator[ModelSpec]:
-    """Yields the served models in a job as run.json has it."""
-    if isinstance(stored, dict) and {"name", "engine", "base_url"} <= stored.keys():
-        if capabilities_of(stored["engine"]).served:
-            yield ModelSpec.model_validate(stored)
-    elif isinstance(stored, dict | list):
-        for item in stored.values() if isinstance(stored, dict) else stored:
-            yield from _served_specs(item)

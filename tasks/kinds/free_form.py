@@ -6,9 +6,8 @@ from functools import partial
 
 import pyarrow as pa
 
-from ...core.engine import Reply
 from ...core.records import Example
-from ...replies.reader import read_reply
+from ...storage import legacy
 from ..grading import grade, with_columns
 from ..values import matched_value
 from .base import Row
@@ -31,19 +30,12 @@ class FreeForm(Written):
 
     def graded(self, table: pa.Table, queries: Mapping[str, Example]) -> pa.Table:
         """Adds `prediction`, `exact_match` and `f1`, and extracts the `answers` too."""
-        # A reply that an earlier release stored may still hold reasoning, in tags that it did not know.
-        readings = [read_reply(Reply(reply or "", "stop")) for reply in table["reply"].to_pylist()]
-        stored = zip(table["reasoning"].to_pylist(), readings, strict=True)
-        predictions = [self._prediction(reading.answer) for reading in readings]
+        replies, reasoning = zip(*legacy.replies_and_reasoning(table), strict=True)
+        predictions = list(map(self._prediction, replies))
         answers = list(map(self.right_answers, table["answers"].to_pylist()))
         exact, f1 = zip(*map(partial(grade, strict=self.task.strict), predictions, answers), strict=True)
-        table = with_columns(
-            table,
-            label=[right[0] for right in answers],
-            answers=answers,
-            reply=[reading.answer for reading in readings],
-            reasoning=[(before or "") + reading.reasoning or None for before, reading in stored],
-        )
+        labels = [right[0] for right in answers]
+        table = with_columns(table, label=labels, answers=answers, reply=replies, reasoning=reasoning)
         place = table.column_names.index("label") + 1
         table = table.add_column(place, "prediction", pa.array(predictions, pa.string()))
         table = table.add_column(place + 1, "exact_match", pa.array(exact, pa.bool_()))

@@ -10,8 +10,8 @@ from ...core.engine import Engine, GenerateRequest, Reply
 from ...core.errors import UserError
 from ...core.model import Model
 from ...core.records import Example
-from ...replies.reader import has_answer, is_read_as_today, read_reply
-from ...replies.reasoning import has_tag, open_reasoning, room_for_reasoning
+from ...replies.reader import read_reply
+from ...replies.reasoning import open_reasoning, room_for_reasoning
 from ..grading import grading_key
 from ..measures import CellMetrics, fit_metrics, is_equal
 from ..metrics import column_of
@@ -118,17 +118,6 @@ class Written(Kind):
             "unanswered": table["prediction"].null_count,
         }
         return CellMetrics(metrics, {"none": grades[self.ranked_by]}, {}, is_equal(table["finish"], "error"))
-
-
-def stopped_early(shard: pa.Table) -> int:
-    """Counts the replies that an earlier release ended at a line break before the answer, or in reasoning."""
-    if "finish" not in shard.column_names or is_read_as_today(shard):
-        return 0
-    return sum(
-        not has_answer(row["reply"] or "")
-        or (row["finish"] == "length" and bool(row["reasoning"] or has_tag(row["reply"])))
-        for row in shard.select(["reply", "reasoning", "finish"]).to_pylist()
-    )
 
 
 def _request(kind: Kind, fitted: Fitted, served: bool) -> GenerateRequest:

@@ -57,9 +57,10 @@ def test_no_other_folder_asks():
     paths = [path for folder in (*FOLDERS, "selectors") for path in (ROOT / folder).rglob("*.py")]
     found = {str(path.relative_to(ROOT)): asks for path in paths if (asks := questions(path.read_text()))}
     assert len(paths) > 200
-    # These two show whatever fields a record has, and are given no task.
+    # These take whatever fields a record has, and are given no task.
     assert found == {
         "core/records.py": ["example.options"],
+        "storage/legacy.py": ["'finish' not in shard.column_names"],
         "cli/data.py": ["row.get('answers', [row['label']])"],
     }
 
