@@ -1,11 +1,13 @@
 """What `analyze instructions` writes: every instruction, each method's accuracy, and a plot."""
 
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 from matplotlib.figure import Figure
 from scipy import stats
 
+from ..core.grouping import grouped
 from ..reporting.figures.style import figure_files, house_style, look, wrapped
 from ..storage.spreadsheet import to_csv
 
@@ -17,8 +19,7 @@ _KEYS = ("model", "source", "method")
 def summarise(rows: Rows) -> list[dict[str, Any]]:
     summary = []
     for labels, column in LABELLERS.items():
-        for key in dict.fromkeys(tuple(row[name] for name in _KEYS) for row in rows):
-            same = [row for row in rows if tuple(row[name] for name in _KEYS) == key]
+        for key, same in grouped(rows, itemgetter(*_KEYS)).items():
             marks = [row[column] for row in same if row[column] is not None]
             if not marks:
                 continue
@@ -64,14 +65,14 @@ def instruction_files(rows: Rows, summary: Rows) -> dict[str, bytes]:
 
 
 def _plot(summary: Rows) -> Figure:
-    panels = list(dict.fromkeys((row["model"], row["source"]) for row in summary))
+    panels = grouped(summary, itemgetter("model", "source"))
     methods = list(dict.fromkeys(row["method"] for row in summary))
     kinds = list(dict.fromkeys(row["labels"] for row in summary))
     figure = Figure((5, 0.3 + (1.1 + 0.32 * len(methods)) * len(panels)), layout="constrained")
     handles = {}
-    for number, panel in enumerate(panels, 1):
+    for number, (panel, rows) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(len(panels), 1, number)
-        for row in (row for row in summary if (row["model"], row["source"]) == panel):
+        for row in rows:
             series = kinds.index(row["labels"])
             place = methods.index(row["method"]) + 0.25 * (series - (len(kinds) - 1) / 2)
             style = look(series)

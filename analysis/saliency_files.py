@@ -11,11 +11,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ..core.errors import UserError
+from ..core.grouping import grouped
 from ..reporting.figures.style import figure_files, house_style, look, wrapped
 from ..storage.spreadsheet import to_csv
 from ..storage.store import to_parquet
 from .causal import DemoTokens
-from .contribution import KEYS, PromptFlows, by_layer, demonstration_rows, in_shallow_layers
+from .contribution import PromptFlows, by_layer, demonstration_rows, in_shallow_layers
 
 Rows = Sequence[Mapping[str, Any]]
 _HEAT_MAPS_PER_METHOD = 2
@@ -57,18 +58,15 @@ def _title(keys: Mapping[str, Any]) -> str:
 
 
 def _plot(layers: Rows, shallow: int) -> Figure:
-    titles = list(dict.fromkeys(map(_title, layers)))
+    titles = grouped(layers, _title)
     methods = list(dict.fromkeys(r["method"] for r in layers))
     figure = Figure((6.2, 0.3 + 2.8 * len(titles)), layout="constrained")
-    for number, title in enumerate(titles, 1):
+    for number, (title, own) in enumerate(titles.items(), 1):
         axes = figure.add_subplot(len(titles), 1, number)
-        for series, method in enumerate(methods):
-            rows = [row for row in layers if (_title(row), row["method"]) == (title, method)]
-            if rows:
-                _draw_method(
-                    axes, sorted(rows, key=lambda row: row["layer"]), look(series), f" {wrapped(method, 24)}"
-                )
-        deepest = max(row["layer"] for row in layers if _title(row) == title)
+        for series, rows in sorted(grouped(own, lambda row: methods.index(row["method"])).items()):
+            name = f" {wrapped(methods[series], 24)}"
+            _draw_method(axes, sorted(rows, key=lambda row: row["layer"]), look(series), name)
+        deepest = max(row["layer"] for row in own)
         axes.axvspan(0.5, min(shallow, deepest) + 0.5, color="#f1f1f1", zorder=0)
         axes.set(
             xlabel="Layer (shaded: shallow)", ylabel="Causal tokens' share (%)", xlim=(0.5, deepest + 0.5)
@@ -98,14 +96,14 @@ def _draw_method(axes: Any, rows: Rows, style: Mapping[str, str], name: str) -> 
 
 def _heat_maps(measured: Sequence[PromptFlows], shallow: int) -> dict[str, list[Any]]:
     """Shades the tokens of each method's first prompts. They are not picked for being striking."""
-    maps: dict[tuple[str, ...], list[Any]] = {}
-    for one in measured:
-        prompts = maps.setdefault(tuple(one.keys[key] for key in KEYS), [])
-        if len(prompts) < _HEAT_MAPS_PER_METHOD:
-            prompts.append(
-                [_heat(demo, flow[:shallow]) for demo, flow in zip(one.demos, one.flows, strict=True)]
-            )
-    return {f"{key[-1]}: {_title(dict(zip(KEYS, key, strict=True)))}": found for key, found in maps.items()}
+    by_method = grouped(measured, lambda one: f"{one.keys['method']}: {_title(one.keys)}")
+    return {
+        title: [
+            [_heat(demo, flow[:shallow]) for demo, flow in zip(one.demos, one.flows, strict=True)]
+            for one in prompts[:_HEAT_MAPS_PER_METHOD]
+        ]
+        for title, prompts in by_method.items()
+    }
 
 
 def _heat(demo: DemoTokens, flow: Any) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from ..core.grouping import grouped
 from .options import Address, JobArgument, Local, Out, Overrides, Quiet
 
 app = typer.Typer(
@@ -150,7 +151,6 @@ def _print(rows: Sequence[tuple[str, Mapping[str, str]]], notes: Sequence[str]) 
     from rich.text import Text
 
     from ..reporting.formatting import printable
-    from ..reporting.statistics.estimates import grouped
 
     console = Console()
     for title, same in grouped(rows, lambda row: row[0]).items():

@@ -3,7 +3,6 @@
 import logging
 import os
 import uuid
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
@@ -14,6 +13,7 @@ import ray.exceptions
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ..core.errors import JobFailed, UserError
+from ..core.grouping import grouped
 from ..storage.folder import Folder
 from ..workers.gpu import smallest_gpu_memory
 from ..workers.work import Hardware, WorkerGroup
@@ -81,16 +81,8 @@ def _with_credentials(task: Callable[[], None], credentials: Mapping[str, str]) 
 
 def ask_each_kind(question: Callable[[float], T]) -> Iterator[tuple[str, T]]:
     """Runs `question` on one node of each kind, with one of its GPUs if it has any, which it is told."""
-    kinds = defaultdict[str, list[dict[str, Any]]](list)
-    for node in _workers():
-        resources = node["Resources"]
-        cards = [name.partition(":")[2] for name in resources if name.startswith("accelerator_type:")]
-        kind = (
-            f"{resources.get('CPU', 0):g} CPUs and {resources.get('GPU', 0):g} {' '.join([*cards, 'GPUs'])}"
-        )
-        kinds[kind].append(node)
     asked = {}
-    for kind, (node, *others) in kinds.items():
+    for kind, (node, *others) in grouped(_workers(), _kind).items():
         gpus = min(node["Resources"].get("GPU", 0), 1)
         name = f"{node['NodeManagerHostname']}, 1 of {1 + len(others)} nodes with {kind}"
         asked[name] = _start_on(node, question, gpus, num_gpus=gpus)
@@ -100,6 +92,12 @@ def ask_each_kind(question: Callable[[float], T]) -> Iterator[tuple[str, T]]:
         if not (answers := _answers([pending])):
             raise JobFailed(f"Lost {name}. See `ray status`, and try again.")
         yield name, answers[0]
+
+
+def _kind(node: Mapping[str, Any]) -> str:
+    resources = node["Resources"]
+    cards = [name.partition(":")[2] for name in resources if name.startswith("accelerator_type:")]
+    return f"{resources.get('CPU', 0):g} CPUs and {resources.get('GPU', 0):g} {' '.join([*cards, 'GPUs'])}"
 
 
 def _node(resources: Mapping[str, float]) -> Node:

@@ -1,11 +1,12 @@
 """Describes a data set and how it is read, for `contrast-icl data`."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean, median
 from typing import Any
 
 from ..core.errors import UserError
+from ..core.grouping import grouped
 from ..core.records import Dataset, Example
 from ..core.text import duplicate_key, word_count
 from ..tasks.task import BUILT_IN_TASKS, Task
@@ -107,10 +108,8 @@ def _is_nli(table: TextTable, nli: Task, hints: ColumnHints) -> bool:
 
 
 def _duplicates(examples: Sequence[Example]) -> dict[str, int]:
-    labels = defaultdict(list)
-    for example in examples:
-        labels[tuple(map(duplicate_key, example.fields + example.options))].append(example.label)
+    copies = grouped(examples, lambda one: tuple(map(duplicate_key, one.fields + one.options))).values()
     return {
-        "duplicates": len(examples) - len(labels),
-        "conflicting_duplicates": sum(len(set(seen)) > 1 for seen in labels.values()),
+        "duplicates": len(examples) - len(copies),
+        "conflicting_duplicates": sum(len({one.label for one in same}) > 1 for same in copies),
     }

@@ -1,9 +1,9 @@
 """Packs shards into work items of about equal tokens. This affects speed alone, never a shard's name."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from ..core.grouping import grouped
 from .scoring import PredictionShard
 
 _MAX_PROMPTS = 4096
@@ -27,10 +27,7 @@ Group = list[SizedShard]
 
 def pack(shards: Iterable[SizedShard], max_tokens: float, replicas: int, on_gpu: bool = False) -> list[Group]:
     """Returns the shards of each work item, in the order in which to run them."""
-    by_prefix = defaultdict[tuple[Any, ...], Group](list)
-    for sized in shards:
-        by_prefix[sized.prefix].append(sized)
-    groups = [group for _, group in sorted(by_prefix.items())]
+    groups = [group for _, group in sorted(grouped(shards, lambda sized: sized.prefix).items())]
     if on_gpu:
         groups = _mixed(groups, max_tokens)
     total = sum(map(_tokens, groups))
@@ -56,9 +53,7 @@ def _mixed(groups: list[Group], max_tokens: float) -> list[Group]:
     A GPU scores those faster than the host fits them, and the host catches up during the others.
     """
     mean = sum(map(_tokens, groups)) / max(sum(map(_prompts, groups)), 1)
-    by_kind = defaultdict[bool, list[Group]](list)
-    for group in groups:
-        by_kind[_tokens(group) > mean * _prompts(group)].append(group)
+    by_kind = grouped(groups, lambda group: _tokens(group) > mean * _prompts(group))
     placed = []
     for is_heavy, own in by_kind.items():
         total = sum(map(_tokens, own)) or 1

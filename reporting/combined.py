@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from ..core.cell import DEFAULT_VARIANT, Cell
 from ..core.errors import UserError
+from ..core.grouping import grouped
 from ..core.records import Example
 from ..outputs.output import Output
 from ..outputs.run import Run, as_run
 from ..storage.destination import Destination
-from .statistics.estimates import grouped
 
 _WRITTEN = ("report.html", "results.csv", "summary.csv")
 _ENDINGS = (".html", ".csv", ".md", ".tex", ".svg", ".png", ".pdf")

@@ -6,7 +6,8 @@ from typing import Any
 
 from ..core.cell import CONDITIONS, Cell, key_of
 from ..core.formatting import counted, percent
-from .statistics.estimates import BIASED, SUMMARY_KEYS, Placing, Summary, grouped
+from ..core.grouping import grouped
+from .statistics.estimates import BIASED, SUMMARY_KEYS, Placing, Summary
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 NONE = "\N{EN DASH}"

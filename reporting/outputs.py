@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ..core.formatting import counted
+from ..core.grouping import grouped
 from ..tasks.calibrations import CALIBRATIONS
 from ..tasks.metrics import METRICS
 from .answer_text import details, listed
@@ -11,7 +12,7 @@ from .formatting import NONE, SIGNIFICANT, after, describe, interval, p_value, p
 from .markup import Entry, Row, Table
 from .statistics.candidates import ScoredCell, configuration_of, distinct
 from .statistics.changes import change_of, shared_runs, with_holm
-from .statistics.estimates import ALPHA, Answer, Change, grouped
+from .statistics.estimates import ALPHA, Answer, Change
 
 
 def output_notes(combined: Combined, answers: Sequence[Answer]) -> list[str]:

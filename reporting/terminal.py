@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..core.formatting import counted, percent
+from ..core.grouping import grouped
 from ..outputs.output import Output
 from ..tasks.metrics import METRICS
 from .answer_text import bias_note, caveat, comparisons, headline, setting
@@ -25,7 +26,7 @@ from .formatting import (
     spread,
 )
 from .results import load_numbers
-from .statistics.estimates import ALPHA, PANEL_KEYS, Answer, Numbers, Summary, grouped
+from .statistics.estimates import ALPHA, PANEL_KEYS, Answer, Numbers, Summary
 
 _MISSING_LINES = 10
 

@@ -1,13 +1,14 @@
 """Who wrote each row of a bank, and whether it was reviewed or corrected since."""
 
 import unicodedata
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import pyarrow as pa
 
+from ...core.grouping import grouped
 from ...core.hashing import digest
 from ...core.records import Example
 from ...data.readers.exported import is_export
@@ -68,9 +69,6 @@ def _versioned(name: str, version: object) -> str:
 
 def author_counts(rows: Iterable[Authorship]) -> list[dict[str, Any]]:
     """Counts the rows of each origin, and how many of them were reviewed and corrected."""
-    groups = defaultdict[tuple[Any, ...], list[Authorship]](list)
-    for row in rows:
-        groups[tuple(getattr(row, name) for name in _ORIGIN)].append(row)
     return [
         dict(zip(_ORIGIN, origin, strict=True))
         | {
@@ -78,7 +76,7 @@ def author_counts(rows: Iterable[Authorship]) -> list[dict[str, Any]]:
             "reviewed": sum(row.reviewed for row in same),
             "corrected": sum(row.corrected for row in same),
         }
-        for origin, same in groups.items()
+        for origin, same in grouped(rows, attrgetter(*_ORIGIN)).items()
     ]
 
 

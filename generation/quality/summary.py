@@ -2,11 +2,12 @@
 
 import re
 from bisect import bisect_left
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+from ...core.grouping import grouped
 from ...core.text import duplicate_key
 from ..attempts import only_adds
 from ..outcomes import Outcome
@@ -109,9 +110,7 @@ def _brief(found: Mapping[str, Any]) -> str:
 def _grouped(
     outcomes: Sequence[Outcome], order: Sequence[str], group_of: Callable[[Outcome], str]
 ) -> dict[str, dict[str, Any]]:
-    groups = defaultdict(list)
-    for outcome in outcomes:
-        groups[group_of(outcome)].append(outcome)
+    groups = grouped(outcomes, group_of)
     return {name: figures(groups[name]) for name in order if name in groups}
 
 

@@ -14,6 +14,7 @@ from typing import Any
 from ...core.cell import CELL_KEYS, Cell
 from ...core.engine import Reply, TokenIds
 from ...core.errors import UserError, did_you_mean
+from ...core.grouping import grouped
 from ...core.model import Model, ModelSpec
 from ...engines import load_reference
 from ...engines.registry import capabilities_of, on_transformers
@@ -68,9 +69,7 @@ class Verification:
 
 
 def verify(output: Output, labels: Sequence[str], options: VerifyOptions) -> Iterator[Verification]:
-    cells = defaultdict[str, list[Cell]](list)
-    for cell in output.finished_cells:
-        cells[cell.model].append(cell)
+    cells = grouped(output.finished_cells, lambda cell: cell.model)
     if not cells:
         raise UserError(f"{output.folder.location} has no predictions yet. Run its job first.")
     for label in labels:

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple, Self
 from ...core.cell import CELL_KEYS, CONDITIONS, Cell, holdout_name, non_default_values
 from ...core.errors import UserError, did_you_mean
 from ...core.formatting import counted
+from ...core.grouping import grouped
 from ...outputs.output import Output
 from ...reporting.answer_text import expectation
 from ...reporting.statistics.answer import always
 from ...reporting.statistics.candidates import ScoredCell, candidate_of
-from ...reporting.statistics.estimates import ZERO_SHOTS, Placing, Ranking, grouped
+from ...reporting.statistics.estimates import ZERO_SHOTS, Placing, Ranking
 from ...reporting.statistics.ranking import rank
 from ...reporting.statistics.scoring import score_cells
 from ...tasks.calibrations import CALIBRATIONS

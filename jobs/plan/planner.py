@@ -2,14 +2,15 @@
 
 import os
 import tempfile
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
+from operator import itemgetter
 from statistics import fmean
 from typing import Any
 
 from ...core.cell import SelectionKey, axes_except
 from ...core.errors import UserError
+from ...core.grouping import grouped
 from ...core.model import Model, ModelSpec
 from ...engines.registry import check_access, check_settings
 from ...outputs.output import Output
@@ -127,11 +128,8 @@ def _selections(context: Context, keys: Sequence[SelectionKey], sampler: Selecti
 
 def _by_method(cells: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     """Merges each method's seeds into one row: the mean of the measures, and the sum of the work."""
-    groups = defaultdict[tuple[Any, ...], list[dict[str, Any]]](list)
-    for cell in cells:
-        groups[tuple(cell[key] for key in _ROW_KEYS)].append(cell)
     rows = []
-    for values, group in groups.items():
+    for values, group in grouped(cells, itemgetter(*_ROW_KEYS)).items():
         row = dict(zip(_ROW_KEYS, values, strict=True))
         row |= {"cells": len(group), "cells_done": sum(cell["done"] for cell in group)}
         for key in ("overflow_share", "shots_used", "prompt_tokens"):

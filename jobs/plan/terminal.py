@@ -10,6 +10,7 @@ from rich.table import Table
 
 from ...core.cell import CONDITIONS
 from ...core.formatting import counted, percent
+from ...core.grouping import grouped
 from ...reporting.flags import leak_kinds
 from .duration import GENERATION_FLAG, SCORING_FLAG
 
@@ -18,10 +19,7 @@ Entry = Mapping[str, Any]
 
 def print_plan(plan: Entry, console: Console) -> None:
     """Prints a table for each model, source, target and condition, then the totals."""
-    tables: dict[str, list[Entry]] = {}
-    for row in plan["methods"]:
-        tables.setdefault(_title(row), []).append(row)
-    for title, rows in tables.items():
+    for title, rows in grouped(plan["methods"], _title).items():
         console.print(title, style="bold", markup=False, highlight=False)
         console.print(_table(rows))
     for line in (*_work(plan), *_time(plan["time"]), *_warnings(plan), *_resources(plan["resources"])):

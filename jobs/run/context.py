@@ -1,11 +1,12 @@
 """What every stage is given: the job, its data and models, the store, and a way to run work."""
 
 import threading
-from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
+from itertools import zip_longest
 
 from ...core.errors import JobFailed, UserError, all_or_refuse
+from ...core.grouping import grouped
 from ...core.model import Model, ModelSpec
 from ...core.records import Dataset, hash_examples
 from ...data import load_dataset, read_pairs
@@ -164,9 +165,5 @@ def raise_first(stage: str, failures: Sequence[Failure]) -> None:
 
 def _waves(groups: Sequence[WorkerGroup]) -> list[list[WorkerGroup]]:
     """Splits the groups into waves that run in turn, so that no two in a wave share a server."""
-    earlier = Counter[str | None]()
-    waves = defaultdict[int, list[WorkerGroup]](list)
-    for group in groups:
-        waves[earlier[group.server] if group.server else 0].append(group)
-        earlier[group.server] += 1
-    return list(waves.values())
+    queues = grouped(groups, lambda group: group.server or id(group)).values()
+    return [list(filter(None, wave)) for wave in zip_longest(*queues)]

@@ -1,11 +1,12 @@
 """`holdout`: takes a share out of each source, to be scored as a target."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from ...core.cell import holdout_name
 from ...core.errors import UserError
 from ...core.formatting import counted
+from ...core.grouping import grouped
 from ...core.hashing import digest
 from ...core.records import Dataset, Example, Key, Pair, example_key
 from ...core.text import letters_key
@@ -71,9 +72,7 @@ def _groups(examples: Sequence[Example], twins: Sequence[Pair]) -> list[list[Exa
         first, second = sorted(root(example_key(half)) for half in (pair.original, pair.counterfactual))
         if first != second:
             parents[second] = first
-    groups = defaultdict[Key, list[Example]](list)
-    for example in examples:
-        groups[root(example_key(example))].append(example)
+    groups = grouped(examples, lambda example: root(example_key(example)))
     # Signs do not decide the order, so that a holdout stays what it was when no key kept them.
     rows = (*examples, *(half for pair in twins for half in (pair.original, pair.counterfactual)))
     order = {example_key(row): example_key(row, letters_key) for row in rows}

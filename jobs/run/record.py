@@ -2,13 +2,14 @@
 
 import platform
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import metadata
 from typing import Any
 
+from ...core.grouping import grouped
 from ...core.model import Model
 from ...outputs.run import FORMAT, Run, Throughput, as_run
 from ...workers.work import WorkResult
@@ -93,11 +94,8 @@ class RunRecord:
             for entry in self._earlier["throughput"]
             if models.get(entry["model"]) == self._earlier["models"].get(entry["model"])
         }
-        by_model = defaultdict[tuple[str, str], list[dict[str, Any]]](list)
-        for replica in self._replicas.values():
-            if replica["pool"] in models:
-                by_model[replica["stage"], replica["pool"]].append(replica)
-        entries |= {key: _rates(*key, replicas) for key, replicas in by_model.items()}
+        by_model = grouped(self._replicas.values(), lambda replica: (replica["stage"], replica["pool"]))
+        entries |= {key: _rates(*key, replicas) for key, replicas in by_model.items() if key[1] in models}
         return list(entries.values())
 
 

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ...core.cell import CONDITIONS, Axis
+from ...core.grouping import grouped
 from ...tasks.metrics import METRICS
 from ..formatting import describe_key
-from ..statistics.estimates import SUMMARY_KEYS, Summary, grouped
+from ..statistics.estimates import SUMMARY_KEYS, Summary
 
 _PANELS_PER_FIGURE = 12
 

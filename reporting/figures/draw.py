@@ -7,7 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from ..statistics.estimates import Summary, grouped
+from ...core.grouping import grouped
+from ..statistics.estimates import Summary
 from .charts import Chart, Point
 from .style import DPI, figure_files, house_style, look, wrapped
 

@@ -14,13 +14,13 @@ import numpy as np
 from ...core.cell import CELL_KEYS
 from ...core.errors import UserError
 from ...core.formatting import counted
+from ...core.grouping import grouped
 from ...outputs.output import Output
 from ...tasks.measures import NO_LABEL
 from ..formatting import fit_note
 from ..prompt_view import endings
 from ..section import Section
 from ..statistics.candidates import ScoredCell, configuration_of
-from ..statistics.estimates import grouped
 
 MOST_PREDICTIONS = 50_000
 _MOST_CHARACTERS = 40_000_000

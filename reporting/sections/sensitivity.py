@@ -5,11 +5,12 @@ from functools import cached_property
 from itertools import groupby
 
 from ...core.formatting import counted
+from ...core.grouping import grouped
 from ...tasks.metrics import Metric
 from ..formatting import NONE, SIGNIFICANT, after, describe, interval, points, signed
 from ..markup import Entry, Table, folded
 from ..section import Finding, Section
-from ..statistics.estimates import ALPHA, grouped
+from ..statistics.estimates import ALPHA
 from ..statistics.sensitivity import AxisValue, Sensitivity, Spread, sensitivities, spreads
 
 _SPREAD_COLUMNS = ("Standard deviation", "Mean range", "Widest range")

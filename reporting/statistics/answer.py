@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.grouping import grouped
 from ...tasks.calibrations import CALIBRATIONS
 from ...tasks.measures import CellMetrics, label_bias
 from ...tasks.metrics import METRICS
@@ -19,7 +20,7 @@ from .candidates import (
     on_shared_seeds,
     paired_gap,
 )
-from .estimates import Answer, Placing, grouped
+from .estimates import Answer, Placing
 from .ranking import rank
 from .sample import join_targets, pseudo_values
 

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.cell import SELECTION_KEYS, Cell, axes_except, key_of
+from ...core.grouping import grouped
 from ...tasks.measures import CellMetrics
 from ...tasks.metrics import LABEL_METRICS
-from .estimates import SUMMARY_KEYS, Estimate, Gap, grouped
+from .estimates import SUMMARY_KEYS, Estimate, Gap
 from .intervals import Choice, mean_difference, score_interval
 from .sample import Sample, Scores, join_targets
 

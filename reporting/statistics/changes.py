@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ...core.grouping import grouped
 from ...tasks.calibrations import CALIBRATIONS
 from ..combined import Combined
 from .candidates import Configuration, ScoredCell, candidate_of, configuration_of, on_shared_seeds, paired_gap
-from .estimates import Change, grouped
+from .estimates import Change
 from .intervals import corrected
 
 Runs = dict[str, list[ScoredCell]]

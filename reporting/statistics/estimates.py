@@ -1,16 +1,15 @@
 """The numbers that every table, figure and sentence is made from."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import field
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from pydantic.dataclasses import dataclass
 
 from ...core.cell import CONDITIONS, Cell, axes_except
+from ...core.grouping import grouped
 
-T = TypeVar("T")
-K = TypeVar("K", bound=Hashable)
 ALPHA = 0.05
 BIASED = 0.2
 """The label bias from which the report points it out."""
@@ -268,11 +267,3 @@ class Numbers:
     def under(self, calibration: str) -> list[Summary]:
         """The summaries under one calibration, or under `none`."""
         return [summary for summary in self.summaries if summary.calibration == calibration]
-
-
-def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
-    """Groups items by key, in order of first appearance, which is the job's order."""
-    groups: dict[K, list[T]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return groups

@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from ...core.cell import Cell
 from ...core.errors import UserError
+from ...core.grouping import grouped
 from ...outputs.output import Output
 from ...tasks.measures import CellMetrics
 from ...tasks.metrics import METRICS
 from .. import flags
 from ..combined import stored_in
 from .candidates import ScoredCell
-from .estimates import grouped
 from .sample import Sample, pseudo_values, samples_of
 
 _NO_TEXTS = "store/ lacks the target's texts, so copies and pairs count as separate examples"

@@ -7,8 +7,9 @@ from statistics import fmean, stdev
 from typing import Any
 
 from ...core.cell import Cell, axes_except, key_of
+from ...core.grouping import grouped
 from .candidates import Candidate, ScoredCell, candidate_of, on_shared_seeds, paired_gap
-from .estimates import Gap, grouped
+from .estimates import Gap
 from .intervals import corrected
 
 _SWEPT = ("variant", "order")

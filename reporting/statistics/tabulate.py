@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...core.cell import key_of
+from ...core.grouping import grouped
 from ...outputs.output import Output
 from ...tasks.calibrations import CALIBRATIONS
 from ...tasks.measures import label_bias
@@ -18,7 +19,7 @@ from ..domains import is_in_distribution
 from .answer import answers, comparable
 from .candidates import ScoredCell, candidate_of, paired_gap
 from .changes import mean_changes
-from .estimates import SETTING_KEYS, SUMMARY_KEYS, Answer, Numbers, Summary, grouped
+from .estimates import SETTING_KEYS, SUMMARY_KEYS, Answer, Numbers, Summary
 from .intervals import holm
 from .scoring import baseline_of
 
