@@ -1,6 +1,6 @@
 """Simulates jobs whose true scores are known, and prints how far to trust the statistics (docs/report.md).
 
-Usage: python benchmarks/intervals.py [TRIALS]
+Usage: python benchmarks/intervals.py [TRIALS] [ranking] [drop]
 """
 
 import sys
@@ -13,7 +13,8 @@ from scipy import optimize, special
 
 from contrast_icl.reporting.statistics.candidates import Candidate, paired_gap
 from contrast_icl.reporting.statistics.ranking import rank
-from contrast_icl.reporting.statistics.sample import Sample, pseudo_values
+from contrast_icl.reporting.statistics.robustness import drop_interval
+from contrast_icl.reporting.statistics.sample import Sample, join_targets, pseudo_values
 from contrast_icl.tasks.metrics import LABEL_METRICS, METRICS
 
 OWN_NOISE = 0.5
@@ -55,6 +56,19 @@ class Scenario:
         if self.metric != "macro-f1":
             return special.ndtri(score) * self.noise
         return optimize.brentq(lambda skill: self.true_score(skill, is_seeded) - score, 0, 20)  # pyright: ignore
+
+    def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, Sample]:
+        """A target: each distinct text's label as a sign, how easy it is, and the sample with its copies."""
+        texts = self.examples // self.copies
+        halves = 2 if self.pairs else 1
+        shares = None if self.rare == 0.5 else [1 - self.rare, self.rare]
+        signs = np.resize([-1, 1], texts) if self.pairs else rng.choice([-1, 1], texts, p=shares)
+        ease = rng.normal(size=texts // halves).repeat(halves)
+        return (
+            signs,
+            ease,
+            Sample.of(np.arange(texts).repeat(self.copies) // halves, signs.repeat(self.copies)),
+        )
 
     def candidate(self, right: np.ndarray, sample: Sample) -> Candidate:
         """From its seeds x examples of rights and wrongs."""
@@ -119,18 +133,12 @@ SCENARIOS = [
 def simulated_jobs(scenario: Scenario, truths: Sequence[float], trials: int) -> Iterator[list[Candidate]]:
     """Yields candidates with these true scores. The last is deterministic, and leans anew each query."""
     rng = np.random.default_rng([scenario.seeds, scenario.examples, scenario.copies, len(truths)])
-    texts = scenario.examples // scenario.copies
-    halves = 2 if scenario.pairs else 1
-    units = np.arange(texts).repeat(scenario.copies) // halves
     skills = np.array([[[scenario.skill(one, at < len(truths))]] for at, one in enumerate(truths, 1)])
-    shares = None if scenario.rare == 0.5 else [1 - scenario.rare, scenario.rare]
     for _ in range(trials):
-        signs = np.resize([-1, 1], texts) if scenario.pairs else rng.choice([-1, 1], texts, p=shares)
-        ease = rng.normal(size=texts // halves).repeat(halves)
+        signs, ease, sample = scenario.draw(rng)
         leans = rng.normal(0, scenario.bias, (len(truths), scenario.seeds, 1)) * signs
-        leans[-1] = rng.normal(0, scenario.bias, texts)
+        leans[-1] = rng.normal(0, scenario.bias, len(signs))
         right = skills + ease + leans + OWN_NOISE * rng.standard_normal(leans.shape, np.float32) > 0
-        sample = Sample.of(units, signs.repeat(scenario.copies))
         *seeded, fixed = right.repeat(scenario.copies, 2)
         yield [scenario.candidate(rows, sample) for rows in (*seeded, fixed[:1])]
 
@@ -159,9 +167,109 @@ def measure(scenario: Scenario, trials: int) -> Rates:
     return Rates(covered, winner_covered, error, max(false_leads), false_winner, found)
 
 
-if __name__ == "__main__":
+@dataclass(frozen=True)
+class Shift:
+    """One configuration on a target in distribution, and on others out of it."""
+
+    inside: Scenario
+    outside: tuple[int, ...]
+    """The number of examples in each."""
+    skills: tuple[float, float] = (1.2, 0.7)
+    """The evidence for the true label, in and out."""
+    shared: float = 0.5
+    """The correlation of a seed's lean on one target with its lean on another."""
+
+    def __str__(self) -> str:
+        own = self.inside
+        scores = " and ".join(f"{own.true_score(skill):.0%}" for skill in self.skills)
+        return f"{str(own).partition(' | ')[2]} | {' + '.join(map(str, self.outside))} | {scores}"
+
+
+SHIFTS = [
+    Shift(Scenario(5, 200, 0.1), (200,)),
+    Shift(Scenario(5, 1000, 0.4), (1000, 100, 300)),
+    Shift(Scenario(5, 1000, 0.8), (1000,), shared=0),
+    Shift(Scenario(5, 1000, 0.8), (1000,), shared=1),
+    Shift(Scenario(5, 1000, 1.5), (1000, 1000)),
+    Shift(Scenario(3, 1000, 1.5), (1000,)),
+    Shift(Scenario(3, 1000, 0.8), (1000,), (2, 0.5), shared=1),
+    Shift(Scenario(2, 100, 0.4), (100,)),
+    Shift(Scenario(5, 30, 0.1), (1000,), (2.2, 1)),
+    Shift(Scenario(1, 30, 0), (1000,), (2.2, 1)),
+    Shift(Scenario(1, 200, 0), (200, 50)),
+    Shift(Scenario(5, 600, 0.1, copies=10), (600,)),
+    Shift(Scenario(5, 200, 0.1, pairs=True), (200,)),
+    Shift(Scenario(5, 300, 0.4, metric="macro-f1", rare=0.1), (300, 300)),
+    Shift(Scenario(1, 200, 0, metric="macro-f1", rare=0.1), (200,)),
+    Shift(Scenario(3, 500, 0.8, metric="balanced-accuracy", rare=0.1), (500,)),
+]
+
+
+def simulated_target(
+    scenario: Scenario, skill: float, leans: np.ndarray, rng: np.random.Generator, first_unit: int = 0
+) -> Candidate:
+    """One configuration, whose seeds have these leans."""
+    signs, ease, sample = scenario.draw(rng)
+    right = skill + ease + leans[:, None] * signs + rng.normal(0, OWN_NOISE, (len(leans), len(signs))) > 0
+    sample = replace(sample, units=sample.units + first_unit)
+    return scenario.candidate(right.repeat(scenario.copies, 1), sample)
+
+
+def mean_of(targets: Sequence[Candidate]) -> Candidate:
+    def joined(matrices: list) -> dict[int, np.ndarray]:
+        return dict(enumerate(join_targets(matrices, len(targets))))
+
+    return replace(
+        targets[0],
+        scores=joined([one.matrix() for one in targets]),
+        sample=Sample.joined([one.sample for one in targets]),
+        right=targets[0].right and joined([one.rights() for one in targets]),
+    )
+
+
+def measure_drop(shift: Shift, trials: int) -> tuple[float, float]:
+    """How often the interval holds the true drop, and its mean width over that of the drops' middle 95%."""
+    own = shift.inside
+    rng = np.random.default_rng([own.seeds, own.examples, *shift.outside])
+    truth = own.true_score(shift.skills[0]) - own.true_score(shift.skills[1])
+    outcomes = []
+    for _ in range(trials):
+        common = rng.normal(0, own.bias * shift.shared**0.5, own.seeds)
+        inside, *outside = (
+            simulated_target(
+                replace(own, examples=examples),
+                shift.skills[min(at, 1)],
+                common + rng.normal(0, own.bias * (1 - shift.shared) ** 0.5, own.seeds),
+                rng,
+                first_unit=at * 10**6,
+            )
+            for at, examples in enumerate((own.examples, *shift.outside))
+        )
+        other = mean_of(outside)
+        outcomes.append([inside.mean - other.mean, *drop_interval(inside, other)])
+    drops, lows, highs = np.array(outcomes).T
+    width = np.mean(highs - lows) / np.ptp(np.quantile(drops, [0.025, 0.975]))
+    return float(np.mean((lows <= truth) & (truth <= highs))), float(width)
+
+
+def ranking_rows(trials: int) -> Iterator[str]:
     for one in SCENARIOS:
-        rates = measure(one, int(sys.argv[1]) if sys.argv[1:] else 1000)
+        rates = measure(one, trials)
         cells = [f"{rate:.1%}" for rate in rates]
         cells[2] = f"{100 * rates.expectation_error:+.1f}"
-        print(f"| {one} | {' | '.join(cells)} |", flush=True)
+        yield f"{one} | {' | '.join(cells)}"
+
+
+def drop_rows(trials: int) -> Iterator[str]:
+    yield "Seeds | Examples in | Label bias | Examples out | True scores | Interval covers | Width over need"
+    for one in SHIFTS:
+        covered, width = measure_drop(one, trials)
+        yield f"{one} | {covered:.1%} | {width:.2f}"
+
+
+TABLES = {"ranking": ranking_rows, "drop": drop_rows}
+
+if __name__ == "__main__":
+    for name in sys.argv[2:] or TABLES:
+        for row in TABLES[name](int(sys.argv[1]) if sys.argv[1:] else 1000):
+            print(f"| {row} |", flush=True)

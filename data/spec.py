@@ -1,5 +1,6 @@
 """The keys with which a job names a data set."""
 
+import os
 import re
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
@@ -38,12 +39,15 @@ class DataSpec(Settings):
         "labels_are": None,
         "no_answer": None,
         "max_words": None,
+        "domain": lambda _: True,  # Only the report reads it.
     }
 
     name: Annotated[Word, Field(min_length=1)]
     """A known name, a path or a hub id."""
     alias: Word | None = None
     """The name that results show, if not the file's or the data set's own."""
+    domain: Annotated[Word, Field(min_length=1)] | None = None
+    """Its kind of text; by default the data set's own. A target of its source's is in distribution."""
     split: Word | None = None
     """By default `train` for a source and `test` for a target."""
     sample: PositiveInt | None = None
@@ -131,6 +135,11 @@ class DataSpec(Settings):
         if alias is not None and (not alias.strip(". ") or _UNSAFE_IN_A_NAME.search(alias)):
             raise ValueError('an alias is a plain name, without any of / \\ : * ? " < > |')
         return alias
+
+    @property
+    def data_set(self) -> tuple[str, str | None, str | None]:
+        """What the entries for its splits and samples have in common."""
+        return os.path.normpath(self.name), self.config, self.sheet
 
     @property
     def title(self) -> str:

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 CHECKSUMS = "store/{}-checksums.json"
 """Of the files that a group, `results` or `report`, last published."""
 _ROWS_A_TARGET = 10
+_TEXT_COLUMNS = ("baseline", "favoured_label", "warnings", "worst_target", "id_targets", "ood_targets")
 
 
 class Output:
@@ -74,6 +75,11 @@ class Output:
     def summary(self) -> "pd.DataFrame":
         """Reads summary.csv, which has a row per method, setting and calibration, over the seeds."""
         return self._csv("summary.csv", axes_except("seed"))
+
+    @property
+    def robustness(self) -> "pd.DataFrame":
+        """Reads robustness.csv, which has a row per source, configuration and calibration."""
+        return self._csv("robustness.csv", axes_except("seed", "target"))
 
     @property
     def predictions(self) -> "pd.DataFrame":
@@ -188,7 +194,7 @@ class Output:
         frame = pd.read_csv(BytesIO(content)).rename(columns=unescape)
         # Read apart, so that a model named `NA` or `1.10` keeps its name.
         texts = pd.read_csv(BytesIO(content), dtype=str, keep_default_na=False)
-        names = (*(axis.name for axis in AXES if axis.type is str), "baseline", "favoured_label", "warnings")
+        names = (*(axis.name for axis in AXES if axis.type is str), *_TEXT_COLUMNS)
         for name in filter(texts.__contains__, names):
             frame[name] = texts[name].map(unescape)
         for place, name, default in legacy.missing_axes(list(frame), axes):

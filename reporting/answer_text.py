@@ -256,10 +256,10 @@ def _targets(answer: Answer) -> str:
     return listed(answer.targets) if len(answer.targets) <= _NAMED else counted(len(answer.targets), "target")
 
 
-def listed(names: Iterable[str]) -> str:
+def listed(names: Iterable[str], most: int = _NAMED) -> str:
     """Such as `a, b and c`, or `a, b, c and 4 more`."""
     distinct = list(dict.fromkeys(names))
-    if len(distinct) > _NAMED + 1:
-        distinct[_NAMED:] = [f"{len(distinct) - _NAMED} more"]
+    if len(distinct) > most + 1:
+        distinct[most:] = [f"{len(distinct) - most} more"]
     *first, last = distinct
     return f"{', '.join(first)} and {last}" if first else last

@@ -16,7 +16,7 @@ from ..outputs.output import Output
 from ..outputs.run import Run, as_run
 from ..storage.destination import Destination
 
-_WRITTEN = ("report.html", "results.csv", "summary.csv")
+_WRITTEN = ("report.html", "results.csv", "summary.csv", "robustness.csv")
 _ENDINGS = (".html", ".csv", ".md", ".tex", ".svg", ".png", ".pdf")
 
 

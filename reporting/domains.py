@@ -8,13 +8,27 @@ from ..data.spec import DataSpec
 
 
 def is_in_distribution(job: Mapping[str, Any], source: str, target: str) -> bool:
-    """A data set is one domain with its splits, its samples and its holdout, under whatever alias."""
-    sources = _domains(job, "sources")
-    holdouts = {holdout_name(name): domain for name, domain in sources.items() if job.get("holdout")}
-    targets = _domains(job, "targets") | holdouts
-    return sources.get(source, source) == targets.get(target, target)
+    """Whether they have one domain.
 
+    By default a data set is its own, with its splits, its samples and its holdout, under whatever alias.
+    """
+    sources, targets = (
+        [DataSpec.model_validate(one) for one in job.get(key, ())] for key in ("sources", "targets")
+    )
+    of_sources = {spec.data_set: spec.domain for spec in reversed(sources) if spec.domain}
+    # A domain can be named after a data set that has no other: `{name: test.csv, domain: train}`.
+    named = {
+        spec.title: of_sources.get(spec.data_set, spec.data_set)
+        for spec in (*targets, *sources)
+        if not spec.domain
+    }
 
-def _domains(job: Mapping[str, Any], role: str) -> dict[str, Hashable]:
-    specs = map(DataSpec.model_validate, job.get(role, ()))
-    return {spec.title: (spec.name, spec.config, spec.sheet) for spec in specs}
+    def domain(spec: DataSpec) -> Hashable:
+        name = spec.domain or of_sources.get(spec.data_set)
+        return named.get(name, name) if name else spec.data_set
+
+    own = {spec.title: domain(spec) for spec in sources}
+    others = {spec.title: domain(spec) for spec in targets}
+    if job.get("holdout"):
+        others |= {holdout_name(name): found for name, found in own.items()}
+    return own.get(source, source) == others.get(target, target)

@@ -79,6 +79,12 @@ def describe_key(names: Iterable[str], values: Iterable[Any]) -> str:
     return describe(dict(zip(names, values, strict=True)))
 
 
+def with_conditions_that_matter(names: Iterable[str], places: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Leaves out each condition that has its default in all of these places, which a title need not name."""
+    usual = {axis.name for axis in CONDITIONS if all(one[axis.name] == axis.default for one in places)}
+    return [name for name in names if name not in usual]
+
+
 def fit_note(row: Mapping[str, Any]) -> str:
     """Says how one prediction's prompt fitted the window."""
     parts = [f"{counted(row['shots_used'], 'shot')} used"]

@@ -20,6 +20,7 @@ Finding = tuple[str, str]
 SECTIONS = {
     "answer": "answer:FirstScreen",
     "findings": "findings:Findings",
+    "robustness": "robustness:OutOfDistribution",
     "sensitivity": "sensitivity:PromptSensitivity",
     "accuracy": "accuracy:Accuracy",
     "figures": "figures:Figures",

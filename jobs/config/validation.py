@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
+from itertools import product
 from math import prod
 from typing import Any, get_args
 
@@ -141,6 +142,7 @@ def _conflicts(job: dict[str, Any], banks: set[str]) -> Iterator[str]:
     if lacking and not only_banks:
         yield f"there is nothing to evaluate. Add {' and '.join(lacking)}."
     yield from _shared_titles(job)
+    yield from _unclear_domains(job)
     yield from _bank_conflicts(job, banks)
     yield from _variant_conflicts(job)
     yield from task_conflicts(job)
@@ -168,6 +170,20 @@ def _shared_titles(job: dict[str, Any]) -> Iterator[str]:
     for name in (holdout_name(spec.title) for spec in job.get("sources", ()) if job.get("holdout")):
         if name in first:
             yield f"{first[name]}: '{name}' is also the name of a holdout. Give it another `alias`."
+
+
+def _unclear_domains(job: dict[str, Any]) -> Iterator[str]:
+    """A domain on a data set's target alone could name the whole data set, or set one split apart."""
+    for source, target in product(job.get("sources", ()), job.get("targets", ())):
+        if (
+            source.data_set == target.data_set
+            and not source.domain
+            and target.domain not in (None, source.title)
+        ):
+            yield (
+                f"sources: {source.title} has no `domain`, and the same data set has `{target.domain}` as a "
+                "target. Give the source that domain too, or another if its texts are of another kind."
+            )
 
 
 def _bank_conflicts(job: dict[str, Any], banks: set[str]) -> Iterator[str]:

@@ -16,7 +16,7 @@ MAX_VALUES = 20_000
 _TAG = "tag:yaml.org,2002:"
 TEXT_KEYS = frozenset(
     {"name", "alias", "revision", "description", "instruction", "fields", "edit", "examples", "source"}
-    | {"split", "config", "sheet", "text", "label", "labels", "judge_labels", "pool", "words"}
+    | {"split", "config", "sheet", "text", "label", "labels", "judge_labels", "pool", "words", "domain"}
     | {"pair_id", "counterfactual", "counterfactual_label", "choices", "stop", "pattern"}
 )
 """Keys whose values are text, even where they look like `007`, `1.10` or `true`."""

@@ -1,15 +1,19 @@
 """Chooses the figures for a job's cells, and the points in each."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from ...core.cell import CONDITIONS, Axis
 from ...core.grouping import grouped
 from ...tasks.metrics import METRICS
-from ..formatting import describe_key
-from ..statistics.estimates import SUMMARY_KEYS, Summary
+from ..formatting import after, describe_key, with_conditions_that_matter
+from ..statistics.estimates import CONDITION_KEYS, SUMMARY_KEYS, ZERO_SHOTS, Summary
 
-_PANELS_PER_FIGURE = 12
+# In inches. Figures are drawn at the size at which a paper of two columns prints them.
+COLUMN_WIDTH = 3.2
+PAGE_WIDTH = 6.5
+_PAGE_HEIGHT = 7.8
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,10 @@ class Point:
     place: str
     series: str
     summary: Summary
+    slot: str = ""
+    """Series in one slot share a marker and a position, and never meet in a panel. By default its series."""
+    colour: int | None = None
+    """By default its slot's."""
 
 
 @dataclass(frozen=True)
@@ -28,9 +36,52 @@ class Chart:
     by_shots: bool = False
     """Lines over the number of shots. Otherwise each place is a row of dots."""
 
+    caption: ClassVar[str] = (
+        "Bars are 95% intervals over examples and seeds. A hollow mark has cut prompts, or gave nearly every "
+        "example one label under every seed."
+    )
+
+    @property
+    def points(self) -> list[Point]:
+        return [point for panel in self.panels.values() for point in panel]
+
+    @property
+    def places(self) -> list[str]:
+        places = list(dict.fromkeys(point.place for point in self.points))
+        return sorted(places, key=int) if self.by_shots else places
+
+    @property
+    def slots(self) -> list[str]:
+        return list(dict.fromkeys(point.slot or point.series for point in self.points))
+
     @property
     def metric(self) -> str:
-        return METRICS[next(iter(self.panels.values()))[0].summary.metric].heading
+        return METRICS[self.points[0].summary.metric].heading
+
+    @property
+    def columns(self) -> int:
+        return min(len(self.panels), 2 if len(self.panels) == 4 else 3)
+
+    @property
+    def panel_height(self) -> float:
+        return 1.9 if self.by_shots else 0.9 + len(self.places) * (0.1 + 0.07 * len(self.slots))
+
+
+class HeatMap(Chart):
+    """Each place is a column, and each series a row."""
+
+    caption = (
+        "Rows are methods with the source of their demonstrations, and columns are targets. A frame marks a "
+        "target in the source's distribution. Each number is a mean over the seeds."
+    )
+
+    @property
+    def columns(self) -> int:
+        return min(len(self.panels), 2 if len(self.places) <= 5 else 1)
+
+    @property
+    def panel_height(self) -> float:
+        return 1.1 + 0.19 * len(self.slots)
 
 
 def charts(summaries: Sequence[Summary], calibrated: Sequence[Summary] = ()) -> list[Chart]:
@@ -38,7 +89,7 @@ def charts(summaries: Sequence[Summary], calibrated: Sequence[Summary] = ()) -> 
     shown = [summary for summary in summaries if summary.shots]  # Zero shots are the same for all.
     return [
         *_over_shots("shots", "by number of shots (as the paper's Figure 4)", summaries),
-        *_over_shots("shots-batch", "by number of shots, after batch calibration", calibrated),
+        *_over_shots("shots-batch", "by number of shots", calibrated),
         *_charts(
             "sources",
             "by source of the demonstrations (as the paper's Figure 1)",
@@ -46,7 +97,7 @@ def charts(summaries: Sequence[Summary], calibrated: Sequence[Summary] = ()) -> 
         ),
         *_charts(
             "selectors",
-            "Each selector alone and with pairs (as the paper's Figure 5)",
+            "of each selector alone and with pairs (as the paper's Figure 5)",
             _panels(shown, ("method",), _by_partner, _selectors_both_ways),
         ),
         *_charts(
@@ -56,6 +107,28 @@ def charts(summaries: Sequence[Summary], calibrated: Sequence[Summary] = ()) -> 
         ),
         *(chart for axis in CONDITIONS if axis.has_figure for chart in _over_condition(axis, shown)),
     ]
+
+
+def heat_maps(summaries: Sequence[Summary]) -> list[Chart]:
+    """Sources by targets for each method, given several targets, and sources or domains to compare."""
+    sources, targets = ({one.axes[name] for one in summaries} for name in ("source", "target"))
+    if len(targets) < 2 or len({(one.source, one.in_distribution) for one in summaries}) < 2:
+        return []
+    methods = list(grouped(summaries, lambda one: one.method))
+    shared = ("model", *CONDITION_KEYS)
+    zero_shots = grouped((one for one in summaries if not one.shots), lambda one: one.key(shared))
+
+    def point(one: Summary) -> Point:
+        return Point(one.target, f"{one.method}, from {one.source}" if len(sources) > 1 else one.method, one)
+
+    def under_zero_shots(points: list[Point]) -> list[Point]:
+        own = grouped(zero_shots.get(points[0].summary.key(shared), ()), lambda one: one.target)
+        points.sort(key=lambda point: methods.index(point.summary.method))
+        return [*(Point(target, ZERO_SHOTS, same[0]) for target, same in own.items()), *points]
+
+    shown = [one for one in summaries if one.shots]
+    panels = _panels(shown, ("method", "source", "target"), point, under_zero_shots)
+    return list(_pages(HeatMap("heat-map", "by source and target", panels)))
 
 
 def _over_condition(axis: Axis, summaries: Sequence[Summary]) -> Iterator[Chart]:
@@ -74,12 +147,25 @@ def _over_shots(name: str, title: str, summaries: Sequence[Summary]) -> Iterator
 
 
 def _charts(name: str, title: str, panels: dict[str, list[Point]], by_shots: bool = False) -> Iterator[Chart]:
-    """Splits panels into figures that fit a page."""
-    items = list(panels.items())
-    for page, start in enumerate(range(0, len(items), _PANELS_PER_FIGURE), 1):
-        part = dict(items[start : start + _PANELS_PER_FIGURE])
-        yield Chart(
-            *((name, title) if page == 1 else (f"{name}-{page}", f"{title}, part {page}")), part, by_shots
+    return _pages(Chart(name, title, panels, by_shots))
+
+
+def _pages(chart: Chart) -> Iterator[Chart]:
+    """Splits a chart into figures that fit a page."""
+    if not chart.panels:
+        return
+    calibration = next(
+        (one.summary.calibration for one in chart.points if one.summary.calibration != "none"), "none"
+    )
+    subject = chart.subject + after(calibration, ", ")
+    items = list(chart.panels.items())
+    most = chart.columns * max(1, int(_PAGE_HEIGHT / chart.panel_height))
+    for page, start in enumerate(range(0, len(items), most), 1):
+        part = replace(chart, subject=subject, panels=dict(items[start : start + most]))
+        yield (
+            part
+            if page == 1
+            else replace(part, name=f"{chart.name}-{page}", subject=f"{subject}, part {page}")
         )
 
 
@@ -90,7 +176,9 @@ def _panels(
     keep: Callable[[list[Point]], list[Point]],
 ) -> dict[str, list[Point]]:
     """Groups summaries into panels by the axes not in `varying`. `keep` picks the points worth showing."""
-    fixed = [key for key in SUMMARY_KEYS if key not in varying]
+    fixed = with_conditions_that_matter(
+        [key for key in SUMMARY_KEYS if key not in varying], [one.axes for one in summaries]
+    )
     return {
         describe_key(fixed, key): points
         for key, same in grouped(summaries, lambda summary: summary.key(fixed)).items()
@@ -99,8 +187,10 @@ def _panels(
 
 
 def _by_source(summary: Summary) -> Point:
+    """The colour says in or out of distribution in every panel, and the marker which source."""
     kind = "in distribution" if summary.in_distribution else "out of distribution"
-    return Point(summary.method, f"from {summary.source} ({kind})", summary)
+    colour = 0 if summary.in_distribution else 1
+    return Point(summary.method, f"from {summary.source} ({kind})", summary, summary.source, colour)
 
 
 def _by_partner(summary: Summary) -> Point:

@@ -9,13 +9,9 @@ from matplotlib.ticker import MaxNLocator
 
 from ...core.grouping import grouped
 from ..statistics.estimates import Summary
-from .charts import Chart, Point
-from .style import DPI, figure_files, house_style, look, wrapped
-
-CAPTION = (
-    "Bars are 95% intervals over examples and seeds. A hollow mark has cut prompts, or gave nearly every "
-    "example one label under every seed."
-)
+from .charts import COLUMN_WIDTH, PAGE_WIDTH, Chart, HeatMap, Point
+from .heat_map import draw_heat_map
+from .style import DPI, LINE, figure_files, house_style, lines_in, look, panel_title, wrapped
 
 
 def render(chart: Chart) -> dict[str, bytes]:
@@ -25,57 +21,65 @@ def render(chart: Chart) -> dict[str, bytes]:
 
 
 def draw(chart: Chart) -> Figure:
-    points = [point for panel in chart.panels.values() for point in panel]
-    series = list(dict.fromkeys(point.series for point in points))
-    places = list(dict.fromkeys(point.place for point in points))
-    if chart.by_shots:
-        places.sort(key=int)
-    count = len(chart.panels)
-    columns = min(count, 2 if count in (4, 8, 10) else 3)
-    rows = -(-count // columns)
-    width = 4.6 if columns == 1 else 3.3 * columns
-    height = 2.6 if chart.by_shots else 1.1 + len(places) * (0.16 + 0.08 * len(series))
-    legend_columns = min(len(series), max(1, int(width / (0.4 + 0.07 * min(36, max(map(len, series)))))))
-    figure = Figure((width, height * rows + 0.25 * -(-len(series) // legend_columns)), layout="constrained")
+    if isinstance(chart, HeatMap):
+        return draw_heat_map(chart)
+    points = chart.points
+    # Sorting keeps the legend's colours together, where the series set their own.
+    series = {point.series: point for point in sorted(points, key=lambda point: point.colour or 0)}
+    columns = chart.columns
+    rows = -(-len(chart.panels) // columns)
+    width = COLUMN_WIDTH if columns == 1 else PAGE_WIDTH
+    legend_columns = min(len(series), max(1, int(width / (0.4 + 0.06 * min(44, max(map(len, series)))))))
+    titles = [
+        panel_title(title, panel[0].summary.model, 36 if columns < 3 else 30)
+        for title, panel in chart.panels.items()
+    ]
+    # Matplotlib would leave a name that starts with an underscore out of the legend.
+    names = [f" {wrapped(name, 44)}" for name in series]
+    height = rows * (chart.panel_height + LINE * (lines_in(titles) - 2))
+    height += 0.1 + (0.05 + LINE * lines_in(names)) * -(-len(series) // legend_columns)
+    figure = Figure((width, height), layout="constrained")
     limits = (
         100 * min(point.summary.ci_low for point in points) - 2,
         100 * max(point.summary.ci_high for point in points) + 2,
     )
-    for number, (title, panel) in enumerate(chart.panels.items()):
+    for number, (title, panel) in enumerate(zip(titles, chart.panels.values(), strict=True)):
         axes = figure.add_subplot(rows, columns, number + 1)
-        lines = (panel[0].summary.model, title.removeprefix(f"{panel[0].summary.model}, "))
-        axes.set_title("\n".join(wrapped(line, 56 if columns == 1 else 42) for line in lines))
-        _draw_points(axes, panel, series, places, chart.by_shots)
-        _draw_axes(axes, places, limits, chart, is_first=number % columns == 0)
-    handles = [Line2D([], [], linestyle="", **look(number)) for number in range(len(series))]  # pyright: ignore
-    # Matplotlib would leave a name that starts with an underscore out of the legend.
-    names = [f" {wrapped(name, 36)}" for name in series]
-    figure.legend(handles, names, loc="outside lower center", ncols=legend_columns, handletextpad=0)
+        axes.set_title(title)
+        _draw_points(axes, panel, chart)
+        _draw_axes(axes, chart.places, limits, chart, is_first=number % columns == 0)
+    handles = [Line2D([], [], linestyle="", **_look(point, chart)) for point in series.values()]  # pyright: ignore
+    figure.legend(
+        handles, names, loc="outside lower center", ncols=legend_columns, handletextpad=0, columnspacing=1
+    )
     return figure
 
 
-def _draw_points(
-    axes: Axes, panel: Sequence[Point], series: Sequence[str], places: Sequence[str], by_shots: bool
-) -> None:
-    step = min(0.07 if by_shots else 0.2, 0.7 / len(series))
+def _look(point: Point, chart: Chart) -> dict[str, str]:
+    own = look(chart.slots.index(point.slot or point.series))
+    return own if point.colour is None else own | {"color": look(point.colour)["color"]}
+
+
+def _draw_points(axes: Axes, panel: Sequence[Point], chart: Chart) -> None:
+    places, slots, by_shots = chart.places, chart.slots, chart.by_shots
+    step = min(0.07 if by_shots else 0.25, 0.7 / len(slots))
 
     def ordered(along: Sequence[float], values: Sequence[float]) -> tuple[Sequence[float], Sequence[float]]:
         return (along, values) if by_shots else (values, along)
 
     for name, points in grouped(panel, lambda point: point.series).items():
-        number = series.index(name)
+        number = slots.index(points[0].slot or name)
         points.sort(key=lambda point: places.index(point.place))
-        along = [places.index(point.place) + step * (number - (len(series) - 1) / 2) for point in points]
+        along = [places.index(point.place) + step * (number - (len(slots) - 1) / 2) for point in points]
         means, lows, highs = (
             [100 * getattr(point.summary, key) for point in points] for key in ("score", "ci_low", "ci_high")
         )
-        colour = look(number)["color"]
-        marker = look(number)["marker"]
+        colour, marker = _look(points[0], chart).values()
         (axes.vlines if by_shots else axes.hlines)(along, lows, highs, colors=colour, linewidth=1, alpha=0.75)
         if by_shots:
-            axes.plot(along, means, color=colour, linewidth=1.1)
+            axes.plot(along, means, color=colour, linewidth=1)
         faces = ["white" if _is_hollow(point.summary) else colour for point in points]
-        axes.scatter(*ordered(along, means), 22, marker=marker, facecolors=faces, edgecolors=colour, zorder=3)
+        axes.scatter(*ordered(along, means), 14, marker=marker, facecolors=faces, edgecolors=colour, zorder=3)
 
 
 def _is_hollow(summary: Summary) -> bool:
@@ -103,4 +107,4 @@ def _draw_axes(
 
 def shown_width(png: bytes) -> int:
     """The width in CSS pixels at which a figure's text is the size of the page's captions."""
-    return int.from_bytes(png[16:20]) * 108 // DPI
+    return int.from_bytes(png[16:20]) * 128 // DPI

@@ -3,7 +3,7 @@
 import io
 import textwrap
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import matplotlib
@@ -17,9 +17,11 @@ _COLOURS = (
 )
 _MARKERS = "osD^vPX<>*"
 DPI = 200
+LINE = 0.135
+"""The height of a line of text, in inches."""
 _STYLE = {
-    "font.size": 8.5,
-    "axes.titlesize": 8.5,
+    "font.size": 8,
+    "axes.titlesize": 8,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
@@ -48,6 +50,17 @@ def wrapped(text: str, width: int) -> str:
     """Wraps a label to at most four lines of printable text."""
     plain = "".join(character if character.isprintable() else " " for character in text)
     return "\n".join(textwrap.wrap(plain, width, max_lines=4, placeholder="…"))
+
+
+def lines_in(texts: Iterable[str]) -> int:
+    """The most that any has."""
+    return max(text.count("\n") + 1 for text in texts)
+
+
+def panel_title(title: str, model: str, width: int) -> str:
+    """The model has a line of its own."""
+    rest = title.removeprefix(model).removeprefix(", ")
+    return "\n".join(wrapped(line, width) for line in (model, rest) if line)
 
 
 def figure_files(figure: Figure) -> dict[str, bytes]:

@@ -98,14 +98,15 @@ def _figures(charts: Sequence[Chart], files: dict[str, bytes]) -> tuple[list[dic
     shown = []
     size = 0
     for chart in charts:
-        from ..figures.draw import CAPTION, render, shown_width
+        from ..figures.draw import render, shown_width
 
         drawn = render(chart)
         files |= {f"report/figures/{chart.name}.{suffix}": content for suffix, content in drawn.items()}
         png = b64encode(drawn["png"]).decode()
         if (size := size + len(png)) <= _FIGURE_BYTES:
             title = f"{chart.metric} {chart.subject}"
-            shown.append({"title": title, "caption": CAPTION, "png": png, "width": shown_width(drawn["png"])})
+            width = shown_width(drawn["png"])
+            shown.append({"title": title, "caption": chart.caption, "png": png, "width": width})
     return shown, len(charts) - len(shown)
 
 

@@ -33,6 +33,8 @@ class ScoredCell:
     """For each calibration that it has, its row of `Scores` by that metric."""
     at_best: Mapping[str, NDArray[Any]]
     """The same, had every request that failed been answered rightly."""
+    in_distribution: bool
+    """Whether its target has its source's domain."""
 
     @property
     def setting(self) -> tuple[Any, ...]:

@@ -19,6 +19,7 @@ SETTING_KEYS = axes_except("seed", "method")
 """Methods are compared with each other within a setting."""
 PANEL_KEYS = axes_except("seed", "method", "shots")
 """A panel is one table or one plot of methods by shots."""
+ROBUSTNESS_KEYS = axes_except("seed", "target")
 CONDITION_KEYS = tuple(axis.name for axis in CONDITIONS)
 
 
@@ -93,6 +94,33 @@ class Summary:
     @property
     def is_significant(self) -> bool:
         return self.p_holm is not None and self.p_holm < ALPHA
+
+
+@dataclass(frozen=True)
+class Robustness:
+    """One configuration over all of its targets, which weigh the same: a row of robustness.csv.
+
+    `id` is in the source's distribution and `ood` out of it. A side without targets has None.
+    """
+
+    axes: dict[str, Any]
+    calibration: str
+    seeds: int
+    id_accuracy: float | None
+    ood_accuracy: float | None
+    drop: float | None
+    """By the metric, as are its interval and the choice of the worst target."""
+    drop_low: float | None
+    drop_high: float | None
+    worst_target: str
+    worst_accuracy: float
+    metric: str
+    id_score: float | None
+    ood_score: float | None
+    worst_score: float
+    id_targets: list[str]
+    ood_targets: list[str]
+    warnings: list[str]
 
 
 @dataclass(frozen=True)
@@ -261,9 +289,18 @@ class Numbers:
     missing: list[Cell]
     answers: list[Answer]
     """The first is the job's main answer."""
+    robustness: list[Robustness]
+    calibration: str = "none"
+    """The one that the report shows first."""
     remarks: list[str] = field(default_factory=list)
     """The sections' findings that the terminal prints too."""
 
     def under(self, calibration: str) -> list[Summary]:
         """The summaries under one calibration, or under `none`."""
         return [summary for summary in self.summaries if summary.calibration == calibration]
+
+    @property
+    def shown(self) -> list[Summary]:
+        """The summaries under `calibration`. Where that does not apply, they stand as they are."""
+        calibrated = {summary.key(): summary for summary in self.under(self.calibration)}
+        return [calibrated.get(summary.key(), summary) for summary in self.under("none")]

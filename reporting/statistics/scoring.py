@@ -14,6 +14,7 @@ from ...tasks.measures import CellMetrics
 from ...tasks.metrics import METRICS
 from .. import flags
 from ..combined import stored_in
+from ..domains import is_in_distribution
 from .candidates import ScoredCell
 from .sample import Sample, pseudo_values, samples_of
 
@@ -33,7 +34,11 @@ def score_cells(output: Output, cells: Sequence[Cell], metric: str) -> list[Scor
         scores = _scores(metrics, metric, as_right=np.False_)
         at_best = _scores(metrics, metric, as_right=metrics.failed) if metrics.failed.any() else scores
         deterministic = output.cells[cell]["deterministic"]
-        scored.append(ScoredCell(cell, metrics, deterministic, sample, warnings, metric, scores, at_best))
+        own, stored = stored_in(output, cell)
+        inside = is_in_distribution(own.run["job"], stored.source, stored.target)
+        scored.append(
+            ScoredCell(cell, metrics, deterministic, sample, warnings, metric, scores, at_best, inside)
+        )
     return scored
 
 

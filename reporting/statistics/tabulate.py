@@ -14,13 +14,13 @@ from ...outputs.output import Output
 from ...tasks.calibrations import CALIBRATIONS
 from ...tasks.measures import label_bias
 from .. import flags
-from ..combined import Combined, stored_in
-from ..domains import is_in_distribution
+from ..combined import Combined
 from .answer import answers, comparable
 from .candidates import ScoredCell, candidate_of, paired_gap
 from .changes import mean_changes
 from .estimates import SETTING_KEYS, SUMMARY_KEYS, Answer, Numbers, Summary
 from .intervals import holm
+from .robustness import robustness
 from .scoring import baseline_of
 
 Runs = Mapping[tuple[Any, ...], Sequence[ScoredCell]]
@@ -39,7 +39,7 @@ def tabulate(output: Output, scored: Sequence[ScoredCell]) -> Numbers:
         summary
         for calibration in CALIBRATIONS
         for key, seeds in runs.items()
-        if (summary := _summarise(output, seeds, calibration, warnings[key]))
+        if (summary := _summarise(seeds, calibration, warnings[key]))
     ]
     for summary in summaries:
         _compare(summary, baseline, runs)
@@ -56,6 +56,7 @@ def tabulate(output: Output, scored: Sequence[ScoredCell]) -> Numbers:
         summaries,
         [cell for cell in output.cells if cell not in done],
         [_with_changes(output, answer, flagged) for answer in answers(flagged, metric)],
+        robustness(list(output.cells), flagged),
     )
 
 
@@ -86,9 +87,7 @@ def _warnings(seeds: Sequence[ScoredCell], seeds_asked: int) -> flags.Warnings:
     return merged
 
 
-def _summarise(
-    output: Output, seeds: Sequence[ScoredCell], calibration: str, warnings: flags.Warnings
-) -> Summary | None:
+def _summarise(seeds: Sequence[ScoredCell], calibration: str, warnings: flags.Warnings) -> Summary | None:
     """Summarises one method's cells in one setting. None if they lack the calibration."""
     if not (candidate := candidate_of(seeds, calibration)):
         return None
@@ -96,7 +95,6 @@ def _summarise(
         warnings = {flag: text for flag, text in warnings.items() if "constant" not in flag}
     estimate = candidate.interval()
     by_seed = candidate.matrix().mean(1)
-    own, stored = stored_in(output, seeds[0].cell)
 
     def mean(column: str) -> Any:
         values: list[Any] = [one.metrics.metrics.get(column) for one in seeds]
@@ -123,7 +121,7 @@ def _summarise(
         warnings=warnings,
         seeds_warned=dict(Counter(flag for one in seeds for flag in one.flags)),
         few_seeds=estimate.few_seeds,
-        in_distribution=is_in_distribution(own.run["job"], stored.source, stored.target),
+        in_distribution=seeds[0].in_distribution,
     )
 
 

@@ -180,8 +180,8 @@ def test_a_figure_draws_the_summarys_intervals(tmp_path):
     bars = [bar for lines in figure.axes[0].collections[::2] for bar in lines.get_segments()]
     assert [tuple(bar[:, 0]) for bar in bars] == [(100 * one.ci_low, 100 * one.ci_high) for one in summaries]
     assert [text.get_text().strip() for text in figure.legends[0].texts] == [
-        "from imdb (out of distribution)",
         "from sst2 (in distribution)",
+        "from imdb (out of distribution)",
     ]
 
 

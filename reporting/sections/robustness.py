@@ -1,0 +1,111 @@
+"""How far each method's score drops from its source's domain to the others."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ...core.grouping import grouped
+from ...tasks.calibrations import CALIBRATIONS
+from ..answer_text import listed
+from ..figures.charts import Chart, heat_maps
+from ..flags import MEANINGS
+from ..formatting import after, describe, describe_key, file_name, interval, points, signed
+from ..markup import Entry, Row, Table, folded
+from ..section import Finding, Section
+from ..statistics.estimates import CONDITION_KEYS, ZERO_SHOTS, Robustness
+
+_PANEL_KEYS = ("model", "source", *CONDITION_KEYS)
+_OPEN_TABLES = 2
+
+
+class OutOfDistribution(Section):
+    title = "In and out of distribution"
+
+    def sheets(self) -> dict[str, list[dict[str, Any]]]:
+        def row(one: Robustness) -> dict[str, Any]:
+            lists = {name: "; ".join(own) for name, own in vars(one).items() if isinstance(own, list)}
+            return one.axes | {name: own for name, own in vars(one).items() if name != "axes"} | lists
+
+        return {"robustness.csv": list(map(row, self.numbers.robustness))}
+
+    def findings(self) -> Iterator[Finding]:
+        found = [
+            one
+            for one in self._with_drop(self.numbers.calibration)
+            if one.axes["shots"] and "cut" not in one.warnings
+        ]
+        if not found:
+            return
+        least, most = (pick(found, key=lambda one: one.drop or 0) for pick in (min, max))
+        size = signed(most.drop) if most is least else f"{signed(least.drop)} to {signed(most.drop)}"
+        yield (
+            f"Out of distribution, {self.metric.title} drops by {size.replace('+', '')} points"
+            f"{after(most.calibration)}.",
+            f"The largest drop has the interval {interval(most.drop_low, most.drop_high, signed)}: "
+            f"{describe(most.axes)}. A drop also reflects how hard the targets are, so compare it between "
+            "methods, and with zero shots.",
+        )
+
+    def tables(self) -> dict[str, list[Table]]:
+        return {
+            file_name("robustness", name): folded(
+                self._tables(name), _OPEN_TABLES if name == self.numbers.calibration else 0
+            )
+            for name in CALIBRATIONS
+        }
+
+    def charts(self) -> list[Chart]:
+        return heat_maps(self.numbers.shown)
+
+    def _with_drop(self, calibration: str) -> list[Robustness]:
+        return [
+            one for one in self.numbers.robustness if one.calibration == calibration and one.drop is not None
+        ]
+
+    def _tables(self, calibration: str) -> list[Table]:
+        """One for each model, source and condition. Where a source has only one side, none has a drop."""
+        has_drops = bool(self._with_drop(calibration))
+        found = [
+            one
+            for one in self.numbers.robustness
+            if one.calibration == calibration and (has_drops or len(one.ood_targets) > 1)
+        ]
+        tables = []
+        for (key, inside, outside), same in grouped(found, _panel).items():
+            by_shots = grouped(same, lambda one: one.axes["shots"])
+            blocks = [
+                list(map(self._row, own if shots else own[:1])) for shots, own in sorted(by_shots.items())
+            ]
+            title = f"In and out of distribution{after(calibration)}: {describe_key(_PANEL_KEYS, key)}"
+            caption = f"{self.metric.heading} in percent. {_sides(inside, outside)}"
+            tables += Table.of(title, f"{caption} {CALIBRATIONS[calibration].note}".strip(), blocks, names=2)
+        return tables
+
+    def _row(self, one: Robustness) -> Row:
+        shots = one.axes["shots"]
+        warnings = {flag: MEANINGS[flag] for flag in one.warnings}
+        row = {
+            "Shots": str(shots),
+            "Method": Entry(one.axes["method"] if shots else ZERO_SHOTS, (), warnings),
+        }
+        if one.id_targets:
+            row["In"] = points(one.id_score)
+        if one.ood_targets:
+            row["Out"] = points(one.ood_score)
+        if one.drop is not None:
+            row |= {"Drop": signed(one.drop), "95% interval": interval(one.drop_low, one.drop_high, signed)}
+        return row | {"Worst target": one.worst_target, "On it": points(one.worst_score)}
+
+
+def _panel(one: Robustness) -> tuple[tuple[Any, ...], tuple[str, ...], tuple[str, ...]]:
+    return tuple(one.axes[name] for name in _PANEL_KEYS), tuple(one.id_targets), tuple(one.ood_targets)
+
+
+def _sides(inside: Sequence[str], outside: Sequence[str]) -> str:
+    sides = (
+        f"In distribution: {listed(inside, len(inside)) if inside else 'no target'}. "
+        f"Out of it: {listed(outside, len(outside)) if outside else 'no target'}. "
+        "Each target weighs the same."
+    )
+    if inside and outside:
+        return f"{sides} The drop is in less out, and its interval covers the examples of both and the seeds."
+    return sides
