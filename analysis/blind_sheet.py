@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ..core.errors import UserError
 from ..core.hashing import digest
-from ..data.encoding import decode
+from ..data.readers.encoding import decode
 from ..storage.spreadsheet import csv_rows, to_csv
 
 Marks = dict[str, bool]

@@ -7,10 +7,10 @@ from itertools import islice
 
 from ...core.errors import UserError
 from ..column_hints import ColumnHints, is_categorical, sample_cells
-from ..encoding import DecodedText
 from ..messages import quote
 from ..questions import Question
 from ..table import TextTable
+from .encoding import DecodedText
 from .exported import is_export_header, unescape_table
 from .header import (
     HEADER_WITHIN,

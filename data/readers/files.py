@@ -8,11 +8,11 @@ from typing import Literal
 
 from ...core.errors import UserError
 from ..column_hints import ColumnHints
-from ..encoding import DecodedText
 from ..spec import DataSpec
 from ..table import TextTable
 from .arrow import read_arrow
 from .delimited import read_delimited
+from .encoding import DecodedText
 from .exported import unescape_table
 from .json_files import read_json
 from .lines import read_one_column

@@ -10,9 +10,9 @@ from typing import Any
 from ...core.errors import UserError
 from ...core.formatting import counted
 from ..column_hints import OPTION_NAMES, ColumnHints, name_key
-from ..encoding import DecodedText
 from ..messages import listed, quote
 from ..table import JoinedCell, ListCell, TextTable, cell_text, in_batches
+from .encoding import DecodedText
 from .header import filled_rows, table_from_rows
 from .json_paths import is_list_path, value_at, values_in_lists
 from .splits import choose_split, is_split

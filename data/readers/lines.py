@@ -6,10 +6,10 @@ from itertools import dropwhile, islice
 
 from ...core.errors import UserError
 from ..column_hints import ColumnHints, is_categorical, is_number, label_key, sample_cells
-from ..encoding import DecodedText
 from ..messages import quote
 from ..questions import Question
 from ..table import TextTable
+from .encoding import DecodedText
 from .header import Row, column_of, filled_rows, row_batches, table_from_rows
 from .quoting import CsvDialect, QuoteError
 

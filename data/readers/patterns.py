@@ -6,9 +6,9 @@ from itertools import islice
 
 from ...core.errors import UserError
 from ..column_hints import ColumnHints, is_categorical
-from ..encoding import DecodedText
 from ..messages import quote
 from ..table import TextTable
+from .encoding import DecodedText
 
 _TWO_LEVELS = r"(?P<label>[^\s:]+):(\S+)\s+(?P<text>.+)"
 _USUAL_PATTERNS = (

@@ -9,8 +9,8 @@ from itertools import islice
 from typing import Any
 
 from ..column_hints import ColumnHints
-from ..encoding import DecodedText
 from ..questions import Question
+from .encoding import DecodedText
 from .header import LOOK_AHEAD, Row, column_of, common_width, is_filled
 
 

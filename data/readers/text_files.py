@@ -14,9 +14,9 @@ from types import ModuleType
 from typing import TypeVar
 
 from ...core.errors import UserError
-from ..encoding import DecodedText, Opener, decode
 from ..spec import DataSpec
 from ..table import MAX_FILE_BYTES
+from .encoding import DecodedText, Opener, decode
 from .exported import is_export_header
 
 Chunk = TypeVar("Chunk")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ...core.errors import UserError, did_you_mean
-from ...data.encoding import decode
+from ...data.readers.encoding import decode
 from ...data.sources.known import KNOWN_DATASETS
 from ...data.spec import has_file_suffix
 from ...engines.registry import capabilities_of

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import BinaryIO
 
-from ..core.errors import UserError
-from .messages import quote
+from ...core.errors import UserError
+from ..messages import quote
 
 Opener = Callable[[], BinaryIO]
 _CHUNK = 1 << 16
