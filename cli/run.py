@@ -28,20 +28,12 @@ def stage_command(until: "Until") -> Callable[..., None]:
         from rich.console import Console
 
         from ..jobs.config.jobfile import load_job
+        from ..jobs.run.opening import RunOptions
         from ..jobs.run.pipeline import run_job
         from ..reporting.terminal import print_summary
 
-        loaded = load_job(job, overrides or ())
-        output = run_job(
-            loaded,
-            out,
-            until=until,
-            local=local,
-            address=address,
-            quiet=quiet,
-            capture=True,
-            ask_again=ask_again,
-        )
+        options = RunOptions(out, local, address, quiet, capture=True)
+        output = run_job(load_job(job, overrides or ()), options, until, ask_again)
         if until in ("evaluate", "report") and output.cells:
             print_summary(output, Console())
         else:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from ..outputs.output import Output
 from .config.jobfile import JobLike, load_job
+from .run.opening import RunOptions
 from .run.pipeline import Until, run_job
 
 
@@ -23,8 +24,7 @@ def run(
 
     `overrides` are `key=value`, as for `--set`. Raises UserError for a mistake and JobFailed for a fault.
     """
-    loaded = load_job(job, overrides)
-    return run_job(loaded, out, until=until, local=local, address=address, quiet=quiet, ask_again=ask_again)
+    return run_job(load_job(job, overrides), RunOptions(out, local, address, quiet), until, ask_again)
 
 
 def load(out: str | os.PathLike[str]) -> Output:

@@ -42,12 +42,11 @@ def command(
     """Label texts with a saved classifier, keeping every row and column. Resumes."""
     from ...jobs.classifier.predict import predict_file
     from ...jobs.classifier.saved import read_classifier
+    from ...jobs.run.opening import RunOptions
 
     saved = read_classifier(classifier, overrides or (), trust)
     spec = parse_entry(data, {"text": text} if text else {})
-    counts = predict_file(
-        saved, spec, to, out=out, force=force, local=local, address=address, quiet=quiet, capture=True
-    )
+    counts = predict_file(saved, spec, to, RunOptions(out or "", local, address, quiet, capture=True), force)
     rows = counts.labels.total() + counts.reasons.total()
     shares = ", ".join(f"{counts.labels[label]:,} {label}" for label in saved.task.labels)
     typer.echo(f"Wrote {counted(rows, 'row')} to {to}: {shares}.")

@@ -1,10 +1,8 @@
 """Labels a file with a saved classifier. The driver holds one batch of its rows at a time."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -16,7 +14,7 @@ from ...core.errors import UserError
 from ...data import local_path
 from ...data.spec import DataSpec
 from ...data.unlabelled.read import UnlabelledRows
-from ...data.unlabelled.write import Writer, conformed, fitting, free_name, joint_schema, writer_for
+from ...data.unlabelled.write import conformed, fitting, free_name, joint_schema, writer_for
 from ...storage.destination import Destination
 from ...storage.store import Store
 from ..config.spec import Job
@@ -64,24 +62,15 @@ class _SpooledBatch:
 
 
 def predict_file(
-    saved: SavedClassifier,
-    data: DataSpec,
-    to: str | os.PathLike[str],
-    *,
-    out: str | None = None,
-    force: bool = False,
-    local: bool = False,
-    address: str | None = None,
-    quiet: bool = True,
-    capture: bool = False,
+    saved: SavedClassifier, data: DataSpec, to: str, options: RunOptions, force: bool = False
 ) -> LabelCounts:
-    """Writes the data's rows to `to`, with labels. Progress is kept in `out`, by default beside `to`."""
+    """Writes the data's rows to `to`, with labels. Progress is kept in `options.out`, or else beside `to`."""
     saved.check_allowed()
     destination = _checked_destination(to, data, force)
     path = Path(destination.location)
     write = writer_for(path)
     rows = UnlabelledRows(data, saved.task, saved.text_columns)
-    options = RunOptions(out or f"{path}.work", local, address, quiet, capture)
+    options = replace(options, out=options.out or f"{path}.work")
     with open_job(_job_of(saved), options) as context:
         models = resolve_models(saved, context.runner.hardware)
         models = replace(models, model=context.servers.identified(models.model))
@@ -97,10 +86,9 @@ def predict_file(
                 context.progress.say(note)
             context.compute_all("evaluate", [work.worker_group()])
             counts = LabelCounts(reused=work.reused_rows)
+            schema, tables = _labelled(spooled, schema, spool, context.store, counts)
             try:
-                destination.stream(
-                    "", partial(_write_rows, write, schema, spool, spooled, context.store, counts)
-                )
+                destination.stream("", lambda file: write(file, schema, tables))
             except UserError as error:
                 raise UserError(
                     f"{error}\nThe labels are kept. Reuse them with --out {options.out}"
@@ -108,8 +96,8 @@ def predict_file(
     return counts
 
 
-def _checked_destination(to: str | os.PathLike[str], data: DataSpec, force: bool) -> Destination:
-    if "://" in os.fspath(to):
+def _checked_destination(to: str, data: DataSpec, force: bool) -> Destination:
+    if "://" in to:
         raise UserError("--to is a file on this machine. An object store can only be --out.")
     destination = Destination.of(to, "predict", force)
     if (source := local_path(data)) and destination.exists("") and source.samefile(destination.location):
@@ -147,15 +135,9 @@ def _renamed_columns(schema: pa.Schema) -> Iterator[str]:
         yield f"The data has a column `{name}`, so the new one is `{free_name(name, schema.names)}`."
 
 
-def _write_rows(
-    write: Writer,
-    schema: pa.Schema,
-    spool: BinaryIO,
-    batches: Sequence[_SpooledBatch],
-    store: Store,
-    counts: LabelCounts,
-    file: BinaryIO,
-) -> None:
+def _labelled(
+    batches: Sequence[_SpooledBatch], schema: pa.Schema, spool: BinaryIO, store: Store, counts: LabelCounts
+) -> tuple[pa.Schema, Iterator[pa.Table]]:
     """Joins each batch with its labels, and adds those to `counts`."""
     added = {
         column: LABEL_SCHEMA.field(column).with_name(free_name(n, schema.names))
@@ -170,4 +152,4 @@ def _write_rows(
         return pa.table([*rows.columns, *(labels[column] for column in added)], schema=whole)
 
     spool.seek(0)
-    write(file, whole, map(joined, batches))
+    return whole, map(joined, batches)

@@ -1,6 +1,5 @@
 """A job from its checks to its report."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Literal, get_args
@@ -32,21 +31,10 @@ _PUBLISHED = ("predictions", "selections", "counterfactuals", *RESULTS)
 _CELLS_NAMED = 12
 
 
-def run_job(
-    job: Job,
-    out: str | os.PathLike[str],
-    *,
-    until: Until = "report",
-    local: bool = False,
-    address: str | None = None,
-    quiet: bool = True,
-    capture: bool = False,
-    ask_again: str | None = None,
-) -> Output:
-    """Run the stages up to `until`. `capture` sends all that the process prints meanwhile to the log."""
+def run_job(job: Job, options: RunOptions, until: Until = "report", ask_again: str | None = None) -> Output:
+    """Runs the stages up to `until`."""
     if ask_again is not None and not ask_again.strip():
         raise UserError("--ask-again takes the words that the faulty replies begin with.")
-    options = RunOptions(out, local, address, quiet, capture)
     with open_job(job, options) as context:
         _check(context, until)
         with _writing(context, options):
@@ -152,7 +140,10 @@ def _run_stages(context: Context, until: Until) -> None:
     context.save("failed" if failures else "finished")
     output = Output(context.output.location)
     if until in ("evaluate", "report") and not results.is_current(output):
-        _write_report(output)
+        from ...reporting.page.report import write_report
+
+        results.write_results(output)
+        write_report(output)
     if failures:
         raise _explained(failures, output)
 
@@ -172,13 +163,6 @@ def _refuse_overflow_early(context: Context) -> None:
     if len(selection_keys) < len(grid.selection_keys(context.job)) or generate.pending(context):
         selections, _ = select.select_what_can_be(context, selection_keys, banks, publish=False)
         evaluate.refuse_overflow(context, selections)
-
-
-def _write_report(output: Output) -> None:
-    from ...reporting.page.report import write_report
-
-    results.write_results(output)
-    write_report(output)
 
 
 def _explained(failures: Sequence[Failure], output: Output) -> Exception:

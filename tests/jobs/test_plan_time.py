@@ -13,6 +13,7 @@ from contrast_icl.core.model import Model, ModelSpec
 from contrast_icl.engines.registry import capabilities_of
 from contrast_icl.jobs.config.jobfile import load_job
 from contrast_icl.jobs.plan.duration import StatedRates, plan_time
+from contrast_icl.jobs.run.opening import RunOptions
 from contrast_icl.jobs.run.pipeline import run_job
 from contrast_icl.workers.work import Hardware
 
@@ -99,7 +100,7 @@ def test_the_command_says_which_rate_it_used_or_how_to_give_one(keys, tmp_path):
     assert "on 1 replica at 2.5 tokens a second each (from --tokens-per-second)" in stated
     assert "at 1,000,000 tokens a second each (from --generation-tokens-per-second)" in stated
 
-    run = run_job(load_job(keys), out, until="evaluate", local=True).run
+    run = run_job(load_job(keys), RunOptions(out, local=True), "evaluate").run
     assert "Time" not in plan() and json.loads(plan("--json"))["time"]["seconds"] == 0
     run["throughput"] = [{"stage": "evaluate", "model": "m", "replicas": 1, "tokens_per_second": 50.0}]
     run["throughput"][0] |= {"tokens": 500, "seconds": 10.0, "busy_share": 0.9}

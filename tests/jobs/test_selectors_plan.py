@@ -12,6 +12,7 @@ from contrast_icl.evaluation.per_model import fitter_for
 from contrast_icl.jobs.config.jobfile import load_job
 from contrast_icl.jobs.plan.planner import plan_job
 from contrast_icl.jobs.run.context import Context
+from contrast_icl.jobs.run.opening import RunOptions
 from contrast_icl.jobs.run.pipeline import run_job
 from contrast_icl.selectors.choosing.choose import choose_demonstrations
 from contrast_icl.storage.folder import Folder
@@ -57,10 +58,10 @@ def test_the_plan_foretells_a_run_and_then_finds_it_done(keys, tmp_path):
         60,
     ]
     assert [entry["count"] for entry in before["overlap"]] == [1]
-    stage = run_job(job, out, until="select", local=True).run["stages"]["select"]
+    stage = run_job(job, RunOptions(out, local=True), "select").run["stages"]["select"]
     assert plan_job(job, out)["cells"] == before["cells"] and stage["rows_computed"] == 60
 
-    stage = run_job(job, out, until="evaluate", local=True).run["stages"]["evaluate"]
+    stage = run_job(job, RunOptions(out, local=True), "evaluate").run["stages"]["evaluate"]
     # So small a job is one work item, in which different methods share a little too. No plan counts on that.
     assert 1 <= before["totals"]["tokens_submitted"] / stage["tokens_submitted"] < 1.1
     assert 1 <= before["totals"]["tokens_to_compute"] / stage["tokens_computed"] < 1.2
@@ -76,7 +77,7 @@ def test_what_queries_shot_counts_and_policies_share_is_counted_once(keys, tmp_p
     keys |= {"methods": [method], "shots": shots, "overflow": ["drop", "shorten", "cut-right"]}
     job = load_job(keys | {"models": [{"name": MODEL, "window": 128}]})
     totals = plan_job(job)["totals"]
-    stage = run_job(job, tmp_path / "out", until="evaluate", local=True).run["stages"]["evaluate"]
+    stage = run_job(job, RunOptions(tmp_path / "out", local=True), "evaluate").run["stages"]["evaluate"]
     assert totals["tokens_submitted"] == pytest.approx(stage["tokens_submitted"], rel=0.01)
     assert totals["tokens_to_compute"] == pytest.approx(stage["tokens_computed"], rel=0.02)
 

@@ -16,6 +16,7 @@ from contrast_icl.engines import load_embedder
 from contrast_icl.jobs.classifier import labeller
 from contrast_icl.jobs.classifier.predict import predict_file
 from contrast_icl.jobs.classifier.saved import read_classifier
+from contrast_icl.jobs.run.opening import RunOptions
 
 pytestmark = [pytest.mark.heavy, pytest.mark.usefixtures("without_figures", "one_encoder")]
 CALIBRATIONS = ("none", "batch", "contextual", "domain")
@@ -91,7 +92,9 @@ def assert_same_as_sweep(folder, calibrations, tolerance=1e-9, **keys):
         )
         if number % 4 == 0:
             data = DataSpec(name=str(save(folder, "new.csv", as_csv(zip(texts), ("text",)))))
-            predict_file(read_classifier(path), data, folder / "labelled.csv", local=True)
+            predict_file(
+                read_classifier(path), data, str(folder / "labelled.csv"), RunOptions("", local=True)
+            )
             rows = read_rows(folder / "labelled.csv")
             assert [row["prediction"] for row in rows] == labels
             np.testing.assert_allclose(
