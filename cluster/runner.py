@@ -13,7 +13,7 @@ from ..storage.store import Store
 from ..workers.gpu import smallest_gpu_memory
 from ..workers.hardware import local_hardware
 from ..workers.work import Hardware, Notify, WorkerGroup
-from .capacity import Node, admit
+from .capacity import admit
 from .dependencies import RuntimeDependencies
 
 if TYPE_CHECKING:
@@ -53,13 +53,14 @@ class RayRunner:
         if not waiting:
             return
         from .group_run import Events, GroupRun, wait_for_one
+        from .nodes import reachable_nodes
 
         context = self._prepare_context()
         events: Events = SimpleQueue()
         runs: list[GroupRun] = []
         try:
             while waiting or runs:
-                allocations = admit(waiting, [run.allocation for run in runs], self._nodes())
+                allocations = admit(waiting, [run.allocation for run in runs], reachable_nodes())
                 for index, allocation in sorted(allocations.items(), key=lambda entry: -entry[1].gpus):
                     wider = [run for run in runs if run.allocation.gpus > allocation.gpus > 0]
                     runs.append(GroupRun(waiting[index], allocation, context, events, wider))
@@ -83,11 +84,6 @@ class RayRunner:
         self._context = None
         if session:
             session.close()
-
-    def _nodes(self) -> list[Node]:
-        from .nodes import reachable_nodes
-
-        return reachable_nodes()
 
     def _connect(self) -> ExitStack:
         from . import session

@@ -55,6 +55,7 @@ SYNONYMS = (
 _NUMBER = re.compile(r"[+-]?[0-9]{1,15}(?:[.,][0-9]{1,20})?(?:e[+-]?[0-9]{1,2})?")
 _WORD_GAP = re.compile(r"(?<=\w)[-_](?=\w)|\s+")
 _LONGEST_LABEL = 200
+_USUAL_OPTIONS = range(5)
 _DATE_WORDS = re.compile(
     r"(?i:\b(?:(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?|jan(?:uary)?|feb(?:ruary)?"
     r"|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|(?:sept?|nov|dec)(?:ember)?|oct(?:ober)?|[ap]m|at|of)\b"
@@ -127,7 +128,7 @@ class ColumnHints:
     def _label_words(self) -> frozenset[str]:
         given = [
             *(self.spec.labels or ()),
-            *(label for task in self._tasks for label in task.kind.usual_labels),
+            *(label for task in self._tasks for label in task.kind.labels(_USUAL_OPTIONS)),
         ]
         return frozenset(map(label_key, given)).union(*SYNONYMS) - {""}
 

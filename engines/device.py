@@ -3,6 +3,7 @@
 import gc
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -85,16 +86,14 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(s in str(error) for s in signs)
 
 
+@dataclass
 class AdaptiveBatchSize:
     """A batch size that halves each time memory runs out, and stays halved."""
 
-    def __init__(
-        self, size: int, usage: Usage, make_room: Callable[[], None] | None = None, smallest: int = 1
-    ) -> None:
-        self.size = size
-        self._usage = usage
-        self._make_room = make_room
-        self._smallest = smallest
+    size: int
+    usage: Usage
+    make_room: Callable[[], None] | None = None
+    smallest: int = 1
 
     def run(self, work: Callable[[int], T]) -> T:
         """Calls `work` with the batch size, and again with half of it each time memory runs out."""
@@ -104,12 +103,12 @@ class AdaptiveBatchSize:
             except Exception as error:
                 if not is_out_of_memory(error):
                     raise
-                if self.size <= self._smallest:
+                if self.size <= self.smallest:
                     raise MemoryError(f"Out of memory even at the smallest batch. {MEMORY_HINT}") from error
             # Past the handler, so that the traceback no longer holds the failed batch's tensors.
             self.size //= 2
-            self._usage["out_of_memory_retries"] += 1
+            self.usage["out_of_memory_retries"] += 1
             logger.warning("Out of memory: trying again with a batch of half the size, %d.", self.size)
-            if self._make_room:
-                self._make_room()
+            if self.make_room:
+                self.make_room()
             release_memory()

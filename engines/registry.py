@@ -75,14 +75,9 @@ def check_spec(spec: ModelSpec) -> None:
         raise UserError("each replica needs a request of its own: lower `replicas` or raise `concurrency`.")
 
 
-def check_settings(spec: ModelSpec) -> None:
-    """Refuses settings that the engine could use nowhere, such as a malformed address."""
-    backend_of(spec.engine).check_settings(spec)
-
-
 def check_access(spec: ModelSpec) -> None:
-    """As `check_settings`, and refuses a model whose credentials this process lacks."""
-    check_settings(spec)
+    """Refuses settings that could work nowhere, and a model whose credentials this process lacks."""
+    backend_of(spec.engine).check_settings(spec)
     backend_of(spec.engine).check_access(spec)
 
 

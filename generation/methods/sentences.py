@@ -11,7 +11,6 @@ from pydantic import Field, NonNegativeInt
 
 from ...core.engine import Engine
 from ...core.text import sentence_spans
-from ...tasks.task import Task
 from ...tokenization.tokenizer import CHARACTERS_PER_TOKEN
 from ..attempts import Attempt, EditRequest
 from ..prompts import PROMPT_TOKENS
@@ -19,7 +18,7 @@ from .base import GenerationMethod, MethodModels, MethodOptions, TokenEstimate
 from .drafts import Draft, Guide
 from .phrases import short_sentence_spans
 from .sentence_checks import Sentence, failing, guilty_words, read_versions
-from .sentence_examples import WorkedExample, built_in_sentences
+from .sentence_examples import built_in_sentences
 from .sentence_prompts import SentencePrompts, replacements
 
 _ALREADY_TURNED = -0.6
@@ -47,10 +46,7 @@ class SentencesMethod(GenerationMethod):
     }
     needs_guide = True
     needs_examples = True
-
-    @staticmethod
-    def default_examples(task: Task) -> Sequence[WorkedExample]:
-        return built_in_sentences(task)
+    default_examples = staticmethod(built_in_sentences)
 
     def write(self, edits: Sequence[EditRequest], models: MethodModels) -> list[Attempt | None]:
         guide = Guide(self.task, models)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from ...core.engine import Usage
 from ...core.errors import PromptTooLong, UserError
 from ...core.records import Example
 from ...core.text import words
@@ -111,17 +110,9 @@ class Labeller:
             options = saved.retrieval.options
             self._chooser = Chooser(saved.pool, name, saved.task, options, self._embed, scorer=scorer)
 
-    @property
-    def usage(self) -> Usage:
-        return self._engine.usage
-
-    @property
-    def run_metadata(self) -> Mapping[str, Any]:
-        return self._engine.run_metadata
-
-    @property
-    def busy_seconds(self) -> float | None:
-        return self._engine.busy_seconds
+    def __getattr__(self, name: str) -> Any:
+        """Lets the replica find the engine's `usage`, `run_metadata` and `busy_seconds`."""
+        return getattr(self._engine, name)
 
     def close(self) -> None:
         if self._embedder:

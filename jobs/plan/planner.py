@@ -12,7 +12,7 @@ from ...core.cell import SelectionKey, axes_except
 from ...core.errors import UserError
 from ...core.grouping import grouped
 from ...core.model import Model, ModelSpec
-from ...engines.registry import check_access, check_settings
+from ...engines.registry import check_access
 from ...outputs.output import Output
 from ...outputs.run import read_run
 from ...selectors.registry import parse_method, selector_class
@@ -49,7 +49,6 @@ class _PlanContext(Context):
             check_access(spec)
             model = super().model(spec, kind)
         except UserError as error:
-            check_settings(spec)
             model = resolve_model(spec, kind, _AMPLE_HARDWARE)  # Raises again if no hardware would do.
             self.lacking[str(error)] = None
         self.resolved[spec.label, kind] = model

@@ -39,12 +39,9 @@ def make_runner(output: Folder, local: bool, address: str | None, job: Job | Non
         raise UserError("--local runs without Ray, and --address joins a cluster. Give one of them.")
     if local:
         return LocalRunner(Store(output))
-    from ...cluster.dependencies import RuntimeDependencies
     from ...cluster.runner import RayRunner
 
-    return RayRunner(
-        Store(output), address, log_folder(output), dependencies_of(job) if job else RuntimeDependencies()
-    )
+    return RayRunner(Store(output), address, log_folder(output), job and dependencies_of(job))
 
 
 @contextmanager

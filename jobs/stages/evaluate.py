@@ -126,23 +126,16 @@ def evaluate(context: Context, selections: Mapping[SelectionKey, Selection]) -> 
     work.save()
     for label in names.models:
         served = [own for own in cells if own.cell.model == label and own.is_served]
-        _note_replies(
-            context,
-            label,
-            [own for own in served if own.names & missing and not own.names & publisher.missing],
-        )
+        new = (own for own in served if own.names & missing and not own.names & publisher.missing)
+        tables = (from_parquet(context.output.read(own.file)) for own in new)
+        if note := note_on_replies(label, context.job.task.kind, tables):
+            context.progress.say(note)
         if count := sum(failed.get(name, 0) for name in set().union(*(own.names for own in served))):
             said = f"its server's reply stayed empty or cut for {counted(count, 'row')}."
             failures.append(
                 Failure(label, JobFailed(f"{said} Until they are answered, they count as wrong."))
             )
     return failures
-
-
-def _note_replies(context: Context, model: str, cells: Sequence[CellShards]) -> None:
-    tables = (from_parquet(context.output.read(own.file)) for own in cells)
-    if note := note_on_replies(model, context.job.task.kind, tables):
-        context.progress.say(note)
 
 
 def refuse_overflow(context: Context, selections: Mapping[SelectionKey, Selection]) -> None:

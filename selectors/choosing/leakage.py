@@ -42,9 +42,6 @@ class Leakage:
         for pair in twins:
             self._link(pair)
 
-    def find(self, query: Example) -> Leak:
-        return self.find_all([query])[0]
-
     def find_all(self, queries: Sequence[Example]) -> list[Leak]:
         """Finds each query's leaks. A call reads the whole pool, so ask for all queries at once."""
         keys = list(map(example_key, queries))

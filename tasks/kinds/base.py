@@ -70,11 +70,6 @@ class Kind(ABC):
 
     # Its examples
 
-    @property
-    def usual_labels(self) -> Sequence[str]:
-        """What a file's column of labels is recognised by."""
-        return self.task.labels
-
     def fault(self, example: Example) -> str | None:
         """Says what is missing from an example that was given in code."""
         return None

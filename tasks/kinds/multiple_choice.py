@@ -42,10 +42,6 @@ class MultipleChoice(Scored):
         if self.task.scoring == "channel" and self.lists_options:
             raise ValueError("channel scoring needs labels, or options that the template does not list.")
 
-    @property
-    def usual_labels(self) -> Sequence[str]:
-        return "ABCDE"
-
     def fault(self, example: Example) -> str | None:
         if len(example.options) < 2:
             return "has no options. Give an Example with two or more `options`."

@@ -137,9 +137,9 @@ def test_a_shared_demonstration_is_replaced_only_for_the_query_that_it_duplicate
 
 def test_a_twin_known_from_another_bank_is_banned_in_both_directions():
     edits = [pair.counterfactual for pair in PAIRS]
-    assert Leakage(POOL).find(edits[5]).banned == set()
-    assert Leakage(POOL, PAIRS).find(edits[5]).banned == {5}
-    assert Leakage(edits, PAIRS).find(POOL[5]).banned == {5}
+    assert Leakage(POOL).find_all([edits[5]])[0].banned == set()
+    assert Leakage(POOL, PAIRS).find_all([edits[5]])[0].banned == {5}
+    assert Leakage(edits, PAIRS).find_all([POOL[5]])[0].banned == {5}
 
 
 def test_texts_without_letters_are_duplicates_only_when_they_match():

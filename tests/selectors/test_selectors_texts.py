@@ -148,7 +148,7 @@ def test_contained_texts_are_those_of_comparing_every_pair():
 )
 def test_a_text_is_withheld_from_the_stated_length_in_both_directions(part, whole, banned):
     for demo, query in [(part, whole), (whole, part)]:
-        assert bool(Leakage(examples(demo)).find(examples(query)[0]).banned) == banned
+        assert bool(Leakage(examples(demo)).find_all(examples(query))[0].banned) == banned
 
 
 @pytest.mark.parametrize("half", ["the plot kept me wide awake", SENTENCE])
