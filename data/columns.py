@@ -68,7 +68,7 @@ def choose_columns(
     Several columns for a task of one field are joined into a new one.
     """
     spec = hints.spec
-    texts = _given_texts(table, fields, hints)
+    texts = given_texts(table, fields, hints)
     label = table.label_column if spec.label is None else find_column(table, spec.label, hints)
     if label is None:
         label = _label_by_name(
@@ -80,7 +80,6 @@ def choose_columns(
         table.notes.append(f"Took the labels from {table.heading(label)}. To change that, set `label`.")
     if not texts:
         texts = _texts_by_content(table, fields, hints, [*taken, label])
-        table.notes.append(f"Took the text from {table.headings(texts)}. To change that, set `text`.")
     if label in texts:
         raise UserError(f"`text` and `label` of {spec.name} are both {table.heading(label)}. Change one.")
     return [join_columns(table, texts)] if len(texts) > len(fields) else texts, label
@@ -88,17 +87,16 @@ def choose_columns(
 
 def choose_text_columns(table: TextTable, fields: Sequence[str], hints: ColumnHints) -> list[int]:
     """Returns the columns that hold the texts of data that needs no labels."""
-    texts = _given_texts(table, fields, hints) or _texts_by_name(table, fields, hints, ())
+    texts = given_texts(table, fields, hints) or _texts_by_name(table, fields, hints, ())
     if not texts and len(table.names) == len(fields) == 1:
         return [0]
     if not texts:
         labels = [i for i, cells in enumerate(table.columns) if hints.are_labels(sample_cells(cells))]
         texts = _texts_by_content(table, fields, hints, labels)
-        table.notes.append(f"Took the text from {table.headings(texts)}. To change that, set `text`.")
     return texts
 
 
-def _given_texts(table: TextTable, fields: Sequence[str], hints: ColumnHints) -> list[int]:
+def given_texts(table: TextTable, fields: Sequence[str], hints: ColumnHints) -> list[int]:
     spec = hints.spec
     if spec.text and len(fields) not in (1, len(spec.text)):
         raise UserError(f"`text` of {spec.name} must name one column for each field: {', '.join(fields)}.")
@@ -251,6 +249,7 @@ def _texts_by_content(
         prose = [i for i in found if words[i] > 2.5 or words[i] > longest / 3 or 1 < words[i] > longest / 5]
         found = prose if len(prose) >= len(fields) else found
     if len(found) == len(fields):
+        table.notes.append(f"Took the text from {table.headings(found)}. To change that, set `text`.")
         return found
     if len(found) > len(fields):
         _refuse_ambiguous(table, hints, "text", sorted(found, key=lambda i: words[i] <= 1), len(fields))

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..core.errors import UserError
 from ..core.formatting import counted
+from ..core.grouping import grouped
 from ..core.records import Example, Pair
 from ..tasks.task import Task
 from .column_hints import ColumnHints, label_key, name_key
@@ -315,10 +316,7 @@ def _rows_by_id(table: TextTable, column: int, spec: DataSpec, sizes: Container[
             f"In {spec.name}, {table.heading(column)} is {quote(odd[0])} in {counted(len(rows), 'row')} "
             f"({table.where(rows)}). Give each pair an id and two rows: the original, then its edit."
         )
-    groups = defaultdict(list)
-    for row, value in enumerate(ids):
-        groups[value or row].append(row)
-    return list(groups.values())
+    return list(grouped(range(len(ids)), lambda row: ids[row] or row).values())
 
 
 def _marker_column(table: TextTable, groups: Sequence[Sequence[int]]) -> list[int]:

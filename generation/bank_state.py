@@ -1,10 +1,13 @@
 """The driver's view of a generated bank: its rows, what is stored for them, and what they still need."""
 
+import json
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import asdict
 
 import pyarrow as pa
 
+from ..core.records import examples_from_table, examples_to_table
 from ..storage.store import Store
 from ..tokenization.tokenizer import CHARACTERS_PER_TOKEN
 from .attempts import Assignment, Attempt, row_key
@@ -15,7 +18,6 @@ from .loaded_models import ModelToLoad
 from .outcomes import Outcome, generated_outcome
 from .prompts import PROMPT_TOKENS
 from .result_cache import verdict_cache
-from .retry_loop import chunk_table
 
 OpenRow = tuple[Assignment, RowStatus]
 
@@ -66,7 +68,16 @@ class BankState:
         return list(rows.values()), models
 
     def chunk_table(self, rows: Sequence[Assignment]) -> pa.Table:
-        return chunk_table(self.bank, rows, self._attempts_by_row, self.verdicts)
+        """The retry loop's input: the rows with their stored results, so that a worker reads one shard."""
+        known = []
+        for row in rows:
+            own = self._attempts_by_row.get(row.key, {})
+            judged = {self.bank.verdict_key(row, attempt) for attempt in own.values()} & self.verdicts.keys()
+            verdicts = {key: self.verdicts[key] for key in sorted(judged)}
+            known.append(json.dumps([own, verdicts], default=asdict))
+        table = examples_to_table([row.example for row in rows])
+        table = table.append_column("target", pa.array([row.target for row in rows]))
+        return table.append_column("known", pa.array(known))
 
     def outcomes(self) -> dict[str, list[Outcome]]:
         return {
@@ -83,6 +94,14 @@ class BankState:
         ):
             return [*self.bank.writing_models, judge.to_load]
         return self.bank.writing_models
+
+
+def read_chunk(chunk: pa.Table) -> tuple[list[Assignment], dict[str, Attempt], dict[str, Verdict]]:
+    rows = list(map(Assignment, examples_from_table(chunk), chunk["target"].to_pylist()))
+    known = [json.loads(entry) for entry in chunk["known"].to_pylist()]
+    attempts = {key: Attempt(**entry) for own, _ in known for key, entry in own.items()}
+    verdicts = {key: Verdict(**entry) for _, own in known for key, entry in own.items()}
+    return rows, attempts, verdicts
 
 
 def estimate(bank: ResolvedBank, open_rows: Sequence[OpenRow]) -> dict[str, int]:

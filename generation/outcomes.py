@@ -65,6 +65,9 @@ class Outcome:
         return Pair(self.original, self.original.edited(self.edited or (), self.target))
 
 
+_OWN_COLUMNS = [name for name in BANK_SCHEMA.names if name in Outcome.__slots__]
+
+
 def generated_outcome(
     bank: ResolvedBank, row: Assignment, attempts: Mapping[str, Attempt], verdicts: Mapping[str, Verdict]
 ) -> Outcome:
@@ -114,7 +117,7 @@ def bank_table(source: str, outcomes: Sequence[Outcome], fields: int) -> pa.Tabl
 def _row(source: str, outcome: Outcome) -> dict[str, Any]:
     original = outcome.original
     last = outcome.last
-    return {
+    return {name: getattr(outcome, name) for name in _OWN_COLUMNS} | {
         "source": source,
         "id": original.id,
         "text": original.text,
@@ -123,18 +126,9 @@ def _row(source: str, outcome: Outcome) -> dict[str, Any]:
         "counterfactual": outcome.edited and "\n".join(outcome.edited),
         "counterfactual_label": outcome.target,
         "status": "rejected" if outcome.reason else "accepted",
-        "reason": outcome.reason,
         "distance": last.distance,
-        "words": outcome.words,
-        "tries": outcome.tries,
         "tokens_generated": outcome.tokens,
         "predicted_label": last.label,
-        "judge_label": outcome.judge_label,
-        "judge_probability": outcome.judge_probability,
-        "flipped": outcome.flipped,
-        "consistent": outcome.consistent,
-        "perplexity": outcome.perplexity,
-        "original_perplexity": outcome.original_perplexity,
         "reply": last.reply if outcome.reason and last.reply else None,
         "fields": original.fields,
         "counterfactual_fields": outcome.edited,

@@ -1,10 +1,9 @@
 """The retry loop, which a worker runs on a chunk of rows: write, check, judge, and write again."""
 
-import json
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -12,12 +11,12 @@ import pyarrow as pa
 
 from ..core.engine import Engine, GenerateRequest, Reply
 from ..core.errors import UserError
-from ..core.records import examples_from_table, examples_to_table
 from ..storage.store import Store
-from .attempts import Assignment, Attempt, EditRequest
+from .attempts import Attempt, EditRequest
 from .bank import ResolvedBank
+from .bank_state import read_chunk
 from .checks import checked, row_status
-from .judging import Fields, Verdict
+from .judging import Fields
 from .loaded_models import LoadedModels
 from .methods.base import MethodModels
 from .quality.metrics import Perplexity
@@ -51,7 +50,7 @@ class RetryLoop:
 
     def __call__(self, chunk: pa.Table, models: LoadedModels, store: Store) -> dict[str, pa.Table]:
         bank = self.bank
-        rows, attempts, verdicts = _read_chunk(chunk)
+        rows, attempts, verdicts = read_chunk(chunk)
         stored = {*attempts, *verdicts}
         can_write = all(needed.model in models for needed in bank.writing_models)
         asks = Counter[str]()
@@ -77,13 +76,13 @@ class RetryLoop:
                 )
             elif to_write and can_write:
                 asks.update(to_write.keys())
-                attempts.update(self._write(list(to_write.values()), models, store))
+                attempts.update(self._write(list(to_write.values()), models))
             else:
                 break
         shards = bank.cache.shard(_without(attempts, stored))
         return shards | (verdict_cache(bank.judge).shard(_without(verdicts, stored)) if bank.judge else {})
 
-    def _write(self, edits: Sequence[EditRequest], models: LoadedModels, store: Store) -> dict[str, Attempt]:
+    def _write(self, edits: Sequence[EditRequest], models: LoadedModels) -> dict[str, Attempt]:
         """Calls the bank's method, and checks what it wrote."""
         bank = self.bank
         guide = bank.guide and partial(bank.guide.verdicts, models[bank.guide.model])
@@ -100,47 +99,19 @@ class RetryLoop:
             share = math.ceil(writer.tokens / len(edits))
             written = [attempt and replace(attempt, tokens=share) for attempt in written]
         return {
-            bank.attempt_key(edit, edit.number, edit.rejected): self._completed(attempt, edit, models, store)
+            bank.attempt_key(edit, edit.number, edit.rejected): self._completed(attempt, edit, models)
             for edit, attempt in zip(edits, written, strict=True)
             if attempt
         }
 
-    def _completed(self, attempt: Attempt, edit: EditRequest, models: LoadedModels, store: Store) -> Attempt:
+    def _completed(self, attempt: Attempt, edit: EditRequest, models: LoadedModels) -> Attempt:
         """Checks an attempt, and scores its fluency if it may have to be compared with others."""
         bank = self.bank
         attempt = checked(attempt, edit, bank.task)
         if attempt.fault or not bank.fluency:
             return attempt
         fields = edit.fields_with(attempt.text or "", bank.task)
-        (scored,) = Perplexity(bank.fluency, bank.task)(
-            pa.table({"fields": [fields]}), models, store
-        ).values()
-        return replace(attempt, perplexity=scored["perplexity"][0].as_py())
-
-
-def chunk_table(
-    bank: ResolvedBank,
-    rows: Sequence[Assignment],
-    attempts_by_row: Mapping[str, Mapping[str, Attempt]],
-    verdicts: Mapping[str, Verdict],
-) -> pa.Table:
-    """Builds the loop's input: the rows with their stored results, so that a worker reads only one shard."""
-    known = []
-    for row in rows:
-        own = attempts_by_row.get(row.key, {})
-        judged = {bank.verdict_key(row, attempt) for attempt in own.values()} & verdicts.keys()
-        known.append(json.dumps([own, {key: verdicts[key] for key in sorted(judged)}], default=asdict))
-    table = examples_to_table([row.example for row in rows])
-    table = table.append_column("target", pa.array([row.target for row in rows]))
-    return table.append_column("known", pa.array(known))
-
-
-def _read_chunk(chunk: pa.Table) -> tuple[list[Assignment], dict[str, Attempt], dict[str, Verdict]]:
-    rows = list(map(Assignment, examples_from_table(chunk), chunk["target"].to_pylist()))
-    known = [json.loads(entry) for entry in chunk["known"].to_pylist()]
-    attempts = {key: Attempt(**entry) for own, _ in known for key, entry in own.items()}
-    verdicts = {key: Verdict(**entry) for _, own in known for key, entry in own.items()}
-    return rows, attempts, verdicts
+        return replace(attempt, perplexity=Perplexity(bank.fluency, bank.task).of(fields, models))
 
 
 def _is_valid(attempt: object) -> bool:

@@ -26,6 +26,17 @@ def import_named(path: str) -> Any:
     return named
 
 
+def import_subclass(path: str, noun: str, *bases: type) -> Any:
+    """Imports a class, and refuses one that extends none of `bases` or leaves a method unwritten."""
+    named = import_named(path)
+    if not (isinstance(named, type) and issubclass(named, bases)):
+        choices = " or ".join(base.__name__ for base in bases)
+        raise UserError(f"'{path}' is not a {noun}. Make it a subclass of {choices}, from contrast_icl.")
+    if missing := sorted(getattr(named, "__abstractmethods__", ())):
+        raise UserError(f"The {noun} '{path}' lacks {', '.join(missing)}(). Add it.")
+    return named
+
+
 def code_hash(path: str) -> str:
     """Hashes the class's module and the user's files that it imports, so that an edit changes its keys.
 

@@ -1,6 +1,5 @@
 """Looks selectors up by name, and parses methods: SELECTOR, then any +BANK, then any +unrelated."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,7 +7,7 @@ from pydantic import ValidationError
 
 from ..core.errors import UserError, did_you_mean
 from ..core.model import Model
-from ..plugins.loading import import_named
+from ..plugins.loading import import_subclass
 from ..storage.keys import VERSIONS, versioned
 from .base import ModelSelector, QuerySelector, Selector, SelectorOptions, TaskSelector
 
@@ -49,17 +48,8 @@ def is_unrelated(method: str) -> bool:
 
 def selector_class(name: str) -> type[Selector]:
     _check_name(name)
-    named = import_named(f"{__package__}.{SELECTORS[name]}" if name in SELECTORS else name)
-    if not (isinstance(named, type) and issubclass(named, TaskSelector | QuerySelector | ModelSelector)):
-        raise UserError(
-            f"'{name}' is not a selector. Make it a subclass of TaskSelector or QuerySelector, "
-            "from contrast_icl."
-        )
-    if inspect.isabstract(named):
-        raise UserError(
-            f"The selector '{name}' lacks {', '.join(sorted(named.__abstractmethods__))}(). Add it."
-        )
-    return named
+    path = f"{__package__}.{SELECTORS[name]}" if name in SELECTORS else name
+    return import_subclass(path, "selector", TaskSelector, QuerySelector, ModelSelector)
 
 
 def is_deterministic(method: str, given: Mapping[str, Any] | None = None) -> bool:

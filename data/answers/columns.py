@@ -4,10 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...core.errors import UserError
 from ...tasks.task import Task
 from ..column_hints import ANSWER_NAMES, OPTION_NAMES, QUESTION_NAMES, ColumnHints, name_key
-from ..columns import columns_named, find_column, join_columns
+from ..columns import columns_named, find_column, given_texts, join_columns
 from ..questions import Question
 from ..table import ListCell, TextTable
 from .nested import as_text, cell_values, find_nested, scores_in
@@ -33,13 +32,7 @@ def choose_answer_columns(
     """Chooses the columns. Without a header, the fields come first, then any options, and the answer last."""
     spec = hints.spec
     has_header = any(table.names)
-    if spec.text and len(task.fields) not in (1, len(spec.text)):
-        raise UserError(
-            f"`text` of {spec.name} must name one column for each field: {', '.join(task.fields)}."
-        )
-    if spec.text:
-        texts = [find_column(table, name, hints) for name in spec.text]
-    else:
+    if not (texts := given_texts(table, task.fields, hints)):
         texts = _texts_by_name(table, task.fields) if has_header else list(range(len(task.fields)))
     if not texts or max(texts) >= len(table.names):
         raise _not_found(table, hints, " and ".join(task.fields), "text")

@@ -2,13 +2,13 @@
 
 import hashlib
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from ...core.errors import UserError
 from ...core.hashing import digest
+from ...storage.folder import partial_beside
 
 
 def cache_folder() -> Path:
@@ -19,10 +19,9 @@ def cache_folder() -> Path:
 def atomic_write(path: Path) -> Iterator[Path]:
     """Yields a temporary path and then moves it to `path`, so that no reader sees half a file."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
-            yield Path(scratch) / path.name
-            os.replace(Path(scratch) / path.name, path)
+        with partial_beside(str(path)) as partial:
+            yield Path(partial)
+            os.replace(partial, path)
     except OSError as error:
         raise UserError(
             f"Cannot write {path} ({error}). Point XDG_CACHE_HOME at a writable folder."

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from ...core.errors import UserError, did_you_mean
-from ...plugins.loading import import_named
+from ...plugins.loading import import_named, import_subclass
 from .base import GenerationMethod, MethodOptions
 
 METHODS = {
@@ -32,15 +32,7 @@ def method_class(name: str) -> type[GenerationMethod]:
             f"'{name}' is not a generation method. Use one of {', '.join(names)}, or module:Class for your "
             f"own.{did_you_mean(name.lower(), names)}"
         )
-    method = import_named(name)
-    if not (isinstance(method, type) and issubclass(method, GenerationMethod)):
-        raise UserError(
-            f"'{name}' is not a generation method. Make it a subclass of GenerationMethod, from contrast_icl."
-        )
-    if inspect.isabstract(method):
-        raise UserError(
-            f"The method '{name}' lacks {', '.join(sorted(method.__abstractmethods__))}(). Add it."
-        )
+    method = import_subclass(name, "generation method", GenerationMethod)
     for function in ("__init__", "write", "estimate"):
         parameters = list(inspect.signature(getattr(GenerationMethod, function)).parameters)
         try:

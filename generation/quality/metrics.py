@@ -95,14 +95,14 @@ class Perplexity:
         return replace(outcome, perplexity=edited, original_perplexity=original)
 
     def __call__(self, chunk: pa.Table, models: LoadedModels, store: Store) -> dict[str, pa.Table]:
-        found = {}
-        for fields in chunk["fields"].to_pylist():
-            windows = self._windows(self.task.shown("\n".join(fields)))
-            scores = models[self.model].score([ScoreRequest("", ("",), ids) for ids in windows])
-            total = sum(score.logprobs[0] for score in scores)
-            count = sum(ids.length - 1 for ids in windows)
-            found[digest(fields)] = Fluency(math.exp(-total / count) if count else None)
-        return self.cache.shard(found)
+        rows = chunk["fields"].to_pylist()
+        return self.cache.shard({digest(fields): Fluency(self.of(fields, models)) for fields in rows})
+
+    def of(self, fields: Fields, models: LoadedModels) -> float | None:
+        windows = self._windows(self.task.shown("\n".join(fields)))
+        scores = models[self.model].score([ScoreRequest("", ("",), ids) for ids in windows])
+        count = sum(ids.length - 1 for ids in windows)
+        return math.exp(-sum(score.logprobs[0] for score in scores) / count) if count else None
 
     def _windows(self, text: str) -> list[TokenIds]:
         """Cuts the text into windows that overlap by a token, so all but the first are predicted once."""

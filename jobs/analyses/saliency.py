@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...analysis.causal import DemoTokens, locate
-from ...analysis.contribution import PromptFlows
+from ...analysis.contribution import KEYS, PromptFlows
 from ...analysis.saliency import MeasureFlows, flow_input
 from ...analysis.saliency_files import saliency_files
 from ...core.errors import UserError, did_you_mean
@@ -28,6 +28,8 @@ from .common import DemoSet, StoredBatches
 _PROMPTS_PER_BATCH = 10
 Prompt = tuple[dict[str, str], int, list[DemoTokens], dict[str, Any]]
 """A prompt's columns in the tables, its number, its demonstrations, and the step's input."""
+Twins = Mapping[str, Mapping[str, Example]]
+"""By source, and then by the other half's id."""
 
 
 def analyze_saliency(
@@ -54,7 +56,7 @@ def analyze_saliency(
             banks = common.used_banks(context)
             sets = common.demo_sets(context, grid.selection_keys(context.job), banks)
             twins = {source: _twins(pairs) for (name, source), pairs in banks.items() if name == bank}
-            measured = _measure(context, {model.spec.label: model for model in resolved}, sets, twins)
+            measured = _measure(context, resolved, sets, twins)
             baseline = job.baseline if job.baseline in context.job.methods else context.job.methods[0]
             summary, files = saliency_files(measured, shallow, baseline)
             settings = {"bank": bank, "shots": shots, "prompts": prompts, "shallow": shallow}
@@ -120,39 +122,26 @@ def _twins(pairs: Sequence[Pair]) -> dict[str, Example]:
 
 
 def _measure(
-    context: Context,
-    models: Mapping[str, Model],
-    sets: Sequence[DemoSet],
-    twins: Mapping[str, Mapping[str, Example]],
+    context: Context, models: Sequence[Model], sets: Sequence[DemoSet], twins: Twins
 ) -> list[PromptFlows]:
-    prompts = {name: _prompts(context, model, sets, twins) for name, model in models.items()}
-    batches = {
-        name: StoredBatches(
-            context, "saliency", [row for *_, row in prompts[name]], _PROMPTS_PER_BATCH, model.identity
-        )
-        for name, model in models.items()
-    }
-    groups = [
-        WorkerGroup(
-            name,
-            partial(load_network, model),
-            batches[name].work_items(MeasureFlows),
-            model.gpus,
-            model.spec.replicas,
-        )
-        for name, model in models.items()
-    ]
+    work = []
+    groups = []
+    for model in models:
+        prompts = _prompts(context, model, sets, twins)
+        rows = [row for *_, row in prompts]
+        batches = StoredBatches(context, "saliency", rows, _PROMPTS_PER_BATCH, model.identity)
+        load, items = partial(load_network, model), batches.work_items(MeasureFlows)
+        groups.append(WorkerGroup(model.spec.label, load, items, model.gpus, model.spec.replicas))
+        work.append((prompts, batches))
     context.compute_all(common.STAGE, groups)
     return [
         PromptFlows(keys, number, demos, [np.array(flow) for flow in result["flows"]])
-        for name in models
-        for (keys, number, demos, _), result in zip(prompts[name], batches[name].results(), strict=True)
+        for prompts, batches in work
+        for (keys, number, demos, _), result in zip(prompts, batches.results(), strict=True)
     ]
 
 
-def _prompts(
-    context: Context, model: Model, sets: Sequence[DemoSet], twins: Mapping[str, Mapping[str, Example]]
-) -> list[Prompt]:
+def _prompts(context: Context, model: Model, sets: Sequence[DemoSet], twins: Twins) -> list[Prompt]:
     """Builds the prompts under `drop`, since a trimmed text would differ from its twin by the trimming."""
     fitter = fitter_for(context.job.task, model)
     prompts = []
@@ -168,12 +157,7 @@ def _prompts(
         demos = locate(
             fitter.task, fitter.tokenizer, fitted.prompt, ids.prompt, fitted.demos, twins[key.source]
         )
-        keys = {
-            "model": model.spec.label,
-            "source": key.source,
-            "target": key.target,
-            "method": key.method,
-        }
+        keys = dict(zip(KEYS, (model.spec.label, key.source, key.target, key.method), strict=True))
         prompts.append(
             (keys, one.number, demos, flow_input(ids, fitter.task.labels.index(one.query.label), demos))
         )

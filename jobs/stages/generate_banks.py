@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ...core.errors import UserError, did_you_mean
+from ...core.errors import UserError
 from ...core.model import Model, ModelSpec
 from ...data import sample_examples
 from ...engines.registry import capabilities_of, prefer_transformers
@@ -106,11 +106,6 @@ def read_outcomes(context: Context, name: str) -> dict[str, list[Outcome]]:
     spec = context.job.counterfactuals[name]
     assert spec.data, "a bank that is read has data"
     sources = [source.title for source in context.job.sources]
-    if spec.source and spec.source not in sources:
-        raise UserError(
-            f"The bank {name} belongs to '{spec.source}', which is none of the sources "
-            f"({', '.join(sources)}).{did_you_mean(spec.source, sources)}"
-        )
     own = spec.sources_among(sources)
     found = context.pairs(name)
     if spec.is_human:

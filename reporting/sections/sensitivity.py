@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import groupby
 
 from ...core.formatting import counted
 from ...core.grouping import grouped
@@ -150,7 +149,5 @@ def _values_table(found: Sensitivity, metric: Metric) -> Table:
 def _places(value: AxisValue) -> list[list[str]]:
     """The methods from best to worst, with equal ones together."""
 
-    def shortfall(method: str) -> float:
-        return -round(value.scores[method], 12)
-
-    return [list(tied) for _, tied in groupby(sorted(value.scores, key=shortfall), shortfall)]
+    by_score = grouped(value.scores, lambda method: round(value.scores[method], 12))
+    return [by_score[score] for score in sorted(by_score, reverse=True)]
