@@ -59,7 +59,7 @@ def command(
 
 def _parse_labels(option: str) -> list[str] | dict[str, str | None]:
     items = [item.strip() for item in option.strip("[]{} ").split(",")]
-    halves = [item.replace(":", "=", "=" not in item).partition("=") for item in items]
+    halves = [item.partition("=" if "=" in item else ":") for item in items]
     if not all(sign for _, sign, _ in halves):
         return items
     return {key.strip(): None if word.strip() in ("", "null") else word.strip() for key, _, word in halves}

@@ -129,14 +129,14 @@ class GroupRun:
             notice.warning(
                 "%s has waited %d s with %d of %d replicas placed. Each needs %g %s, and the cluster has "
                 "%g free of %g. It goes on when other work ends or nodes join; see `ray status`.",
-                *(
-                    self._group.name,
-                    seconds,
-                    placed,
-                    self.allocation.replicas,
-                    self.allocation.gpus or self.allocation.cpus,
-                ),
-                *(kind, ray.available_resources().get(kind, 0), ray.cluster_resources().get(kind, 0)),
+                self._group.name,
+                seconds,
+                placed,
+                self.allocation.replicas,
+                self.allocation.gpus or self.allocation.cpus,
+                kind,
+                ray.available_resources().get(kind, 0),
+                ray.cluster_resources().get(kind, 0),
             )
         elif seconds > _SLOW_ITEM_SECONDS:
             notice.warning(

@@ -50,7 +50,8 @@ def shorten_pair(original: str, edited: str, limit: int, count: CountTokens) -> 
 
     def keep(index: int) -> bool:
         fits = all(sum(count(texts[i][half]) for i in [*kept, index]) <= limit for half in (0, 1))
-        kept.extend([index] * fits)
+        if fits:
+            kept.append(index)
         return fits
 
     if not sum(map(keep, changed)) and changed:

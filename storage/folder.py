@@ -41,7 +41,8 @@ def _open(location: str) -> tuple[fs.FileSystem, str]:
         return filesystem, path
     except (pa.ArrowException, OSError) as error:
         hint = "\nCheck AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_ENDPOINT_URL and the key's policy."
-        raise UserError(f"Cannot open {location}: {error}{hint * location.startswith('s3')}") from error
+        is_s3 = location.startswith("s3")
+        raise UserError(f"Cannot open {location}: {error}{hint if is_s3 else ''}") from error
 
 
 def _is_absent(filesystem: fs.FileSystem, bucket: str) -> bool:
