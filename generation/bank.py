@@ -9,7 +9,6 @@ from ..tasks.task import Task
 from ..tokenization.tokenizer import load_tokenizer
 from .attempts import Assignment, Attempt
 from .judging import Judge
-from .loaded_models import ModelToLoad
 from .methods.base import GenerationMethod, MethodSettings
 from .result_cache import ResultCache, attempt_cache
 from .spec import BankSpec
@@ -32,10 +31,9 @@ class ResolvedBank:
         return self.settings.task
 
     @property
-    def writing_models(self) -> list[ModelToLoad]:
+    def writing_models(self) -> list[Model]:
         """The models that an attempt needs: the writer, then any guide and any scorer of fluency."""
-        others = [self.guide and self.guide.to_load, self.fluency and ModelToLoad(self.fluency)]
-        return [ModelToLoad(self.settings.model), *filter(None, others)]
+        return [self.settings.model, *filter(None, (self.guide and self.guide.model, self.fluency))]
 
     @property
     def cache(self) -> ResultCache[Attempt]:

@@ -7,6 +7,7 @@ from dataclasses import asdict
 
 import pyarrow as pa
 
+from ..core.model import Model
 from ..core.records import examples_from_table, examples_to_table
 from ..storage.store import Store
 from ..tokenization.tokenizer import CHARACTERS_PER_TOKEN
@@ -14,7 +15,6 @@ from .attempts import Assignment, Attempt, row_key
 from .bank import ResolvedBank
 from .checks import RowStatus, row_status
 from .judging import Verdict
-from .loaded_models import ModelToLoad
 from .outcomes import Outcome, generated_outcome
 from .prompts import PROMPT_TOKENS
 from .result_cache import verdict_cache
@@ -51,7 +51,7 @@ class BankState:
         statuses = ((row, row_status(self.bank, row, self.attempts, self.verdicts)) for row in rows)
         return [(row, status) for row, status in statuses if status.need]
 
-    def take_work(self) -> tuple[list[Assignment], list[ModelToLoad]]:
+    def take_work(self) -> tuple[list[Assignment], list[Model]]:
         """Returns the next rows for the retry loop, and the models to load for them.
 
         Rows that wait for the judge come first, since they need no writer. A row that comes back with the
@@ -64,7 +64,7 @@ class BankState:
         rows = {(row.key, status): row for row, status in unjudged or waiting}
         self._dispatched.update(rows)
         judge = self.bank.judge
-        models = [judge.to_load] if judge and unjudged else self._models_for_writing()
+        models = [judge.model] if judge and unjudged else self._models_for_writing()
         return list(rows.values()), models
 
     def chunk_table(self, rows: Sequence[Assignment]) -> pa.Table:
@@ -85,14 +85,14 @@ class BankState:
             for source, rows in self.by_source.items()
         }
 
-    def _models_for_writing(self) -> list[ModelToLoad]:
+    def _models_for_writing(self) -> list[Model]:
         """The judge joins the writer, unless both are language models with weights to load."""
         judge = self.bank.judge
         writer = self.bank.settings.model
         if judge and (
             judge.kind != "language" or judge.model.capabilities.served or writer.capabilities.served
         ):
-            return [*self.bank.writing_models, judge.to_load]
+            return [*self.bank.writing_models, judge.model]
         return self.bank.writing_models
 
 

@@ -13,7 +13,6 @@ from ..tasks.task import Task
 from ..tokenization.label_endings import begins_another, scored_continuations
 from ..tokenization.tokenizer import load_tokenizer
 from .attempts import Assignment
-from .loaded_models import ModelToLoad
 from .prompts import built_in_examples, is_sentiment
 
 Fields = tuple[str, ...]
@@ -41,10 +40,6 @@ class Judge:
     kind: Literal["language", "classifier", "zero-shot"] = "language"
     outputs: tuple[str | None, ...] = ()
     """Per output of a classifier: the task's label, or for zero-shot use, `entailment`."""
-
-    @property
-    def to_load(self) -> ModelToLoad:
-        return ModelToLoad(self.model, is_classifier=self.kind != "language")
 
     @property
     def identity(self) -> list[Any]:

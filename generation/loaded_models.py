@@ -1,7 +1,6 @@
 """The models that one worker of the generate stage has loaded."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from ..core.engine import Usage
@@ -9,10 +8,8 @@ from ..core.hashing import digest
 from ..core.model import Model
 
 
-@dataclass(frozen=True)
-class ModelToLoad:
-    model: Model
-    is_classifier: bool = False
+def is_classifier(config: Mapping[str, Any]) -> bool:
+    return any("Classification" in name for name in config.get("architectures") or ())
 
 
 def model_key(model: Model) -> str:

@@ -52,7 +52,7 @@ class RetryLoop:
         bank = self.bank
         rows, attempts, verdicts = read_chunk(chunk)
         stored = {*attempts, *verdicts}
-        can_write = all(needed.model in models for needed in bank.writing_models)
+        can_write = all(needed in models for needed in bank.writing_models)
         asks = Counter[str]()
         while True:
             to_write: dict[str, EditRequest] = {}

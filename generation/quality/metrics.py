@@ -16,7 +16,7 @@ from ...storage.store import Store
 from ...tasks.task import Task
 from ...tokenization.tokenizer import load_tokenizer
 from ..judging import Fields, Judge, Verdict
-from ..loaded_models import LoadedModels, ModelToLoad
+from ..loaded_models import LoadedModels
 from ..outcomes import Outcome
 from ..result_cache import Fluency, ResultCache, perplexity_cache, verdict_cache
 
@@ -30,8 +30,8 @@ class FlipRate:
     judge: Judge
 
     @property
-    def to_load(self) -> ModelToLoad:
-        return self.judge.to_load
+    def model(self) -> Model:
+        return self.judge.model
 
     @property
     def cache(self) -> ResultCache[Verdict]:
@@ -78,10 +78,6 @@ class Perplexity:
 
     model: Model
     task: Task
-
-    @property
-    def to_load(self) -> ModelToLoad:
-        return ModelToLoad(self.model)
 
     @property
     def cache(self) -> ResultCache[Fluency]:

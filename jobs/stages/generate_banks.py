@@ -12,6 +12,7 @@ from ...generation.bank import ResolvedBank
 from ...generation.bank_state import BankState
 from ...generation.correcting.imported import human_rows, imported_rows
 from ...generation.judging import Judge, classifier_judge
+from ...generation.loaded_models import is_classifier
 from ...generation.methods.base import MethodSettings
 from ...generation.methods.registry import METHODS, method_class, method_options
 from ...generation.methods.sentence_examples import WorkedExample, aligned_examples
@@ -159,7 +160,7 @@ def _check_example(name: str, example: Mapping[str, str], task: Task) -> None:
 def _judge(context: Context, spec: ModelSpec, labels: Mapping[str, str], shared: bool = False) -> Judge:
     """Resolves a model as a judge. With `shared`, `labels` may also hold another classifier's names."""
     config = read_config(spec.name, spec.revision)[1] if capabilities_of(spec.engine).loads_weights else {}
-    if not any("Classification" in name for name in config.get("architectures") or ()):
+    if not is_classifier(config):
         return Judge(check_scores(context.model(spec)), context.job.task)
     by_id = config.get("id2label") or {i: f"LABEL_{i}" for i in range(config.get("num_labels", 2))}
     names = [str(by_id[key]) for key in sorted(by_id, key=int)]

@@ -129,7 +129,7 @@ def _measure(context: Context, samples: Sequence[Sample]) -> list[Failure]:
     for prefix, metric in metrics.items():
         stored = metric.cache.read(context.store, texts[prefix].keys())
         missing = [text for key, text in texts[prefix].items() if key not in stored]
-        dispatch.add(metric, [metric.to_load], missing, lambda rows: pa.table({"fields": rows}))
+        dispatch.add(metric, [metric.model], missing, lambda rows: pa.table({"fields": rows}))
     return dispatch.run()
 
 

@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from ... import engines
+from ...core.model import Model
 from ...engines.registry import server_of
 from ...engines.weights import weights_download
-from ...generation.loaded_models import LoadedModels, ModelToLoad, model_key
+from ...generation.loaded_models import LoadedModels, is_classifier, model_key
 from ...workers.work import Failure, Placement, Rows, Step, WorkerGroup, WorkItem
 from ..run.context import Context
 
@@ -24,30 +25,30 @@ class Dispatch:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._models: dict[str, dict[str, ModelToLoad]] = {}
+        self._models: dict[str, dict[str, Model]] = {}
         self._work_items: dict[str, list[WorkItem]] = {}
 
     def add(
         self,
         step: Step,
-        models: Sequence[ModelToLoad],
+        models: Sequence[Model],
         rows: Sequence[T],
         table: Callable[[Sequence[T]], pa.Table],
     ) -> None:
         """Adds a work item for each chunk of the rows. `table` turns a chunk into the step's input."""
-        key = model_key(models[0].model)
+        key = model_key(models[0])
         size = _chunk_size(models[0])
         for start in range(0, len(rows), size):
             chunk = rows[start : start + size]
             shard = f"{_PENDING}/{uuid.uuid4().hex}"
             self._context.store.write(shard, table(chunk))
-            self._models.setdefault(key, {}).update({model_key(one.model): one for one in models})
+            self._models.setdefault(key, {}).update({model_key(one): one for one in models})
             self._work_items.setdefault(key, []).append(WorkItem(step, (Rows(shard),), len(chunk)))
 
-    def group_name(self, models: Sequence[ModelToLoad]) -> str:
+    def group_name(self, models: Sequence[Model]) -> str:
         """Names the worker group that was given the rows for these models."""
-        key = model_key(models[0].model)
-        return self._models[key][key].model.spec.label
+        key = model_key(models[0])
+        return self._models[key][key].spec.label
 
     def run(self) -> list[Failure]:
         output = self._context.output
@@ -57,11 +58,10 @@ class Dispatch:
         return failures
 
     def _group(self, key: str) -> WorkerGroup:
-        to_load = tuple(self._models[key].values())
-        models = [one.model for one in to_load]
+        models = tuple(self._models[key].values())
         return WorkerGroup(
-            name=self.group_name(to_load),
-            load=partial(_load, to_load),
+            name=models[0].spec.label,
+            load=partial(_load, models),
             work_items=self._work_items[key],
             gpus=models[0].gpus or max(model.gpus for model in models),
             replicas=models[0].replicas,
@@ -72,20 +72,19 @@ class Dispatch:
         )
 
 
-def _chunk_size(to_load: ModelToLoad) -> int:
+def _chunk_size(model: Model) -> int:
     """Chooses enough rows to keep the model busy, and few enough to lose to a kill."""
-    model = to_load.model
     if model.capabilities.served:
         return max(64, 16 * model.spec.concurrency)
     if model.gpus:
         return 256
-    return 128 if to_load.is_classifier or not model.capabilities.loads_weights else 16
+    return 128 if is_classifier(model.config) or not model.capabilities.loads_weights else 16
 
 
-def _load(models: Sequence[ModelToLoad], placement: Placement) -> LoadedModels:
+def _load(models: Sequence[Model], placement: Placement) -> LoadedModels:
     loaded: dict[str, Any] = {}
-    for one in models:
-        load = engines.load_classifier if one.is_classifier else engines.load_engine
-        own = replace(placement, gpus=min(placement.gpus, one.model.gpus))
-        loaded[model_key(one.model)] = load(one.model, own)
+    for model in models:
+        classifies = model.capabilities.loads_weights and is_classifier(model.config)
+        load = engines.load_classifier if classifies else engines.load_engine
+        loaded[model_key(model)] = load(model, replace(placement, gpus=min(placement.gpus, model.gpus)))
     return LoadedModels(loaded)
