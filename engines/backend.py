@@ -1,7 +1,6 @@
 """What the driver knows about an engine, and asks of it, before any model is loaded."""
 
 from collections.abc import Iterable
-from functools import cached_property
 from typing import Any
 
 from ..core.engine import Capabilities
@@ -20,13 +19,13 @@ class Backend:
     def __init__(self, path: str) -> None:
         self.path = path
 
-    @cached_property
+    @property
     def capabilities(self) -> Capabilities:
         declared = getattr(import_named(self.path), "capabilities", None)
         # A user's class may have an attribute of this name that means something else.
         return declared if isinstance(declared, Capabilities) else Capabilities()
 
-    @cached_property
+    @property
     def version(self) -> int:
         """Raise it when the same requests would get other answers. Stored ones are then computed again."""
         return getattr(import_named(self.path), "version", 1)
