@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import re
 
 import typer
 from pydantic import BaseModel
@@ -32,6 +33,9 @@ def _python(name, value):
     if inspect.isclass(value):
         own = [base for base in value.__mro__ if base.__module__.startswith("contrast_icl")]
         members = {member for base in own for member in vars(base) if not member.startswith(("_", "model_"))}
+        for constructor in (vars(base).get("__init__") for base in own if not dataclasses.is_dataclass(base)):
+            if inspect.isfunction(constructor):
+                members.update(re.findall(r"self\.([a-z]\w*)(?::.*)? = ", inspect.getsource(constructor)))
         for member in members:
             yield from _python(f"{name}.{member}", _if_function(getattr(value, member, None)))
         if issubclass(value, BaseModel):
