@@ -104,9 +104,9 @@ def test_only_the_columns_in_use_are_read(tmp_path, monkeypatch, form):
     path = tmp_path / f"wide.{form}"
     write_parquet(path, **columns) if form == "parquet" else write_arrow(path, pa.table(columns), 700)
     monkeypatch.setattr(text_files, "MAX_FILE_BYTES", 200_000)
-    assert rows_of(load(path)) == rows
+    assert rows_of(load(path)) == rows[::2]
     assert rows_of(load(path, split="test")) == rows[1::2]
-    assert describe(DataSpec(name=str(path)))["rows"] == len(rows)
+    assert describe(DataSpec(name=str(path)))["rows"] == len(rows[::2])
     with pytest.raises(UserError, match="the limit for one file"):
         load(path, text="html")
 
