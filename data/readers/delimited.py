@@ -22,8 +22,7 @@ from .header import (
     is_filled,
     tables_from_rows,
 )
-from .lines import read_fasttext, read_labelled_lines, read_one_column
-from .patterns import suggest_patterns
+from .lines import read_fasttext, read_labelled_lines, read_one_column, suggest_patterns
 from .quoting import CsvDialect, QuoteError, settle_quoting
 
 _DELIMITERS = "\t,;|"

@@ -15,8 +15,7 @@ from .delimited import read_delimited
 from .encoding import DecodedText
 from .exported import unescape_table
 from .json_files import read_json
-from .lines import read_one_column
-from .patterns import read_by_pattern
+from .lines import read_by_pattern, read_one_column
 from .text_files import read_text, refusing_without_memory
 from .workbook import read_workbook
 

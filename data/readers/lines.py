@@ -1,7 +1,7 @@
-"""Reads one example a line: a text alone, a label before or after its text, or fastText's form."""
+"""Reads one example a line: a text alone or beside its label, in fastText's form, or by a job's pattern."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import dropwhile, islice
 
 from ...core.errors import UserError
@@ -20,6 +20,16 @@ _EVERYDAY = {"yes", "no", "maybe", "good", "bad", "great", "terrible", "true", "
 """Labels with which a sentence may well begin or end."""
 _TITLE_LINES = 5
 _HEADING = re.compile(r"[\w.-]{1,60}")
+_TWO_LEVELS = r"(?P<label>[^\s:]+):(\S+)\s+(?P<text>.+)"
+_USUAL_PATTERNS = (
+    _TWO_LEVELS,
+    r"(?P<label>[^:]+):\s*(?P<text>.+)",
+    r"\[(?P<label>[^]]+)\]\s*(?P<text>.+)",
+    r"(?P<label>.+?) - (?P<text>.+)",
+    r"(?P<text>.+) - (?P<label>.+)",
+    r"(?P<text>.+):\s*(?P<label>[^:]+)",
+    r"(?P<text>.+?)\s*\((?P<label>[^()]+)\)",
+)
 
 
 def read_fasttext(text: DecodedText, origin: str) -> TextTable | None:
@@ -170,3 +180,47 @@ def _without_blank_end(rows: Iterable[Row]) -> Iterator[Row]:
         if row[1][0].strip():
             yield from blank
             blank = []
+
+
+def read_by_pattern(text: DecodedText, hints: ColumnHints, origin: str) -> TextTable:
+    """Makes a column of each named group. Every line below the header must match, from end to end."""
+    pattern = re.compile(hints.spec.pattern or "")
+    columns: dict[str, list[str]] = {name: [] for name in pattern.groupindex}
+    places = []
+    for number, line in text.filled_lines():
+        if number <= (hints.spec.header or 0):
+            continue
+        if not (found := pattern.fullmatch(line) or pattern.fullmatch(line.strip())):
+            raise UserError(
+                f"Line {number} of {origin} does not match `pattern`: {quote(line)}. The pattern must "
+                "match each whole line. To skip lines at the top, set `header` to the last of them."
+            )
+        places.append(number)
+        for name, cells in columns.items():
+            cells.append((found[name] or "").strip(" "))
+    metadata = {"format": "lines", "pattern": pattern.pattern, "header": hints.spec.header or None}
+    return TextTable(list(columns), list(columns.values()), places, "line", metadata)
+
+
+def suggest_patterns(text: DecodedText, hints: ColumnHints) -> list[str]:
+    """Returns the usual patterns that match the first lines and find labels in them."""
+    lines = [line.strip() for _, line in islice(text.filled_lines(), 1000)]
+    fitting = []
+    for pattern in _USUAL_PATTERNS:
+        matches = [found for line in lines if (found := re.fullmatch(pattern, line))]
+        labels = [found["label"] for found in matches]
+        if len(matches) < len(lines) or not (hints.are_labels(labels) or is_categorical(labels)):
+            continue
+        if pattern != _TWO_LEVELS:
+            fitting.append(pattern)
+        elif _are_finer_labels(matches):
+            return [pattern]  # Any other would leave the finer label in the text.
+    return fitting
+
+
+def _are_finer_labels(matches: Sequence[re.Match[str]]) -> bool:
+    """Whether the word after the colon is a label too, as in `LOC:city Which ...`, and not the first word."""
+    words = [found[2] for found in matches]
+    before_a_sentence = sum(found[2].islower() and found["text"][0].isupper() for found in matches)
+    under_one_label = len({(found["label"], found[2]) for found in matches}) <= 1.2 * len(set(words))
+    return before_a_sentence >= 0.8 * len(matches) or (is_categorical(words) and under_one_label)
