@@ -7,7 +7,6 @@ from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
 
-from ..core.errors import JobFailed
 from ..core.hashing import digest
 from ..replies.reader import READ_BY, is_read_as_today
 from ..storage import legacy
@@ -52,11 +51,7 @@ class ResultCache(Generic[T]):
     def read(self, store: Store, wanted: Set[str]) -> dict[str, T]:
         """Reads the entries with these keys, and the attempts at the rows with these keys."""
         entries: dict[str, T] = {}
-        for name in store.names(self.prefix):
-            try:
-                table = store.read(name)
-            except JobFailed:  # A damaged shard's rows count as missing, and are computed again.
-                continue
+        for _, table in store.intact(self.prefix):
             is_suspect = None if is_read_as_today(table) else self.is_suspect
             for row in table.to_pylist():
                 key = row.pop("key")

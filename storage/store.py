@@ -1,8 +1,9 @@
 """Shards: parquet files named by a hash of all that determines them. One that is intact is done."""
 
 import posixpath
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
@@ -75,10 +76,12 @@ class Store:
         name_of = {_file(name): name for name in names}
         return {name_of[file] for file in missing_files(self.output, name_of)}
 
-    def names(self, prefix: str) -> list[str]:
-        """Shards directly under `prefix`, intact or not."""
-        files = self.output.files(f"store/{prefix}")
-        return [file[len("store/") : -len(".parquet")] for file in files if file.endswith(".parquet")]
+    def intact(self, prefix: str, columns: Sequence[str] | None = None) -> Iterator[tuple[str, pa.Table]]:
+        """Each shard under `prefix`, with its file. A damaged one is passed over, and so computed again."""
+        for file in self.output.files(f"store/{prefix}", recursive=True):
+            if file.endswith(".parquet"):
+                with suppress(JobFailed):
+                    yield file, self.read(file.removeprefix("store/").removesuffix(".parquet"), columns)
 
     def put_examples(self, examples: Sequence[Example]) -> str:
         name = examples_shard(examples)

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 
 import pyarrow as pa
 
-from ...core.errors import JobFailed
 from ...core.formatting import counted
 from ...engines.registry import stored_replies
 from ...evaluation.scoring import is_served
@@ -75,11 +74,6 @@ def forget_replies(context: Context, beginning: str) -> None:
 
 
 def _remove_shards(store: Store, kind: str, is_affected: Callable[[pa.Table], bool]) -> None:
-    for file in store.output.files(f"store/{kind}", recursive=True):
-        if file.endswith(".parquet"):
-            try:
-                shard = store.read(file.removeprefix("store/").removesuffix(".parquet"))
-            except JobFailed:  # A damaged one is computed again anyway.
-                continue
-            if is_affected(shard):
-                store.output.remove(file)
+    for file, shard in store.intact(kind):
+        if is_affected(shard):
+            store.output.remove(file)

@@ -1,8 +1,7 @@
 """Stores embeddings by encoder and text, so that all selectors and jobs on an output share them."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ...core.errors import JobFailed, UserError
+from ...core.errors import JobFailed
 from ...core.hashing import digest
 from ...core.model import Model
 from ...storage.keys import shard_name
@@ -35,8 +34,6 @@ class EmbedStep:
         texts = batch["text"].to_pylist()
         hashes = list(map(text_hash, texts))
         vectors = np.asarray(embedder.embed(texts), np.float32)
-        if not np.isfinite(vectors).all():  # Stored, they would spoil every later job on this output.
-            raise UserError("The encoder gave numbers that are not finite. Set its `dtype` to float32.")
         column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
         return {f"{self.folder}/{digest(hashes)}": pa.table({"hash": hashes, "vector": column})}
 
@@ -60,17 +57,13 @@ class StoredEmbeddings:
 
     @cached_property
     def _hashes(self) -> set[str]:
-        return {key for table in self._tables(["hash"]) for key in table["hash"].to_pylist()}
+        shards = self._store.intact(self._folder, ["hash"])
+        return {key for _, table in shards for key in table["hash"].to_pylist()}
 
     @cached_property
     def _vectors(self) -> dict[str, np.ndarray]:
         vectors: dict[str, np.ndarray] = {}
-        for table in self._tables(["hash", "vector"]):
+        for _, table in self._store.intact(self._folder, ["hash", "vector"]):
             rows = table["vector"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
             vectors.update(zip(table["hash"].to_pylist(), rows, strict=True))
         return vectors
-
-    def _tables(self, columns: Sequence[str]) -> Iterator[pa.Table]:
-        for name in self._store.names(self._folder):
-            with suppress(JobFailed):  # A damaged shard's texts count as not embedded.
-                yield self._store.read(name, columns)

@@ -22,6 +22,10 @@ pytestmark = pytest.mark.heavy
 UNITS = 8
 
 
+def names(store, prefix):
+    return [file.removeprefix("store/").removesuffix(".parquet") for file, _ in store.intact(prefix)]
+
+
 class Model:
     """Ends a call only once the next unit is prepared and every earlier one is stored."""
 
@@ -74,7 +78,7 @@ def store(tmp_path):
 @pytest.mark.parametrize("on_ray", [False, pytest.param(True, marks=pytest.mark.oldest_ray)])
 def test_the_next_unit_is_prepared_and_the_last_stored_while_the_model_runs(store, tmp_path, on_ray):
     results = run(store, RayRunner(store, None, tmp_path / "logs") if on_ray else LocalRunner(store))
-    assert sorted(shard for result in results for shard in result.shards) == store.names("done")
+    assert sorted(shard for result in results for shard in result.shards) == names(store, "done")
     assert len(results) == UNITS
     assert sum(result.usage["tokens_computed"] for result in results) == 10 * UNITS
     seconds = sum(result.seconds for result in results)
@@ -85,13 +89,13 @@ def test_the_next_unit_is_prepared_and_the_last_stored_while_the_model_runs(stor
 def test_a_model_that_fails_gets_no_more_work(store):
     *results, failure = run(store, LocalRunner(store), "fail in the model")
     assert (type(failure), str(failure.error)) == (Failure, "no luck")
-    assert len(store.names("called")) == len(results) + 1 < UNITS
+    assert len(names(store, "called")) == len(results) + 1 < UNITS
 
 
 def test_a_step_that_fails_leaves_the_earlier_units_stored(store):
     *_, failure = run(store, LocalRunner(store), "fail on the host")
     assert str(failure.error) == "no luck"
-    assert store.names("done")[:3] == ["done/0", "done/1", "done/2"]
+    assert names(store, "done")[:3] == ["done/0", "done/1", "done/2"]
 
 
 def test_ctrl_c_interrupts_the_model_and_leaves_no_thread(store):
@@ -103,4 +107,4 @@ def test_ctrl_c_interrupts_the_model_and_leaves_no_thread(store):
     finally:
         signal.signal(signal.SIGINT, before)
     assert threading.active_count() <= threads
-    assert len(store.names("called")) == len(store.names("done")) + 1 < UNITS
+    assert len(names(store, "called")) == len(names(store, "done")) + 1 < UNITS
