@@ -3,13 +3,18 @@
 import importlib
 import inspect
 import sys
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeVar
 from uuid import uuid4
 
-from ..core.errors import UserError
+from pydantic import BaseModel, ValidationError
+
+from ..core.errors import UserError, did_you_mean
 from ..core.hashing import digest
 from .edits import import_tokens, note_imports
 from .sources import OWN_PACKAGE, user_sources
+
+S = TypeVar("S", bound=BaseModel)
 
 
 def import_named(path: str) -> Any:
@@ -63,3 +68,17 @@ def sources_of(path: str) -> dict[str, str]:
     bases = inspect.getmro(named) if isinstance(named, type) else ()
     home = getattr(named, "__module__", module)
     return user_sources([module, home, *(base.__module__ for base in bases)], home.partition(".")[0])
+
+
+def read_options(options: type[S], given: Mapping[str, Any], owner: str, where: str) -> S:
+    """Checks a selector's or a method's options. `where` is their place in a job."""
+    try:
+        return options.model_validate(given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        if first["type"] != "extra_forbidden":
+            raise UserError(f"{where}.{key}: {first['msg'].removeprefix('Value error, ')}.") from None
+        known = options.model_fields
+        takes = f"It takes: {', '.join(known) or 'none'}.{did_you_mean(key, known)}"
+        raise UserError(f"The {owner} has no option '{key}'. {takes}") from None

@@ -3,26 +3,19 @@
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from ..core.errors import UserError
-from .base import Queries, SelectorOptions
+from .base import Queries
 from .kate import Kate
+from .reranking import RerankerOptions
 from .vectors.greedy_map import greedy_map, unit_rows
 
 
-class DppQueryOptions(SelectorOptions):
+class DppQueryOptions(RerankerOptions):
     candidates: PositiveInt = 100
     """Neighbours to choose among."""
     scale: float = Field(0.1, ge=0.002, allow_inf_nan=False)  # Below this, qualities underflow to zero.
     """Lower favours relevance to the query, higher favours diversity."""
 
     _omitted_from_keys = {"candidates": 100, "scale": 0.1}
-
-    def check_count(self, k: int) -> None:
-        if k > self.candidates:
-            raise UserError(
-                f"dpp-query cannot pick {k} among {self.candidates} neighbours. "
-                "Raise selectors.dpp-query.candidates, or lower `shots`."
-            )
 
 
 class DppQuery(Kate):

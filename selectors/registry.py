@@ -3,11 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pydantic import ValidationError
-
 from ..core.errors import UserError, did_you_mean
 from ..core.model import Model
-from ..plugins.loading import import_subclass
+from ..plugins.loading import import_subclass, read_options
 from ..storage.keys import VERSIONS, versioned
 from .base import ModelSelector, QuerySelector, Selector, SelectorOptions, TaskSelector
 
@@ -67,20 +65,7 @@ def model_selector(method: str) -> type[ModelSelector] | None:
 
 
 def selector_options(name: str, given: Mapping[str, Any] | None) -> SelectorOptions:
-    options = selector_class(name).Options
-    try:
-        return options.model_validate(given or {})
-    except ValidationError as error:
-        first = error.errors()[0]
-        key = ".".join(map(str, first["loc"]))
-        if first["type"] != "extra_forbidden":
-            raise UserError(
-                f"selectors.{name}.{key}: {first['msg'].removeprefix('Value error, ')}."
-            ) from None
-        raise UserError(
-            f"The selector {name} has no option '{key}'. It takes: {', '.join(options.model_fields)}."
-            + did_you_mean(key, options.model_fields)
-        ) from None
+    return read_options(selector_class(name).Options, given or {}, f"selector {name}", f"selectors.{name}")
 
 
 def selector_identity(

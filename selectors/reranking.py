@@ -17,7 +17,7 @@ class RerankerOptions(SelectorOptions):
     def check_count(self, k: int) -> None:
         if k > self.candidates:
             raise UserError(
-                f"cone and mdl cannot pick {k} among {self.candidates} neighbours. "
+                f"cone, mdl and dpp-query cannot pick {k} among {self.candidates} neighbours. "
                 "Raise `candidates` in the selector's entry under `selectors`, or lower `shots`."
             )
 

@@ -4,10 +4,8 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import ValidationError
-
 from ...core.errors import UserError, did_you_mean
-from ...plugins.loading import import_named, import_subclass
+from ...plugins.loading import import_named, import_subclass, read_options
 from .base import GenerationMethod, MethodOptions
 
 METHODS = {
@@ -48,16 +46,4 @@ def method_class(name: str) -> type[GenerationMethod]:
 
 
 def method_options(name: str, given: Mapping[str, Any]) -> MethodOptions:
-    options = method_class(name).Options
-    try:
-        return options.model_validate(given)
-    except ValidationError as error:
-        first = error.errors()[0]
-        key = ".".join(["options", *map(str, first["loc"])])
-        if first["type"] != "extra_forbidden":
-            raise UserError(f"`{key}` of the method {name}: {first['msg']}.") from None
-        known = options.model_fields
-        raise UserError(
-            f"The method {name} has no `{key}`. It takes: {', '.join(known) or 'none'}."
-            + did_you_mean(str(first["loc"][-1]), known)
-        ) from None
+    return read_options(method_class(name).Options, given, f"method {name}", "options")

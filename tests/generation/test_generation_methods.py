@@ -99,9 +99,9 @@ def test_raising_a_version_computes_again(bench, monkeypatch, method):
         ({"method": "own_methods:OtherArguments"}, r"must define write\(self, edits, models\)"),
         ({"method": "own_methods:PlainOptions"}, "subclass of MethodOptions"),
         ({"method": SWAP, "options": {"swap": {}}}, "Did you mean 'swaps'"),
-        ({"method": SWAP, "options": {"swaps": 1}}, "`options.swaps` of the method"),
+        ({"method": SWAP, "options": {"swaps": 1}}, "cd: options.swaps: Input should be"),
         ({"method": SWAP, "guide": "g"}, "is for `method: sentences` or `method: spans`"),
-        ({"options": {"swaps": {}}}, "has no `options.swaps`"),
+        ({"options": {"swaps": {}}}, "method rationale has no option .swaps.. It takes: none"),
         ({"method": "sentences", "repairs": 1}, "cd.repairs: unknown key.*put it under `options`"),
         (
             {
