@@ -61,7 +61,7 @@ class LabelWork:
     def worker_group(self) -> WorkerGroup:
         model = self._models.model
         items = packed_items(self._context, model, self._missing.values(), LabelShards)
-        group = replace(engine_workers(model, items), load=partial(Labeller, self._saved, self._models))
+        group = engine_workers(model, items, partial(Labeller, self._saved, self._models))
         return replace(group, cpus=None) if self._saved.retrieval else group  # Retrieving takes a CPU.
 
     def _count_failed(self, name: str) -> int:

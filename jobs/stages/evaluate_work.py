@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from ...core.cell import NEWER_AXES, Cell
 from ...core.model import Model
@@ -12,7 +13,7 @@ from ...engines.weights import weights_download
 from ...evaluation.costs import CostEstimator
 from ...evaluation.packing import SizedShard, pack
 from ...evaluation.scoring import PredictionShard, ScoreShards
-from ...workers.work import Step, WorkerGroup, WorkItem
+from ...workers.work import Placement, Step, WorkerGroup, WorkItem
 from ..run.context import Context
 from .cell_shards import CellShards
 
@@ -56,18 +57,24 @@ def packed_items(
     return items
 
 
-def engine_workers(model: Model, work_items: Sequence[WorkItem]) -> WorkerGroup:
-    """Returns a group whose replicas each load this model's engine."""
+def engine_workers(
+    model: Model,
+    work_items: Sequence[WorkItem],
+    load: Callable[[Placement], Any] | None = None,
+    beside: Sequence[Model] = (),
+) -> WorkerGroup:
+    """Returns a group whose replicas each load this model's engine, or by `load` it and those `beside` it."""
+    models = (model, *beside)
     return WorkerGroup(
         name=model.spec.label,
-        load=partial(load_engine, model),
+        load=load or partial(load_engine, model),
         work_items=work_items,
-        gpus=model.gpus,
+        gpus=model.gpus or max(one.gpus for one in models),
         replicas=model.replicas,
-        cpus=0 if model.capabilities.served else None,  # It only waits on its server.
-        server=server_of(model.spec),
+        cpus=0 if all(one.capabilities.served for one in models) else None,  # It only waits on servers.
+        server=next(filter(None, (server_of(one.spec) for one in models)), None),
         overlaps=True,
-        prepare=weights_download([model]),
+        prepare=weights_download(models),
     )
 
 

@@ -10,11 +10,10 @@ import pyarrow as pa
 
 from ... import engines
 from ...core.model import Model
-from ...engines.registry import server_of
-from ...engines.weights import weights_download
 from ...generation.loaded_models import LoadedModels, is_classifier, model_key
 from ...workers.work import Failure, Placement, Rows, Step, WorkerGroup, WorkItem
 from ..run.context import Context
+from .evaluate_work import engine_workers
 
 T = TypeVar("T")
 _PENDING = "pending"
@@ -59,17 +58,7 @@ class Dispatch:
 
     def _group(self, key: str) -> WorkerGroup:
         models = tuple(self._models[key].values())
-        return WorkerGroup(
-            name=models[0].spec.label,
-            load=partial(_load, models),
-            work_items=self._work_items[key],
-            gpus=models[0].gpus or max(model.gpus for model in models),
-            replicas=models[0].replicas,
-            cpus=0 if all(model.capabilities.served for model in models) else None,
-            server=next(filter(None, (server_of(model.spec) for model in models)), None),
-            overlaps=True,
-            prepare=weights_download(models),
-        )
+        return engine_workers(models[0], self._work_items[key], partial(_load, models), models[1:])
 
 
 def _chunk_size(model: Model) -> int:

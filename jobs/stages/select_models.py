@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -119,7 +118,7 @@ class ModelSelections:
         for label, own in items.items():
             model = model_named(self._context, label)
             load = partial(_ModelResources, self._context.job.task, model, embeddings)
-            groups.append(replace(engine_workers(model, own), load=load))
+            groups.append(engine_workers(model, own, load))
         return groups
 
     def join(self) -> None:
