@@ -37,36 +37,33 @@ class PromptWriter:
 
     def _write(self, demos: Demos, question: str, continuations: tuple[str, ...]) -> Fitted:
         """Writes the demonstrations and then `question`, which the continuations follow."""
-        if self.task.chat == "turns":
-            return self._write_turns(demos, question, continuations)
-        leading = self._leading_blocks(demos)
-        blocks = (*leading, (self.task.separator if leading else "") + question)
-        if self.tokenizer and self.task.chat:
-            prompt, ids = self.tokenizer.chat_scoring_ids(blocks, continuations)
+        tokenizer = self.tokenizer
+        turns = self._turns(demos, question) if self.task.chat == "turns" else ()
+        # Where only a server knows the template, the window is counted without it.
+        in_template = tokenizer and (tokenizer.has_chat_template if turns else self.task.chat)
+        if not turns:
+            leading = self._leading_blocks(demos)
+            blocks = (*leading, (self.task.separator if leading else "") + question)
+        elif in_template:
+            blocks = [turn["content"] for turn in turns if turn["role"] == "user"]
         else:
-            prompt = "".join(blocks)
-            ids = self.tokenizer.scoring_ids(blocks, continuations) if self.tokenizer else None
-        return Fitted(prompt, continuations, ids, demos, needs_logprobs=self.kind.needs_logprobs)
-
-    def _write_turns(self, demos: Demos, question: str, continuations: tuple[str, ...]) -> Fitted:
-        """The instruction opens the first user's turn, since some templates refuse a system message."""
-        first, *rest = (*self._leading_turns(demos), {"role": "user", "content": question})
-        if self.task.instruction:
-            first = {
-                "role": "user",
-                "content": self.task.instruction + self.task.separator + first["content"],
-            }
-        messages = (first, *rest)
-        if self.tokenizer and self.tokenizer.has_chat_template:
-            prompt, ids = self.tokenizer.turn_scoring_ids(messages, continuations)
-        else:  # Only a server knows the template, so the window is counted without it.
-            blocks = [message["content"] + "\n" for message in messages]
-            prompt = "".join(blocks)
-            ids = self.tokenizer.scoring_ids(blocks, continuations) if self.tokenizer else None
-        sent = messages if self._chat_server else ()
+            blocks = [turn["content"] + "\n" for turn in turns]
+        prompt = "".join(blocks)
+        if tokenizer and in_template:
+            messages = turns or [{"role": "user", "content": prompt}]
+            prompt, ids = tokenizer.chat_scoring_ids(messages, blocks, continuations)
+        else:
+            ids = tokenizer.scoring_ids(blocks, continuations) if tokenizer else None
+        sent = turns if self._chat_server else ()
         return Fitted(
             prompt, continuations, ids, demos, messages=sent, needs_logprobs=self.kind.needs_logprobs
         )
+
+    def _turns(self, demos: Demos, question: str) -> tuple[Message, ...]:
+        """The instruction opens the first user's turn, since some templates refuse a system message."""
+        first, *rest = (*self._leading_turns(demos), {"role": "user", "content": question})
+        opening = self.task.instruction and self.task.instruction + self.task.separator
+        return {"role": "user", "content": opening + first["content"]}, *rest
 
     def _write_channel(self, demos: Demos, query: Example) -> Fitted:
         """Writes a prompt for each label, with the query's text to follow. `prompt` is what they share."""

@@ -82,21 +82,10 @@ class Tokenizer:
         """Returns the ids of the joined blocks and of each continuation, as if tokenised whole."""
         return self._text_blocks.scoring_ids(blocks, tuple(continuations))
 
-    def chat_scoring_ids(self, blocks: Sequence[str], continuations: Sequence[str]) -> tuple[str, TokenIds]:
-        """As `scoring_ids`, with the blocks as a user's message. Also gives the text in its template."""
-        return self._templated_ids([{"role": "user", "content": "".join(blocks)}], blocks, continuations)
-
-    def turn_scoring_ids(
-        self, messages: Sequence[Message], continuations: Sequence[str]
-    ) -> tuple[str, TokenIds]:
-        """As `chat_scoring_ids`, for a conversation that ends in a user's turn."""
-        questions = [message["content"] for message in messages if message["role"] == "user"]
-        return self._templated_ids(messages, questions, continuations)
-
-    def _templated_ids(
+    def chat_scoring_ids(
         self, messages: Sequence[Message], blocks: Sequence[str], continuations: Sequence[str]
     ) -> tuple[str, TokenIds]:
-        """Renders the messages, and tokenises the text in pieces that start where the blocks do.
+        """Returns the messages in the chat template, and its ids, from pieces that start where blocks do.
 
         With no continuations the model writes its own answer, and so may reason first.
         """

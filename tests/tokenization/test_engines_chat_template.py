@@ -42,7 +42,10 @@ def folder(tmp_path_factory):
 def test_a_scored_prompt_has_the_arguments_and_a_fixed_date(folder, kwargs, text):
     tokenizer = load_tokenizer(resolved(folder, chat_template_kwargs=kwargs))
     assert (
-        tokenizer.decode(tokenizer.chat_scoring_ids([MESSAGES[0]["content"]], ["a", "b"])[1].prompt) == text
+        tokenizer.decode(
+            tokenizer.chat_scoring_ids(MESSAGES[:1], [MESSAGES[0]["content"]], ["a", "b"])[1].prompt
+        )
+        == text
     )
 
 
