@@ -27,22 +27,19 @@ from .spec import WHOLE_FILE, DataSpec
 from .table import TextTable
 
 
-@with_advice
-def load_dataset(spec: DataSpec, task: Task, default_split: str | None = "train") -> Dataset:
+def read_dataset(spec: DataSpec, task: Task, default_split: str | None = "train") -> Dataset:
     """Loads the entry's examples, or its sample. `metadata["notes"]` holds what to tell the user.
 
     `default_split` is `test` for a target, which takes both halves of any pairs.
     """
-    return read_dataset(spec, task, default_split)
-
-
-def read_dataset(spec: DataSpec, task: Task, default_split: str | None) -> Dataset:
-    """Does the work of `load_dataset`, and raises each `Question` without advice."""
     hints = ColumnHints(spec, [task])
     for key, owner in task.foreign("data_keys").items():
         if getattr(spec, key) not in (None, ()):
             raise UserError(f"`{key}` is for a task of `type: {owner}`. Remove it from {spec.name}.")
     return _READERS[task.kind.reader](read_table(hints, default_split), task, hints, default_split)
+
+
+load_dataset = with_advice(read_dataset)
 
 
 def _with_labels(table: TextTable, task: Task, hints: ColumnHints, default_split: str | None) -> Dataset:

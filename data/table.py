@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
+from ..core.grouping import batched
 from .messages import listed, quote
 
 MAX_FILE_BYTES = 2 << 30
@@ -123,17 +124,7 @@ class TextTable:
 
 
 def in_batches(items: Iterable[T], characters: Callable[[T], int]) -> Iterator[list[T]]:
-    batch = []
-    size = 0
-    for item in items:
-        batch.append(item)
-        size += characters(item)
-        if len(batch) == BATCH_ROWS or size > _BATCH_CHARACTERS:
-            yield batch
-            batch = []
-            size = 0
-    if batch:
-        yield batch
+    return batched(items, characters, _BATCH_CHARACTERS, BATCH_ROWS)
 
 
 def _select(cells: Sequence[str], rows: Sequence[int]) -> list[str]:

@@ -1,13 +1,14 @@
 """Scores trial prompts, for selectors that ask the evaluated model which demonstrations suit a query."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from os.path import commonprefix
 from typing import Any
 
 from ..core.engine import Engine, Score, ScoreRequest, TokenIds
 from ..core.errors import JobFailed, UserError
+from ..core.grouping import batched
 from ..core.model import Model
 from ..core.records import Trial
 from ..tasks.task import Task
@@ -51,7 +52,8 @@ class TrialScorer:
     def _score(self, requests: Sequence[ScoreRequest]) -> list[list[float]]:
         """Scores each distinct request once. They are sorted, so that a call holds those with one prefix."""
         logprobs: dict[ScoreRequest, list[float]] = {}
-        for batch in _batches(sorted(set(requests), key=lambda r: (r.prompt, r.continuations))):
+        distinct = sorted(set(requests), key=lambda r: (r.prompt, r.continuations))
+        for batch in batched(distinct, _context_tokens, _CONTEXT_TOKENS):
             logprobs.update(zip(batch, map(self._checked, self._engine.score(batch)), strict=True))
         if logprobs and all(max(values) == -math.inf for values in logprobs.values()):
             raise UserError(
@@ -77,15 +79,5 @@ def _split_at_text(whole: Any, blank: Any) -> tuple[Any, Any]:
     return whole[:start], whole[start : len(whole) - after]
 
 
-def _batches(requests: Sequence[ScoreRequest]) -> Iterator[list[ScoreRequest]]:
-    batch: list[ScoreRequest] = []
-    tokens = 0
-    for request in requests:
-        batch.append(request)
-        tokens += request.ids.length * sum(map(len, request.ids.continuations)) if request.ids else 0
-        if tokens >= _CONTEXT_TOKENS:
-            yield batch
-            batch = []
-            tokens = 0
-    if batch:
-        yield batch
+def _context_tokens(request: ScoreRequest) -> int:
+    return request.ids.length * sum(map(len, request.ids.continuations)) if request.ids else 0

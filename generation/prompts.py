@@ -1,12 +1,11 @@
 """The parts of prompts that methods share: filling templates, reply formats and worked examples."""
 
-import re
 from collections.abc import Mapping, Sequence
 
+from ..tasks.kinds.base import MARKER
 from ..tasks.task import BUILT_IN_TASKS, Task
 from .attempts import Assignment
 
-MARKER = re.compile(r"\{(\w+)\}")
 PROMPT_TOKENS = 100
 """A rough count of a request's tokens apart from the text."""
 

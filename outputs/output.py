@@ -87,7 +87,8 @@ class Output:
 
     @property
     def selections(self) -> "pd.DataFrame":
-        return _frame(self._selections())
+        tables = map(self._table, self._files("selections"))
+        return _frame(legacy.with_newer_axes(table, SELECTION_KEYS) for table in tables)
 
     @property
     def banks(self) -> list[str]:
@@ -121,7 +122,7 @@ class Output:
         columns = list(dict.fromkeys(["method", *axes, score, "ci_low", "ci_high", "seeds", "warnings"]))
         table = best.to_html(columns=columns, index=False, float_format="{:.1%}".format)
         rest = f"<p>The best {len(best):,} of the {len(summary):,} rows of <code>summary</code>.</p>"
-        return title + table + rest * (len(best) < len(summary))
+        return title + table + (rest if len(best) < len(summary) else "")
 
     def examples(self, target: str) -> dict[str, Example]:
         """A target's examples by id, in its order."""
@@ -172,11 +173,6 @@ class Output:
     def _predictions(self, file: str) -> pa.Table:
         """Reads a cell's file, and adds the columns that it was published too early to have."""
         return self.task.kind.calibrated(legacy.with_newer_axes(self._table(file), CELL_KEYS))
-
-    def _selections(self) -> Iterator[pa.Table]:
-        return (
-            legacy.with_newer_axes(self._table(file), SELECTION_KEYS) for file in self._files("selections")
-        )
 
     def _csv(self, file: str, axes: Sequence[str]) -> "pd.DataFrame":
         import pandas as pd

@@ -4,6 +4,7 @@ The worked examples come first and depend only on the two labels, so that engine
 """
 
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from ...core.engine import GenerateRequest, Reply
@@ -24,7 +25,7 @@ class SentencePrompts:
     def __init__(self, method: GenerationMethod, draft: Draft[Any]) -> None:
         self._method = method
         self._draft = draft
-        self._preambles: dict[bool, list[str]] = {}
+        self._preamble = cache(self._write_preamble)
 
     def request(self, sentence: str, guilty: str, sampled: bool, *seed: object) -> GenerateRequest:
         """Asks for a rewrite. With `guilty` words it asks for a repair, which must replace them.
@@ -35,10 +36,8 @@ class SentencePrompts:
         method, draft = self._method, self._draft
         lists_changes = bool(guilty) and not draft.asks_in_words
         opening = f"Changes: {guilty} ->" if lists_changes else f"{draft.new}:"
-        if bool(guilty) not in self._preambles:
-            self._preambles[bool(guilty)] = self._preamble(bool(guilty))
         prompt = "\n\n".join(
-            [*self._preambles[bool(guilty)], draft.question(draft.context, sentence) + opening]
+            [*self._preamble(bool(guilty)), draft.question(draft.context, sentence) + opening]
         )
         if draft.asks_in_words:
             demand = f'Replace "{guilty}", and change' if guilty else "Change"
@@ -73,7 +72,7 @@ class SentencePrompts:
             raise UnusableReply("too_distant")
         return text
 
-    def _preamble(self, is_repair: bool) -> list[str]:
+    def _write_preamble(self, is_repair: bool) -> list[str]:
         """Writes the blocks that stand before each of this edit's sentences."""
         draft = self._draft
         blocks = [self._method.fill("sentences", draft.edit)]

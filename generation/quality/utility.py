@@ -6,6 +6,7 @@ Counterfactually-Augmented Data".
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cache
 from statistics import fmean, pvariance
 from typing import Any
 
@@ -25,18 +26,14 @@ def utility(pairs: Sequence[Pair], source: Dataset, targets: Sequence[Dataset]) 
     Leaves out a target for which the originals would have only one label.
     """
     keys = {example.text: letters_key(example.text) for example in (*source.examples, *_halves(pairs))}
-    trained: dict[tuple[Example, ...], Callable[[Sequence[Example]], list[bool]]] = {}
+    trained = cache(_train)
     entries = []
     for target in targets:
         tested = {letters_key(example.text) for example in target.examples}
         sets = _training_sets(pairs, source.examples, keys, tested)
         if len({example.label for example in sets["originals"]}) < 2:
             continue
-        right = {}
-        for name, examples in sets.items():
-            if (key := tuple(examples)) not in trained:
-                trained[key] = _train(examples)
-            right[name] = trained[key](target.examples)
+        right = {name: trained(tuple(examples))(target.examples) for name, examples in sets.items()}
         gains = [a - b for a, b in zip(right["with_counterfactuals"], right["twice_originals"], strict=True)]
         entries.append(
             {

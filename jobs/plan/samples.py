@@ -13,6 +13,7 @@ from ...selectors.base import Selection
 from ...selectors.choosing.chooser import Chooser, demos_of
 from ...selectors.choosing.steps import banned_sets
 from ...selectors.registry import parse_method, selector_class
+from ...tasks.prompt import Demos
 from ..run.context import Context
 from ..stages.select import missing_selections, name_selections
 from ..stages.select_pools import Banks, CandidatePool, CandidatePools
@@ -22,7 +23,6 @@ _STAND_IN_POOL = 2000
 _GUESSES = 20
 """How many random choices stand in for a costly shared one, over all seeds."""
 
-Demos = tuple[Example, ...]
 DemoChoices = tuple[Any, list[Any], list[int]]
 """Examples by position or id, a list of those for each query, and their ranks."""
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -85,13 +86,10 @@ def _repeated(context: Context, keys: Mapping[str, SelectionKey], pools: Candida
     """Counts, for each shard of one pool, the queries that are shown one of its texts more than once."""
     examples = {example.id: example for example in originals_of(pools.of(next(iter(keys.values()))).items)}
     number_of_text: dict[Key, int] = {}
-    number_of_id: dict[str, int] = {}
 
+    @cache
     def number(demo_id: str) -> int:
-        if demo_id not in number_of_id:
-            text = example_key(examples[demo_id])
-            number_of_id[demo_id] = number_of_text.setdefault(text, len(number_of_text))
-        return number_of_id[demo_id]
+        return number_of_text.setdefault(example_key(examples[demo_id]), len(number_of_text))
 
     counts = {}
     for shard, key in keys.items():

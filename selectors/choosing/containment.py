@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import regex
 
+from ...core.records import Key
+
 MIN_LENGTH = 20
 """Letters and digits that a contained text must have. Shorter ones are mostly stock phrases."""
 
@@ -16,8 +18,6 @@ _WINDOW = 16
 _STRIDE = MIN_LENGTH - _WINDOW + 1
 _PLACES = 4
 _SYLLABLE = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]")
-
-Key = tuple[str, ...]
 
 
 def find_contained(parts: Sequence[Key], wholes: Sequence[Key]) -> Iterator[tuple[Key, Key]]:

@@ -1,6 +1,7 @@
 """`+unrelated`: the control that keeps a pair's labels and length, and takes away the minimal edit."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import chain, islice
 
 import numpy as np
@@ -26,16 +27,14 @@ class Unrelated:
         self._labels = np.unique(candidates.labels, return_inverse=True)[1]
         self._lengths = np.array([word_count(text) for text in self._texts])
         self._places = np.fromiter(shuffled(len(candidates), seed=-1), np.int64)
-        self._shortlists: dict[int, list[int]] = {}
+        self._shortlist = cache(lambda original: list(islice(self._preferences(original), _SHORTLIST)))
 
     def partners(self, originals: Sequence[int], banned: frozenset[int]) -> list[int]:
         """Returns a partner for each original, so that no example appears twice in a prompt."""
         taken = {*originals, *banned}
         partners = []
         for original in originals:
-            if original not in self._shortlists:
-                self._shortlists[original] = list(islice(self._preferences(original), _SHORTLIST))
-            options = chain(self._shortlists[original], self._preferences(original))
+            options = chain(self._shortlist(original), self._preferences(original))
             partner = next((row for row in options if row not in taken), None)
             if partner is None:
                 wanted = "other edits with the label wanted" if self._are_edits else "of another label"
