@@ -1,7 +1,7 @@
 """Stores attempts, verdicts and perplexities by content, so that any later job can reuse them."""
 
 from collections.abc import Callable, Mapping, Set
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -45,7 +45,7 @@ class ResultCache(Generic[T]):
     """The folder's name: a hash of all that determines a result, apart from the row."""
     schema: pa.Schema
     entry: Callable[..., T]
-    is_suspect: Callable[[Mapping[str, Any]], bool] | None = None
+    is_suspect: Callable[[Mapping[str, Any]], bool] | None = field(default=None, compare=False)
     """Whether a row may come of a misread reply. If an earlier reader made it, it counts as missing."""
 
     def read(self, store: Store, wanted: Set[str]) -> dict[str, T]:
