@@ -17,6 +17,7 @@ from scripted_editor import (
 
 from contrast_icl.core.errors import JobFailed, UserError
 from contrast_icl.generation.spec import BankSpec
+from contrast_icl.jobs.config.jobfile import load_job
 from contrast_icl.jobs.stages import generate
 
 pytestmark = pytest.mark.heavy
@@ -221,7 +222,6 @@ def test_a_bank_that_is_not_asked_for_stays_only_while_current(bench):
 @pytest.mark.parametrize(
     ("name", "bank", "message"),
     [
-        ("cd", {"method": "human", "data": "cad-imdb", "source": "review"}, "Did you mean 'reviews'"),
         ("cd", {"model": editor(), "measure": {"judge": editor()}}, "flatter"),
         ("cd", {"model": editor(), "judge_labels": {"a": "Positive"}}, "no classifier"),
         ("cd", {"method": "spans", "model": editor(), "guide": editor("other")}, "must be a classifier"),
@@ -236,6 +236,12 @@ def test_mistakes_are_refused_before_a_load(bench, name, bank, message):
     with pytest.raises((UserError, ValueError), match=message):
         generate.check(bench.context(reviews(2), {name: bank}))
     assert LOADS == []
+
+
+def test_a_bank_of_an_unknown_source_is_refused_with_its_job():
+    bank = {"method": "human", "data": "cad-imdb", "source": "review"}
+    with pytest.raises(UserError, match="Did you mean 'reviews'"):
+        load_job({"sources": {"name": "imdb", "alias": "reviews"}, "counterfactuals": {"cd": bank}})
 
 
 @pytest.mark.parametrize(
