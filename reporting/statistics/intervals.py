@@ -48,8 +48,8 @@ def score_interval(
     among = among or Choice()
     mean = float(scores.mean())
     size = _effective_size(scores, sample)
-    if rights is not None:  # A rare label's few examples can all be right by luck, and then show no variance.
-        size = min(size, sample.balanced_size)
+    if rights is not None:
+        size = min(size, _size_if_balanced(mean, sample, rights))
     z = _normal_maximum(among.count, round(among.correlation, 2))
     low = wilson(mean, size, z)[0]
     high = wilson(mean, size)[1]
@@ -77,6 +77,17 @@ def _effective_size(scores: Scores, sample: Sample) -> float:
     if min(variance, mean * (1 - mean)) < 1e-15:
         return sample.size
     return min(sample.size, round(mean * (1 - mean) / variance, 6))
+
+
+def _size_if_balanced(mean: float, sample: Sample, rights: Scores) -> float:
+    """The size at which a score has the variance that its labels' recalls would have, were they equal.
+
+    A rare label's few examples can all be right by luck, and then show no variance. It is the recalls that
+    are binomial. Macro-F1 can lie far below them, where a share's variance is greater than its own.
+    """
+    recall = float(sample.by_label(rights)[0].mean())
+    own, of_recalls = mean * (1 - mean), recall * (1 - recall)
+    return sample.balanced_size * (max(own / of_recalls, 1) if of_recalls > 1e-12 else 1)
 
 
 def mean_difference(differences: Scores, sample: Sample | None = None, rights: Scores | None = None) -> Gap:
