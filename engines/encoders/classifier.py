@@ -58,7 +58,7 @@ class SequenceClassifier:
             whole = self._tokenized(alike)
             windows |= {row: self._windows(whole, index) for index, row in enumerate(alike)}
         flat = [window for group in windows.values() for window in group]
-        found = iter(on_model_thread(self._batch_size.run, partial(self._probabilities, flat)))
+        found = iter(on_model_thread(self._classified, flat))
         means = {
             row: [fmean(own) for own in zip(*islice(found, len(group)), strict=True)]
             for row, group in windows.items()
@@ -96,6 +96,9 @@ class SequenceClassifier:
             {key: [values[place] for place in sorted(fixed + part)] for key, values in columns.items()}
             for part in parts
         ]
+
+    def _classified(self, windows: Sequence[Encoding]) -> list[list[float]]:
+        return self._batch_size.run(partial(self._probabilities, windows))
 
     @torch.inference_mode()
     def _probabilities(self, windows: Sequence[Encoding], tokens: int) -> list[list[float]]:

@@ -24,8 +24,13 @@ _LISTING_SECONDS = 5
 
 
 class OpenAIBackend(Backend):
-    capabilities = Capabilities(served=True)
-    version = 1
+    @property
+    def capabilities(self) -> Capabilities:
+        return Capabilities(served=True)
+
+    @property
+    def version(self) -> int:
+        return 1
 
     def check_settings(self, spec: ModelSpec) -> None:
         """Refuses a malformed address, reserved options, and settings that would put a key in the output."""

@@ -7,8 +7,13 @@ from ..backend import Backend
 
 
 class TransformersBackend(Backend):
-    capabilities = Capabilities(loads_weights=True)
-    version = 1
+    @property
+    def capabilities(self) -> Capabilities:
+        return Capabilities(loads_weights=True)
+
+    @property
+    def version(self) -> int:
+        return 1
 
     def check_gpus(self, spec: ModelSpec, gpus: float, attention_heads: int | None) -> None:
         if gpus > 1:

@@ -15,8 +15,13 @@ _MEMORY_OPTIONS = ("gpu_memory_utilization", "kv_cache_memory_bytes", "tensor_pa
 
 
 class VllmBackend(Backend):
-    capabilities = Capabilities(loads_weights=True, prefix_cache=True)
-    version = 1
+    @property
+    def capabilities(self) -> Capabilities:
+        return Capabilities(loads_weights=True, prefix_cache=True)
+
+    @property
+    def version(self) -> int:
+        return 1
 
     def check_installed(self, spec: ModelSpec, hardware: Hardware) -> None:
         if not hardware.has_vllm:
