@@ -10,7 +10,7 @@ PROMPT_TOKENS = 100
 """A rough count of a request's tokens apart from the text."""
 
 # Model-written.
-_SENTIMENT_EXAMPLES = (
+_SENTIMENT = (
     ("The acting is wooden and the plot makes no sense.", "The acting is natural and the plot makes sense."),
     ("Don't waste your time on this one.", "Make time for this one."),
     ("I hated it, and I would never watch it again.", "I loved it, and I would gladly watch it again."),
@@ -56,12 +56,12 @@ def is_sentiment(task: Task) -> bool:
     return len(task.fields) == 1 and {*map(str.casefold, task.labels)} == {*map(str.casefold, built_in)}
 
 
-def built_in_examples(task: Task) -> Sequence[Mapping[str, str]]:
+def built_in_examples(task: Task, pairs: Sequence[Sequence[str]] = _SENTIMENT) -> list[dict[str, str]]:
     """Returns examples for a sentiment task, each one short text under both labels."""
     if not is_sentiment(task):
-        return ()
+        return []
     labels = sorted(task.labels, key=str.casefold)
-    return [dict(zip(labels, texts, strict=True)) for texts in _SENTIMENT_EXAMPLES]
+    return [dict(zip(labels, texts, strict=True)) for texts in pairs]
 
 
 def worked_examples(task: Task) -> Sequence[Mapping[str, str]]:

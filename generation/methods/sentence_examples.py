@@ -8,7 +8,7 @@ from ...core.records import Pair
 from ...core.text import sentence_spans, word_count
 from ...tasks.task import Task
 from ..attempts import distance, is_unchanged
-from ..prompts import is_sentiment, worked_examples
+from ..prompts import built_in_examples, worked_examples
 from .phrases import differences
 
 WorkedExample = Mapping[str, str]
@@ -59,10 +59,7 @@ _SENTIMENT = (
 
 
 def built_in_sentences(task: Task) -> Sequence[WorkedExample]:
-    if not is_sentiment(task):
-        return worked_examples(task)
-    labels = sorted(task.labels, key=str.casefold)
-    return [dict(zip(labels, texts, strict=True)) for texts in _SENTIMENT]
+    return built_in_examples(task, _SENTIMENT) or worked_examples(task)
 
 
 def aligned_examples(pairs: Sequence[Pair], task: Task, seed: int) -> list[WorkedExample]:
