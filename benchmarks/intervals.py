@@ -1,6 +1,6 @@
 """Simulates jobs whose true scores are known, and prints how far to trust the statistics (docs/report.md).
 
-Usage: python benchmarks/intervals.py [TRIALS] [ranking] [drop]
+Usage: python benchmarks/intervals.py [TRIALS] [ranking] [drop] [settling]
 """
 
 import sys
@@ -15,6 +15,7 @@ from contrast_icl.reporting.statistics.candidates import Candidate, paired_gap
 from contrast_icl.reporting.statistics.ranking import rank
 from contrast_icl.reporting.statistics.robustness import drop_interval
 from contrast_icl.reporting.statistics.sample import Sample, join_targets, pseudo_values
+from contrast_icl.reporting.statistics.settling import sizes_to_settle
 from contrast_icl.tasks.metrics import LABEL_METRICS, METRICS
 
 OWN_NOISE = 0.5
@@ -252,6 +253,72 @@ def measure_drop(shift: Shift, trials: int) -> tuple[float, float]:
     return float(np.mean((lows <= truth) & (truth <= highs))), float(width)
 
 
+class Settling(NamedTuple):
+    """How often a lead is clear in a new job of the size that the report names."""
+
+    settled: float
+    """If it is truly as large as it looked."""
+    settled_by_a_third: float
+    """The same, with a third of what the report would add."""
+    settled_in_truth: float
+    """At its true size."""
+
+
+UNCLEAR_LEADS = [
+    (Scenario(1, 200, 0), 0.04),
+    (Scenario(5, 200, 0.1), 0.02),
+    (Scenario(3, 200, 0.4), 0.04),
+    (Scenario(5, 1000, 0.8), 0.04),
+    (Scenario(3, 500, 1.5), 0.08),
+    (Scenario(5, 600, 0.1, copies=3), 0.02),
+    (Scenario(5, 300, 0.4, metric="macro-f1", rare=0.1), 0.03),
+]
+_MOST_PREDICTIONS = 300_000
+"""Larger jobs take too long to simulate."""
+
+
+def simulated_lead(scenario: Scenario, lead: float, rng: np.random.Generator) -> tuple[Candidate, Candidate]:
+    """Two configurations on one target, of which the first is truly better by `lead`."""
+    truth = scenario.true_score(1, is_seeded=scenario.metric == "macro-f1")
+    signs, ease, sample = scenario.draw(rng)
+    first, second = (
+        scenario.skill(min(score, 0.99), True)
+        + ease
+        + rng.normal(0, scenario.bias, (scenario.seeds, 1)) * signs
+        + rng.normal(0, OWN_NOISE, (scenario.seeds, len(signs)))
+        for score in (truth + lead, truth)
+    )
+    return tuple(scenario.candidate((one > 0).repeat(scenario.copies, 1), sample) for one in (first, second))  # pyright: ignore
+
+
+def measure_settling(scenario: Scenario, lead: float, trials: int) -> Settling:
+    """Runs jobs until `trials` have a lead that is not clear, and follows the report's advice for each."""
+    rng = np.random.default_rng([scenario.seeds, scenario.examples, scenario.copies])
+
+    def is_clear(job: Scenario, true_lead: float) -> bool:
+        gap = paired_gap(*simulated_lead(job, true_lead, rng))
+        return gap is not None and gap.is_clear_lead
+
+    def grown(seeds: int, examples: int, share: float) -> Scenario:
+        seeds = round(scenario.seeds + share * (seeds - scenario.seeds))
+        examples = round(scenario.examples + share * (examples - scenario.examples))
+        return replace(scenario, seeds=seeds, examples=examples)
+
+    outcomes = []
+    while len(outcomes) < trials:
+        pair = simulated_lead(scenario, lead, rng)
+        gap = paired_gap(*pair)
+        for size in sizes_to_settle([pair]) if gap and gap.mean > 0 and not gap.is_clear else ():
+            assert gap
+            whole, third = (
+                grown(size.seeds or scenario.seeds, size.examples or scenario.examples, share)
+                for share in (1, 1 / 3)
+            )
+            if whole.seeds * whole.examples <= _MOST_PREDICTIONS:
+                outcomes.append([is_clear(whole, gap.mean), is_clear(third, gap.mean), is_clear(whole, lead)])
+    return Settling(*np.mean(outcomes, 0).tolist())
+
+
 def ranking_rows(trials: int) -> Iterator[str]:
     for one in SCENARIOS:
         rates = measure(one, trials)
@@ -267,7 +334,14 @@ def drop_rows(trials: int) -> Iterator[str]:
         yield f"{one} | {covered:.1%} | {width:.2f}"
 
 
-TABLES = {"ranking": ranking_rows, "drop": drop_rows}
+def settling_rows(trials: int) -> Iterator[str]:
+    yield "Seeds | Examples | Label bias | True lead | Settled | With a third of it | At its true size"
+    for scenario, lead in UNCLEAR_LEADS:
+        rates = " | ".join(f"{rate:.0%}" for rate in measure_settling(scenario, lead, trials))
+        yield f"{str(scenario).partition(' | ')[2]} | {100 * lead:g} | {rates}"
+
+
+TABLES = {"ranking": ranking_rows, "drop": drop_rows, "settling": settling_rows}
 
 if __name__ == "__main__":
     for name in sys.argv[2:] or TABLES:

@@ -1,13 +1,16 @@
 """An answer in plain sentences, for the page and the terminal. They claim no more than was tested."""
 
-from collections.abc import Iterable, Iterator
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ..core.cell import CELL_KEYS, CONDITIONS
 from ..core.formatting import counted, percent
+from ..outputs.output import Output
 from ..tasks.metrics import METRICS
-from .formatting import FEW_SEEDS, after, leaning, points, signed
-from .statistics.estimates import ZERO_SHOTS, Answer, Change, Gap, Placing
+from .combined import Combined
+from .formatting import FEW_SEEDS, after, leaning, points, printable, signed
+from .statistics.estimates import ZERO_SHOTS, Answer, Change, Gap, Numbers, Placing, Size
 
 _NAMED = 3
 _UNTESTED = "A test needs two seeds or more."
@@ -41,7 +44,7 @@ def _winner(answer: Answer, where: str) -> str:
     best = answer.best
     metric = METRICS[answer.metric]
     score = f"{metric.title} {points(best.mean)}%" if metric.of_labels else f"{points(best.mean)}%"
-    if answer.commonest is not None and best.mean <= answer.commonest + 1e-12:
+    if _is_useless(answer):
         return f"Nothing did better {where} than {without_a_model(answer)} ({points(answer.commonest)}%)."
     name = _name(best, answer)
     did = _did_best(name)
@@ -82,7 +85,10 @@ def setting(answer: Answer) -> str:
         count = counted(best.axes["shots"], "demonstration")
         shots = f"{count} from {best.axes['source']}, picked by {best.method}"
     calibration = "no" if best.calibration == "none" else best.calibration
-    parts = ", ".join([best.axes["model"], shots, *_conditions(best, answer), f"{calibration} calibration"])
+    fixed = " (fixed by the job)" if answer.fixed_calibration == best.calibration else ""
+    parts = ", ".join(
+        [best.axes["model"], shots, *_conditions(best, answer), f"{calibration} calibration{fixed}"]
+    )
     notes = [f"95% interval {points(best.low)} to {points(best.high)}"]
     if best.few_seeds:
         notes = [f"{FEW_SEEDS} for an interval"]
@@ -133,9 +139,11 @@ def bias_note(answer: Answer) -> str:
             f"{points(biased.uncalibrated)}%."
         )
     plain = [one for one in answer.placings if one.calibration == "none"]
-    if (name := _name(plain[0], answer)) != _name(best, answer):
+    if not answer.fixed_calibration and (name := _name(plain[0], answer)) != _name(best, answer):
         is_alone = all(_name(one, answer) == name for one in plain if _is_level(plain[0], one))
         did = _did_best(name) if is_alone else "did best"
+        if _varies("model", answer) and "model" not in answer.credited:
+            name = f"{plain[0].axes['model']} with {name}"
         sentences.append(f"Without calibration, {name} {did} ({points(plain[0].mean)}%).")
     return " ".join(sentences)
 
@@ -149,6 +157,55 @@ def caveat(answer: Answer) -> str:
         f"The best was picked from {len(answer.placings):,} candidates on these same {luck}, so luck "
         f"helped it: {expected}."
     )
+
+
+def next_step(numbers: Numbers) -> str:
+    """What would make the main answer firmer. Empty if it is firm."""
+    answer = numbers.answers[0]
+    if numbers.missing:
+        return "Run the job again to finish it."
+    if _is_useless(answer):
+        return "Try a larger model, or another wording of the prompt."
+    if answer.changes or not (close := answer.contenders):
+        return ""
+    is_tested = all(one.gap for one in close)
+    seeds = max(one.seeds for one in numbers.summaries)
+    return settling("lead", answer.to_settle, seeds, answer.examples, is_tested)
+
+
+def settling(what: str, sizes: Sequence[Size], seeds: int | None, examples: int, is_tested: bool) -> str:
+    """Says what would settle a difference that is not clear."""
+    if not is_tested:
+        return f"To test the {what}, give the job several seeds. Five is a sound start."
+    if not sizes:
+        return f"The {what} is too small to settle, even with 100 times the examples."
+
+    def written(size: Size) -> str:
+        parts = [f"{size.seeds} seeds (now {seeds})"] if size.seeds else []
+        if size.examples:
+            parts.append(f"{size.examples:,} examples (now {examples:,})")
+        return " and ".join(parts)
+
+    needed = " or ".join(map(written, sizes))
+    return f"If the {what} is as large as it looks, about {needed} would settle it."
+
+
+def choose_command(output: Output, numbers: Numbers, folder: str) -> str:
+    """The command that saves the best as a classifier. Empty where there is none worth saving."""
+    if (
+        isinstance(output, Combined)
+        or output.task.kind.lacks("shared labels")
+        or _is_useless(numbers.answers[0])
+    ):
+        return ""
+    words = ["contrast-icl", "choose", f"./{folder}" if folder.startswith("-") else folder]
+    if len({cell.target for cell in output.cells}) > 1:
+        words += ["--target", max(numbers.summaries, key=lambda one: one.in_distribution).target]
+    return printable(shlex.join([*words, "--to", "best.json"]))
+
+
+def _is_useless(answer: Answer) -> bool:
+    return answer.commonest is not None and answer.best.mean <= answer.commonest + 1e-12
 
 
 def expectation(score: float, optimism: float) -> str:

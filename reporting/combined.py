@@ -16,7 +16,7 @@ from ..outputs.output import Output
 from ..outputs.run import Run, as_run
 from ..storage.destination import Destination
 
-_WRITTEN = ("report.html", "results.csv", "summary.csv", "robustness.csv")
+_WRITTEN = ("report.html", "results.csv", "summary.csv", "robustness.csv", "gains.csv", "report/answer.md")
 _ENDINGS = (".html", ".csv", ".md", ".tex", ".svg", ".png", ".pdf")
 
 
@@ -153,7 +153,7 @@ class Combined(Output):
             for name, part in self.parts.items()
             for title, variant in part.variants.items()
         }
-        job = {key: first.get(key) for key in ("task", "methods", "baseline")}
+        job = {key: first.get(key) for key in ("task", "methods", "baseline", "fixed_calibration")}
         return as_run(job=job | {"counterfactuals": {}, "variants": variants}, cells=cells)
 
 

@@ -2,15 +2,21 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from string import ascii_lowercase
 from typing import Literal, Self
 
 from .flags import MEANINGS
-from .formatting import SIGNIFICANT, flag_name, printable
+from .formatting import SIGNIFICANT, leaning, points, printable, spread
+from .statistics.estimates import BIASED, Placing, Summary
 
-_LETTERS = dict(zip(MEANINGS, ascii_lowercase, strict=False))
+_BIAS = "label bias"
+_MARKED = MEANINGS | {
+    _BIAS: f"The model gave one label far too often: at least {100 * BIASED:.0f} points above its true share."
+}
+SOME_SEEDS = "A mark in brackets holds for only some of the seeds."
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*_\[\]|#$~!@:]")
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -32,14 +38,42 @@ class Entry:
     notes: tuple[str, ...] = ()
     """Smaller lines under the text."""
     warnings: Mapping[str, str] = field(default_factory=dict)
+    """A sentence for each flag. The table shows a letter, which its legend explains."""
     strong: bool = False
     """Set in bold, which means the best."""
     significant: bool = False
     partly: Mapping[str, str] = field(default_factory=dict)
     """For the warnings that only some seeds have, how many."""
+    spread: str = ""
+    """Such as `±1.2`. It follows in smaller type."""
 
 
 Row = Mapping[str, Entry | str]
+
+
+@dataclass(frozen=True)
+class Legend:
+    """The letters that stand for warnings beside some entries."""
+
+    letters: Mapping[str, str]
+    """By flag."""
+    has_brackets: bool
+
+    @classmethod
+    def of(cls, entries: Iterable[Entry]) -> Self:
+        used = {(flag, flag in entry.partly) for entry in entries for flag in entry.warnings}
+        flags = [flag for flag in _MARKED if {(flag, True), (flag, False)} & used]
+        return cls(dict(zip(flags, ascii_lowercase, strict=False)), any(partly for _, partly in used))
+
+    @property
+    def lines(self) -> list[tuple[str, str, str]]:
+        """Each letter, with its flag and what that means."""
+        return [(letter, flag, _MARKED[flag]) for flag, letter in self.letters.items()]
+
+    def marks(self, entry: Entry) -> str:
+        """Such as `a(c)`."""
+        own = ((flag, letter) for flag, letter in self.letters.items() if flag in entry.warnings)
+        return "".join(f"({letter})" if flag in entry.partly else letter for flag, letter in own)
 
 
 @dataclass(frozen=True)
@@ -67,14 +101,46 @@ class Table:
         return [cls(title, caption, list(next(filter(None, blocks))[0]), entries, names)] if entries else []
 
     @property
-    def flags(self) -> list[str]:
-        """The warning flags that occur in it, for its legend."""
-        used = {flag for block in self.blocks for row in block for entry in row for flag in entry.warnings}
-        return [flag for flag in MEANINGS if flag in used]
+    def rows(self) -> list[Sequence[Entry]]:
+        return [row for block in self.blocks for row in block]
+
+    @cached_property
+    def legend(self) -> Legend:
+        return Legend.of(entry for row in self.rows for entry in row)
+
+    @property
+    def mark_lengths(self) -> list[int]:
+        """The most characters that hang beside a number in each column, so that the digits stay in line."""
+
+        def length(entry: Entry) -> int:
+            return len(f"{entry.spread} ".lstrip()) + entry.significant + len(self.legend.marks(entry))
+
+        return [max((length(row[at]) for row in self.rows), default=0) for at in range(len(self.columns))]
+
+
+def bias_mark(found: Summary | Placing) -> dict[str, str]:
+    """Goes with an entry's warnings, where label bias is large enough to explain its score."""
+    return {_BIAS: f"answers: {bias}"} if (bias := leaning(found)) else {}
+
+
+def score_entry(summary: Summary, is_best: bool = False) -> Entry:
+    """A constant answer is the extreme of label bias, and needs no second mark."""
+    is_constant = any("constant" in flag and flag not in summary.partly for flag in summary.warnings)
+    warnings = summary.warnings | ({} if is_constant else bias_mark(summary))
+    text = points(summary.score, 2)
+    return Entry(text, (), warnings, is_best, summary.is_significant, summary.partly, spread(summary))
 
 
 def folded(tables: Sequence[Table], opened: int = 0) -> list[Table]:
     return [replace(table, fold="open" if at < opened else "closed") for at, table in enumerate(tables)]
+
+
+def table_files(name: str, tables: Sequence[Table]) -> dict[str, str]:
+    """Their texts, by their path in the output."""
+    return {
+        f"report/tables/{name}.md": to_markdown(tables),
+        f"report/tables/{name}.tex": to_latex(tables, name),
+    }
 
 
 def to_markdown(tables: Sequence[Table]) -> str:
@@ -115,21 +181,29 @@ def _markdown_table(table: Table) -> str:
     above = [""] * table.names + [f"{title}, " for title, width in table.spans for _ in range(width)]
     header = [markdown_text((above[i] if table.spans else "") + name) for i, name in enumerate(table.columns)]
     rule = [":--" if i < table.names else "--:" for i in range(len(header))]
-    rows = [[_markdown_entry(entry) for entry in row] for block in table.blocks for row in block]
+    rows = [
+        [_markdown_entry(entry, table.legend) for entry in row] for block in table.blocks for row in block
+    ]
     lines = [f"### {markdown_text(table.title)}", ""]
     lines += [f"| {' | '.join(row)} |" for row in (header, rule, *rows)]
     lines += ["", markdown_text(table.caption), ""]
-    lines += [f"- *{flag}*: {markdown_text(MEANINGS[flag])}" for flag in table.flags]
+    lines += [
+        f"- <sup>{mark}</sup> *{flag}*: {markdown_text(text)}" for mark, flag, text in table.legend.lines
+    ]
+    if table.legend.has_brackets:
+        lines.append(f"- {SOME_SEEDS}")
     return "\n".join(lines).rstrip() + "\n"
 
 
-def _markdown_entry(entry: Entry) -> str:
-    text = f"**{markdown_text(entry.text)}**" if entry.strong else markdown_text(entry.text)
+def _markdown_entry(entry: Entry, legend: Legend) -> str:
+    text = markdown_text(f"{entry.text} {entry.spread}" if entry.spread else entry.text)
+    if entry.strong:
+        text = f"**{text}**"
     if entry.significant:
         text += markdown_text(SIGNIFICANT)
-    flags = (f"*{flag_name(flag, entry.partly)}*" for flag in entry.warnings)
-    asides = [*map(markdown_text, entry.notes), *flags]
-    return f"{text} ({'; '.join(asides)})" if asides else text
+    if marks := legend.marks(entry):
+        text += f"<sup>{marks}</sup>"
+    return f"{text} ({'; '.join(map(markdown_text, entry.notes))})" if entry.notes else text
 
 
 def _latex_table(table: Table, label: str) -> str:
@@ -143,9 +217,19 @@ def _latex_table(table: Table, label: str) -> str:
             start += width
     lines.append(" & ".join(map(latex_text, table.columns)) + r" \\")
     for block in table.blocks:
-        lines += [r"\midrule", *(" & ".join(map(_latex_entry, row)) + r" \\" for row in block)]
-    legend = [rf"$^{{{_LETTERS[flag]}}}${latex_text(f'{flag}: {MEANINGS[flag]}')}" for flag in table.flags]
-    alignment = "l" * table.names + "r" * (len(table.columns) - table.names)
+        lines.append(r"\midrule")
+        for row in block:
+            entries = (_latex_entry(entry, table.legend, at < table.names) for at, entry in enumerate(row))
+            lines.append(" & ".join(entries) + r" \\")
+    legend = [f"$^{{{mark}}}${latex_text(f'{flag}: {text}')}" for mark, flag, text in table.legend.lines]
+    if table.legend.has_brackets:
+        legend.append(SOME_SEEDS)
+    # Marks hang to the right of their number, in room of their own.
+    room = (
+        rf"r@{{\hspace{{{10 + 4 * count}pt}}}}" if count else "r"
+        for count in table.mark_lengths[table.names :]
+    )
+    alignment = "l" * table.names + "".join(room)
     return "\n".join(
         [
             r"\begin{table*}[tp]",
@@ -166,18 +250,15 @@ def _latex_table(table: Table, label: str) -> str:
     )
 
 
-def _latex_entry(entry: Entry) -> str:
-    text = re.sub(r"(?<![\w}])-(?=\d)", "$-$", latex_text(entry.text))
+def _latex_entry(entry: Entry, legend: Legend, is_name: bool) -> str:
+    text = re.sub(r"(?:(?<![\w}])|(?<=\[\}))-(?=\d)", "$-$", latex_text(entry.text))
     if entry.strong:
         text = rf"\textbf{{{text}}}"
-    marks = [SIGNIFICANT] if entry.significant else []
-    marks += [_LETTERS[flag] for flag in entry.warnings if flag not in entry.partly]
-    if marks:
-        text += f"$^{{{','.join(marks)}}}$"
+    tail = rf"\,{{\scriptsize {latex_text(entry.spread)}}}" if entry.spread else ""
+    if marks := (SIGNIFICANT if entry.significant else "") + legend.marks(entry):
+        tail += f"$^{{{marks}}}$"
+    text += rf"\rlap{{{tail}}}" if tail and not is_name else tail
     lines = [latex_text(note) for note in entry.notes]
-    lines += [
-        f"${_LETTERS[flag]}$ in {entry.partly[flag]}" for flag in entry.warnings if flag in entry.partly
-    ]
     if not lines:
         return text
     notes = "".join(rf"\\[-2pt]{{\scriptsize {line}}}" for line in lines)

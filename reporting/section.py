@@ -20,6 +20,7 @@ Finding = tuple[str, str]
 SECTIONS = {
     "answer": "answer:FirstScreen",
     "findings": "findings:Findings",
+    "gains": "gains:Gains",
     "robustness": "robustness:OutOfDistribution",
     "sensitivity": "sensitivity:PromptSensitivity",
     "accuracy": "accuracy:Accuracy",
@@ -69,6 +70,10 @@ class Section:
 
     def tables(self) -> dict[str, list[Table]]:
         """By the name of their file under report/tables/."""
+        return {}
+
+    def files(self) -> dict[str, str]:
+        """Further texts, by their path in the output."""
         return {}
 
     def charts(self) -> list[Chart]:

@@ -84,12 +84,12 @@ class HeatMap(Chart):
         return 1.1 + 0.19 * len(self.slots)
 
 
-def charts(summaries: Sequence[Summary], calibrated: Sequence[Summary] = ()) -> list[Chart]:
-    """Every figure for which the job has something to compare."""
+def charts(summaries: Sequence[Summary], beside: Sequence[Summary] = ()) -> list[Chart]:
+    """Every figure for which the job has something to compare. `beside` is under another calibration."""
     shown = [summary for summary in summaries if summary.shots]  # Zero shots are the same for all.
     return [
         *_over_shots("shots", "by number of shots (as the paper's Figure 4)", summaries),
-        *_over_shots("shots-batch", "by number of shots", calibrated),
+        *_over_shots(f"shots-{beside[0].calibration}" if beside else "", "by number of shots", beside),
         *_charts(
             "sources",
             "by source of the demonstrations (as the paper's Figure 1)",

@@ -48,9 +48,11 @@ def draw(chart: Chart) -> Figure:
         axes.set_title(title)
         _draw_points(axes, panel, chart)
         _draw_axes(axes, chart.places, limits, chart, is_first=number % columns == 0)
+        if number + columns < len(titles):  # The panel below it names the axis.
+            axes.set_xlabel("")
     handles = [Line2D([], [], linestyle="", **_look(point, chart)) for point in series.values()]  # pyright: ignore
     figure.legend(
-        handles, names, loc="outside lower center", ncols=legend_columns, handletextpad=0, columnspacing=1
+        handles, names, loc="outside upper center", ncols=legend_columns, handletextpad=0, columnspacing=1
     )
     return figure
 
@@ -62,7 +64,7 @@ def _look(point: Point, chart: Chart) -> dict[str, str]:
 
 def _draw_points(axes: Axes, panel: Sequence[Point], chart: Chart) -> None:
     places, slots, by_shots = chart.places, chart.slots, chart.by_shots
-    step = min(0.07 if by_shots else 0.25, 0.7 / len(slots))
+    step = min(0.07 if by_shots else 0.25, (0.5 if by_shots else 0.7) / len(slots))
 
     def ordered(along: Sequence[float], values: Sequence[float]) -> tuple[Sequence[float], Sequence[float]]:
         return (along, values) if by_shots else (values, along)
@@ -100,7 +102,7 @@ def _draw_axes(
         axes.set(xlim=(-0.5, len(places) - 0.5), ylim=limits, xlabel="Shots asked for")
     else:
         axes.set(ylim=(len(places) - 0.5, -0.5), xlim=limits)
-        axes.tick_params(labelleft=is_first)
+    axes.tick_params(labelleft=is_first)
     if is_first or not by_shots:
         values.set_label_text(f"{chart.metric} (%)")
 

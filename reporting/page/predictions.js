@@ -3,6 +3,12 @@
 
 const PAGE_SIZE = 10;
 const NO_LABEL = "(no answer)";
+// Whether a prediction is kept, by whether it is right, and the other cell's.
+const DISAGREEMENTS = {
+  "either way": () => true,
+  "wrong here, right there": (here, there) => !here && there,
+  "right here, wrong there": (here, there) => here && !there,
+};
 const part = (name) => document.getElementById(`browser-${name}`);
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 const distinct = (values) => [...new Set(values)];
@@ -18,6 +24,11 @@ function element(tag, properties, ...children) {
 
 function tableRow(tag, values) {
   return element("tr", {}, ...values.map((value) => element(tag, { className: "name" }, value)));
+}
+
+// Lower-case words, and phrases in quotation marks.
+function searchTerms(query) {
+  return [...query.toLowerCase().matchAll(/"([^"]+)"?|[^\s"]+/g)].map(([word, phrase]) => phrase ?? word);
 }
 
 async function unpack(packed) {
@@ -70,7 +81,10 @@ class Browser {
       .filter(([axis]) => axis !== "target")
       .sort(([first], [second]) => (second === "method") - (first === "method"))
       .flatMap(([axis, values]) => values.map((value) => [axis, value]));
-    if (others.length) add("kinds", "rival", "disagrees with", others, "–", (other) => other.join(" "));
+    if (others.length) {
+      add("kinds", "rival", "disagrees with", others, "–", (other) => other.join(" "));
+      add("kinds", "way", "and is", Object.keys(DISAGREEMENTS));
+    }
   }
 
   chosen(name) {
@@ -81,11 +95,12 @@ class Browser {
     return JSON.stringify(this.data.axes.map((axis) => at[axis]));
   }
 
-  // The cell that differs from this one on one axis. A deterministic cell stands for every seed.
-  rivalOf(cell, [axis, value]) {
-    const at = { ...cell.at, seed: this.chosen("seed") ?? cell.at.seed, [axis]: value };
-    const withSeed = (seed) => this.byPlace.get(this.key({ ...at, seed }));
-    return withSeed(at.seed) ?? this.values.get("seed")?.map(withSeed).find((one) => one?.deterministic);
+  // The cells that differ from this one on one axis. A deterministic cell stands for every seed.
+  rivalsOf(cell, [axis, value]) {
+    const at = { ...cell.at, [axis]: value };
+    const bySeed = (this.values.get("seed") ?? [at.seed]).flatMap((seed) => this.byPlace.get(this.key({ ...at, seed })) ?? []);
+    const seed = axis === "seed" || !cell.deterministic ? at.seed : this.chosen("seed");
+    return bySeed.filter((one) => seed === undefined || one.deterministic || one.at.seed === seed);
   }
 
   describe(cell, axes = [...this.values.keys()]) {
@@ -97,32 +112,47 @@ class Browser {
   filter() {
     const { cells, examples, texts } = this.data;
     const calibration = (this.calibration = this.chosen("calibration"));
-    const [truth, said, other] = ["truth", "said", "rival"].map((name) => this.chosen(name));
+    const [truth, said, other, way] = ["truth", "said", "rival", "way"].map((name) => this.chosen(name));
     const { wrong, search, within } = this.form.elements;
-    const sought = search.value.trim().toLowerCase();
-    const has = (text) => text.toLowerCase().includes(sought);
-    const lines = sought && within.checked ? texts.map(has) : [];
+    if (way) this.form.elements.way.parentElement.hidden = !other;
+    const terms = searchTerms(search.value);
+    const lowered = terms.length ? (this.lowered ??= texts.map((text) => text.toLowerCase())) : [];
+    const inTexts = terms.map((term) => lowered.map((text) => text.includes(term)));
+    // Each term must stand in the example, in its right answer, in the reply or, if asked, in the prompt.
+    const isFound = (cell, i, example) =>
+      terms.every(
+        (term, at) =>
+          example.includes(term) ||
+          inTexts[at][cell.written[i]] ||
+          (cell.written.length && cell.label[i]?.toLowerCase().includes(term)) ||
+          (within.checked && cell.prompt[i]?.some((line) => inTexts[at][line])),
+      );
     const fixed = [...this.values.keys()].map((axis) => [axis, this.chosen(axis)]);
     this.open = fixed.filter(([, value]) => value === undefined).map(([axis]) => axis);
     const isChosen = (cell) =>
       fixed.every(([axis, value]) => value === undefined || cell.at[axis] === value || (axis === "seed" && cell.deterministic));
     const chosen = cells.filter((cell) => cell.said[calibration] && isChosen(cell));
 
+    const rivals = (cell) => (other ? this.rivalsOf(cell, other).filter((rival) => rival.said[calibration]) : [undefined]);
+    const compared = chosen.flatMap((cell) => rivals(cell).map((rival) => [cell, rival]));
+
     this.rows = [];
     for (const [target, own] of Object.entries(examples)) {
-      const pairs = chosen.filter((cell) => cell.at.target === target).map((cell) => [cell, other && this.rivalOf(cell, other)]);
-      own.forEach(([id, text], i) => {
-        const isFound = has(text) || id.toLowerCase() === sought;
+      const pairs = compared.filter(([cell]) => cell.at.target === target);
+      own.forEach(([id, text, ...options], i) => {
+        const isNamed = id.toLowerCase() === search.value.trim().toLowerCase();
+        const example = [text, ...options].join("\n").toLowerCase();
         for (const [cell, rival] of pairs) {
-          const prediction = cell.said[calibration][i];
-          if (wrong.checked && cell.right[calibration][i]) continue;
+          const [prediction, isRight] = [cell.said[calibration][i], cell.right[calibration][i]];
+          if (wrong.checked && isRight) continue;
           if ((truth && cell.label[i] !== truth) || (said && prediction !== said)) continue;
-          if (other && (!rival?.said[calibration] || rival.said[calibration][i] === prediction)) continue;
-          if (isFound || cell.prompt[i]?.some((line) => lines[line])) this.rows.push({ cell, rival, i, id, text });
+          if (rival && (rival.said[calibration][i] === prediction || !DISAGREEMENTS[way](isRight, rival.right[calibration][i]))) continue;
+          if (isNamed || isFound(cell, i, example)) this.rows.push({ cell, rival, i, id, text });
         }
       });
     }
-    this.held = chosen.reduce((sum, cell) => sum + cell.label.length, 0);
+    const held = compared.reduce((sum, [cell]) => sum + cell.label.length, 0);
+    this.held = counted(held, other ? "comparison" : "prediction");
     this.showConfusion(chosen);
     this.select(0);
   }
@@ -145,17 +175,23 @@ class Browser {
     const other = this.chosen("rival");
     const headings = ["Example", "True", "Predicted", ...(other ? [other.join(" ")] : [])];
     const body = shown.map(({ cell, rival, i, id, text }, offset) => {
-      const where = element("small", {}, [id, this.describe(cell, this.open)].filter(Boolean).join(" · "));
+      const seed = rival && cell.deterministic && this.open.includes("seed") ? this.describe(rival, ["seed"]) : "";
+      const where = element("small", {}, [id, this.describe(cell, this.open), seed && `against ${seed}`].filter(Boolean).join(" · "));
       const example = element("div", {}, element("div", { className: "clipped", dir: "auto" }, text.slice(0, 300)), where);
       const verdicts = [cell, rival].filter(Boolean).map((one) => this.verdict(one, i));
       const row = tableRow("td", [example, this.named(cell, i, cell.label[i]), ...verdicts]);
       row.classList.toggle("selected", first + offset === selected);
-      row.addEventListener("click", () => this.select(first + offset));
+      row.addEventListener("click", () => {
+        this.select(first + offset);
+        // On a narrow screen the prompt stands under the list.
+        const [list, detail] = ["rows", "detail"].map((name) => part(name).getBoundingClientRect());
+        if (detail.top >= list.bottom) part("detail").scrollIntoView();
+      });
       return row;
     });
     part("rows").replaceChildren(element("thead", {}, tableRow("th", headings)), element("tbody", {}, ...body));
     const range = shown.length ? `. Showing ${first + 1} to ${first + shown.length}.` : ".";
-    part("count").textContent = `${this.rows.length.toLocaleString("en")} of ${counted(this.held, "prediction")} in these cells${range}`;
+    part("count").textContent = `${this.rows.length.toLocaleString("en")} of ${this.held} in these cells${range}`;
     part("previous").disabled = first === 0;
     part("next").disabled = first + PAGE_SIZE >= this.rows.length;
     const { cell, rival, i } = this.rows[selected] ?? {};
@@ -214,7 +250,12 @@ class Browser {
 
   showConfusion(cells) {
     const { labels } = this.data;
-    part("confusion").parentElement.parentElement.hidden = !labels.length || (cells.length > 0 && !cells.some((cell) => cell.confusion.none));
+    const [left, kept] = [false, true].map((has) => cells.filter((cell) => Boolean(cell.confusion.none) === has));
+    part("matrix").hidden = !labels.length || (cells.length > 0 && !kept.length);
+    const variants = distinct(left.map((cell) => cell.at.variant)).join(", ");
+    part("counted").textContent = left.length
+      ? `It counts ${kept.length} of these ${cells.length} cells. It leaves out variant ${variants}, whose prompts list no options.`
+      : "";
     const counts = labels.map(() => Array(labels.length + 1).fill(0));
     for (const cell of cells) {
       for (const [truth, said, count] of cell.confusion[this.calibration] ?? []) counts[truth][said < 0 ? labels.length : said] += count;

@@ -12,8 +12,9 @@ from ...core.formatting import counted
 from ...outputs.output import Output
 from .. import answer_text
 from ..figures.charts import Chart
+from ..flags import MEANINGS
 from ..formatting import SIGNIFICANT, describe, flag_name, leaning, missing_cells, points
-from ..markup import Table, to_latex, to_markdown
+from ..markup import SOME_SEEDS, Table, table_files
 from ..prompt_view import endings
 from ..results import analyse, publish
 from ..section import Section
@@ -79,17 +80,20 @@ def _templates() -> jinja2.Environment:
         script_hash=b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         words=answer_text,
         significant=SIGNIFICANT,
+        some_seeds=SOME_SEEDS,
+        warning_flags=MEANINGS,
         alpha=ALPHA,
     )
     return templates
 
 
 def _tables(section: Section, files: dict[str, bytes]) -> list[Table]:
-    """A section's tables. It adds their files to `files`."""
+    """A section's tables. It adds their files, and its others, to `files`."""
     tables = {name: found for name, found in section.tables().items() if found}
+    texts = section.files()
     for name, found in tables.items():
-        files[f"report/tables/{name}.md"] = to_markdown(found).encode(errors="replace")
-        files[f"report/tables/{name}.tex"] = to_latex(found, name).encode()
+        texts |= table_files(name, found)
+    files |= {path: text.encode(errors="replace") for path, text in texts.items()}
     return [table for found in tables.values() for table in found]
 
 

@@ -1,10 +1,11 @@
 """The scores of all methods, laid out as the paper's Table 6."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ...core.cell import Cell, key_of
-from ...core.formatting import counted, percent
+from ...core.formatting import counted
+from ...core.grouping import grouped
 from ...tasks.calibrations import CALIBRATIONS
 from ..formatting import (
     NONE,
@@ -12,108 +13,107 @@ from ..formatting import (
     after,
     describe_key,
     file_name,
-    leaning,
     points,
-    spread,
+    with_conditions_that_matter,
 )
-from ..markup import Entry, Table
+from ..markup import Entry, Table, score_entry
 from ..paper_results import PaperResults
 from ..section import Section
-from ..statistics.estimates import (
-    ALPHA,
-    CONDITION_KEYS,
-    SUMMARY_KEYS,
-    Summary,
-    grouped,
-)
+from ..statistics.estimates import ALPHA, CONDITION_KEYS, SUMMARY_KEYS, Summary
 
-_BIAS_NOTE = "Where a label is given far too often, its share of the predictions stands below."
-_OVERFLOW_NOTE = "Where prompts overflow, their share and the mean shots used stand below."
+Key = tuple[Any, ...]
+_TABLE_KEYS = ("source", *CONDITION_KEYS)
 _PAPER_NOTE = (
-    "paper: Table 6 of the paper, on the whole test set. It states no overflow policy, and its CD row, "
-    "shown beside a rationale bank, comes from other counterfactuals."
+    "Percent: ours, and in brackets that of the paper's Table 6, which is for the whole test set. The paper "
+    "states no overflow policy. Its CD row, shown beside a rationale bank, comes from other counterfactuals."
 )
 
 
 class Accuracy(Section):
     def tables(self) -> dict[str, list[Table]]:
-        """Under each calibration, a table for each condition (overflow policy, pool and so on)."""
-        conditions = grouped(self.output.cells, lambda cell: key_of(cell, CONDITION_KEYS))
-        found = {(one.calibration, one.key(CONDITION_KEYS)) for one in self.numbers.summaries}
-        return {
+        """Under each calibration, a table for each source and condition (overflow policy, pool and so on)."""
+        conditions = grouped(self.output.cells, lambda cell: key_of(cell, _TABLE_KEYS))
+        found = {(one.calibration, one.key(_TABLE_KEYS)) for one in self.numbers.summaries}
+        tables = {
             file_name("accuracy", name): [
-                self._table(cells, name) for key, cells in conditions.items() if (name, key) in found
+                self._scores(cells, name) for key, cells in conditions.items() if (name, key) in found
             ]
-            for name in CALIBRATIONS
+            for name in dict.fromkeys((self.numbers.calibration, *CALIBRATIONS))
         }
+        return tables | {"paper": [table for own in conditions.values() for table in self._beside_paper(own)]}
 
-    def _table(self, cells: Sequence[Cell], calibration: str) -> Table:
-        found = {summary.key(): summary for summary in self.numbers.under(calibration)}
+    def _scores(self, cells: Sequence[Cell], calibration: str) -> Table:
+        keys = {key_of(cell, SUMMARY_KEYS) for cell in cells}
+        found = {one.key(): one for one in self.numbers.under(calibration) if one.key() in keys}
         finished = {summary.key() for summary in self.numbers.under("none")}
+        rivals = grouped(found.values(), lambda summary: summary.key(("model", "source", "target")))
+        best = {key for same in rivals.values() for key in best_of(same)}
+
+        def entry(key: Key) -> Entry:
+            if key not in found:
+                return Entry(NONE if key in finished else "missing")
+            return score_entry(found[key], key in best)
+
+        caption = (
+            "Percent: mean ± standard deviation over seeds, for methods that depend on the seed. "
+            f"Bold: the model's best on that data. {SIGNIFICANT} Differs from {self.numbers.baseline} at the "
+            f"same number of shots (Holm-corrected p < {ALPHA}). {CALIBRATIONS[calibration].note}"
+        )
+        title = f"{self.metric.heading}{after(calibration)}"
+        return self._layout(title, caption.strip(), cells, entry, calibration == self.numbers.calibration)
+
+    def _beside_paper(self, cells: Sequence[Cell]) -> list[Table]:
+        published = PaperResults(self.output.run["job"])
+        texts = {
+            one.key(): f"{points(one.score, 2)} ({paper:.2f})"
+            for one in self.numbers.under("none")
+            if one.metric == "accuracy" and (paper := published.accuracy(one)) is not None
+        }
+        if not (own := [cell for cell in cells if key_of(cell, SUMMARY_KEYS) in texts]):
+            return []
+        flags = {one.key(): one for one in self.numbers.under("none")}
+
+        def entry(key: Key) -> Entry:
+            return Entry(texts[key], warnings=flags[key].warnings, partly=flags[key].partly)
+
+        return [self._layout("Accuracy beside the paper's", _PAPER_NOTE, own, entry, is_open=True)]
+
+    def _layout(
+        self, title: str, caption: str, cells: Sequence[Cell], entry: Callable[[Key], Entry], is_open: bool
+    ) -> Table:
+        """Models and methods, by data and shots."""
         routes = grouped(cells, lambda cell: (cell.source, cell.target))
         shots = {route: sorted({cell.shots for cell in same}) for route, same in routes.items()}
         columns = [(*route, count) for route, counts in shots.items() for count in counts]
-        keys = {(c.model, c.method, c.source, c.target, c.shots): key_of(c, SUMMARY_KEYS) for c in cells}
-
-        shown = [found[key] for key in keys.values() if key in found]
-        is_as_paper = (calibration, self.numbers.metric) == ("none", "accuracy")
-        published = PaperResults(self.output.run["job"])
-        paper = {summary.key(): published.accuracy(summary) for summary in shown if is_as_paper}
-        rivals = grouped(shown, lambda summary: summary.key(("model", "source", "target")))
-        best = {key for same in rivals.values() for key in best_of(same)}
-
-        def entry(key: tuple[Any, ...] | None) -> Entry:
-            if key is None or key not in found:
-                return Entry(NONE if key is None or key in finished else "missing")
-            return _accuracy_entry(found[key], paper.get(key), key in best)
-
+        entries = {
+            (cell.model, cell.method, cell.source, cell.target, cell.shots): entry(key)
+            for key, (cell, *_) in grouped(cells, lambda cell: key_of(cell, SUMMARY_KEYS)).items()
+        }
         blocks = [
             [
                 [
                     Entry("" if row else model),
                     Entry(method),
-                    *(entry(keys.get((model, method, *c))) for c in columns),
+                    *(entries.get((model, method, *column), Entry(NONE)) for column in columns),
                 ]
                 for row, method in enumerate(dict.fromkeys(cell.method for cell in same))
             ]
             for model, same in grouped(cells, lambda cell: cell.model).items()
         ]
-        notes = [
-            "Percent: mean ± standard deviation over seeds, for methods that depend on the seed. "
-            f"Bold: the model's best on that data. {SIGNIFICANT} Differs from {self.numbers.baseline} at the "
-            f"same number of shots (Holm-corrected p < {ALPHA}).",
-            _BIAS_NOTE if any(map(leaning, shown)) else "",
-            _OVERFLOW_NOTE if any(map(_overflows, shown)) else "",
-            CALIBRATIONS[calibration].note,
-            _PAPER_NOTE if any(paper.values()) else "",
-        ]
-        condition = describe_key(CONDITION_KEYS, key_of(cells[0], CONDITION_KEYS))
+        named = with_conditions_that_matter(CONDITION_KEYS, [cell.as_dict() for cell in self.output.cells])
+        source = f"with demonstrations from {cells[0].source}"
         return Table(
-            title=f"{self.metric.heading}{after(calibration)}, {condition}",
-            caption=" ".join(filter(None, notes)),
+            title=", ".join(filter(None, [title, source, describe_key(named, key_of(cells[0], named))])),
+            caption=caption,
             columns=["Model", "Method", *(counted(count, "shot") for *_, count in columns)],
             blocks=blocks,
             names=2,
-            fold="no" if calibration == "none" else "closed",
+            fold="no" if is_open else "closed",
             spans=[(f"{source} → {target}", len(counts)) for (source, target), counts in shots.items()],
         )
 
 
-def best_of(rivals: Iterable[Summary]) -> set[tuple[Any, ...]]:
+def best_of(rivals: Iterable[Summary]) -> set[Key]:
     """The keys of the summaries with the highest score. None is best if all are equal."""
     by_score = grouped(rivals, lambda summary: round(summary.score, 12))
     return {summary.key() for summary in by_score[max(by_score)]} if len(by_score) > 1 else set()
-
-
-def _overflows(summary: Summary) -> bool:
-    return bool(summary.overflow_share) or summary.shots_used < summary.shots
-
-
-def _accuracy_entry(summary: Summary, paper: float | None, is_best: bool) -> Entry:
-    notes = [] if paper is None else [f"paper {paper:.2f}"]
-    if bias := leaning(summary):
-        notes.append(bias)
-    if _overflows(summary):
-        notes += [f"{percent(summary.overflow_share)} over", f"{summary.shots_used:.1f} shots"]
-    text = f"{points(summary.score, 2)} {spread(summary)}".strip()
-    return Entry(text, tuple(notes), summary.warnings, is_best, summary.is_significant, summary.partly)

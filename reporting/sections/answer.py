@@ -1,16 +1,19 @@
-"""The first screen: what did best, a figure of the ranking, and the best on each target."""
+"""The first screen: what pairs gain, what did best, a figure of the ranking, and the best on each target."""
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from ..answer_text import details
 from ..combined import Combined
+from ..first_screen import first_screen_markdown
 from ..flags import MEANINGS
 from ..formatting import (
     NONE,
     points,
 )
-from ..markup import Entry, Table, folded
+from ..gains_text import PairsAnswer, pairs_answer
+from ..markup import Entry, Table, folded, table_files
 from ..outputs import output_notes, output_tables
 from ..section import Section
 from ..statistics.estimates import (
@@ -29,6 +32,8 @@ class RankingFigure:
     rows: list[Placing]
     ticks: range
     """In percent. The first and the last are the ends of the scale."""
+    configurations: int
+    """How many were ranked. The rows may be fewer."""
 
     def at(self, share: float) -> str:
         """A score's place on the scale, as a CSS length."""
@@ -37,6 +42,14 @@ class RankingFigure:
 
 class FirstScreen(Section):
     template = '{% include "answer.html.jinja" %}'
+
+    @cached_property
+    def pairs(self) -> PairsAnswer | None:
+        return pairs_answer(self.numbers)
+
+    def files(self) -> dict[str, str]:
+        pairs = table_files("pairs", [self.pairs.table]) if self.pairs else {}
+        return pairs | {"report/answer.md": first_screen_markdown(self.output, self.numbers)}
 
     def notes(self) -> list[str]:
         return output_notes(self.output, self.numbers.answers) if isinstance(self.output, Combined) else []
@@ -70,8 +83,6 @@ class FirstScreen(Section):
 
     def figure(self, answer: Answer) -> RankingFigure:
         rows = shortlist(answer, _ROWS)
-        if answer.zero_shots and not any(row.method == answer.zero_shots.method for row in rows):
-            rows[-1] = answer.zero_shots
         shares = [share for row in rows for share in (row.mean, row.uncalibrated)]
         shares += [share for row in rows if not row.few_seeds for share in (row.low, row.high)]
         if answer.commonest is not None:
@@ -81,13 +92,15 @@ class FirstScreen(Section):
         step = next(step for step in (1, 2, 5, 10, 20) if high - low <= 6 * step)
         first = step * math.floor(low / step)
         last = max(step * math.ceil(high / step), first + step)
-        return RankingFigure(rows, range(first, last + 1, step))
+        configurations = len({tuple(one.axes.items()) for one in answer.placings})
+        return RankingFigure(rows, range(first, last + 1, step), configurations)
 
 
 def shortlist(answer: Answer, most: int) -> list[Placing]:
     """The placings to show, best first, each configuration under its best calibration.
 
     If there are too many, each method is shown at its best for each model, or else just at its best.
+    No method is left out, however many there are.
     """
     found = []
     for key in (
@@ -98,7 +111,7 @@ def shortlist(answer: Answer, most: int) -> list[Placing]:
         found = [same[0] for same in grouped(answer.placings, key).values()]
         if len(found) <= most:
             break
-    return found[:most]
+    return found
 
 
 def flagged_score(placing: Placing, is_best: bool = False) -> Entry:

@@ -45,9 +45,10 @@ class Comparisons(Section):
     title = "Comparisons"
 
     def tables(self) -> dict[str, list[Table]]:
+        first = self.numbers.calibration
         tables = {
-            file_name("comparisons", name): folded(self._comparisons(name), 2 if name == "none" else 0)
-            for name in CALIBRATIONS
+            file_name("comparisons", name): folded(self._comparisons(name), 2 if name == first else 0)
+            for name in dict.fromkeys((first, *CALIBRATIONS))
         }
         return tables | {"diagnostics": folded(self._diagnostics())}
 

@@ -40,7 +40,7 @@ class Confusion(Section):
             )
             for answer in self.numbers.answers
             if len(answer.targets) == 1
-            for placing in shortlist(answer, _PER_TARGET)
+            for placing in shortlist(answer, _PER_TARGET)[:_PER_TARGET]
         ]
         return {"confusion": folded(list(filter(None, tables)), 1)}
 

@@ -8,4 +8,7 @@ class Figures(Section):
     title = "Figures"
 
     def charts(self) -> list[Chart]:
-        return charts(self.numbers.under("none"), self.numbers.under("batch"))
+        numbers = self.numbers
+        return charts(
+            numbers.shown, [one for name in numbers.calibrations[1:] for one in numbers.under(name)]
+        )

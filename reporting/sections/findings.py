@@ -11,15 +11,15 @@ from ..formatting import (
     FEW_SEEDS,
     NONE,
     SIGNIFICANT,
+    after,
     describe,
     describe_key,
     interval,
-    leaning,
     p_value,
     points,
     signed,
 )
-from ..markup import Entry, Row, Table, folded
+from ..markup import Entry, Row, Table, bias_mark, folded
 from ..section import Finding, Section
 from ..statistics.candidates import ScoredCell, candidate_of, paired_gap
 from ..statistics.estimates import (
@@ -31,7 +31,9 @@ from ..statistics.estimates import (
     Summary,
     grouped,
 )
+from ..statistics.sensitivity import spread_of
 from .answer import flagged_score, shortlist
+from .sensitivity import effect
 
 _ROWS = 40
 
@@ -47,10 +49,17 @@ class Findings(Section):
 
     def findings(self) -> Iterator[Finding]:
         # Cut prompts measure the cutting, not the method.
-        if uncut := [summary for summary in self.numbers.under("none") if "cut" not in summary.warnings]:
-            yield from _comparisons(uncut, self.numbers.baseline)
-            yield from _calibration(uncut, self.numbers.under("batch"), self.metric.title)
-            yield from _seeds(uncut, self.metric.title)
+        numbers = self.numbers
+        shown, plain = (
+            [summary for summary in own if "cut" not in summary.warnings]
+            for own in (numbers.shown, numbers.under("none"))
+        )
+        yield from _comparisons(shown, numbers.baseline, numbers.calibration)
+        yield from _calibration(plain, numbers.under("batch"), self.metric.title)
+        if seeds := list(
+            filter(None, (spread_of(self.cells, "seed", name) for name in numbers.calibrations))
+        ):
+            yield effect(seeds, self.metric.title)
 
     def tables(self) -> dict[str, list[Table]]:
         rankings = [table for answer in self.numbers.answers for table in self._ranking(answer)]
@@ -90,11 +99,12 @@ class Findings(Section):
                 ),
                 "Its interval": interval(-gap.high, -gap.low, signed) if gap else NONE,
                 "p": p_value(gap and gap.p),
-                "Uncalibrated": Entry(points(one.uncalibrated), tuple(filter(None, [leaning(one)]))),
+                "Uncalibrated": Entry(points(one.uncalibrated), warnings=bias_mark(one)),
             }
 
+        each = "" if answer.fixed_calibration else ", each configuration under its best calibration"
         caption = (
-            "Percent, each configuration under its best calibration. Bold: the best. Differences from it are "
+            f"Percent{each}. Bold: the best. Differences from it are "
             f"paired by example and seed. {SIGNIFICANT} p < {ALPHA}, Holm-corrected over all "
             f"{len(answer.placings):,} configurations and calibrations. The best's interval allows for "
             "its being picked, and the others are not corrected. Cut prompts are left out."
@@ -105,9 +115,8 @@ class Findings(Section):
         return Table.of(f"Ranking on {', '.join(answer.targets)}", caption, [rows], names=3)
 
     def _methods(self) -> list[Table]:
-        compared = [
-            one for one in self.numbers.summaries if one.baseline and one.calibration in ("none", "batch")
-        ]
+        shown = self.numbers.calibrations
+        compared = [one for name in shown for one in self.numbers.under(name) if one.baseline]
         blocks = []
         for condition, same in grouped(compared, lambda one: one.key(CONDITION_KEYS)).items():
             name = describe_key(CONDITION_KEYS, condition)
@@ -117,7 +126,7 @@ class Findings(Section):
                 for calibration, settings in grouped(own, lambda one: one.calibration).items():
                     names = {
                         "Setting": "" if rows else name,
-                        "Method": title if calibration == "none" else "",
+                        "Method": title if calibration == own[0].calibration else "",
                     }
                     rows.append(names | {"Calibration": calibration} | self._against_baseline(settings))
             blocks.append(rows)
@@ -140,7 +149,8 @@ class Findings(Section):
         }
 
 
-def _comparisons(summaries: Sequence[Summary], baseline: str) -> Iterator[Finding]:
+def _comparisons(summaries: Sequence[Summary], baseline: str, calibration: str) -> Iterator[Finding]:
+    when = after(calibration, "") or "before calibration"
     compared = [summary for summary in summaries if summary.difference is not None]
     if not compared:
         return
@@ -149,7 +159,7 @@ def _comparisons(summaries: Sequence[Summary], baseline: str) -> Iterator[Findin
     if largest.p is not None:
         verdict += f", interval {interval(largest.difference_low, largest.difference_high, signed)}"
     example = (
-        f"The largest difference from {baseline} before calibration is {signed(largest.difference)} points "
+        f"The largest difference from {baseline} {when} is {signed(largest.difference)} points "
         f"({verdict}): {describe(largest.axes)}."
     )
     tested = [summary for summary in compared if summary.p is not None]
@@ -158,13 +168,13 @@ def _comparisons(summaries: Sequence[Summary], baseline: str) -> Iterator[Findin
         yield f"No method was tested against {baseline}.", f"A test needs two seeds or more. {example}"
     elif not clear:
         yield (
-            f"Before calibration, no method clearly differs from {baseline}.",
+            f"{when.capitalize()}, no method clearly differs from {baseline}.",
             f"That does not show them to be equal. {example}",
         )
     else:
         robust = sum(summary.p_holm_job is not None and summary.p_holm_job < ALPHA for summary in clear)
         yield (
-            f"Before calibration, {'; '.join(_wins_and_losses(tested, baseline))}.",
+            f"{when.capitalize()}, {'; '.join(_wins_and_losses(tested, baseline))}.",
             f"That is at p < {ALPHA}, corrected within each setting. Corrected over the whole job, "
             f"{robust} of {counted(len(clear), 'such difference')} would stand. {example}",
         )
@@ -187,21 +197,12 @@ def _calibration(summaries: Sequence[Summary], batch: Sequence[Summary], metric:
     pairs = [(one, calibrated[one.key()]) for one in summaries if one.shots and one.key() in calibrated]
     if not pairs:
         return
-    gain = fmean(after.score - before.score for before, after in pairs)
+    gain = fmean(second.score - first.score for first, second in pairs)
     detail = "It removes a model's bias toward one label, using unlabelled target data."
-    if compared := [(before, after) for before, after in pairs if before.difference is not None]:
+    if compared := [pair for pair in pairs if pair[0].difference is not None]:
         gaps = [fmean(abs(pair[side].difference or 0) for pair in compared) for side in (0, 1)]
         detail += (
             f" Methods are {points(gaps[0])} points from the baseline on average before it, and "
             f"{points(gaps[1])} after."
         )
     yield f"Batch calibration moves the methods' {metric} by {signed(gain)} points on average.", detail
-
-
-def _seeds(summaries: Sequence[Summary], metric: str) -> Iterator[Finding]:
-    widest = max(summaries, key=lambda summary: summary.max - summary.min)
-    if widest.max > widest.min:
-        yield (
-            f"The seed alone moves {metric} by up to {points(widest.max - widest.min)} points.",
-            f"From {points(widest.min)}% to {points(widest.max)}%: {describe(widest.axes)}.",
-        )

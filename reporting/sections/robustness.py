@@ -36,9 +36,10 @@ class OutOfDistribution(Section):
         if not found:
             return
         least, most = (pick(found, key=lambda one: one.drop or 0) for pick in (min, max))
-        size = signed(most.drop) if most is least else f"{signed(least.drop)} to {signed(most.drop)}"
+        size = f"between {points(least.drop)} and {points(most.drop)}"
         yield (
-            f"Out of distribution, {self.metric.title} drops by {size.replace('+', '')} points"
+            f"The drop in {self.metric.title} out of distribution is "
+            f"{points(most.drop) if most is least else size} points"
             f"{after(most.calibration)}.",
             f"The largest drop has the interval {interval(most.drop_low, most.drop_high, signed)}: "
             f"{describe(most.axes)}. A drop also reflects how hard the targets are, so compare it between "
@@ -107,5 +108,7 @@ def _sides(inside: Sequence[str], outside: Sequence[str]) -> str:
         "Each target weighs the same."
     )
     if inside and outside:
-        return f"{sides} The drop is in less out, and its interval covers the examples of both and the seeds."
+        return (
+            f"{sides} The drop is In minus Out, and its interval covers the examples of both and the seeds."
+        )
     return sides

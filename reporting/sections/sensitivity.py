@@ -6,7 +6,7 @@ from functools import cached_property
 from ...core.formatting import counted
 from ...core.grouping import grouped
 from ...tasks.metrics import Metric
-from ..formatting import NONE, SIGNIFICANT, after, describe, interval, points, signed
+from ..formatting import NONE, SIGNIFICANT, after, describe, file_name, interval, points, signed
 from ..markup import Entry, Table, folded
 from ..section import Finding, Section
 from ..statistics.estimates import ALPHA
@@ -21,49 +21,54 @@ class PromptSensitivity(Section):
 
     @cached_property
     def spreads(self) -> list[Spread]:
-        return spreads(self.cells)
+        return spreads(self.cells, self.numbers.calibrations)
 
     @cached_property
     def sensitivities(self) -> list[Sensitivity]:
-        return sensitivities(self.cells)
+        return sensitivities(self.cells, self.numbers.calibrations)
 
     def tables(self) -> dict[str, list[Table]]:
         """The spreads, and for each swept axis a table of the methods under each value."""
-        plain, batch = (
-            [_values_table(one, self.metric) for one in self.sensitivities if one.calibration == name]
-            for name in ("none", "batch")
-        )
-        if self.spreads:
-            plain.insert(0, _spread_table(self.spreads, self.metric))
-        return {"sensitivity": plain, "sensitivity-batch": folded(batch)}
+        tables = {}
+        for name in self.numbers.calibrations:
+            own = [_values_table(one, self.metric) for one in self.sensitivities if one.calibration == name]
+            if name != self.numbers.calibration:
+                own = folded(own)
+            elif self.spreads:
+                own.insert(0, _spread_table(self.spreads, self.numbers.calibrations, self.metric))
+            tables[file_name("sensitivity", name)] = own
+        return tables
 
     def findings(self) -> Iterator[Finding]:
         """Each swept axis's effect on the score, and on the ranking."""
-        spreads = {(one.axis, one.calibration): one for one in self.spreads}
-        found = {(one.axis, one.calibration): one for one in self.sensitivities}
-        for (axis, calibration), sensitivity in found.items():
-            if calibration != "none":
-                continue
-            if spread := spreads.get((axis, "none")):
-                yield _effect(spread, spreads.get((axis, "batch")), self.metric.title)
-            if len(sensitivity.methods) > 1:
-                detail = _ranking_detail(sensitivity)
-                if batch := found.get((axis, "batch")):
-                    detail += f" After batch calibration it {_verdict(batch)}."
-                yield f"The ranking of methods {_verdict(sensitivity)}.", detail
+        for axis, (first, *others) in grouped(self.sensitivities, lambda one: one.axis).items():
+            if own := [one for one in self.spreads if one.axis == axis]:
+                yield effect(own, self.metric.title)
+            if len(first.methods) > 1:
+                beside = (f"{_under(one.calibration)} it {_verdict(one)}." for one in others)
+                yield (
+                    f"The ranking of methods {_verdict(first)}{after(first.calibration, ', ')}.",
+                    " ".join([_ranking_detail(first), *beside]),
+                )
 
 
-def _effect(spread: Spread, batch: Spread | None, metric: str) -> Finding:
+def effect(found: Sequence[Spread], metric: str) -> Finding:
+    """Every axis is headlined by the same measure. `found` has its spread under each calibration shown."""
+    spread, *others = found
+    values = counted(spread.values, spread.axis)
     if spread.high == spread.low:
-        return f"The {spread.axis} never changes {metric}.", f"There are {spread.values} {spread.axis}s."
-    detail = f"At the widest, from {points(spread.low)}% to {points(spread.high)}%: {_place(spread)}."
-    if batch:
-        detail += f" After batch calibration the average is {points(batch.mean_range)} points."
+        return f"The {spread.axis} never changes {metric}{after(spread.calibration)}.", f"There are {values}."
+    widest = f"At the widest, from {points(spread.low)}% to {points(spread.high)}%: {_place(spread)}."
+    beside = (f"{_under(one.calibration)} the standard deviation is {points(one.sd)}." for one in others)
     return (
-        f"The {spread.axis} alone moves {metric} by {points(spread.mean_range)} points on average, from the "
-        f"worst of {spread.values} to the best.",
-        detail,
+        f"The {spread.axis} alone moves {metric} by {points(spread.sd)} points{after(spread.calibration)} "
+        f"(standard deviation over {values}).",
+        " ".join([widest, *beside]),
     )
+
+
+def _under(calibration: str) -> str:
+    return after(calibration, "").capitalize() or "Before calibration"
 
 
 def _place(spread: Spread) -> str:
@@ -91,14 +96,11 @@ def _ranking_detail(found: Sensitivity) -> str:
     )
 
 
-def _spread_table(found: Sequence[Spread], metric: Metric) -> Table:
+def _spread_table(found: Sequence[Spread], calibrations: Sequence[str], metric: Metric) -> Table:
     rows = []
     for axis, same in grouped(found, lambda spread: spread.axis).items():
         by_calibration = {spread.calibration: spread for spread in same}
-        entries = (
-            *_spread_entries(by_calibration.get("none")),
-            *_spread_entries(by_calibration.get("batch")),
-        )
+        entries = (entry for name in calibrations for entry in _spread_entries(by_calibration.get(name)))
         rows.append([Entry(counted(same[0].values, axis)), *entries])
     return Table(
         f"How much {metric.title} depends on each choice",
@@ -106,9 +108,11 @@ def _spread_table(found: Sequence[Spread], metric: Metric) -> Table:
         "the same weight for each method. Methods are compared by their means over seeds. A range grows with "
         "the number of values, so compare rows by the standard deviation. Few queries make all of these "
         "larger.",
-        ["Varied", *_SPREAD_COLUMNS * 2],
+        ["Varied", *_SPREAD_COLUMNS * len(calibrations)],
         [rows],
-        spans=[("As predicted", len(_SPREAD_COLUMNS)), ("After batch calibration", len(_SPREAD_COLUMNS))],
+        spans=[
+            (after(name, "").capitalize() or "As predicted", len(_SPREAD_COLUMNS)) for name in calibrations
+        ],
     )
 
 

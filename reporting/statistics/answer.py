@@ -23,6 +23,7 @@ from .candidates import (
 from .estimates import Answer, Placing
 from .ranking import rank
 from .sample import join_targets, pseudo_values
+from .settling import sizes_to_settle
 
 
 def comparable(cells: Sequence[ScoredCell]) -> list[ScoredCell]:
@@ -31,26 +32,31 @@ def comparable(cells: Sequence[ScoredCell]) -> list[ScoredCell]:
     return distinct(sorted(uncut, key=lambda one: one.cell.shots > 0))
 
 
-def answers(cells: Sequence[ScoredCell], metric: str) -> list[Answer]:
-    """An answer for each target. Several that ran the same configurations get a joint one first."""
+def answers(cells: Sequence[ScoredCell], metric: str, fixed: str | None = None) -> list[Answer]:
+    """An answer for each target. Several that ran the same configurations get a joint one first.
+
+    Every calibration is ranked, unless one is `fixed`.
+    """
     kept = comparable(cells)
     targets = list(dict.fromkeys(one.cell.target for one in cells if "cut" not in one.flags))
     found = [
-        _answer(metric, [target], [one for one in kept if one.cell.target == target]) for target in targets
+        _answer(metric, fixed, [target], [one for one in kept if one.cell.target == target])
+        for target in targets
     ]
     runs = [on_shared_seeds(same) for same in grouped(kept, lambda one: configuration_of(one.cell)).values()]
     if len(targets) > 1 and all(len({one.cell.target for one in own}) == len(targets) for own in runs):
-        found.insert(0, _answer(metric, targets, [one for own in runs for one in own]))
+        found.insert(0, _answer(metric, fixed, targets, [one for own in runs for one in own]))
     return found
 
 
-def _answer(metric: str, targets: Sequence[str], cells: Sequence[ScoredCell]) -> Answer:
+def _answer(metric: str, fixed: str | None, targets: Sequence[str], cells: Sequence[ScoredCell]) -> Answer:
     runs = grouped(cells, lambda one: configuration_of(one.cell))
     candidates = {
         (key, calibration): found
         for calibration in CALIBRATIONS
         for key, own in runs.items()
-        if (found := candidate_of(own, calibration, **dict(key)))
+        if calibration == (_applied(fixed, own) or calibration)
+        and (found := candidate_of(own, calibration, **dict(key)))
     }
     ranking = rank(list(candidates.values()))
     best = tuple(ranking.best.axes.items())
@@ -60,6 +66,11 @@ def _answer(metric: str, targets: Sequence[str], cells: Sequence[ScoredCell]) ->
     by_target = [best_runs[target][0].metrics for target in sorted(targets)]
     seeds = None if leader.deterministic else len(leader.scores)
     answer = Answer(placings, ranking.optimism, metric, list(targets), len(leader.sample.units), seeds)
+    answer = replace(answer, fixed_calibration=fixed)
+    if close := [one for one in answer.contenders if one.gap]:
+        leads = [(leader, candidates[tuple(one.axes.items()), one.calibration]) for one in close]
+        # The best's other settings need not be beaten, but count in the correction.
+        answer = replace(answer, to_settle=sizes_to_settle(leads, len(ranking.contenders) - len(leads)))
     if all(one.label_shares for one in by_target):
         labels = [max(one.label_shares, key=one.label_shares.__getitem__) for one in by_target]
         pairs = list(zip(labels, by_target, strict=True))
@@ -78,6 +89,11 @@ def _answer(metric: str, targets: Sequence[str], cells: Sequence[ScoredCell]) ->
         # Bonferroni's correction, since any of the candidates could have been the leader.
         gap = replace(gap, p=min(gap.p * len(candidates), 1.0))
     return replace(answer, commonest=plain.mean, over_commonest=gap)
+
+
+def _applied(fixed: str | None, cells: Sequence[ScoredCell]) -> str | None:
+    """A configuration that cannot have the fixed calibration is ranked without one."""
+    return fixed if fixed is None or all(fixed in one.scores for one in cells) else "none"
 
 
 def always(label: str, cell: CellMetrics, metric: str) -> Any:

@@ -129,20 +129,44 @@ def candidate_of(cells: Sequence[ScoredCell], calibration: str, **axes: Any) -> 
     return found
 
 
+def or_uncalibrated(cells: Sequence[ScoredCell], calibration: str) -> list[ScoredCell]:
+    """Lets a cell that cannot have a calibration, such as one of bare answers, stand under it as it is."""
+
+    def filled(rows: Mapping[str, Any]) -> dict[str, Any]:
+        return {calibration: rows["none"], **rows}
+
+    return [
+        one
+        if calibration in one.scores
+        else replace(
+            one,
+            scores=filled(one.scores),
+            at_best=filled(one.at_best),
+            metrics=replace(one.metrics, correct=filled(one.metrics.correct)),
+        )
+        for one in cells
+    ]
+
+
+def paired_differences(first: Candidate, second: Candidate) -> tuple[Scores, Scores | None]:
+    """The first less the second for each seed and example: in their scores, and in any `rights`."""
+    seeds, other_seeds = _paired_seeds(first, second)
+    own, others = first.rights(seeds), second.rights(other_seeds)
+    rights = None if own is None or others is None else own - others
+    return first.matrix(seeds) - second.matrix(other_seeds), rights
+
+
 def paired_gap(first: Candidate, second: Candidate) -> Gap | None:
     """By how much the first is better, uncorrected. None if seeds matter, and either has only one.
 
     A test on examples alone would mistake one lucky seed for a better method.
     """
-    seeds, other_seeds = _paired_seeds(first, second)
-    if len(seeds) < 2 and not (first.deterministic and second.deterministic):
+    if len(_paired_seeds(first, second)[0]) < 2 and not (first.deterministic and second.deterministic):
         return None
 
-    own, others = first.rights(seeds), second.rights(other_seeds)
-    rights = None if own is None or others is None else own - others
-
     def test(one: Candidate, other: Candidate) -> Gap:
-        return mean_difference(one.matrix(seeds) - other.matrix(other_seeds), first.sample, rights)
+        differences, rights = paired_differences(one, other)
+        return mean_difference(differences, first.sample, rights)
 
     gap = test(first, second)
     # A failed request says nothing of the model, so a lead must stand however it would have gone.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import field
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic.dataclasses import dataclass
 
@@ -11,6 +11,8 @@ from ...core.cell import CONDITIONS, Cell, axes_except
 from ...core.grouping import grouped
 
 ALPHA = 0.05
+POWER = 0.8
+"""The chance of a clear result that the report plans a larger job for."""
 BIASED = 0.2
 """The label bias from which the report points it out."""
 ZERO_SHOTS = "zero shots"
@@ -153,6 +155,49 @@ class Gap:
 
 
 @dataclass(frozen=True)
+class Size:
+    """A larger job. None stands for as many as it has now."""
+
+    seeds: int | None
+    examples: int | None
+
+
+Control = Literal["plain", "originals", "balanced", "unrelated", "edits"]
+
+
+@dataclass(frozen=True)
+class Gain:
+    """Pairs against demonstrations without them, as a mean over settings on one side of the distribution."""
+
+    axes: dict[str, list[Any]]
+    """The values that the pairs' settings have, on every axis but the seed."""
+    control: Control
+    against: list[str]
+    """The methods that the pairs are compared with."""
+    in_distribution: bool
+    calibration: str
+    examples: int
+    seeds: int | None
+    """None if both ignore the seed."""
+    with_pairs: float
+    without: float
+    gap: Gap | None
+    """Its `p` is Holm-corrected. None where too few seeds allow no test."""
+    flags: list[str]
+    is_main: bool = False
+    """Whether it is over all methods with pairs, against their selectors alone."""
+    to_settle: list[Size] = field(default_factory=list)
+
+    @property
+    def difference(self) -> float:
+        return self.with_pairs - self.without
+
+    @property
+    def is_clear(self) -> bool:
+        return self.gap is not None and self.gap.is_clear
+
+
+@dataclass(frozen=True)
 class Change:
     """One output against another, as a mean over configurations that both ran."""
 
@@ -252,6 +297,10 @@ class Answer(Ranking):
     """Among several outputs: what differs that no axis shows, such as `the template`."""
     changes: list[Change] = field(default_factory=list)
     """What that did, before calibration and then under each."""
+    fixed_calibration: str | None = None
+    """The only one that was ranked, if the job fixed one."""
+    to_settle: list[Size] = field(default_factory=list)
+    """The jobs that would make the best's lead clear, if it is not."""
 
     @cached_property
     def credited(self) -> set[str]:
@@ -290,10 +339,17 @@ class Numbers:
     answers: list[Answer]
     """The first is the job's main answer."""
     robustness: list[Robustness]
-    calibration: str = "none"
-    """The one that the report shows first."""
+    gains: list[Gain]
+    """Of pairs, under each of `calibrations`."""
+    calibrations: list[str]
+    """The one that the job fixed, or else `none`; and then any that the report sets beside it."""
     remarks: list[str] = field(default_factory=list)
     """The sections' findings that the terminal prints too."""
+
+    @property
+    def calibration(self) -> str:
+        """The one that the report shows first."""
+        return self.calibrations[0]
 
     def under(self, calibration: str) -> list[Summary]:
         """The summaries under one calibration, or under `none`."""

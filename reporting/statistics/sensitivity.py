@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from statistics import fmean, stdev
+from statistics import fmean, variance
 from typing import Any
 
 from ...core.cell import Cell, axes_except, key_of
@@ -14,7 +14,6 @@ from .intervals import corrected
 
 _SWEPT = ("variant", "order")
 _FOR_SCALE = ("seed", "method")
-_CALIBRATIONS = ("none", "batch")
 
 
 @dataclass(frozen=True)
@@ -25,6 +24,7 @@ class Spread:
     calibration: str
     values: int
     sd: float
+    """Pooled over the groups. Unlike a range, it does not grow with the number of values."""
     mean_range: float
     # The worst and the best score of the group with the widest range, and its other axes.
     low: float
@@ -80,23 +80,23 @@ class Sensitivity:
         return list(self.values[0].scores)
 
 
-def spreads(cells: Sequence[ScoredCell]) -> list[Spread]:
+def spreads(cells: Sequence[ScoredCell], calibrations: Sequence[str]) -> list[Spread]:
     """What each axis does to the score by itself. Empty unless the job varies the variant or the order."""
     found = [
         spread
         for axis in (*_SWEPT, *_FOR_SCALE)
-        for calibration in _CALIBRATIONS
-        if (spread := _spread(_compared(cells, axis, calibration), axis, calibration))
+        for calibration in calibrations
+        if (spread := spread_of(cells, axis, calibration))
     ]
     return found if any(spread.axis in _SWEPT for spread in found) else []
 
 
-def sensitivities(cells: Sequence[ScoredCell]) -> list[Sensitivity]:
+def sensitivities(cells: Sequence[ScoredCell], calibrations: Sequence[str]) -> list[Sensitivity]:
     """Compares the methods under each variant and under each order, where the job has several."""
     return [
         found
         for axis in _SWEPT
-        for calibration in _CALIBRATIONS
+        for calibration in calibrations
         if (found := _sensitivity(_compared(cells, axis, calibration), axis, calibration))
     ]
 
@@ -110,8 +110,9 @@ def _compared(cells: Sequence[ScoredCell], axis: str, calibration: str) -> list[
     return with_shots or (usable if axis == "variant" else [])
 
 
-def _spread(cells: Sequence[ScoredCell], axis: str, calibration: str) -> Spread | None:
+def spread_of(cells: Sequence[ScoredCell], axis: str, calibration: str) -> Spread | None:
     """Summarises the score within groups of cells that differ on this axis alone."""
+    cells = _compared(cells, axis, calibration)
     others = axes_except(axis)
     if axis == "method":  # A deterministic method has one seed, so methods are compared by their means.
         others = axes_except(axis, "seed")
@@ -134,7 +135,7 @@ def _spread(cells: Sequence[ScoredCell], axis: str, calibration: str) -> Spread 
         axis=axis,
         calibration=calibration,
         values=max(map(len, groups.values())),
-        sd=mean(stdev),
+        sd=mean(variance) ** 0.5,
         mean_range=mean(lambda group: max(group) - min(group)),
         low=min(groups[widest]),
         high=max(groups[widest]),

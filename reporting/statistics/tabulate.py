@@ -19,6 +19,7 @@ from .answer import answers, comparable
 from .candidates import ScoredCell, candidate_of, paired_gap
 from .changes import mean_changes
 from .estimates import SETTING_KEYS, SUMMARY_KEYS, Answer, Numbers, Summary
+from .gains import matches, overall_gains
 from .intervals import holm
 from .robustness import robustness
 from .scoring import baseline_of
@@ -49,15 +50,29 @@ def tabulate(output: Output, scored: Sequence[ScoredCell]) -> Numbers:
         _apply_holm(family, "p_holm_job")
     done = set(output.finished_cells)
     flagged = [replace(one, flags=warnings[one.setting]) for one in scored]
+    fixed = output.run["job"].get("fixed_calibration")
+    calibrations = _calibrations(fixed, output.task.kind.shown_calibration, summaries)
+    # Between outputs with a change, the question is what the change did.
+    compared = [] if isinstance(output, Combined) and output.changed else matches(flagged)
     return Numbers(
         metric,
         baseline,
         [_row(one, warnings[one.setting]) for one in scored],
         summaries,
         [cell for cell in output.cells if cell not in done],
-        [_with_changes(output, answer, flagged) for answer in answers(flagged, metric)],
+        [_with_changes(output, answer, flagged) for answer in answers(flagged, metric, fixed)],
         robustness(list(output.cells), flagged),
+        [gain for calibration in calibrations for gain in overall_gains(compared, calibration)],
+        calibrations,
     )
+
+
+def _calibrations(fixed: str | None, usual: str | None, summaries: Sequence[Summary]) -> list[str]:
+    """Beside calibrated results stand the plain ones, and beside plain ones the task's usual calibration."""
+    present = {"none", *(one.calibration for one in summaries)}
+    first = fixed if fixed and fixed in present else "none"
+    beside = usual if first == "none" else "none"
+    return [first, beside] if beside and beside in present else [first]
 
 
 def _row(one: ScoredCell, of_all_seeds: flags.Warnings) -> dict[str, Any]:

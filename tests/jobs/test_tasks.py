@@ -212,6 +212,17 @@ def test_the_report_shows_options_and_replies(chosen, answered, open_page, monke
     choices.select_option("[name=variant]", label="letter")
     choices.select_option("[name=calibration]", label="none")
     assert sum(map(int, choices.locator("#browser-confusion td").all_text_contents())) == 10
+    assert not choices.text_content("#browser-counted")
+    choices.select_option("[name=variant]", label="all")
+    assert "It counts 2 of these 10 cells. It leaves out variant text," in choices.text_content(
+        "#browser-counted"
+    )
+    for page, sought in ((choices, first.options[-1]), (replies, rows_of(answered[0])[0]["reply"])):
+        page.fill("[name=search]", sought)
+        assert sought in page.text_content("#browser-detail") and sought not in page.text_content(
+            ".selected .clipped"
+        )
+    replies.fill("[name=search]", "")
     assert all("letter" in title for title in choices.locator("#confusion summary").all_text_contents())
     assert "Accuracy here is exact match" in replies.text_content("#answer")
     assert replies.locator("#browser-detail pre").last.text_content() == rows_of(answered[0])[0]["reply"]

@@ -173,7 +173,26 @@ def test_label_bias_is_named_where_calibration_decides_the_ranking(tmp_path):
         "Label bias: without calibration, the best answers Positive for 100% of the examples, where 50% "
         "would be right, and scores 50.0%. Without calibration, zero shots beat every method (70.0%)."
     )
-    assert "50.00 (100% Positive; *constant*)" in to_markdown(accuracy_table(output))
+    markdown = to_markdown(accuracy_table(output))
+    assert "| 50.00<sup>a</sup> |" in markdown and "<sup>a</sup> *constant*" in markdown
+
+
+def test_the_note_on_label_bias_names_each_figures_model(tmp_path):
+    percents = {("a", "kate"): 90, ("a", "bm25"): 60, ("b", "kate"): 60, ("b", "bm25"): 70}
+    table = scoring(lambda cell: percents[cell.model, cell.method], lambda cell: 2 * (cell.model == "a"))
+    output = write_output(tmp_path, grid(["a", "b"], methods=["kate", "bm25"]), table=table)
+    note = bias_note(load_numbers(output).answers[0])
+    assert note.endswith("and scores 50.0%. Without calibration, b with bm25 did best (70.0%).")
+
+
+def test_the_chart_shows_every_method_however_many_there_are(tmp_path):
+    methods = ["random", *(f"other-{number}" for number in range(10))]
+    section = sections(
+        write_output(tmp_path, grid(["a", "b"], methods=methods, shots=[0, 4], seeds=[0]), 10)
+    )["answer"]
+    figure = section.figure(section.numbers.answers[0])
+    assert sorted(row.method for row in figure.rows) == sorted([*methods, "zero shots"])
+    assert figure.configurations == 24
 
 
 def test_seeds_that_lean_opposite_ways_do_not_cancel(tmp_path):
@@ -188,8 +207,10 @@ def test_a_warning_of_one_seed_says_so(tmp_path):
     table = scoring(lambda cell: 80, lambda cell: 2 if cell.seed == 1 else 0)
     output = write_output(tmp_path, grid(methods=["random"], seeds=range(3)), table=table)
     assert "constant in 1 of 3 seeds" in printed(output)
-    assert "*constant in 1 of 3 seeds*" in to_markdown(accuracy_table(output))
-    assert "$a$ in 1 of 3 seeds" in to_latex(accuracy_table(output), "accuracy")
+    for text in (to_markdown(accuracy_table(output)), to_latex(accuracy_table(output), "accuracy")):
+        assert (
+            re.search(r"(<sup>|\^\{)\(a\)", text) and "in brackets holds for only some of the seeds" in text
+        )
     marks = draw(charts(load_numbers(output).under("none"))[0]).axes[0].collections[1]
     assert (marks.get_facecolor() == marks.get_edgecolor()).all()
 

@@ -5,11 +5,14 @@ import json
 import random
 import shutil
 from base64 import b64decode
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
-from made_up_output import grid, sections, write_output
+from made_up_output import TASK, grid, sections, simulated, write_output
+from made_up_output import predictions as predicted
 from typer.testing import CliRunner
 
 from contrast_icl.cli.main import app
@@ -47,11 +50,11 @@ def unpacked(data):
 
 @pytest.mark.heavy
 def test_the_first_screen_holds_the_whole_answer_and_draws_it_to_scale(tmp_path, open_page):
-    methods = ["random", "kate", "bm25", "dpp", "random+cd"]
+    methods = ["random", "kate", "bm25", "dpp", "random+unrelated"]
     output = write_output(tmp_path, grid(methods=methods, shots=[0, 2, 4, 8], seeds=range(3)), 60)
     write_report(output)
     page = open_page(tmp_path / "report.html")
-    assert page.text_content("#answer h2").startswith("random+cd did best on sst2")
+    assert page.text_content("#answer h2").startswith("random+unrelated did best on sst2")
     assert page.evaluate("document.getElementById('answer').getBoundingClientRect().bottom") < 800
     assert sorted(page.locator(".ranking .method").all_text_contents()) == sorted([*methods, "zero shots"])
 
@@ -102,14 +105,83 @@ def test_filters_give_the_rows_that_pandas_gives(tmp_path, open_page):
     assert page.text_content("#browser-rows .selected small") == differ[11]
     choose(page, method="kate", rival="method random")  # A deterministic method meets the chosen seed.
     assert count(page) == len(differ)
+    choose(page, seed="all")  # And under all seeds, each of them.
+    seeds = rows.query("method == 'random'")
+    assert count(page) == (seeds.prediction != seeds.example_id.map(kate.prediction)).sum() > len(differ)
+    assert page.text_content("#browser-count").split()[2:4] == ["80", "comparisons"]
 
     choose(page, rival="–")
-    page.fill("[name=search]", "TEXT 3")
+    page.fill("[name=search]", '"TEXT 3"')
     assert count(page) == 11
+    page.fill("[name=search]", "mr 3 TEXT")
+    assert count(page) == 13
     page.fill("[name=search]", "sentiment:")
     assert count(page) == 0 and not page.text_content("#browser-detail")
     page.check("[name=within]")
     assert count(page) == 40
+
+
+@pytest.mark.heavy
+def test_with_three_labels_a_filter_keeps_what_is_wrong_here_and_right_there(tmp_path, open_page):
+    labels = ["a", "b", "c"]
+    truth, here, there = np.random.default_rng(0).integers(3, size=(3, 60))
+
+    def table(cell, n):
+        return predicted(truth, np.eye(3)[here if cell.method == "kate" else there] - 2, labels=labels)
+
+    job = {"task": TASK.model_dump() | {"labels": labels}}
+    write_report(write_output(tmp_path, grid(methods=["kate", "bm25"]), 60, table, job=job))
+    page = browse(open_page, tmp_path, method="kate", calibration="none")
+    assert page.is_hidden("[name=way]")
+    choose(page, rival="method bm25", way="wrong here, right there")
+    assert (
+        count(page) == ((here != truth) & (there == truth)).sum() < ((here != truth) & (here != there)).sum()
+    )
+    choose(page, way="right here, wrong there")
+    assert count(page) == ((here == truth) & (there != truth)).sum()
+
+
+def is_in_view(element):
+    """Whether it is on the screen, with nothing over it."""
+    return element.evaluate("""one => {
+      const box = one.getBoundingClientRect();
+      return one.contains(document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2));
+    }""")
+
+
+@pytest.mark.heavy
+def test_on_a_phone_a_tapped_predictions_prompt_comes_into_view(tmp_path, open_page):
+    write_report(
+        write_output(tmp_path, grid(methods=["kate"]), 20, text=lambda _, id_: f"{id_} {'word ' * 30}")
+    )
+    page = open_page(tmp_path / "report.html", 390, 660)
+    row = page.locator("#browser-rows tbody tr").first
+    row.evaluate("row => row.scrollIntoView({block: 'center'})")
+    assert not is_in_view(page.locator("#browser-detail pre"))
+    row.click()
+    assert is_in_view(page.locator("#browser-detail pre"))
+
+
+@pytest.mark.heavy
+def test_a_large_sweep_opens_with_pairs_and_keeps_its_table_readable(tmp_path, open_page, monkeypatch):
+    monkeypatch.setattr("contrast_icl.reporting.sections.robustness.heat_maps", lambda summaries: [])
+    methods = ["random", "kate", "bm25", "cluster", "dpp", "balanced", "random+cd+unrelated", "random+cd"]
+    cells = grid(list("abcd"), ["imdb"], ["imdb", "mr"], methods, [2, 8], range(2))
+    write_report(write_output(tmp_path, cells, 10, lambda cell, n: simulated(replace(cell, shots=2), n)))
+    page = open_page(tmp_path / "report.html")
+    assert page.text_content("#answer h2").startswith("Out of distribution, pairs gain")
+    assert all(is_in_view(page.locator(part)) for part in ("#pairs .note >> nth=1", "#best", "#next"))
+    table = page.locator("#accuracy table").first
+    heights = table.locator("tbody tr").evaluate_all("rows => rows.map(row => row.offsetHeight)")
+    assert len(heights) == 32 and max(heights) < 35 and table.locator("sup").count() >= 64
+    page.locator("#accuracy").evaluate("section => section.scrollIntoView()")
+    assert is_in_view(page.locator("#accuracy .marks >> text=fewer shots").first)
+    for width in (1280, 360):
+        page.set_viewport_size({"width": width, "height": 800})
+        table.evaluate(
+            "one => { one.parentElement.scrollIntoView(); one.parentElement.scrollTo(9999, 9999); }"
+        )
+        assert is_in_view(table.locator("th").last) and is_in_view(table.locator("td.key").last)
 
 
 @pytest.mark.heavy

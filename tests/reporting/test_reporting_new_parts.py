@@ -88,5 +88,5 @@ def test_a_section_has_its_column_its_file_its_finding_and_its_table(folder):
     assert list(pd.read_csv(folder / "out/misses.csv").misses) == misses
     page = (folder / "out/report.html").read_text()
     assert '<a href="#misses">' in page and f"{sum(misses)} predictions are wrong." in page
-    assert f'<td class="name">0</td><td>{misses[0]}</td>' in page.partition('<section id="misses">')[2]
+    assert f'<td class="name key">0</td><td>{misses[0]}</td>' in page.partition('<section id="misses">')[2]
     assert (folder / "out/report/tables/misses.tex").exists()

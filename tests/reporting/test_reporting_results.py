@@ -110,7 +110,7 @@ def test_deterministic_methods_and_zero_shots_have_no_spread(tmp_path):
     once = summary[summary.deterministic]
     assert len(once) == 4 and once.sd.isna().all() and not once.warnings.any()
     assert summary[summary.shots == 0].difference.isna().all()
-    assert text.count(" det. ") == 4 and "±0.0" not in text
+    assert text.count(" det. ") == 2 and text.count("\nzero shots ") == 1 and "±0.0" not in text
 
 
 def test_one_seed_is_not_tested(tmp_path):
@@ -208,6 +208,21 @@ def test_names_steer_neither_a_spreadsheet_nor_a_terminal(tmp_path):
 def test_no_number_is_cut_in_a_terminal_of_80_columns(tmp_path):
     output = write_output(tmp_path, grid(methods=["random", "random+unrelated"], overflow=["cut-right"]))
     assert "…" not in printed(output, 80)
+
+
+@pytest.mark.parametrize(("width", "tables"), [(80, 1), (50, 2)])
+def test_two_sources_by_five_targets_are_one_matrix(tmp_path, width, tables):
+    targets = ["sst2", "mr", "tweets", "fpb", "yelp"]
+    cells = grid(sources=["imdb", "amazon"], targets=targets, shots=[0, 4], seeds=range(2))
+    results, _, _ = tabulated(tmp_path, cells, n=40)
+    text = printed(Output(tmp_path), width).partition("in percent")[0]
+    assert text.count("method") == text.count("zero shots") == tables and "…" not in text
+    assert len(text.splitlines()) <= 15 * tables and max(map(len, text.splitlines())) <= width
+    for (source, method), own in results.query("shots > 0").groupby(["source", "method"]):
+        lines = re.findall(rf"(?m)^{source} +{re.escape(method)} .*", text)
+        means = own.groupby("target").accuracy.mean()[targets]
+        expected = 100 * np.array([*means, means.mean(), own.accuracy_batch.mean()])
+        assert list(map(float, re.findall(r"\d+\.\d", " ".join(lines)))) == pytest.approx(expected, abs=0.051)
 
 
 def test_an_output_with_nothing_finished_still_has_results_and_a_report(tmp_path):

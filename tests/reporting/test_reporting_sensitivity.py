@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from made_up_output import grid, predictions, sections, simulated, write_output
+from made_up_output import findings, grid, predictions, sections, simulated, write_output
 from rich.console import Console
 from scipy import stats
 
@@ -52,8 +52,9 @@ def test_spreads_and_means_are_those_of_pandas(tmp_path):
         spread = found(section.spreads, axis)
         ranges = groups["max"] - groups["min"]
         setting = sorted(axes - {axis, "seed"})
-        expected = (*(one.groupby(setting).mean().mean() for one in (groups["std"], ranges)), ranges.max())
-        assert (spread.sd, spread.mean_range, spread.high - spread.low) == pytest.approx(expected)
+        means = (one.groupby(setting).mean().mean() for one in (groups["std"] ** 2, ranges))
+        expected = (*means, ranges.max())
+        assert (spread.sd**2, spread.mean_range, spread.high - spread.low) == pytest.approx(expected)
     for axis, settings in (("variant", 6), ("order", 4)):
         means = rows.groupby([axis, "method"]).accuracy.mean()
         sensitivity = found(section.sensitivities, axis)
@@ -68,6 +69,22 @@ def test_a_method_without_seeds_weighs_as_much_as_one_with_many(tmp_path, seeds)
     cells = swept(methods=("random", "kate"), seeds=range(seeds))
     output = write_output(tmp_path, cells, n=20, table=with_accuracies(rates), job=JOB)
     assert found(tabulate(output).spreads, "variant").mean_range == pytest.approx(0.2)
+
+
+def test_order_and_seed_are_headlined_by_one_measure(tmp_path):
+    def table(cell, n):
+        share = 0.7 + 0.1 * ((cell.order == "reversed") + cell.seed)
+        return with_accuracies({("default", "random"): share})(cell, n)
+
+    orders = ("ranked", "reversed")
+    cells = [
+        replace(cell, order=order) for order in orders for cell in grid(methods=["random"], seeds=[0, 1])
+    ]
+    headlines = [headline for headline, _ in findings(write_output(tmp_path, cells, table=table))]
+    for axis in ("seed", "order"):
+        assert (
+            f"The {axis} alone moves accuracy by 7.1 points (standard deviation over 2 {axis}s)." in headlines
+        )
 
 
 def test_the_difference_between_variants_is_a_paired_t_test(tmp_path):

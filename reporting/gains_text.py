@@ -1,0 +1,207 @@
+"""What pairs gain, in plain sentences and as a table. They claim no more than was tested."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ..core.cell import WHOLE_POOL
+from ..core.formatting import counted
+from ..core.grouping import grouped
+from ..tasks.metrics import METRICS
+from .answer_text import Comparison, listed, settling
+from .flags import MEANINGS
+from .formatting import NONE, SIGNIFICANT, after, interval, points, signed
+from .markup import Entry, Table
+from .statistics.estimates import ALPHA, Control, Gain, Numbers
+
+_CAUSES: dict[Control, str] = {
+    "originals": "the bank's choice of texts",
+    "balanced": "equal label counts",
+    "unrelated": "opposite labels side by side",
+    "edits": "edited texts as such",
+}
+"""What a control shares with the pairs, and plain demonstrations lack."""
+_COLUMNS = ("Gain", "95% interval", "With", "Without")
+
+
+@dataclass(frozen=True)
+class PairsAnswer:
+    headline: list[str]
+    """A sentence for each side of the distribution."""
+    setting: str
+    sides: list[Comparison]
+    notes: list[str]
+    table: Table
+
+
+def pairs_answer(numbers: Numbers) -> PairsAnswer | None:
+    """None unless the job ran a selector both with pairs and without."""
+    shown = [one for one in numbers.gains if one.calibration == numbers.calibration]
+    if not (main := [one for one in shown if one.is_main]):
+        return None
+    controls = [one for one in shown if one.control != "plain"]
+    is_fixed = any(answer.fixed_calibration for answer in numbers.answers)
+    beside = [one for one in numbers.gains if one.is_main and one not in main and not is_fixed]
+    notes = [_controls(one, controls) for one in main] if controls else [_no_controls(main)]
+    if flags := [flag for flag in MEANINGS if any(flag in one.flags for one in main)]:
+        notes.append(f"Some of these cells have warnings: {', '.join(flags)}.")
+    return PairsAnswer(
+        [_sentence(one, "they" if at else "pairs") for at, one in enumerate(main)],
+        _setting(main, METRICS[numbers.metric].title, is_fixed),
+        list(_sides(main, beside)),
+        list(filter(None, notes)),
+        _overview(shown, METRICS[numbers.metric].heading),
+    )
+
+
+def side(gain: Gain) -> str:
+    return _side(gain.in_distribution)
+
+
+def _side(is_inside: bool) -> str:
+    return "In distribution" if is_inside else "Out of distribution"
+
+
+def _sentence(gain: Gain, subject: str) -> str:
+    if (size := points(abs(gain.difference))) == "0.0" and not gain.is_clear:
+        return f"{side(gain)}, {subject} make no difference."
+    verb = "gain" if gain.difference > 0 else "lose"
+    return f"{side(gain)}, {subject} {verb} {size} points, which {_verdict(gain)}."
+
+
+def _verdict(gain: Gain) -> str:
+    return (
+        "is not tested" if gain.gap is None else "is more than chance" if gain.is_clear else "could be chance"
+    )
+
+
+def _setting(main: Sequence[Gain], metric: str, is_fixed: bool) -> str:
+    values = {name: {value for one in main for value in one.axes[name]} for name in main[0].axes}
+    methods = listed(method for one in main for method in one.axes["method"])
+    against = listed(method for one in main for method in one.against)
+    if len({method for one in main for method in one.against}) > 1:
+        against = "the same selectors alone"
+    nouns = {"shots": "shot count", "overflow": "overflow setting"}
+    means = [
+        counted(len(own), nouns.get(name, name))
+        for name, own in values.items()
+        if len(own) > 1 and name not in ("method", "target", "pool")
+    ]
+    calibration = after(main[0].calibration, "") or "before calibration"
+    pools = sorted(values["pool"] - {WHOLE_POOL})
+    return (
+        f"That is the {metric} of {methods} against {against}"
+        + (f", both from the originals of {listed(pools)}" if pools else "")
+        + (f", as a mean over {listed(means, len(means))}" if means else "")
+        + f", {calibration}{', as the job fixed' if is_fixed else ''}."
+    )
+
+
+def _sides(main: Sequence[Gain], beside: Sequence[Gain]) -> Iterator[Comparison]:
+    for gain in main:
+        sentences = [f"From {points(gain.without)}% to {points(gain.with_pairs)}%."]
+        if gain.gap:
+            sentences.append(f"95% interval {signed(gain.gap.low)} to {signed(gain.gap.high)}.")
+        sentences += [
+            f"{after(other.calibration, '').capitalize()} it is {signed(other.difference)}, which "
+            f"{_verdict(other)}."
+            for other in beside
+            if other.in_distribution == gain.in_distribution
+        ]
+        if not gain.is_clear:
+            sentences.append(
+                settling("difference", gain.to_settle, gain.seeds, gain.examples, bool(gain.gap))
+            )
+        title = f"{side(gain)} ({listed(gain.axes['target'])})"
+        yield Comparison(title, f"{signed(gain.difference)} points", " ".join(sentences))
+    if len(main) == 1:
+        is_inside = not main[0].in_distribution
+        wanted = (
+            "a `holdout`, or a target with the source's `domain`"
+            if is_inside
+            else "a target of another domain"
+        )
+        yield Comparison(_side(is_inside), "no target", f"To measure it, give the job {wanted}.")
+
+
+def _controls(main: Gain, controls: Sequence[Gain]) -> str:
+    own = [one for one in controls if one.in_distribution == main.in_distribution]
+    has_several = len(main.axes["method"]) > 1
+
+    def outcome(gain: Gain) -> str:
+        if gain.is_clear:
+            return "clearly beat" if gain.difference > 0 else "are clearly below"
+        return "do not clearly differ from" if gain.gap else "are not tested against"
+
+    def name(gain: Gain) -> str:
+        is_named = not has_several or gain.control == "edits"
+        return f"{rival(gain)} ({'' if is_named else gain.axes['method'][0] + ': '}{signed(gain.difference)})"
+
+    parts = [f"{verb} {listed(map(name, same), 4)}" for verb, same in grouped(own, outcome).items()]
+    if not parts:
+        return ""
+    found = f"Controls, {side(main).lower()}: pairs {'; they '.join(parts)}."
+    if not (main.is_clear and main.difference > 0):
+        return found
+    if causes := [_CAUSES[one.control] for one in own if outcome(one) != "clearly beat"]:
+        return f"{found} So the gain may come from {' or '.join(dict.fromkeys(causes))}."
+    return f"{found} So no control accounts for all of the gain."
+
+
+def _no_controls(main: Sequence[Gain]) -> str:
+    if not (gains := [one for one in main if one.is_clear and one.difference > 0]):
+        return ""
+    method = gains[0].axes["method"][0]
+    return (
+        f"No control ran. To learn whether the gain needs minimal edits, add the method {method}+unrelated."
+    )
+
+
+def rival(gain: Gain) -> str:
+    """Names what the pairs are compared with."""
+    if len(gain.against) > 1:
+        return "their selectors alone"
+    return f"{gain.against[0]} from the pairs' originals" if gain.control == "originals" else gain.against[0]
+
+
+def _overview(gains: Sequence[Gain], metric: str) -> Table:
+    def names(gain: Gain) -> tuple[str, ...]:
+        return "all with pairs" if len(gain.axes["method"]) > 1 else gain.axes["method"][0], rival(gain)
+
+    return gains_table(
+        f"What pairs gain{after(gains[0].calibration)}",
+        f"{metric} in percent, with pairs and without, as a mean over models, data and shots. "
+        f"{SIGNIFICANT} p < {ALPHA}, Holm-corrected within the first row, and over all other rows.",
+        ("Pairs", "Against"),
+        [(names(gain), gain) for gain in gains],
+    )
+
+
+def gains_table(
+    title: str, caption: str, headings: Sequence[str], gains: Sequence[tuple[tuple[str, ...], Gain]]
+) -> Table:
+    """A row for each tuple of names, with the two sides of the distribution next to each other."""
+    sides = sorted({gain.in_distribution for _, gain in gains})
+    rows = []
+    for names, same in grouped(gains, lambda pair: pair[0]).items():
+        own = {gain.in_distribution: gain for _, gain in same}
+        rows.append([*map(Entry, names), *(entry for side in sides for entry in _entries(own.get(side)))])
+    return Table(
+        title,
+        f"{caption} Intervals are paired by example and seed, and are not corrected.",
+        [*headings, *_COLUMNS * len(sides)],
+        list(grouped(rows, lambda row: row[0].text).values()),
+        names=len(headings),
+        spans=[(_side(side), len(_COLUMNS)) for side in sides],
+    )
+
+
+def _entries(gain: Gain | None) -> list[Entry]:
+    if gain is None:
+        return [Entry(NONE)] * len(_COLUMNS)
+    warnings = {flag: MEANINGS[flag] for flag in gain.flags}
+    return [
+        Entry(signed(gain.difference), warnings=warnings, significant=gain.is_clear),
+        Entry(interval(gain.gap.low, gain.gap.high, signed) if gain.gap else NONE),
+        Entry(points(gain.with_pairs)),
+        Entry(points(gain.without)),
+    ]
