@@ -140,10 +140,7 @@ def _run_stages(context: Context, until: Until) -> None:
     context.save("failed" if failures else "finished")
     output = Output(context.output.location)
     if until in ("evaluate", "report") and not results.is_current(output):
-        from ...reporting.page.report import write_report
-
-        results.write_results(output)
-        write_report(output)
+        _write_report(output)
     if failures:
         raise _explained(failures, output)
 
@@ -163,6 +160,13 @@ def _refuse_overflow_early(context: Context) -> None:
     if len(selection_keys) < len(grid.selection_keys(context.job)) or generate.pending(context):
         selections, _ = select.select_what_can_be(context, selection_keys, banks, publish=False)
         evaluate.refuse_overflow(context, selections)
+
+
+def _write_report(output: Output) -> None:
+    from ...reporting.page.report import write_report
+
+    results.write_results(output)
+    write_report(output)
 
 
 def _explained(failures: Sequence[Failure], output: Output) -> Exception:
