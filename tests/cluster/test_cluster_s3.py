@@ -123,7 +123,7 @@ def downloads(relay):
 
 def test_resuming_downloads_no_finished_shard(relay, s3, path, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "contrast_icl.reporting.page.report.write_report", lambda output: None
+        "contrast_icl.jobs.run.pipeline._write_report", lambda output: None
     )  # It reads every cell.
     assert run_here(tmp_path, path)[1] == 320 and downloads(relay)
     output, computed = run_here(tmp_path, path)

@@ -173,7 +173,7 @@ def test_a_changed_template_is_the_headline_and_has_one_verdict(tmp_path):
 
 @pytest.mark.parametrize("seeds", [[2, 3], [1, 2, 3]])
 def test_outputs_that_differ_only_in_their_seeds_are_one_job_with_all_seeds(tmp_path, monkeypatch, seeds):
-    monkeypatch.setattr("contrast_icl.reporting.page.report.write_report", lambda output: None)
+    monkeypatch.setattr("contrast_icl.jobs.run.pipeline._write_report", lambda output: None)
     job = {"sources": str(save(tmp_path, "rows.csv", as_csv(ROWS))), "holdout": 0.3, "models": HASHED}
     job |= {"methods": ["random", "bm25"], "shots": [0, 2]}
     first, second, whole = (
