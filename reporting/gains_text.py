@@ -187,10 +187,16 @@ def gains_table(
         rows.append([*map(Entry, names), *(entry for side in sides for entry in _entries(own.get(side)))])
     return Table(
         title,
-        f"{caption} Intervals are paired by example and seed, and are not corrected.",
+        f"{caption} Intervals are paired by example and seed, and are not corrected."
+        + (
+            " A letter marks a warning of any of the cells compared."
+            if any(gain.flags for _, gain in gains)
+            else ""
+        ),
         [*headings, *_COLUMNS * len(sides)],
         list(grouped(rows, lambda row: row[0].text).values()),
         names=len(headings),
+        is_headed=headings[0] == "Model",
         spans=[(_side(side), len(_COLUMNS)) for side in sides],
     )
 

@@ -89,6 +89,8 @@ class Table:
     """Headings above the other columns, each with how many it covers."""
     fold: Literal["no", "open", "closed"] = "no"
     """Whether the page folds it under its title."""
+    is_headed: bool = False
+    """Whether its first column names each block. The page and LaTeX give that name a row, to save width."""
 
     @classmethod
     def of(cls, title: str, caption: str, blocks: Sequence[Sequence[Row]], names: int = 1) -> list[Self]:
@@ -99,6 +101,14 @@ class Table:
             if block
         ]
         return [cls(title, caption, list(next(filter(None, blocks))[0]), entries, names)] if entries else []
+
+    def under_headings(self) -> tuple[Self, list[str]]:
+        """The table without the column that heads its blocks, and each block's heading."""
+        if not self.is_headed:
+            return self, [""] * len(self.blocks)
+        blocks = [[row[1:] for row in block] for block in self.blocks]
+        rest = replace(self, columns=self.columns[1:], blocks=blocks, names=self.names - 1, is_headed=False)
+        return rest, [block[0][0].text for block in self.blocks]
 
     @property
     def rows(self) -> list[Sequence[Entry]]:
@@ -207,6 +217,7 @@ def _markdown_entry(entry: Entry, legend: Legend) -> str:
 
 
 def _latex_table(table: Table, label: str) -> str:
+    table, headings = table.under_headings()
     lines = [r"\toprule"]
     if table.spans:
         titles = [rf"\multicolumn{{{width}}}{{c}}{{{latex_text(title)}}}" for title, width in table.spans]
@@ -216,8 +227,10 @@ def _latex_table(table: Table, label: str) -> str:
             lines.append(rf"\cmidrule(lr){{{start}-{start + width - 1}}}")
             start += width
     lines.append(" & ".join(map(latex_text, table.columns)) + r" \\")
-    for block in table.blocks:
+    for heading, block in zip(headings, table.blocks, strict=True):
         lines.append(r"\midrule")
+        if heading:
+            lines.append(rf"\multicolumn{{{len(table.columns)}}}{{l}}{{\emph{{{latex_text(heading)}}}}} \\")
         for row in block:
             entries = (_latex_entry(entry, table.legend, at < table.names) for at, entry in enumerate(row))
             lines.append(" & ".join(entries) + r" \\")

@@ -5,7 +5,7 @@ const PAGE_SIZE = 10;
 const NO_LABEL = "(no answer)";
 // Whether a prediction is kept, by whether it is right, and the other cell's.
 const DISAGREEMENTS = {
-  "either way": () => true,
+  "any disagreement": () => true,
   "wrong here, right there": (here, there) => !here && there,
   "right here, wrong there": (here, there) => here && !there,
 };
@@ -83,7 +83,7 @@ class Browser {
       .flatMap(([axis, values]) => values.map((value) => [axis, value]));
     if (others.length) {
       add("kinds", "rival", "disagrees with", others, "–", (other) => other.join(" "));
-      add("kinds", "way", "and is", Object.keys(DISAGREEMENTS));
+      add("kinds", "way", "showing", Object.keys(DISAGREEMENTS));
     }
   }
 

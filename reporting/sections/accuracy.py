@@ -108,6 +108,7 @@ class Accuracy(Section):
             columns=["Model", "Method", *(counted(count, "shot") for *_, count in columns)],
             blocks=blocks,
             names=2,
+            is_headed=True,
             fold="no" if is_open else "closed",
             spans=[(f"{source} → {target}", len(counts)) for (source, target), counts in shots.items()],
         )

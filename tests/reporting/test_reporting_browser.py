@@ -166,14 +166,21 @@ def test_on_a_phone_a_tapped_predictions_prompt_comes_into_view(tmp_path, open_p
 def test_a_large_sweep_opens_with_pairs_and_keeps_its_table_readable(tmp_path, open_page, monkeypatch):
     monkeypatch.setattr("contrast_icl.reporting.sections.robustness.heat_maps", lambda summaries: [])
     methods = ["random", "kate", "bm25", "cluster", "dpp", "balanced", "random+cd+unrelated", "random+cd"]
-    cells = grid(list("abcd"), ["imdb"], ["imdb", "mr"], methods, [2, 8], range(2))
+    cells = grid(
+        [f"a-long-name/of-model-{letter}" for letter in "abcd"],
+        ["imdb"],
+        ["imdb", "mr"],
+        methods,
+        [2, 8],
+        range(2),
+    )
     write_report(write_output(tmp_path, cells, 10, lambda cell, n: simulated(replace(cell, shots=2), n)))
     page = open_page(tmp_path / "report.html")
     assert page.text_content("#answer h2").startswith("Out of distribution, pairs gain")
     assert all(is_in_view(page.locator(part)) for part in ("#pairs .note >> nth=1", "#best", "#next"))
     table = page.locator("#accuracy table").first
     heights = table.locator("tbody tr").evaluate_all("rows => rows.map(row => row.offsetHeight)")
-    assert len(heights) == 32 and max(heights) < 35 and table.locator("sup").count() >= 64
+    assert len(heights) == 4 + 32 and max(heights) < 35 and table.locator("sup").count() >= 64
     page.locator("#accuracy").evaluate("section => section.scrollIntoView()")
     assert is_in_view(page.locator("#accuracy .marks >> text=fewer shots").first)
     for width in (1280, 360):

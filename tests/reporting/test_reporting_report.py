@@ -179,6 +179,8 @@ def test_a_figure_draws_the_summarys_intervals(tmp_path):
     figure = draw(charts(summaries)[1])
     bars = [bar for lines in figure.axes[0].collections[::2] for bar in lines.get_segments()]
     assert [tuple(bar[:, 0]) for bar in bars] == [(100 * one.ci_low, 100 * one.ci_high) for one in summaries]
+    figure.draw_without_rendering()
+    assert figure.legends[0].get_window_extent().y0 > figure.axes[0].get_window_extent().y1
     assert [text.get_text().strip() for text in figure.legends[0].texts] == [
         "from sst2 (in distribution)",
         "from imdb (out of distribution)",
@@ -211,6 +213,19 @@ def test_published_figures_stand_only_where_model_and_data_match(tmp_path, overr
         PaperResults(load_job("paper-table6", overrides).model_dump(mode="json")).accuracy(summary)
         == expected
     )
+
+
+def test_the_papers_figures_have_a_table_of_their_own(tmp_path):
+    cells = grid(["openai-community/gpt2-xl"], methods=["kate", "votek"], shots=[4, 6], seeds=[0])
+    section = sections(
+        write_output(tmp_path, cells, 10, job=load_job("paper-table6").model_dump(mode="json"))
+    )
+    tables = section["accuracy"].tables()
+    ours = f"{100 * section['accuracy'].numbers.summaries[0].score:.2f}"
+    assert [[entry.text for entry in row[1:]] for row in tables["paper"][0].rows] == [
+        ["kate", f"{ours} (50.63)"]
+    ]
+    assert not any(entry.notes for row in tables["accuracy"][0].rows for entry in row)
 
 
 def test_findings_claim_only_what_was_tested(tmp_path):
