@@ -11,6 +11,7 @@ Overflow = Literal["drop", "shorten", "error", "cut-left", "cut-right"]
 WHOLE_POOL = "all"
 DEFAULT_VARIANT = "default"
 RANKED = "ranked"
+NO_SHORTCUT = "none"
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Cell:
     pool: Annotated[str, Axis("pool", has_figure=False)] = WHOLE_POOL
     variant: Annotated[str, Axis("variants", title="prompt variant")] = DEFAULT_VARIANT
     order: Annotated[str, Axis("orders", title="order of demonstrations")] = RANKED
+    shortcut: Annotated[str, Axis("shortcuts")] = NO_SHORTCUT
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
@@ -86,6 +88,7 @@ class SelectionKey:
     shots: int
     seed: int
     pool: str
+    shortcut: str = NO_SHORTCUT
 
 
 def _axes() -> Iterable[Axis]:

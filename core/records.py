@@ -1,8 +1,9 @@
 """Examples, pairs and data sets, and their form in parquet."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import add
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -13,8 +14,8 @@ from .text import duplicate_key
 Key = tuple[str, ...]
 EXAMPLE_SCHEMA = pa.schema([("id", pa.string()), ("fields", pa.list_(pa.string())), ("label", pa.string())])
 COUNTERFACTUAL_SUFFIX = "~cf"
-_OPTIONAL_COLUMNS = ("options", "answers")
-"""Stored and hashed only for the tasks that have them."""
+_OPTIONAL_COLUMNS = ("options", "answers", "cues")
+"""Stored and hashed only for the examples that have them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,10 +30,21 @@ class Example:
     """What a multiple-choice question offers."""
     answers: tuple[str, ...] = ()
     """Every right answer to a free-form question, `label` among them."""
+    cues: tuple[str, ...] = ()
+    """Under a shortcut, what was planted at the end of each field. Shortening keeps it."""
 
     @property
     def text(self) -> str:
         return "\n".join(self.fields)
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        """The fields without their cues."""
+        return tuple(map(str.removesuffix, self.fields, self.cues)) if self.cues else self.fields
+
+    def with_texts(self, texts: Iterable[str]) -> "Example":
+        """This example with other texts before its cues."""
+        return replace(self, fields=tuple(map(add, texts, self.cues) if self.cues else texts))
 
     def edited(self, fields: Sequence[str], label: str) -> "Example":
         """The counterfactual of this example."""
@@ -62,6 +74,8 @@ class Dataset:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     pairs: tuple[Pair, ...] = ()
     """Every pair in the file, whichever of its halves are among the examples."""
+    columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """The further columns that a job asks for, each with its cells by the examples' ids."""
 
     @cached_property
     def hash(self) -> str:
@@ -120,8 +134,8 @@ def examples_from_table(table: pa.Table) -> list[Example]:
     for name in _OPTIONAL_COLUMNS:
         columns.append(table[name].to_pylist() if name in table.column_names else [()] * len(table))
     return [
-        Example(id_, tuple(fields), label, tuple(options), tuple(answers))
-        for id_, fields, label, options, answers in zip(*columns, strict=True)
+        Example(id_, tuple(fields), label, tuple(options), tuple(answers), tuple(cues))
+        for id_, fields, label, options, answers, cues in zip(*columns, strict=True)
     ]
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from itertools import combinations, islice
 from statistics import fmean
 from typing import NoReturn
@@ -83,6 +84,21 @@ def choose_columns(
     if label in texts:
         raise UserError(f"`text` and `label` of {spec.name} are both {table.heading(label)}. Change one.")
     return [join_columns(table, texts)] if len(texts) > len(fields) else texts, label
+
+
+def find_further_columns(table: TextTable, hints: ColumnHints, wanted: Iterable[str]) -> dict[str, int]:
+    """Finds the column of `groups`, which the table must have, and those of the wanted ones that it has."""
+    spec = hints.spec
+    found = {}
+    for name in wanted:
+        with suppress(Question):
+            found[name] = find_column(table, name, hints)
+    if spec.groups:
+        found[spec.groups] = column = find_column(table, spec.groups, hints)
+        if not any(cell.strip() for cell in table.columns[column]):
+            raise UserError(f"`groups` of {spec.name} names {table.heading(column)}, which is empty.")
+        table.metadata["groups_column"] = spec.groups
+    return found
 
 
 def choose_text_columns(table: TextTable, fields: Sequence[str], hints: ColumnHints) -> list[int]:

@@ -1,11 +1,11 @@
 """Makes examples of a table's rows, and records how they were read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..core.errors import UserError
 from ..core.formatting import counted
-from ..core.records import Example
+from ..core.records import Example, Pair
 from .column_hints import label_key, sample_cells
 from .columns import columns_named
 from .messages import quote
@@ -47,6 +47,21 @@ def make_examples(
         else:
             examples[row] = Example(f"{prefix}-{row}", fields, word)
     return examples
+
+
+def cells_by_id(
+    table: TextTable, columns: Mapping[str, int], by_row: Mapping[int, Example], pairs: Iterable[Pair] = ()
+) -> dict[str, dict[str, str]]:
+    """Reads further columns. An edit that stands beside its original has the cells of that row."""
+    if not columns:
+        return {}
+    rows = {example.id: row for row, example in by_row.items()}
+    for pair in pairs:
+        rows.setdefault(pair.counterfactual.id, rows[pair.original.id])
+    return {
+        name: {id_: table.columns[column][row].strip() for id_, row in rows.items()}
+        for name, column in columns.items()
+    }
 
 
 def _verdicts(table: TextTable, labels: Sequence[str], spec: DataSpec) -> list[str]:

@@ -44,14 +44,14 @@ def find_halves(
     in_use: Collection[int],
     is_target: bool,
 ) -> Halves:
-    """Returns the examples to use, given those in the text and label columns, which are `in_use`."""
+    """Returns the examples to use, given those in the text and label columns. Those are among `in_use`."""
     spec = hints.spec
     wanted = spec.halves or ("both" if is_target else "originals")
     units = _side_by_side(table, task, hints, by_row, in_use, wanted != "originals")
     if units:
         rows = [half for unit in units for half in unit if half]
     else:
-        units = _on_two_rows(table, hints, by_row)
+        units = _on_two_rows(table, hints, by_row, in_use)
         rows = list(by_row.values())
     pairs = tuple(Pair(original, edit) for original, edit in units if original and edit)
     if not pairs:
@@ -113,12 +113,15 @@ def _is_prose(table: TextTable, column: int) -> bool:
     return mean_words(table, column) > 1 and not are_dates(sample_cells(table.columns[column], 200))
 
 
-def _on_two_rows(table: TextTable, hints: ColumnHints, by_row: Mapping[int, Example]) -> list[Unit]:
+def _on_two_rows(
+    table: TextTable, hints: ColumnHints, by_row: Mapping[int, Example], in_use: Collection[int]
+) -> list[Unit]:
     spec = hints.spec
     if spec.pair_id is not None:
         columns = [find_column(table, spec.pair_id, hints)]
     else:
-        columns = [i for i in columns_named(table, PAIR_IDS) if _couples_labels(table.columns[i], by_row)]
+        named = columns_named(table, PAIR_IDS, in_use)
+        columns = [i for i in named if _couples_labels(table.columns[i], by_row)]
     if not columns:
         return []
     groups, marker = rows_by_pair(table, columns[0], spec, sizes=(1, 2))

@@ -1,7 +1,7 @@
 """Loads the examples that a job's entry names."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,8 +14,8 @@ from .answers.columns import choose_answer_columns
 from .answers.free_form import read_answers
 from .answers.multiple_choice import read_choices
 from .column_hints import ColumnHints, is_categorical, name_key
-from .columns import choose_columns
-from .examples import SkippedRows, id_prefix, make_examples, make_metadata, refuse_long_texts
+from .columns import choose_columns, find_further_columns
+from .examples import SkippedRows, cells_by_id, id_prefix, make_examples, make_metadata, refuse_long_texts
 from .halves import find_halves, named_pair_columns
 from .labels import labels_as_written, map_labels
 from .lengths import length_notes, short_examples
@@ -27,24 +27,32 @@ from .spec import WHOLE_FILE, DataSpec
 from .table import TextTable
 
 
-def read_dataset(spec: DataSpec, task: Task, default_split: str | None = "train") -> Dataset:
+def read_dataset(
+    spec: DataSpec, task: Task, default_split: str | None = "train", further: Sequence[str] = ()
+) -> Dataset:
     """Loads the entry's examples, or its sample. `metadata["notes"]` holds what to tell the user.
 
-    `default_split` is `test` for a target, which takes both halves of any pairs.
+    `default_split` is `test` for a target, which takes both halves of any pairs. Of the `further` columns,
+    those that it has are read too.
     """
     hints = ColumnHints(spec, [task])
     for key, owner in task.foreign("data_keys").items():
         if getattr(spec, key) not in (None, ()):
             raise UserError(f"`{key}` is for a task of `type: {owner}`. Remove it from {spec.name}.")
-    return _READERS[task.kind.reader](read_table(hints, default_split), task, hints, default_split)
+    table = read_table(hints, default_split)
+    return _READERS[task.kind.reader](
+        table, task, hints, default_split, find_further_columns(table, hints, further)
+    )
 
 
 load_dataset = with_advice(read_dataset)
 
 
-def _with_labels(table: TextTable, task: Task, hints: ColumnHints, default_split: str | None) -> Dataset:
+def _with_labels(
+    table: TextTable, task: Task, hints: ColumnHints, default_split: str | None, further: dict[str, int]
+) -> Dataset:
     try:
-        return labelled_dataset(table, task, hints, is_target=default_split == "test")
+        return labelled_dataset(table, task, hints, is_target=default_split == "test", further=further)
     except Question as question:
         if advice := advice_on_type(hints.spec, default_split):
             raise UserError(f"{advice}\nAs data with fixed labels: {question}") from None
@@ -82,6 +90,7 @@ def _with_answers(
     task: Task,
     hints: ColumnHints,
     _: str | None,
+    further: dict[str, int],
     read: Callable[..., list[dict[str, Any] | str]],
     has_options: bool = False,
 ) -> Dataset:
@@ -91,7 +100,7 @@ def _with_answers(
     refuse_long_texts(table, [*columns.texts, *columns.options, *columns.label], spec)
     outcomes = read(table, columns, task, spec)
     skipped: SkippedRows = defaultdict(list)
-    examples = []
+    by_row = {}
     prefix = id_prefix(table, spec)
     rows = zip(*(table.columns[column] for column in columns.texts), strict=True)
     for row, (fields, outcome) in enumerate(zip(rows, outcomes, strict=True)):
@@ -100,38 +109,48 @@ def _with_answers(
         elif isinstance(outcome, str):
             skipped[outcome].append(row)
         else:
-            examples.append(Example(f"{prefix}-{row}", fields, **outcome))
+            by_row[row] = Example(f"{prefix}-{row}", fields, **outcome)
+    examples = list(by_row.values())
     short = short_examples(examples, (), spec)
     table.notes += length_notes(len(short), len(examples), "rows", spec)
     metadata = make_metadata(table, columns.texts, columns.label[0], skipped, len(short), spec)
     if len(columns.label) > 1:
         metadata["label_column"] = table.names[columns.label[0]].rpartition(".")[0]
-    return Dataset(
-        spec.title, tuple(sample_examples(short, spec.sample, stratum=task.kind.stratum)), metadata
-    )
+    sample = tuple(sample_examples(short, spec.sample, stratum=task.kind.stratum))
+    return Dataset(spec.title, sample, metadata, columns=cells_by_id(table, further, by_row))
 
 
 def labelled_dataset(
-    table: TextTable, task: Task, hints: ColumnHints, *, is_target: bool = False, as_written: bool = False
+    table: TextTable,
+    task: Task,
+    hints: ColumnHints,
+    *,
+    is_target: bool = False,
+    as_written: bool = False,
+    further: dict[str, int] | None = None,
 ) -> Dataset:
     """Makes the examples of a classification task. With `as_written`, the labels need not be the task's."""
     spec = hints.spec
     table = table.copy()
     as_read = table.copy()
-    texts, label = choose_columns(table, task.fields, hints, named_pair_columns(table, hints))
+    further = further or {}
+    taken = [*named_pair_columns(table, hints), *further.values()]
+    texts, label = choose_columns(table, task.fields, hints, taken)
     words = (
         labels_as_written(table, label, spec) if as_written else map_labels(table, label, task.labels, spec)
     )
     skipped: SkippedRows = defaultdict(list)
     by_row = make_examples(table, texts, table.columns[label], words, spec, skipped)
-    halves = find_halves(as_read, task, hints, by_row, [*texts, label], is_target)
+    halves = find_halves(as_read, task, hints, by_row, [*texts, label, *further.values()], is_target)
     examples = tuple(short_examples(halves.examples, halves.pairs, spec))
     table.notes += length_notes(len(examples), len(halves.examples), "rows", spec)
     metadata = make_metadata(table, texts, label, skipped, len(examples), spec)
     metadata["notes"] += halves.notes
     if len({example.label for example in examples}) == 1 < len(examples):
         metadata["notes"].append(f"Every row has the label {examples[0].label}.")
-    whole = Dataset(spec.title, examples, metadata, halves.pairs)
+    whole = Dataset(
+        spec.title, examples, metadata, halves.pairs, cells_by_id(table, further, by_row, halves.pairs)
+    )
     return replace(whole, examples=tuple(sample_examples(whole.examples, spec.sample, whole.pair_ids)))
 
 

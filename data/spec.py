@@ -40,6 +40,7 @@ class DataSpec(Settings):
         "no_answer": None,
         "max_words": None,
         "domain": lambda _: True,  # Only the report reads it.
+        "groups": lambda _: True,
     }
 
     name: Annotated[Word, Field(min_length=1)]
@@ -48,6 +49,8 @@ class DataSpec(Settings):
     """The name that results show, if not the file's or the data set's own."""
     domain: Annotated[Word, Field(min_length=1)] | None = None
     """Its kind of text; by default the data set's own. A target of its source's is in distribution."""
+    groups: Annotated[Word, Field(min_length=1)] | None = None
+    """A column. Each of its values with each label is a group, and results give the worst one's accuracy."""
     split: Word | None = None
     """By default `train` for a source and `test` for a target."""
     sample: PositiveInt | None = None

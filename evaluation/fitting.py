@@ -85,13 +85,13 @@ class Fitter(PromptWriter):
     def fit_query(self, demos: Demos, query: Example) -> Fitted:
         """Keeps the demonstrations as they are, and as much of the query's beginning as there is room for."""
         fitted = self.write(demos, query)
-        fields = [self.task.shown(text) for text in query.fields]
+        fields = [self.task.shown(text) for text in query.texts]
         for index in sorted(range(len(fields)), key=lambda index: -len(fields[index])):
             if self.fits(fitted):
                 return fitted
 
             def with_field(text: str, index: int = index) -> Fitted:
-                return self.write(demos, replace(query, fields=(*fields[:index], text, *fields[index + 1 :])))
+                return self.write(demos, query.with_texts((*fields[:index], text, *fields[index + 1 :])))
 
             fields[index] = longest_prefix(fields[index], lambda text: self.fits(with_field(text)))
             fitted = replace(with_field(fields[index]), query_shortened=True)
@@ -162,7 +162,7 @@ class Fitter(PromptWriter):
 
     def _room_for_texts(self, demos: Demos) -> tuple[int, list[int]]:
         """Returns the tokens that the template leaves for the texts and a query, and each text's length."""
-        lengths = [self._count(self.task.shown(text)) for demo in demos for text in demo.fields]
+        lengths = [self._count(self.task.shown(text)) for demo in demos for text in demo.texts]
         return self._spare_for_query(demos) + sum(lengths), lengths
 
     def _spare_for_query(self, demos: Demos) -> int:
@@ -171,7 +171,7 @@ class Fitter(PromptWriter):
     def _shorten_demos(self, demos: Demos, query_room: int) -> Demos | None:
         """Trims every text to one limit, the highest that fits. Short ones leave their room to the rest."""
         room, lengths = self._room(demos)
-        demos = tuple(replace(demo, fields=tuple(map(self.task.shown, demo.fields))) for demo in demos)
+        demos = tuple(demo.with_texts(map(self.task.shown, demo.texts)) for demo in demos)
         limits = range(1, max(lengths) + 1)
         limit = bisect_right(
             limits, room - query_room, key=lambda limit: sum(min(length, limit) for length in lengths)
@@ -187,14 +187,19 @@ class Fitter(PromptWriter):
         trimmed: list[Example] = []
         while len(trimmed) < len(demos):
             first, *following = demos[len(trimmed) : len(trimmed) + 2]
-            if following and following[0].id == first.id + COUNTERFACTUAL_SUFFIX:
-                texts = zip(first.fields, following[0].fields, strict=True)
-                left, right = zip(*(shorten_pair(a, b, limit, self._count) for a, b in texts), strict=True)
-                trimmed += [replace(first, fields=left), replace(following[0], fields=right)]
+            if following and (_is_edit_of(following[0], first) or _is_edit_of(first, following[0])):
+                trimmed += self._trim_pair(first, following[0], limit)
             else:
-                fields = tuple(shorten_text(text, limit, self._count) for text in first.fields)
-                trimmed.append(replace(first, fields=fields))
+                trimmed.append(first.with_texts(shorten_text(t, limit, self._count) for t in first.texts))
         return tuple(trimmed)
+
+    def _trim_pair(self, first: Example, second: Example, limit: int) -> list[Example]:
+        """Keeps the same sentences whichever half stands first."""
+        if _is_edit_of(first, second):
+            return self._trim_pair(second, first, limit)[::-1]
+        texts = zip(first.texts, second.texts, strict=True)
+        left, right = zip(*(shorten_pair(a, b, limit, self._count) for a, b in texts), strict=True)
+        return [first.with_texts(left), second.with_texts(right)]
 
     def _cut(self, whole: Fitted, overflow: Overflow) -> Fitted:
         ids = whole.ids
@@ -221,6 +226,10 @@ class Fitter(PromptWriter):
             if start <= found and position <= end:
                 survivors.append(demo)
         return Fitted(prompt, whole.continuations, kept, tuple(survivors), overflowed=True)
+
+
+def _is_edit_of(edit: Example, original: Example) -> bool:
+    return edit.id == original.id + COUNTERFACTUAL_SUFFIX
 
 
 def _last_true(holds: Callable[[int], bool], guess: int, most: int) -> int:

@@ -193,6 +193,8 @@ class Output:
         names = (*(axis.name for axis in AXES if axis.type is str), *_TEXT_COLUMNS)
         for name in filter(texts.__contains__, names):
             frame[name] = texts[name].map(unescape)
+        for name in texts.filter(regex="^worst_group(?!_accuracy|_n(_|$))"):
+            frame[name] = texts[name].map(unescape).where(texts[name] != "")
         for place, name, default in legacy.missing_axes(list(frame), axes):
             frame.insert(place, name, default)
         return frame

@@ -71,6 +71,8 @@ class Run(TypedDict):
     data: Named[dict[str, Details]]
     """By `sources`, `targets` or `pairs`, and then by name."""
     banks: Named[Details]
+    shortcuts: Named[dict[str, str]]
+    """For each, the label that each of its phrases or values goes with."""
     overlap: Listed[Overlap]
     pools: Listed[Pool]
     weak_picks: Listed[WeakPicks]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
 from ..core.cell import SelectionKey
@@ -170,7 +170,7 @@ class ModelSelector(Selector, ABC):
 class ModelSelectionKey(SelectionKey):
     """The key of a `ModelSelector`'s choice, which models do not share."""
 
-    model: str
+    model: str = field(kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -18,15 +18,22 @@ from ..core.records import Example
 from ..core.settings import Settings
 from .task import Task
 
-_ORDER = re.compile(r"ranked|reversed|shuffled-[1-9][0-9]{0,2}")
+_ORDER = re.compile(r"ranked|reversed|swapped|(shuffled|mixed)-[1-9][0-9]{0,2}")
 
 
 def _check_order(order: str) -> str:
     if not _ORDER.fullmatch(order):
         meant = "shuffled" if "random" in order.lower() else order.lower()  # By spelling it is `ranked`.
-        hint = did_you_mean(meant, (RANKED, "reversed", "shuffled-1"))
-        raise ValueError(f"'{order}' is not ranked, reversed, or one of shuffled-1 to shuffled-999.{hint}")
+        hint = did_you_mean(meant, (RANKED, "reversed", "shuffled-1", "swapped", "mixed-1"))
+        raise ValueError(
+            f"'{order}' is not ranked, reversed, swapped, shuffled-N or mixed-N, with N from 1 to 999.{hint}"
+        )
     return order
+
+
+def is_within_pairs(order: str) -> bool:
+    """Whether it arranges the halves of each pair, and so leaves other demonstrations as they are."""
+    return order.startswith(("swapped", "mixed"))
 
 
 Order = Annotated[
@@ -88,6 +95,8 @@ class Presentation:
         variant = variants[cell.variant]
         noise = variant.label_noise if cell.shots else 0.0
         order = cell.order if cell.shots > 1 else RANKED
+        if is_within_pairs(order) and "+" not in cell.method:
+            order = RANKED
         return cls(_applied(variant, task), order, noise, cell.seed if noise else 0)
 
     @property
@@ -103,14 +112,25 @@ class Presentation:
     ) -> tuple[tuple[Example, ...], tuple[int, ...]]:
         """Returns selected demonstrations and their ranks in this order, with the labels that they show.
 
-        Neighbours with one rank are a pair, and stay as they are to each other.
+        Neighbours with one rank are a pair, and stay together.
         """
         if self.label_noise:
             demos = self._with_noise(demos)
         if self.order == RANKED:
             return tuple(demos), tuple(ranks)
-        places = _places(self.order, tuple(ranks))
+        if is_within_pairs(self.order):
+            places = [
+                place
+                for group in _groups(ranks)
+                for place in (group[::-1] if self._swaps(demos[group[0]]) else group)
+            ]
+        else:
+            places = _places(self.order, tuple(ranks))
         return tuple(demos[place] for place in places), tuple(ranks[place] for place in places)
+
+    def _swaps(self, original: Example) -> bool:
+        """Each original has its own coin, so a pair stands the same way in every prompt that shows it."""
+        return self.order == "swapped" or derived_seed(self.order, original.id) % 2 == 1
 
     def _with_noise(self, demos: Sequence[Example]) -> list[Example]:
         """Gives a share of them another label. A larger share keeps a smaller one's wrong labels."""
@@ -131,6 +151,7 @@ _applied: Callable[[Variant, Task], Task] = cast(Any, lru_cache(maxsize=256)(Var
 
 def repeated_orders(orders: Sequence[str], size: int) -> dict[str, str]:
     """Maps each order that arranges `size` demonstrations or pairs as an earlier one does, to that one."""
+    orders = [order for order in orders if not is_within_pairs(order)]
     ranks = tuple(range(size))
     first: dict[tuple[int, ...], str] = {}
     twins = {
@@ -143,12 +164,17 @@ def repeated_orders(orders: Sequence[str], size: int) -> dict[str, str]:
 @lru_cache(maxsize=1024)
 def _places(order: str, ranks: tuple[int, ...]) -> tuple[int, ...]:
     """Returns the selection's positions in this order."""
-    groups = [list(group) for _, group in groupby(range(len(ranks)), ranks.__getitem__)]
+    groups = _groups(ranks)
     if order == "reversed":
         groups.reverse()
     else:
         groups = [groups[index] for index in _permutation(len(groups), int(order.partition("-")[2]))]
     return tuple(place for group in groups for place in group)
+
+
+def _groups(ranks: Sequence[int]) -> list[list[int]]:
+    """The positions of each pair, or of each single demonstration."""
+    return [list(group) for _, group in groupby(range(len(ranks)), ranks.__getitem__)]
 
 
 def _permutation(size: int, number: int) -> tuple[int, ...]:

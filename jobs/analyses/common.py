@@ -58,6 +58,8 @@ def open_context(job: Job, options: RunOptions) -> Iterator[Context]:
             f"An analysis shows all models the same demonstrations, but {per_model[0]} picks per model. "
             "Leave it out, as with --set 'methods=[random, kate]'."
         )
+    # As with variants and orders, an analysis reads the plain prompts.
+    job = job.model_copy(update={"shortcuts": Job.model_fields["shortcuts"].default})
     with open_job(job, options) as context:
         context.check_data()
         generate.check(context)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
-from ...core.cell import CELL_KEYS, CONDITIONS, Cell, holdout_name, non_default_values
+from ...core.cell import CELL_KEYS, CONDITIONS, NO_SHORTCUT, Cell, holdout_name, non_default_values
 from ...core.errors import UserError, did_you_mean
 from ...core.formatting import counted
 from ...core.grouping import grouped
@@ -133,7 +133,12 @@ def rank_configurations(output: Output, filters: Filters, metric: str | None = N
         raise UserError(f"The metric '{metric}' is none of {', '.join(names)}.{did_you_mean(metric, names)}")
     if not output.finished_cells:
         raise UserError(f"{output.folder.location} has no predictions yet. Run its job first.")
-    cells = _matching(list(output.cells), filters)
+    cells = [cell for cell in _matching(list(output.cells), filters) if cell.shortcut == NO_SHORTCUT]
+    if not cells:
+        raise UserError(
+            "Every configuration that matches has a shortcut, whose demonstrations are meant to mislead. "
+            "Choose among those of `none: {}`, adding that to the job's `shortcuts` if need be."
+        )
     target = _target(cells)
     on_target = [cell for cell in cells if cell.target == target]
     # Cutting can take a long text's labels off its prompt, so it is only chosen if nothing else is allowed.

@@ -20,6 +20,7 @@ from ...selectors.choosing.chooser import demos_of, originals_of, shown_texts
 from ...selectors.choosing.leakage import Leakage
 from ...selectors.registry import parse_method, selector_class
 from ...selectors.vectors.embeddings import StoredEmbeddings
+from ...storage import legacy
 from ...storage.checksum import has_valid_checksum
 from ...storage.keys import shard_name
 from ...storage.store import Store, from_parquet
@@ -144,7 +145,7 @@ def _twins(pool: Sequence[Example | Pair], banks: Banks) -> dict[str, tuple[int,
 def _selection(output: Output, cell: Cell) -> pa.Table:
     for file in output.folder.files("selections"):
         if file.endswith(".parquet") and has_valid_checksum(content := output.folder.read(file)):
-            table = from_parquet(content)
+            table = legacy.with_newer_axes(from_parquet(content), SELECTION_KEYS)
             if all(table[name][0].as_py() == getattr(cell, name) for name in SELECTION_KEYS):
                 return table
     raise UserError(f"{output.folder.path('selections')} lacks the selection of {cell}. Run the job again.")

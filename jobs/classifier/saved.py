@@ -160,7 +160,9 @@ class SavedClassifier(Settings):
     @cached_property
     def key(self) -> str:
         """Hashes all that determines its labels, but for its models."""
-        return digest(self.model_dump(mode="json", exclude={"notes", "scored_with", *_CHANGEABLE}))
+        keys = self.model_dump(mode="json", exclude={"notes", "scored_with", *_CHANGEABLE})
+        del keys["cell"]["shortcut"]  # No classifier has one, and earlier releases' keys lack it.
+        return digest(keys)
 
 
 def text_key(example: Example) -> str:

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field, ValidationError
 
-from ...core.cell import DEFAULT_VARIANT, RANKED, WHOLE_POOL, Cell, Overflow, holdout_name
+from ...core.cell import DEFAULT_VARIANT, NO_SHORTCUT, RANKED, WHOLE_POOL, Cell, Overflow, holdout_name
 from ...core.errors import UserError
 from ...core.model import ModelSpec
 from ...core.settings import Count, OneOrMore, Settings
@@ -12,6 +12,7 @@ from ...data.spec import DataSpec
 from ...generation.spec import BankSpec
 from ...tasks.calibrations import OF_LABELS
 from ...tasks.presentation import Order, Presentation, Variant
+from ...tasks.shortcuts import Shortcut
 from ...tasks.task import Task
 
 
@@ -41,7 +42,9 @@ class Job(Settings):
     variants: dict[str, Variant] = {DEFAULT_VARIANT: Variant()}
     """Ways to write the prompts, under names of your choice."""
     orders: OneOrMore[Order] = (RANKED,)
-    """Of the demonstrations: `ranked`, `reversed`, or `shuffled-1`, `shuffled-2` and so on."""
+    """Of the demonstrations: `ranked`, `reversed` or `shuffled-N`. Within pairs: `swapped` or `mixed-N`."""
+    shortcuts: dict[str, Shortcut] = {NO_SHORTCUT: Shortcut()}
+    """Spurious cues to put in the demonstrations, under names of your choice. `none: {}` has no cue."""
     calibration: OneOrMore[Literal[*OF_LABELS]] = ()  # pyright: ignore
     """`batch` costs nothing and is always reported."""
     baseline: str | None = None

@@ -12,12 +12,14 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
-from ...core.cell import AXES, WHOLE_POOL, holdout_name
+from ...core.cell import AXES, NO_SHORTCUT, WHOLE_POOL, holdout_name
 from ...core.errors import UserError, did_you_mean
 from ...data.sources.resolve import why_absent
 from ...engines.registry import check_spec
 from ...generation.methods.registry import METHODS, method_class
 from ...selectors.registry import UNRELATED, parse_method, selector_class, selector_options
+from ...tasks.presentation import is_within_pairs
+from ...tasks.shortcuts import Shortcut
 from ...tasks.task import Task
 from .data_entries import data_entries
 from .grid import value_of
@@ -27,6 +29,7 @@ from .task_conflicts import task_conflicts
 MAX_CELLS = 100_000
 _AXES = tuple(key for key in Job.model_fields if key in {axis.job_key for axis in AXES})
 _MAX_SHOWN = 30
+_NAME = re.compile(r"\w[\w.+-]{0,99}")
 
 
 def validate_job(keys: Mapping[str, Any], origin: str) -> Job:
@@ -145,7 +148,11 @@ def _conflicts(job: dict[str, Any], banks: set[str]) -> Iterator[str]:
     yield from _unclear_domains(job)
     yield from _bank_conflicts(job, banks)
     yield from _variant_conflicts(job)
+    yield from _shortcut_conflicts(job)
     yield from task_conflicts(job)
+    if not any("+" in method for method in job.get("methods", ("+",))):
+        for order in filter(is_within_pairs, job.get("orders", ())):
+            yield f"orders: `{order}` arranges the halves of pairs, and no method shows any. Remove it."
     for method in job.get("methods", ()):
         yield from _method_conflicts(method, job, banks)
     for name, options in job.get("selectors", {}).items():
@@ -218,7 +225,7 @@ def _variant_conflicts(job: dict[str, Any]) -> Iterator[str]:
             yield f"task.{key}: put this in a variant, as in `variants: {{mine: {{{key}: {value}}}}}`."
     cuts = [policy for policy in job.get("overflow", ()) if policy.startswith("cut")]
     for name, variant in job.get("variants", {}).items():
-        if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
+        if not _NAME.fullmatch(name):
             yield f"variants.{name}: name it with letters, digits and . + - _"
         try:
             shown = variant.applied_to(task)
@@ -228,6 +235,27 @@ def _variant_conflicts(job: dict[str, Any]) -> Iterator[str]:
         if cuts and (shown.scoring == "channel" or shown.chat == "turns"):
             kind = "channel scoring" if shown.scoring == "channel" else "turns"
             yield f"variants.{name}: overflow `{cuts[0]}` cuts one text, so cannot serve {kind}. Use `drop`."
+
+
+def _shortcut_conflicts(job: dict[str, Any]) -> Iterator[str]:
+    task = job.get("task")
+    for name, shortcut in job.get("shortcuts", {}).items():
+        key = f"shortcuts.{name}"
+        if not _NAME.fullmatch(name):
+            yield f"{key}: name it with letters, digits and . + - _"
+        if name == NO_SHORTCUT:
+            if shortcut != Shortcut():
+                yield f"{key}: this name is for the cells without a shortcut. Choose another."
+        elif not (shortcut.phrases or shortcut.column):
+            yield f"{key}: give it `phrases` or a `column`. For no shortcut, write `none: {{}}`."
+        elif task and (why := task.kind.lacks("shared labels")):
+            yield f"{key}: a shortcut {why}. Remove it."
+        elif task:
+            for part, cues in (("phrases", shortcut.phrases), ("values", shortcut.values)):
+                if cues and (len(cues) != len(task.labels) or not all(cues)):
+                    yield f"{key}.{part}: give one for each label, in their order: {', '.join(task.labels)}."
+            if shortcut.field not in (None, *task.fields):
+                yield f"{key}.field: '{shortcut.field}' is none of the task's: {', '.join(task.fields)}."
 
 
 def _method_conflicts(method: str, job: dict[str, Any], banks: set[str]) -> Iterator[str]:

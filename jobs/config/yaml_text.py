@@ -18,6 +18,7 @@ TEXT_KEYS = frozenset(
     {"name", "alias", "revision", "description", "instruction", "fields", "edit", "examples", "source"}
     | {"split", "config", "sheet", "text", "label", "labels", "judge_labels", "pool", "words", "domain"}
     | {"pair_id", "counterfactual", "counterfactual_label", "choices", "stop", "pattern"}
+    | {"groups", "phrases", "field", "column", "values"}
 )
 """Keys whose values are text, even where they look like `007`, `1.10` or `true`."""
 _OPEN_KEYS = {"options", "selectors", "chat_template_kwargs"}  # What these hold is not ours to interpret.
@@ -72,7 +73,7 @@ def parse(text: str, origin: str, path: Sequence[str] = ()) -> Any:
 
 def _is_text_value(path: tuple[str, ...]) -> bool:
     """Whether the value at `path` stays text. The outermost known key decides; a name is none."""
-    keys = path[2:] if path[:1] in (("counterfactuals",), ("variants",)) else path
+    keys = path[2:] if path[:1] in (("counterfactuals",), ("variants",), ("shortcuts",)) else path
     return next((key for key in keys if key in TEXT_KEYS or key in _OPEN_KEYS), None) in TEXT_KEYS
 
 

@@ -65,7 +65,7 @@ class SelectionSampler:
     def sample(self, key: SelectionKey) -> QuerySample:
         name = parse_method(key.method)[0]
         selector = selector_class(name)
-        queries = self._context.targets[key.target].examples
+        queries = self._context.queries(key).examples
         per_query = bool(key.shots) and selector.per_query
         size = min(len(queries), self._per_query_sample if per_query else _SHARED_SAMPLE)
         rows = [(2 * step + 1) * len(queries) // (2 * size) for step in range(size)]
@@ -98,7 +98,7 @@ class SelectionSampler:
 
     def _chosen(self, key: SelectionKey, rows: list[int]) -> DemoChoices:
         pool = self.pools.of(key)
-        target = self._context.targets[key.target].examples
+        target = self._context.queries(key).examples
         banned = [frozenset[int]()] * len(target)
         if is_real := key in self.selections:
             banned = banned_sets(self.real.leaks(pool, key.target).table, len(target))

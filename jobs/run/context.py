@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
 from itertools import zip_longest
 
+from ...core.cell import Cell, SelectionKey
 from ...core.errors import JobFailed, UserError, all_or_refuse
 from ...core.grouping import grouped
 from ...core.model import Model, ModelSpec
@@ -24,6 +25,7 @@ from .holdout import HeldOut, split_source
 from .progress import Progress
 from .record import RunRecord
 from .servers import KnownServers
+from .shortcuts import Shortcuts
 
 
 class Context:
@@ -49,6 +51,14 @@ class Context:
     @cached_property
     def targets(self) -> dict[str, Dataset]:
         return self._recorded("targets", [*self._load(self.job.targets, "test"), *self._holdouts])
+
+    @cached_property
+    def shortcuts(self) -> Shortcuts:
+        return Shortcuts(self.job, self.sources, self.targets)
+
+    def queries(self, point: Cell | SelectionKey) -> Dataset:
+        """A target as selectors and models see it: with any phrases that the shortcut plants."""
+        return self.shortcuts.queries(point.shortcut, point.target)
 
     @cached_property
     def held_out(self) -> HeldOut:
@@ -145,7 +155,10 @@ class Context:
         return [held for _, held in self._split_sources if held] if self.job.holdout else []
 
     def _load(self, specs: Sequence[DataSpec], default_split: str) -> list[Dataset]:
-        return all_or_refuse(partial(load_dataset, spec, self.job.task, default_split) for spec in specs)
+        columns = [shortcut.column for shortcut in self.job.shortcuts.values() if shortcut.column]
+        return all_or_refuse(
+            partial(load_dataset, spec, self.job.task, default_split, columns) for spec in specs
+        )
 
     def _recorded(self, key: str, loaded: Sequence[Dataset]) -> dict[str, Dataset]:
         recorded = self.record.metadata["data"][key] = {}

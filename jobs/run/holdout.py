@@ -40,8 +40,8 @@ def split_source(source: Dataset, share: float, kind: Kind) -> tuple[Dataset, Da
         )
     shared = {key: value for key, value in source.metadata.items() if key not in _OF_THE_WHOLE_FILE}
     return (
-        Dataset(source.name, kept, {**source.metadata, "held_out": len(held)}, source.pairs),
-        Dataset(holdout_name(source.name), held, shared, source.pairs),
+        Dataset(source.name, kept, {**source.metadata, "held_out": len(held)}, source.pairs, source.columns),
+        Dataset(holdout_name(source.name), held, shared, source.pairs, source.columns),
     )
 
 

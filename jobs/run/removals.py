@@ -54,11 +54,21 @@ def _notice(finished: Sequence[Cell], before: Output, after: Output) -> str:
 
 
 def _is_replaced(cell: Cell, before: Output, after: Output) -> bool:
-    """Whether the cell now stands for other predictions. Another calibration alone also renames its file."""
+    """Whether the cell now stands for other predictions. Its file is also renamed for other columns."""
     if before.cells[cell]["file"] == after.cells[cell]["file"]:
         return False
-    is_recalibrated = before.run["job"].get("calibration") != after.run["job"].get("calibration")
-    return not is_recalibrated or _inputs(cell, before) != _inputs(cell, after)
+    return _columns(before) == _columns(after) or _inputs(cell, before) != _inputs(cell, after)
+
+
+def _columns(output: Output) -> tuple[object, ...]:
+    """What adds columns to a job's published predictions."""
+    run = output.run
+    groups = {
+        name: data["groups_column"]
+        for name, data in run["data"]["targets"].items()
+        if "groups_column" in data
+    }
+    return run["job"].get("calibration"), groups, bool(run["shortcuts"])
 
 
 def _inputs(cell: Cell, output: Output) -> tuple[object, ...]:
@@ -73,6 +83,7 @@ def _inputs(cell: Cell, output: Output) -> tuple[object, ...]:
         run["job"].get("selectors", {}).get(selector),
         run["job"].get("encoder"),
         run["job"]["counterfactuals"].get(bank),
+        run["shortcuts"].get(cell.shortcut) and run["job"]["shortcuts"][cell.shortcut],
     )
 
 

@@ -1,12 +1,12 @@
 """The shards that make up each cell, and the published file that joins them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
 import pyarrow as pa
 
-from ...core.cell import Cell, newer_values, original_values
+from ...core.cell import NO_SHORTCUT, Cell, newer_values, original_values
 from ...core.hashing import digest
 from ...core.model import Model
 from ...core.settings import key_values
@@ -33,6 +33,17 @@ def shard_rows(per_query: bool) -> int:
 
 
 @dataclass(frozen=True)
+class QueryColumns:
+    """What is published of each query and decides no score: its `group`, and its `cue`."""
+
+    columns: Mapping[str, Sequence[str | None]]
+
+    @cached_property
+    def hash(self) -> str:
+        return digest(self.columns)
+
+
+@dataclass(frozen=True)
 class CellShards:
     """The shards that hold one cell's predictions and calibrations."""
 
@@ -42,6 +53,7 @@ class CellShards:
     calibrations: dict[str, tuple[PredictionShard, ...]]
     is_served: bool
     grading_key: str | None
+    of_queries: QueryColumns
 
     @property
     def shards(self) -> Iterator[PredictionShard]:
@@ -63,6 +75,8 @@ class CellShards:
         names = [shard.name for shard in self.shards]
         if self.grading_key:
             names.append(self.grading_key)
+        if self.of_queries.columns:
+            names.append(self.of_queries.hash)
         return f"predictions/{digest(original_values(self.cell), names, *newer_values(self.cell))}.parquet"
 
     def publish(self, store: Store) -> None:
@@ -77,6 +91,8 @@ class CellShards:
             column = pa.concat_tables(store.read(shard.name) for shard in shards)["logprobs"]
             table = table.append_column(PROBE_COLUMNS[kind], column)
         table = self.task.kind.calibrated(table)
+        for name, values in self.of_queries.columns.items():
+            table = table.append_column(name, pa.array(values, pa.string()))
         names = " ".join(shard.name for shard in self.predictions)
         store.output.write(self.file, to_parquet(table.replace_schema_metadata({"shards": names})))
 
@@ -90,6 +106,7 @@ class ShardNames:
         self._probes = cache(self._content_free_queries)
         self._wording = cache(self._wording_key)
         self._endings = cache(self._option_endings)
+        self._of_queries = cache(self._query_columns)
         self._grading_key = cache(
             lambda target: context.job.task.kind.grading_key(context.targets[target].examples)
         )
@@ -108,7 +125,20 @@ class ShardNames:
             calibrations,
             self.models[cell.model].capabilities.served,
             self._grading_key(cell.target),
+            self._of_queries(cell.shortcut, cell.target),
         )
+
+    def _query_columns(self, shortcut: str, target: str) -> QueryColumns:
+        """All files of a job have the same columns, so that the folder reads as one table."""
+        context = self._context
+        columns = {}
+        if any("groups_column" in data.metadata for data in context.targets.values()):
+            data = context.targets[target]
+            groups = data.columns.get(data.metadata.get("groups_column", ""), {})
+            columns["group"] = [groups.get(example.id) or None for example in data.examples]
+        if set(context.job.shortcuts) != {NO_SHORTCUT}:
+            columns["cue"] = context.shortcuts.cues(shortcut, target)
+        return QueryColumns(columns)
 
     def _content_free_queries(self, kind: str, task: Task, target: str) -> Probes:
         return content_free_queries(kind, task, self._context.targets[target].examples)
@@ -126,7 +156,7 @@ class ShardNames:
     def _shards(self, cell: Cell, selection: Selection, probes: Probes) -> tuple[PredictionShard, ...]:
         """Splits the target into shards, each named by all that determines its scores."""
         model = self.models[cell.model]
-        target = self._context.targets[cell.target]
+        target = self._context.queries(cell)
         presentation = self._context.job.presentation(cell)
         shown, corrected = self._wording(presentation.task, cell.model)
         endings = self._endings(presentation.task, cell.model, cell.target)
@@ -139,8 +169,8 @@ class ShardNames:
             target.hash,
             cell.overflow,
             probes,
-            # A variant and an order count by what they do, so cells with equal prompts share their shards.
-            *newer_values(cell, "variant", "order"),
+            # These count by what they do, so cells with equal prompts share their shards.
+            *newer_values(cell, "variant", "order", "shortcut"),
             *corrected,
             *presentation.arrangement_key,
             *([{"sampled": seed}] if seed else []),

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 from itertools import product
 
-from ...core.cell import Cell, SelectionKey
+from ...core.cell import NO_SHORTCUT, Cell, SelectionKey
 from ...core.errors import JobFailed, UserError
 from ...core.formatting import counted
 from ...core.model import Model
@@ -106,6 +106,11 @@ def evaluate(context: Context, selections: Mapping[SelectionKey, Selection]) -> 
     missing = set(left.rows)
     for target in context.targets.values():
         context.store.put_target(target)
+    for name, shortcut in context.job.shortcuts.items():
+        for target in context.targets if shortcut.phrases else ():
+            context.store.put_examples(context.shortcuts.queries(name, target).examples)
+        if name != NO_SHORTCUT:
+            context.record.metadata.setdefault("shortcuts", {})[name] = context.shortcuts.labels(name)
     refuse_overflow(context, selections)
 
     files = {own.cell: own.file for own in cells}
@@ -151,7 +156,7 @@ def refuse_overflow(context: Context, selections: Mapping[SelectionKey, Selectio
         ]
         if not shards:
             continue
-        store.put_target(context.targets[cell.target])
+        store.put_target(context.queries(cell))
         table = store.read(shards[0].selection.shard)
         fitter = fitter_for(shards[0].presentation.task, names.models[cell.model])
         try:

@@ -78,6 +78,8 @@ def check_methods(context: Context) -> None:
     known = _example_ids(context)
     for name in dict.fromkeys(parse_method(method)[0] for method in job.methods):
         selector_options(name, job.selectors.get(name)).check_ids(known)
+    for note in context.shortcuts.notes():
+        context.progress.say(note)
     for key in grid.selection_keys(job):
         check_room(context, key)
     check_models(context)
@@ -143,12 +145,12 @@ def name_selections(
     identity_of_model = cache(partial(model_identity, context))
 
     @cache
-    def is_plain(target: str) -> bool:
-        return all_plain(context.targets[target].examples)
+    def is_plain(shortcut: str, target: str) -> bool:
+        return all_plain(context.shortcuts.queries(shortcut, target).examples)
 
     selections = {}
     for key in keys:
-        target = context.targets[key.target].hash
+        target = context.queries(key).hash
         if not key.shots:
             selections[key] = Selection(shard_name("selections", target), examples_shard([]), False)
         elif not pools.absent_banks(key):
@@ -160,14 +162,17 @@ def name_selections(
             settings = (identity(name), partner and is_unrelated(key.method), key.shots, seed)
             splits_queries = issubclass(selector, BM25)
             splits_pool = splits_queries or is_unrelated(key.method)
-            if (splits_pool and not pool.is_plain) or (splits_queries and not is_plain(key.target)):
+            if (splits_pool and not pool.is_plain) or (
+                splits_queries and not is_plain(key.shortcut, key.target)
+            ):
                 settings = (*settings, UNICODE_WORDS)
             options = selector_options(name, job.selectors.get(name))
             if isinstance(options, VoteKOptions) and options.is_lowered_for(len(pool.items)):
                 settings = (*settings, {"neighbours": "half"})
             if isinstance(key, ModelSelectionKey):
                 settings = (*settings, identity_of_model(key.model))
-            shard = shard_name("selections", *inputs, *settings, *newer_values(key))
+            # A shortcut counts by the pool and the queries that it makes.
+            shard = shard_name("selections", *inputs, *settings, *newer_values(key, "shortcut"))
             selections[key] = Selection(shard, pool.shard, selector.per_query)
     return selections
 
@@ -183,7 +188,7 @@ def texts_to_embed(context: Context, keys: Sequence[SelectionKey], pools: Candid
     for key in filter(needs_embeddings, keys):
         examples[pools.of(key).shard] = pools.of(key).items
         if selector_class(parse_method(key.method)[0]).per_query:
-            examples[key.target] = context.targets[key.target].examples
+            examples[context.queries(key).shard] = context.queries(key).examples
     return [text for some in examples.values() for text in shown_texts(context.job.task, originals_of(some))]
 
 
@@ -215,7 +220,7 @@ def _compute(context: Context, shards: Mapping[SelectionKey, str], pools: Candid
         elif key.shots:
             by_selector_and_pool[parse_method(key.method)[0], pools.of(key).shard][key] = shard
         else:
-            queries = context.targets[key.target].examples
+            queries = context.queries(key).examples
             inputs = (Rows(context.store.put_examples(queries)),)
             on_driver.append(WorkItem(ZeroShotStep(shard), inputs, len(queries)))
     on_workers = defaultdict[str, list[WorkItem]](list)
@@ -273,7 +278,8 @@ def _work_item(
     job = context.job
     first = next(iter(shards))
     pool = pools.of(first)
-    targets = {key.target: context.targets[key.target].examples for key in shards}
+    target_of = {key: context.queries(key).shard for key in shards}
+    targets = {target_of[key]: context.queries(key).examples for key in shards}
     starts = dict(zip(targets, accumulate(map(len, targets.values()), initial=0), strict=False))
     requests = tuple(
         SelectionRequest(
@@ -281,8 +287,8 @@ def _work_item(
             method=key.method,
             shots=key.shots,
             seed=key.seed,
-            start=starts[key.target],
-            stop=starts[key.target] + len(targets[key.target]),
+            start=starts[target_of[key]],
+            stop=starts[target_of[key]] + len(targets[target_of[key]]),
             leaks=pools.leaks(pool, key.target).shard,
         )
         for key, shard in shards.items()

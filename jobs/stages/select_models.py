@@ -108,12 +108,12 @@ class ModelSelections:
             pool = self._pools.of(key).shard
             for part in parts:
                 if part.shard in missing:
-                    batches[key.model, key.method, pool, key.target, part.first][key] = part
+                    batches[key.model, key.method, pool, key.target, key.shortcut, part.first][key] = part
         items = defaultdict[str, list[WorkItem]](list)
         for (label, *_), requests in sorted(batches.items()):
             items[label].append(self._work_item(requests))
-        for target in {key.target for key in self._shards}:
-            self._context.store.put_examples(self._context.targets[target].examples)
+        for queries in {(data := self._context.queries(key)).shard: data for key in self._shards}.values():
+            self._context.store.put_examples(queries.examples)
         groups = []
         for label, own in items.items():
             model = model_named(self._context, label)
@@ -152,5 +152,5 @@ class ModelSelections:
         pool = self._pools.of(key).shard
         paired = bank_of(key.method) is not None
         step = SelectStep(name, job.selectors.get(name, {}), job.task, pool, paired, tuple(requests.values()))
-        queries = Rows(self._context.targets[key.target].shard, part.first, part.first + part.stop)
+        queries = Rows(self._context.queries(key).shard, part.first, part.first + part.stop)
         return WorkItem(step, (queries,), part.stop * len(requests))

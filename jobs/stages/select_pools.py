@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 
-from ...core.cell import WHOLE_POOL, SelectionKey
+from ...core.cell import NO_SHORTCUT, WHOLE_POOL, SelectionKey
 from ...core.errors import UserError
 from ...core.hashing import digest
 from ...core.records import Dataset, Example, Pair, example_key
@@ -33,6 +33,8 @@ class CandidatePool:
     items: Sequence[Example | Pair]
     shard: str
     """The name of `demos_of(items)` in the store."""
+    unplanted: "CandidatePool | None" = None
+    """The same candidates without a shortcut's phrases, which would hide that a query repeats one."""
 
     @cached_property
     def is_plain(self) -> bool:
@@ -108,6 +110,7 @@ class CandidatePools:
         self._banks = banks
         self._keep = keep
         self._pools: dict[tuple[str, str | None, str], CandidatePool] = {}
+        self._with_shortcuts: dict[tuple[str, str, str], CandidatePool] = {}
         self._leakages: dict[str, Leakage] = {}
         self._leaks: dict[str, LeakTable] = {}
 
@@ -120,7 +123,21 @@ class CandidatePools:
         return pools
 
     def of(self, key: SelectionKey) -> CandidatePool:
-        return self._pool(key.source, bank_of(key.method), key.pool)
+        pool = self._pool(key.source, bank_of(key.method), key.pool)
+        if key.shortcut == NO_SHORTCUT:
+            return pool
+        which = (pool.shard, key.source, key.shortcut)
+        if which not in self._with_shortcuts:
+            self._with_shortcuts[which] = self._with_shortcut(pool, key)
+        return self._with_shortcuts[which]
+
+    def _with_shortcut(self, pool: CandidatePool, key: SelectionKey) -> CandidatePool:
+        job = self._context.job
+        if (shortcut := job.shortcuts[key.shortcut]).phrases:
+            items = shortcut.planted_in_pool(pool.items, job.task)
+            return CandidatePool(items, examples_shard(demos_of(items)), pool)
+        items = self._context.shortcuts.skewed(key.shortcut, key.source, pool.items)
+        return CandidatePool(items, examples_shard(demos_of(items)))
 
     def check_size(self, key: SelectionKey) -> None:
         check_room(self._context, key)
@@ -128,6 +145,13 @@ class CandidatePools:
         banks = banks_of(key.method, key.pool)
         if size >= _needed(key):
             return
+        if size < (whole := len(self.of(replace(key, shortcut=NO_SHORTCUT)).items)):
+            hint = " A pair counts only if its original is a row of the source." if banks else ""
+            raise _too_small(
+                key,
+                f"the shortcut {key.shortcut} leaves {size} of {whole}. Lower `shots`, change its "
+                f"`strength`, or add rows.{hint}",
+            )
         if len(banks) == 2:
             raise _too_small(
                 key,
@@ -143,6 +167,7 @@ class CandidatePools:
         )
 
     def leaks(self, pool: CandidatePool, target: str) -> LeakTable:
+        pool = pool.unplanted or pool
         queries = self._context.targets[target]
         name = shard_name("leaks", pool.shard, queries.hash, self._twins_hash)
         if name not in self._leaks:
@@ -164,9 +189,11 @@ class CandidatePools:
         return metadata
 
     def sizes(self, keys: Sequence[SelectionKey]) -> list[dict[str, Any]]:
-        """Measures each pool for run.json. A pair counts once, with its original's words."""
+        """Measures each pool for run.json, before any shortcut. A pair counts once, by its original."""
         pools = {
-            (key.source, key.method, key.pool): self.of(key) for key in keys if not self.absent_banks(key)
+            (key.source, key.method, key.pool): self._pool(key.source, bank_of(key.method), key.pool)
+            for key in keys
+            if not self.absent_banks(key)
         }
         return [
             {"source": source, "method": method, "pool": name, "size": len(pool.items)}

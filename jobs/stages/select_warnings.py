@@ -77,7 +77,7 @@ def _is_bm25(key: SelectionKey) -> bool:
 def _unmatched(context: Context, key: SelectionKey, pools: CandidatePools) -> int:
     task = context.job.task
     pool = pools.of(key)
-    queries = context.targets[key.target].examples
+    queries = context.queries(key).examples
     banned = banned_sets(pools.leaks(pool, key.target).table, len(queries))
     return count_unmatched(shown_texts(task, originals_of(pool.items)), shown_texts(task, queries), banned)
 

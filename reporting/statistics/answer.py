@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.cell import NO_SHORTCUT
 from ...core.grouping import grouped
 from ...tasks.calibrations import CALIBRATIONS
 from ...tasks.measures import CellMetrics, label_bias
@@ -37,6 +38,8 @@ def answers(cells: Sequence[ScoredCell], metric: str, fixed: str | None = None) 
 
     Every calibration is ranked, unless one is `fixed`.
     """
+    # A shortcut is there to mislead, so it is no way to do best.
+    cells = [one for one in cells if one.cell.shortcut == NO_SHORTCUT] or cells
     kept = comparable(cells)
     targets = list(dict.fromkeys(one.cell.target for one in cells if "cut" not in one.flags))
     found = [

@@ -17,7 +17,7 @@ from .sample import Sample, Scores, join_targets
 
 Configuration = tuple[tuple[str, Any], ...]
 """Values on all axes but the target and the seed."""
-_OF_DEMONSTRATIONS = {*SELECTION_KEYS, "overflow", "order"} - {"shots"}
+_OF_DEMONSTRATIONS = {*SELECTION_KEYS, "overflow", "order"} - {"shots", "shortcut"}
 
 
 @dataclass(frozen=True)

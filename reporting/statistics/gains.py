@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...core.cell import WHOLE_POOL, Cell
+from ...core.cell import NO_SHORTCUT, WHOLE_POOL, Cell
 from ...core.grouping import grouped
 from .answer import comparable
 from .candidates import Candidate, ScoredCell, candidate_of, on_shared_seeds, or_uncalibrated, paired_gap
@@ -71,6 +71,8 @@ def overall_gains(found: Sequence[Match], calibration: str) -> list[Gain]:
 
     Then come each method's own if there are several, and the controls. Those are a second family of tests.
     """
+    # What pairs gain against a cue that the job put in would pass for a gain on the data as it is.
+    found = [one for one in found if one.cell.shortcut == NO_SHORTCUT] or found
     plain = [one for one in found if one.control == "plain"]
     has_several = len({one.cell.method for one in plain}) > 1
     others = grouped(

@@ -44,7 +44,7 @@ def printed(output, width=140):
 def test_a_row_per_cell_and_a_summary_per_method(tmp_path):
     cells = grid()
     results, summary, text = tabulated(tmp_path, cells)
-    assert list(results.columns[:12]) == [*cells[0].as_dict(), "n", "accuracy"]
+    assert list(results.columns[:13]) == [*cells[0].as_dict(), "n", "accuracy"]
     assert results.columns[-1] == "warnings" and not results.warnings.any()
     tables = [simulated(cell, 200).to_pandas() for cell in cells]
     assert list(results.accuracy) == [(table.label == table.prediction).mean() for table in tables]

@@ -41,7 +41,8 @@ def predictions(truth, logprobs, shots=4, labels=TASK.labels, **columns):
 def simulated(cell, n):
     """Paired methods separate the labels better; every selection has a label bias of its own."""
     truth = np.arange(n) % 2
-    rng = np.random.default_rng(derived_seed(cell.as_dict() if cell.shots else cell.target))
+    axes = dict(list(cell.as_dict().items())[:10])  # So that a new axis does not redraw every test's data.
+    rng = np.random.default_rng(derived_seed(axes if cell.shots else cell.target))
     skill = 2.5 if "+" in cell.method and cell.shots else 0.6
     margin = skill * (2 * truth - 1) + rng.normal(size=n) + rng.normal(0, 0.3)
     return predictions(truth, -np.logaddexp(0, np.stack([margin, -margin], 1)) - 0.1, cell.shots)

@@ -50,6 +50,17 @@ def test_a_shuffle_keeps_every_pair_together(pairs, number):
     )
 
 
+def test_swapped_and_mixed_turn_pairs_round_where_they_stand():
+    assert order_of("swapped", [1, 1, 0, 0]) == [1, 0, 3, 2]
+    assert order_of("swapped", [0, 1, 2]) == order_of("mixed-1", [0, 1, 2]) == [0, 1, 2]
+    ranks = [rank for rank in range(400) for _ in "ab"]
+    first, second = (order_of(order, ranks) for order in ("mixed-1", "mixed-2"))
+    assert [place // 2 for place in first] == ranks
+    assert sum(place % 2 for place in first[::2]) == pytest.approx(200, abs=30)
+    assert sum(a == b for a, b in zip(first[::2], second[::2], strict=True)) == pytest.approx(200, abs=30)
+    assert order_of("mixed-1", ranks[:16]) == first[:16]
+
+
 def wrong(selected, noise, seed=0, order="ranked"):
     shown, _ = Presentation(NLI, order, noise, seed).arrange(selected, range(len(selected)))
     right = {demo.id: demo.label for demo in selected}

@@ -1,0 +1,253 @@
+"""What a mean over a target hides: shortcuts, pairs with only one half right, and a group that fails."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from statistics import fmean
+from typing import Any, ClassVar
+
+from ...core.cell import Cell, key_of
+from ...core.formatting import counted
+from ...core.grouping import grouped
+from ...tasks.calibrations import CALIBRATIONS
+from ..answer_text import listed
+from ..combined import stored_in
+from ..flags import MEANINGS
+from ..formatting import NONE, after, describe_key, file_name, interval, points, signed
+from ..markup import Entry, Row, Table, folded
+from ..section import Finding, Section
+from ..statistics.candidates import ScoredCell, paired_gap
+from ..statistics.estimates import PANEL_KEYS, SUMMARY_KEYS, ZERO_SHOTS
+from ..statistics.robustness import drop_interval
+from ..statistics.subsets import Subset, Subsets, accuracy_on, candidate_on, worst_group
+
+Seeds = Sequence[ScoredCell]
+_OPEN_TABLES = 2
+_AGAINST = "A difference from the baseline has its 95% interval below it, uncorrected for multiple tests."
+
+
+class _OfSubsets(Section):
+    """Has a table for each panel that it `applies` to, with a row for each method and shot count."""
+
+    file: ClassVar[str]
+    against: ClassVar[str] = ""
+    """The heading of the difference from the baseline, on the subset that is `compared`."""
+
+    def applies(self, cell: Cell) -> bool:
+        raise NotImplementedError
+
+    def measures(self, cell: ScoredCell, calibration: str) -> dict[str, Any]:
+        """The cell's columns of results.csv under one calibration."""
+        raise NotImplementedError
+
+    def caption(self, cell: Cell) -> str:
+        raise NotImplementedError
+
+    def row(self, seeds: Seeds, calibration: str) -> Row:
+        raise NotImplementedError
+
+    def compared(self, cell: Cell) -> Subset:
+        raise NotImplementedError
+
+    @cached_property
+    def subsets(self) -> Subsets:
+        return Subsets(self.output)
+
+    @cached_property
+    def runs(self) -> dict[tuple[Any, ...], list[ScoredCell]]:
+        return grouped((one for one in self.cells if self.applies(one.cell)), lambda one: one.setting)
+
+    def columns(self, cell: ScoredCell) -> dict[str, Any]:
+        if not self.applies(cell.cell):
+            return {}
+        return {
+            column if calibration == "none" else f"{column}_{calibration}": value
+            for calibration in cell.metrics.correct
+            for column, value in self.measures(cell, calibration).items()
+        }
+
+    def tables(self) -> dict[str, list[Table]]:
+        return {
+            file_name(self.file, name): folded(
+                list(self._tables(name)), _OPEN_TABLES if name == self.numbers.calibration else 0
+            )
+            for name in CALIBRATIONS
+        }
+
+    def under(self, calibration: str) -> list[Seeds]:
+        return [own for own in self.runs.values() if all(calibration in one.metrics.correct for one in own)]
+
+    def _tables(self, calibration: str) -> Iterator[Table]:
+        panels = grouped(self.under(calibration), lambda seeds: key_of(seeds[0].cell, PANEL_KEYS))
+        for key, runs in panels.items():
+            compares = bool(self.against) and len({seeds[0].cell.method for seeds in runs}) > 1
+            blocks = [
+                list(self._rows(same if shots else same[:1], calibration, compares))
+                for shots, same in sorted(grouped(runs, lambda seeds: seeds[0].cell.shots).items())
+            ]
+            title = f"{self.title}{after(calibration)}: {describe_key(PANEL_KEYS, key)}"
+            notes = (
+                self.caption(runs[0][0].cell),
+                _AGAINST if compares else "",
+                CALIBRATIONS[calibration].note,
+            )
+            yield from Table.of(title, " ".join(filter(None, notes)), blocks, names=2)
+
+    def _rows(self, runs: Sequence[Seeds], calibration: str, compares: bool) -> Iterator[Row]:
+        baseline = next((own for own in runs if own[0].cell.method == self.numbers.baseline), ())
+        for seeds in runs:
+            cell = seeds[0].cell
+            flags = (flag for one in seeds for flag in one.flags)
+            warnings = {
+                flag: MEANINGS[flag] for flag in flags if calibration == "none" or "constant" not in flag
+            }
+            row = {
+                "Shots": str(cell.shots),
+                "Method": Entry(cell.method if cell.shots else ZERO_SHOTS, (), warnings),
+                **self.row(seeds, calibration),
+            }
+            if compares:
+                row[self.against] = _against(seeds, baseline, calibration, self.compared(cell))
+            yield row
+
+
+class Shortcuts(_OfSubsets):
+    title = "Shortcuts"
+    file = "shortcuts"
+    against = "Conflict, against baseline"
+    is_printed = True
+
+    def applies(self, cell: Cell) -> bool:
+        return any(map(len, self.subsets.sides(cell).values()))
+
+    def measures(self, cell: ScoredCell, calibration: str) -> dict[str, Any]:
+        sides = self.subsets.sides(cell.cell).items()
+        sizes = {f"{side}_n": len(own) for side, own in sides if calibration == "none"}
+        return {f"{side}_accuracy": accuracy_on(cell, calibration, own) for side, own in sides} | sizes
+
+    def findings(self) -> Iterator[Finding]:
+        calibration = self.numbers.calibration
+        runs = [own for own in self.under(calibration) if own[0].cell.shots and "cut" not in own[0].flags]
+        for name, same in grouped(runs, lambda seeds: seeds[0].cell.shortcut).items():
+            if not (gaps := [(gap, seeds) for seeds in same if (gap := self._gap(seeds, calibration))]):
+                continue
+            (least, *_), _ = min(gaps, key=lambda found: found[0])
+            (most, low, high), seeds = max(gaps, key=lambda found: found[0])
+            size = points(most) if least == most else f"between {points(least)} and {points(most)}"
+            above_zero = sum(gap[1] > 0 for gap, _ in gaps)
+            yield (
+                f"Under the shortcut {name}, the drop in accuracy from agreeing to conflicting queries is "
+                f"{size} points{after(calibration)}. Its 95% interval is above zero in "
+                f"{above_zero} of {counted(len(gaps), 'setting')}.",
+                f"The largest drop has the interval {interval(low, high, signed)}: "
+                f"{describe_key(SUMMARY_KEYS, seeds[0].setting)}. Compare it with zero shots, where the cue "
+                "acts by itself.",
+            )
+
+    def caption(self, cell: Cell) -> str:
+        own = stored_in(self.output, cell)[0]
+        cues = listed(
+            [f'"{cue}" with {label}' for cue, label in own.run["shortcuts"][cell.shortcut].items()], 6
+        )
+        strength = own.run["job"]["shortcuts"][cell.shortcut]["strength"]
+        sides = self.subsets.sides(cell)
+        return (
+            f"Accuracy in percent on the {len(sides['agree']):,} queries whose cue agrees with their label, "
+            f"and the {len(sides['conflict']):,} whose cue conflicts with it. The pool has {cues}, at "
+            f"strength {strength:g}. The drop's interval covers the examples and the seeds."
+        )
+
+    def compared(self, cell: Cell) -> Subset:
+        return self.subsets.sides(cell)["conflict"]
+
+    def row(self, seeds: Seeds, calibration: str) -> Row:
+        sides = self.subsets.sides(seeds[0].cell)
+        drop, low, high = self._gap(seeds, calibration) or (None, None, None)
+        means = {
+            side.capitalize(): points(candidate_on(seeds, calibration, own).mean) if len(own) else NONE
+            for side, own in sides.items()
+        }
+        return means | {"Drop": signed(drop), "95% interval": interval(low, high, signed)}
+
+    def _gap(self, seeds: Seeds, calibration: str) -> tuple[float, float, float] | None:
+        sides = self.subsets.sides(seeds[0].cell).values()
+        if not all(map(len, sides)):
+            return None
+        agree, conflict = (candidate_on(seeds, calibration, own) for own in sides)
+        return agree.mean - conflict.mean, *drop_interval(agree, conflict)
+
+
+class PairAccuracy(_OfSubsets):
+    title = "Both halves right"
+    file = "pair-accuracy"
+    against = "Against baseline"
+
+    def applies(self, cell: Cell) -> bool:
+        return len(self.subsets.pairs(cell.target)) > 0
+
+    def measures(self, cell: ScoredCell, calibration: str) -> dict[str, Any]:
+        return {"pair_accuracy": accuracy_on(cell, calibration, self.subsets.pairs(cell.cell.target))}
+
+    def caption(self, cell: Cell) -> str:
+        pairs = counted(len(self.subsets.pairs(cell.target)), "pair")
+        return (
+            f"Pair accuracy is the percentage of the target's {pairs} with both halves right. Its interval "
+            "covers the pairs, and the seeds if there are several."
+        )
+
+    def compared(self, cell: Cell) -> Subset:
+        return self.subsets.pairs(cell.target)
+
+    def row(self, seeds: Seeds, calibration: str) -> Row:
+        pairs = self.subsets.pairs(seeds[0].cell.target)
+        both = candidate_on(seeds, calibration, pairs).interval()
+        return {
+            "Originals": points(candidate_on(seeds, calibration, pairs[:, :1]).mean),
+            "Edits": points(candidate_on(seeds, calibration, pairs[:, 1:]).mean),
+            "Pair accuracy": points(both.mean),
+            "95% interval": interval(both.low, both.high),
+        }
+
+
+class WorstGroups(_OfSubsets):
+    title = "Worst group"
+    file = "worst-group"
+
+    def applies(self, cell: Cell) -> bool:
+        return bool(self.subsets.groups(cell))
+
+    def measures(self, cell: ScoredCell, calibration: str) -> dict[str, Any]:
+        worst = worst_group(cell, calibration, self.subsets.groups(cell.cell))
+        return {
+            "worst_group_accuracy": worst.accuracy,
+            "worst_group": worst.name,
+            "worst_group_n": worst.size,
+        }
+
+    def caption(self, cell: Cell) -> str:
+        sizes = list(map(len, self.subsets.groups(cell).values()))
+        return (
+            f"Accuracy in percent, on all rows and on each seed's worst of {counted(len(sizes), 'group')}, "
+            f"as a mean over the seeds. The smallest group has {counted(min(sizes), 'row')}, and the worst "
+            "of many small groups is partly luck."
+        )
+
+    def row(self, seeds: Seeds, calibration: str) -> Row:
+        groups = self.subsets.groups(seeds[0].cell)
+        worst = [worst_group(one, calibration, groups) for one in seeds]
+        name, times = Counter(group.name for group in worst).most_common(1)[0]
+        return {
+            "All rows": points(fmean(one.metrics.correct[calibration].mean() for one in seeds)),
+            "Worst group": points(fmean(group.accuracy for group in worst)),
+            "Which": Entry(name, (f"in {times} of {len(seeds)} seeds",) if times < len(seeds) else ()),
+            "Its rows": f"{len(groups[name]):,}",
+        }
+
+
+def _against(seeds: Seeds, baseline: Seeds, calibration: str, subset: Subset) -> Entry:
+    if seeds is baseline or not (baseline and len(subset)):
+        return Entry(NONE)
+    own, other = (candidate_on(run, calibration, subset) for run in (seeds, baseline))
+    if gap := paired_gap(own, other):
+        return Entry(signed(gap.mean), (interval(gap.low, gap.high, signed),))
+    return Entry(signed(own.mean - other.mean), ("one seed",))

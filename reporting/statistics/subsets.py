@@ -1,0 +1,102 @@
+"""Accuracy on parts of a target: its pairs, its groups, and the queries that a cue helps or misleads."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...core.cell import NO_SHORTCUT, Cell
+from ...core.errors import UserError
+from ...core.grouping import grouped
+from ...outputs.output import Output
+from ..combined import stored_in
+from .candidates import Candidate, ScoredCell
+from .sample import Sample
+
+Subset = NDArray[np.intp]
+"""Places in a target. Each row counts once, and as right only if all of its examples are."""
+
+
+class WorstGroup(NamedTuple):
+    name: str
+    size: int
+    accuracy: float
+
+
+class Subsets:
+    """Finds the parts of an output's targets. Each is read once, however many cells share it."""
+
+    def __init__(self, output: Output) -> None:
+        self._output = output
+        self._found: dict[tuple[Any, ...], dict[str, Subset]] = {}
+        self.pairs = cache(self._pairs)
+
+    def groups(self, cell: Cell) -> dict[str, Subset]:
+        """By name. Empty if the target has no `groups`."""
+        own, stored = stored_in(self._output, cell)
+        if "groups_column" not in own.run["data"].get("targets", {}).get(stored.target, {}):
+            return {}
+        if (key := ("group", own, cell.target)) not in self._found:
+            rows = self._rows(cell, "group")
+            by_label = not own.task.kind.lacks("shared labels")
+            places = grouped(rows, lambda place: rows[place][: 1 + by_label])
+            self._found[key] = {" / ".join(group): _singly(places[group]) for group in sorted(places)}
+        return self._found[key]
+
+    def sides(self, cell: Cell) -> dict[str, Subset]:
+        """The queries that `agree` with their cue and that `conflict` with it. Empty without a shortcut."""
+        if cell.shortcut == NO_SHORTCUT:
+            return {}
+        if (key := ("cue", stored_in(self._output, cell)[0], cell.target, cell.shortcut)) not in self._found:
+            rows = self._rows(cell, "cue")
+            self._found[key] = {
+                side: _singly([place for place, (cue, label) in rows.items() if (cue == label) == agrees])
+                for side, agrees in (("agree", True), ("conflict", False))
+            }
+        return self._found[key]
+
+    def _rows(self, cell: Cell, column: str) -> dict[int, tuple[str, str]]:
+        """The value and the label of each query that has a value, by its place."""
+        rows = self._output.cell_table(cell, [column, "label"]).to_pylist()
+        return {place: (row[column], row["label"]) for place, row in enumerate(rows) if row[column]}
+
+    def _pairs(self, target: str) -> Subset:
+        """Empty also for a copy of an output that lacks its store."""
+        try:
+            pairs = self._output.pair_ids(target)
+            places = {id_: at for at, id_ in enumerate(self._output.examples(target))} if pairs else {}
+        except UserError:
+            return np.empty((0, 2), np.intp)
+        return np.array([[places[id_] for id_ in pair] for pair in pairs], np.intp).reshape(-1, 2)
+
+
+def accuracy_on(cell: ScoredCell, calibration: str, subset: Subset) -> float | None:
+    return float(cell.metrics.correct[calibration][subset].min(1).mean()) if len(subset) else None
+
+
+def worst_group(cell: ScoredCell, calibration: str, groups: Mapping[str, Subset]) -> WorstGroup:
+    """Of equally bad groups the largest, whose figure is least likely to be luck."""
+    correct = cell.metrics.correct[calibration]
+    found = (WorstGroup(name, len(own), float(correct[own].mean())) for name, own in groups.items())
+    return min(found, key=lambda group: (round(group.accuracy, 12), -group.size))
+
+
+def candidate_on(seeds: Sequence[ScoredCell], calibration: str, subset: Subset) -> Candidate:
+    """One setting's accuracy on a subset, for an interval or a test."""
+    first = seeds[0]
+    sample = Sample.of(first.sample.units[subset[:, 0]], first.sample.labels[subset[:, 0]])
+    correct = {one.cell.seed: one.metrics.correct[calibration] for one in seeds}
+    at_best = None
+    if any(one.metrics.failed.any() for one in seeds):
+        at_best = {
+            one.cell.seed: np.maximum(correct[one.cell.seed], one.metrics.failed)[subset].min(1)
+            for one in seeds
+        }
+    scores = {seed: own[subset].min(1) for seed, own in correct.items()}
+    return Candidate({}, scores, sample, first.deterministic, calibration, at_best)
+
+
+def _singly(places: Sequence[int]) -> Subset:
+    return np.array(places, np.intp).reshape(-1, 1)
