@@ -12,6 +12,8 @@ import numpy as np
 from scipy import optimize, special
 
 from contrast_icl.reporting.statistics.candidates import Candidate, paired_gap
+from contrast_icl.reporting.statistics.estimates import Size
+from contrast_icl.reporting.statistics.intervals import corrected
 from contrast_icl.reporting.statistics.ranking import rank
 from contrast_icl.reporting.statistics.robustness import drop_interval
 from contrast_icl.reporting.statistics.sample import Sample, join_targets, pseudo_values
@@ -265,57 +267,60 @@ class Settling(NamedTuple):
 
 
 UNCLEAR_LEADS = [
-    (Scenario(1, 200, 0), 0.04),
-    (Scenario(5, 200, 0.1), 0.02),
-    (Scenario(3, 200, 0.4), 0.04),
-    (Scenario(5, 1000, 0.8), 0.04),
-    (Scenario(3, 500, 1.5), 0.08),
-    (Scenario(5, 600, 0.1, copies=3), 0.02),
-    (Scenario(5, 300, 0.4, metric="macro-f1", rare=0.1), 0.03),
+    (Scenario(1, 200, 0), [0.04]),
+    (Scenario(5, 200, 0.1), [0.02]),
+    (Scenario(3, 200, 0.4), [0.04]),
+    (Scenario(5, 1000, 0.8), [0.04]),
+    (Scenario(3, 500, 1.5), [0.08]),
+    (Scenario(5, 600, 0.1, copies=3), [0.02]),
+    (Scenario(5, 300, 0.4, metric="macro-f1", rare=0.1), [0.03]),
+    (Scenario(5, 200, 0.4), [0.03, 0.03, 0.04, 0.08]),
 ]
+"""Each with the best's true lead over each of its rivals."""
 _MOST_PREDICTIONS = 300_000
-"""Larger jobs take too long to simulate."""
+"""Of one configuration. Larger jobs take too long to simulate."""
 
 
-def simulated_lead(scenario: Scenario, lead: float, rng: np.random.Generator) -> tuple[Candidate, Candidate]:
-    """Two configurations on one target, of which the first is truly better by `lead`."""
+def simulated_leads(scenario: Scenario, leads: Sequence[float], rng: np.random.Generator) -> list[Candidate]:
+    """A configuration and its rivals on one target, which it truly beats by `leads`."""
     truth = scenario.true_score(1, is_seeded=scenario.metric == "macro-f1")
     signs, ease, sample = scenario.draw(rng)
-    first, second = (
-        scenario.skill(min(score, 0.99), True)
+    margins = (
+        scenario.skill(truth - lead, True)
         + ease
         + rng.normal(0, scenario.bias, (scenario.seeds, 1)) * signs
         + rng.normal(0, OWN_NOISE, (scenario.seeds, len(signs)))
-        for score in (truth + lead, truth)
+        for lead in (0, *leads)
     )
-    return tuple(scenario.candidate((one > 0).repeat(scenario.copies, 1), sample) for one in (first, second))  # pyright: ignore
+    return [scenario.candidate((one > 0).repeat(scenario.copies, 1), sample) for one in margins]
 
 
-def measure_settling(scenario: Scenario, lead: float, trials: int) -> Settling:
-    """Runs jobs until `trials` have a lead that is not clear, and follows the report's advice for each."""
+def measure_settling(scenario: Scenario, leads: Sequence[float], trials: int) -> Settling:
+    """Follows the report's advice `trials` times, after jobs that the best won without a clear lead."""
     rng = np.random.default_rng([scenario.seeds, scenario.examples, scenario.copies])
 
-    def is_clear(job: Scenario, true_lead: float) -> bool:
-        gap = paired_gap(*simulated_lead(job, true_lead, rng))
-        return gap is not None and gap.is_clear_lead
+    def unbeaten(best: Candidate, *rivals: Candidate) -> list[Candidate]:
+        gaps = corrected([paired_gap(best, one) for one in rivals])
+        return [one for one, gap in zip(rivals, gaps, strict=True) if not (gap and gap.is_clear_lead)]
 
-    def grown(seeds: int, examples: int, share: float) -> Scenario:
-        seeds = round(scenario.seeds + share * (seeds - scenario.seeds))
-        examples = round(scenario.examples + share * (examples - scenario.examples))
+    def grown(size: Size, share: float) -> Scenario:
+        seeds, examples = (
+            round(now + share * ((wanted or now) - now))
+            for now, wanted in ((scenario.seeds, size.seeds), (scenario.examples, size.examples))
+        )
         return replace(scenario, seeds=seeds, examples=examples)
 
     outcomes = []
     while len(outcomes) < trials:
-        pair = simulated_lead(scenario, lead, rng)
-        gap = paired_gap(*pair)
-        for size in sizes_to_settle([pair]) if gap and gap.mean > 0 and not gap.is_clear else ():
-            assert gap
-            whole, third = (
-                grown(size.seeds or scenario.seeds, size.examples or scenario.examples, share)
-                for share in (1, 1 / 3)
-            )
+        best, *rivals = simulated_leads(scenario, leads, rng)
+        seen = [best.mean - one.mean for one in rivals]
+        if min(seen) <= 0 or not (close := unbeaten(best, *rivals)):
+            continue
+        for size in sizes_to_settle([(best, one) for one in close]):
+            whole = grown(size, 1)
             if whole.seeds * whole.examples <= _MOST_PREDICTIONS:
-                outcomes.append([is_clear(whole, gap.mean), is_clear(third, gap.mean), is_clear(whole, lead)])
+                jobs = ((whole, seen), (grown(size, 1 / 3), seen), (whole, leads))
+                outcomes.append([not unbeaten(*simulated_leads(*job, rng)) for job in jobs])
     return Settling(*np.mean(outcomes, 0).tolist())
 
 
@@ -336,9 +341,10 @@ def drop_rows(trials: int) -> Iterator[str]:
 
 def settling_rows(trials: int) -> Iterator[str]:
     yield "Seeds | Examples | Label bias | True lead | Settled | With a third of it | At its true size"
-    for scenario, lead in UNCLEAR_LEADS:
-        rates = " | ".join(f"{rate:.0%}" for rate in measure_settling(scenario, lead, trials))
-        yield f"{str(scenario).partition(' | ')[2]} | {100 * lead:g} | {rates}"
+    for scenario, leads in UNCLEAR_LEADS:
+        rates = " | ".join(f"{rate:.0%}" for rate in measure_settling(scenario, leads, trials))
+        points = ", ".join(f"{100 * lead:g}" for lead in leads)
+        yield f"{str(scenario).partition(' | ')[2]} | {points} | {rates}"
 
 
 TABLES = {"ranking": ranking_rows, "drop": drop_rows, "settling": settling_rows}
