@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ..core.cell import CELL_KEYS, CONDITIONS
+from ..core.cell import CELL_KEYS, CONDITIONS, NO_SHORTCUT
 from ..core.formatting import counted, percent
 from ..outputs.output import Output
 from ..tasks.metrics import METRICS
@@ -197,6 +197,8 @@ def choose_command(output: Output, numbers: Numbers, folder: str) -> str:
         or output.task.kind.lacks("shared labels")
         or _is_useless(numbers.answers[0])
     ):
+        return ""
+    if all(cell.shortcut != NO_SHORTCUT for cell in output.cells):
         return ""
     words = ["contrast-icl", "choose", f"./{folder}" if folder.startswith("-") else folder]
     if len({cell.target for cell in output.cells}) > 1:

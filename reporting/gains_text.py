@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..core.cell import WHOLE_POOL
+from ..core.cell import NO_SHORTCUT, WHOLE_POOL
 from ..core.formatting import counted
 from ..core.grouping import grouped
 from ..tasks.metrics import METRICS
@@ -38,10 +38,14 @@ def pairs_answer(numbers: Numbers) -> PairsAnswer | None:
     shown = [one for one in numbers.gains if one.calibration == numbers.calibration]
     if not (main := [one for one in shown if one.is_main]):
         return None
-    controls = [one for one in shown if one.control != "plain"]
+    planted = [one for one in shown if _shortcut(one) and not _shortcut(main[0])]
+    controls = [one for one in shown if one.control != "plain" and one not in planted]
     is_fixed = any(answer.fixed_calibration for answer in numbers.answers)
     beside = [one for one in numbers.gains if one.is_main and one not in main and not is_fixed]
     notes = [_controls(one, controls) for one in main] if controls else [_no_controls(main)]
+    notes += map(
+        _under_shortcut, grouped((one for one in planted if one.control == "plain"), _shortcut).values()
+    )
     if flags := [flag for flag in MEANINGS if any(flag in one.flags for one in main)]:
         notes.append(f"Some of these cells have warnings: {', '.join(flags)}.")
     return PairsAnswer(
@@ -53,7 +57,7 @@ def pairs_answer(numbers: Numbers) -> PairsAnswer | None:
     )
 
 
-def side(gain: Gain) -> str:
+def _side_of(gain: Gain) -> str:
     return _side(gain.in_distribution)
 
 
@@ -61,11 +65,27 @@ def _side(is_inside: bool) -> str:
     return "In distribution" if is_inside else "Out of distribution"
 
 
+def _shortcut(gain: Gain) -> str:
+    """Such as ` under the shortcut device`. Empty without one."""
+    names = gain.axes["shortcut"]
+    return f" under the shortcut {names[0]}" if len(names) == 1 and names[0] != NO_SHORTCUT else ""
+
+
+def _under_shortcut(gains: Sequence[Gain]) -> str:
+    has_several = len({one.axes["method"][0] for one in gains}) > 1
+    parts = (
+        f"{signed(one.difference)} {_side_of(one).lower()}"
+        f"{' for ' + one.axes['method'][0] if has_several else ''}, which {_verdict(one)}"
+        for one in gains
+    )
+    return f"The gain{_shortcut(gains[0])} is {'; '.join(parts)}."
+
+
 def _sentence(gain: Gain, subject: str) -> str:
     if (size := points(abs(gain.difference))) == "0.0" and not gain.is_clear:
-        return f"{side(gain)}, {subject} make no difference."
+        return f"{_side_of(gain)}, {subject} make no difference."
     verb = "gain" if gain.difference > 0 else "lose"
-    return f"{side(gain)}, {subject} {verb} {size} points, which {_verdict(gain)}."
+    return f"{_side_of(gain)}, {subject} {verb} {size} points, which {_verdict(gain)}."
 
 
 def _verdict(gain: Gain) -> str:
@@ -89,7 +109,7 @@ def _setting(main: Sequence[Gain], metric: str, is_fixed: bool) -> str:
     calibration = after(main[0].calibration, "") or "before calibration"
     pools = sorted(values["pool"] - {WHOLE_POOL})
     return (
-        f"That is the {metric} of {methods} against {against}"
+        f"That is the {metric} of {methods} against {against}{_shortcut(main[0])}"
         + (f", both from the originals of {listed(pools)}" if pools else "")
         + (f", as a mean over {listed(means, len(means))}" if means else "")
         + f", {calibration}{', as the job fixed' if is_fixed else ''}."
@@ -111,7 +131,7 @@ def _sides(main: Sequence[Gain], beside: Sequence[Gain]) -> Iterator[Comparison]
             sentences.append(
                 settling("difference", gain.to_settle, gain.seeds, gain.examples, bool(gain.gap))
             )
-        title = f"{side(gain)} ({listed(gain.axes['target'])})"
+        title = f"{_side_of(gain)} ({listed(gain.axes['target'])})"
         yield Comparison(title, f"{signed(gain.difference)} points", " ".join(sentences))
     if len(main) == 1:
         is_inside = not main[0].in_distribution
@@ -139,7 +159,7 @@ def _controls(main: Gain, controls: Sequence[Gain]) -> str:
     parts = [f"{verb} {listed(map(name, same), 4)}" for verb, same in grouped(own, outcome).items()]
     if not parts:
         return ""
-    found = f"Controls, {side(main).lower()}: pairs {'; they '.join(parts)}."
+    found = f"Controls, {_side_of(main).lower()}: pairs {'; they '.join(parts)}."
     if not (main.is_clear and main.difference > 0):
         return found
     if causes := [_CAUSES[one.control] for one in own if outcome(one) != "clearly beat"]:
@@ -165,7 +185,8 @@ def rival(gain: Gain) -> str:
 
 def _overview(gains: Sequence[Gain], metric: str) -> Table:
     def names(gain: Gain) -> tuple[str, ...]:
-        return "all with pairs" if len(gain.axes["method"]) > 1 else gain.axes["method"][0], rival(gain)
+        method = "all with pairs" if len(gain.axes["method"]) > 1 else gain.axes["method"][0]
+        return method + _shortcut(gain), rival(gain)
 
     return gains_table(
         f"What pairs gain{after(gains[0].calibration)}",

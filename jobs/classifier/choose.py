@@ -10,7 +10,7 @@ from ...core.formatting import counted
 from ...core.grouping import grouped
 from ...outputs.output import Output
 from ...reporting.answer_text import expectation
-from ...reporting.statistics.answer import always
+from ...reporting.statistics.answer import always, is_ranked
 from ...reporting.statistics.candidates import ScoredCell, candidate_of
 from ...reporting.statistics.estimates import ZERO_SHOTS, Placing, Ranking
 from ...reporting.statistics.ranking import rank
@@ -154,12 +154,14 @@ def rank_configurations(output: Output, filters: Filters, metric: str | None = N
     scored = score_cells(output, [first for first, *_ in by_prompts.values()], metric)
     present = [name for name in CALIBRATIONS if any(name in one.scores for one in scored)]
     _refuse_unknown("calibration", filters.get("calibration") or (), present)
+    fixed = None if filters.get("calibration") else output.run["job"].get("fixed_calibration")
     # A classifier keeps one seed's demonstrations, so their luck is its own.
     candidates = [
         candidate_of([replace(one, deterministic=True)], name, **one.cell.as_dict())
         for name in present
         if name in (filters.get("calibration") or present)
         for one in scored
+        if is_ranked(name, [one], fixed)
     ]
     return RankedConfigurations(
         rank(list(filter(None, candidates))),

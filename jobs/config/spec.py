@@ -10,7 +10,7 @@ from ...core.model import ModelSpec
 from ...core.settings import Count, OneOrMore, Settings
 from ...data.spec import DataSpec
 from ...generation.spec import BankSpec
-from ...tasks.calibrations import OF_LABELS
+from ...tasks.calibrations import CALIBRATIONS, OF_LABELS
 from ...tasks.presentation import Order, Presentation, Variant
 from ...tasks.shortcuts import Shortcut
 from ...tasks.task import Task
@@ -47,6 +47,8 @@ class Job(Settings):
     """Spurious cues to put in the demonstrations, under names of your choice. `none: {}` has no cue."""
     calibration: OneOrMore[Literal[*OF_LABELS]] = ()  # pyright: ignore
     """`batch` costs nothing and is always reported."""
+    fixed_calibration: Literal[*CALIBRATIONS] | None = None  # pyright: ignore
+    """The only one that the report and `choose` rank by. By default all compete."""
     baseline: str | None = None
     """The method that the others are compared with; by default the first."""
 

@@ -58,8 +58,7 @@ def _answer(metric: str, fixed: str | None, targets: Sequence[str], cells: Seque
         (key, calibration): found
         for calibration in CALIBRATIONS
         for key, own in runs.items()
-        if calibration == (_applied(fixed, own) or calibration)
-        and (found := candidate_of(own, calibration, **dict(key)))
+        if is_ranked(calibration, own, fixed) and (found := candidate_of(own, calibration, **dict(key)))
     }
     ranking = rank(list(candidates.values()))
     best = tuple(ranking.best.axes.items())
@@ -94,9 +93,9 @@ def _answer(metric: str, fixed: str | None, targets: Sequence[str], cells: Seque
     return replace(answer, commonest=plain.mean, over_commonest=gap)
 
 
-def _applied(fixed: str | None, cells: Sequence[ScoredCell]) -> str | None:
-    """A configuration that cannot have the fixed calibration is ranked without one."""
-    return fixed if fixed is None or all(fixed in one.scores for one in cells) else "none"
+def is_ranked(calibration: str, cells: Sequence[ScoredCell], fixed: str | None) -> bool:
+    """Every calibration is, unless one is fixed. Cells that cannot have that one are ranked without any."""
+    return fixed is None or calibration == (fixed if all(fixed in one.scores for one in cells) else "none")
 
 
 def always(label: str, cell: CellMetrics, metric: str) -> Any:

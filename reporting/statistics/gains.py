@@ -69,16 +69,20 @@ def matches(cells: Sequence[ScoredCell]) -> list[Match]:
 def overall_gains(found: Sequence[Match], calibration: str) -> list[Gain]:
     """The gain over plain demonstrations on each side of the distribution, over all methods with pairs.
 
-    Then come each method's own if there are several, and the controls. Those are a second family of tests.
+    Then come each method's own if there are several, the controls, and each under each shortcut. Those are a
+    second family of tests.
     """
     # What pairs gain against a cue that the job put in would pass for a gain on the data as it is.
-    found = [one for one in found if one.cell.shortcut == NO_SHORTCUT] or found
+    usual = [one for one in found if one.cell.shortcut == NO_SHORTCUT]
+    planted = [one for one in found if usual and one.cell.shortcut != NO_SHORTCUT]
+    found = usual or found
     plain = [one for one in found if one.control == "plain"]
     has_several = len({one.cell.method for one in plain}) > 1
-    others = grouped(
+    others: dict[tuple[str, ...], list[Match]] = grouped(
         (one for one in found if has_several or one.control != "plain"),
         lambda one: (one.cell.method, one.control),
     )
+    others |= grouped(planted, lambda one: (one.cell.method, one.control, one.cell.shortcut))
     main = list(_measured([plain], calibration))
     gains = _with_holm([replace(gain, is_main=True) for gain, _ in main])
     unclear = [at for at, gain in enumerate(gains) if gain.gap and not gain.gap.is_clear]

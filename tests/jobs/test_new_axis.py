@@ -131,7 +131,10 @@ def test_the_axis_is_in_run_json_the_results_the_report_and_the_plan(seen, folde
     assert list(pd.read_csv(out / "results.csv").tone) == expected
     assert pd.read_csv(out / "summary.csv").tone.value_counts().to_dict() == {"plain": 18, "warm": 18}
     page = (out / "report.html").read_text()
-    assert re.findall("<h3>Accuracy, (.*?)</h3>", page) == ["overflow: drop", "overflow: drop, tone: warm"]
+    assert re.findall(r"<h3>Accuracy, with demonstrations from [\w-]+(.*?)</h3>", page) == [
+        "",
+        ", tone: warm",
+    ]
     assert "Accuracy by tone" in page and (out / "report/figures/tone.png").exists()
     assert re.findall(r"tone (\w+)\n", seen["plan"]) == ["plain", "warm"]
     assert "8 of 16 cells done" in seen["plan"] and "8 of 8 draws done" in seen["plan"]

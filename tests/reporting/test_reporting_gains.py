@@ -3,17 +3,25 @@
 import io
 import re
 import runpy
+import shlex
+from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from data_files import as_csv, save
 from made_up_output import grid, predictions, sections, write_output
 from markdown_it import MarkdownIt
 from rich.console import Console
 from scipy import stats
+from sweeps import HASHED, ROWS
+from typer.testing import CliRunner
 
+import contrast_icl
+from contrast_icl.cli.main import app
+from contrast_icl.core.errors import UserError
 from contrast_icl.core.hashing import derived_seed
 from contrast_icl.reporting.answer_text import choose_command, headline, next_step
 from contrast_icl.reporting.gains_text import pairs_answer
@@ -176,6 +184,22 @@ def test_there_is_no_gain_without_pairs_and_their_selector_alone(tmp_path, keys)
     assert pairs_answer(load_numbers(output)) is None and not (tmp_path / "gains.csv").exists()
 
 
+def test_a_gain_under_a_shortcut_is_told_apart_from_the_headline(tmp_path, monkeypatch):
+    monkeypatch.setattr("contrast_icl.reporting.statistics.subsets.Subsets.sides", lambda self, cell: {})
+    table = right_at(lambda cell: 0.6 + 0.3 * ("+" in cell.method and cell.shortcut == "site"))
+    usual = grid(methods=["kate", "kate+cd"])
+    planted = [replace(cell, shortcut="site") for cell in usual]
+    both = pairs_answer(load_numbers(write_output(tmp_path / "both", usual + planted, 200, table)))
+    assert both.headline == ["Out of distribution, pairs make no difference."]
+    assert both.notes == [
+        "The gain under the shortcut site is +30.0 out of distribution, which is more than chance."
+    ]
+    output = write_output(tmp_path / "alone", planted, 200, table)
+    alone = pairs_answer(load_numbers(output))
+    assert "gain 30.0 points" in alone.headline[0] and "under the shortcut site" in alone.setting
+    assert not choose_command(output, load_numbers(output), ".")
+
+
 def test_an_unfinished_job_compares_only_what_both_have_finished(tmp_path):
     cells = grid(methods=["random", "random+cd"], shots=[2, 4], seeds=range(3))
     late = [one for one in cells if one.method == "random" and (one.shots == 4 or one.seed == 2)]
@@ -207,6 +231,46 @@ def test_a_fixed_calibration_is_the_only_one_ranked_and_leads_every_part(tmp_pat
     assert ("examples), after batch calibration" in printed(output)) == (fixed == "batch")
 
 
+def test_fixing_a_calibration_computes_nothing_and_holds_for_the_command_that_the_report_names(tmp_path):
+    job = {"sources": str(save(tmp_path, "rows.csv", as_csv(ROWS))), "holdout": 0.3, "models": HASHED}
+    job |= {"shots": 2, "seeds": [0, 1], "calibration": "contextual"}
+
+    def run(**changes):
+        output = contrast_icl.run(job | changes, tmp_path / "out", until="evaluate", local=True, quiet=True)
+        return output, {file: file.stat().st_mtime_ns for file in (tmp_path / "out/store").rglob("*.parquet")}
+
+    _, stored = run()
+    for name in ("contextual", "none", "batch"):
+        output, kept = run(fixed_calibration=name)
+        numbers = load_numbers(output)
+        assert kept == stored and {one.calibration for one in numbers.answers[0].placings} == {name}
+        assert contrast_icl.choose(output).configuration["calibration"] == name
+        if command := shlex.split(choose_command(output, numbers, ".")):
+            with chdir(tmp_path / "out"):
+                assert CliRunner().invoke(app, command[1:]).exit_code == 0
+            assert (
+                contrast_icl.Classifier.load(tmp_path / "out/best.json").configuration["calibration"] == name
+            )
+    assert (tmp_path / "out/best.json").exists()
+    assert contrast_icl.choose(output, calibration="none").configuration["calibration"] == "none"
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"fixed_calibration": "domain"}, "Add `calibration: domain`"),
+        ({"fixed_calibration": "length"}, "It has: none, batch, contextual, domain"),
+        (
+            {"fixed_calibration": "batch", "task": {"type": "multiple-choice", "template": "{text} {label}"}},
+            "It has: none, length",
+        ),
+    ],
+)
+def test_a_calibration_that_the_job_will_not_have_cannot_be_fixed(keys, message):
+    with pytest.raises(UserError, match=message):
+        contrast_icl.load_job({"sources": "mr", "targets": "sst2", "models": "m"} | keys)
+
+
 def test_a_model_without_scores_stands_under_a_fixed_calibration_as_it_is(tmp_path):
     def table(cell, n):
         scored = right_at(lambda cell: 0.6 + 0.1 * ("+" in cell.method) + 0.2 * (cell.model == "chat"))(
@@ -235,7 +299,7 @@ def test_the_examples_to_settle_a_lead_are_those_of_a_paired_t_test_with_80_perc
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("place", [0, 1, 3])
+@pytest.mark.parametrize("place", [0, 1, 7])
 def test_in_simulated_jobs_the_size_that_the_report_names_settles_the_lead(place):
     rates = SIMULATION["measure_settling"](*SIMULATION["UNCLEAR_LEADS"][place], 150)
     assert 0.7 <= rates.settled <= 0.97 and rates.settled_by_a_third < rates.settled - 0.2

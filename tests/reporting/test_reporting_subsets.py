@@ -126,7 +126,8 @@ def test_the_page_has_the_sections_and_a_prompt_with_the_cue_and_ranks_no_shortc
 
 def test_the_overall_gain_from_pairs_is_that_without_a_shortcut(output):
     means = output.results.query("shots == 4 and shortcut == 'none'").groupby("method").accuracy.mean()
-    (gain,) = overall_gains(matches(analyse(output)[1]["shortcuts"].cells), "none")
+    gains = overall_gains(matches(analyse(output)[1]["shortcuts"].cells), "none")
+    (gain,) = (one for one in gains if one.is_main)
     assert gain.gap.mean == pytest.approx(means["random+human"] - means["random"])
 
 
