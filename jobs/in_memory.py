@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import lru_cache
@@ -54,23 +54,20 @@ def read_examples(name: str | os.PathLike[str], task: TaskLike = "sentiment", **
     `keys` are those of a data set in a job, such as `split`. Each guess and each kind of skipped row is a
     UserWarning.
     """
-    spec = _settings(DataSpec, {"name": os.fspath(name), **keys}, "data")
-    found = data.load_dataset(spec, _settings(Task, task, "task"), "train")
-    _warn(spec, found.metadata)
-    return list(found.examples)
+    return list(_read(data.load_dataset, name, task, keys).examples)
 
 
 def read_pairs(name: str | os.PathLike[str], task: TaskLike = "sentiment", **keys: Any) -> list[Pair]:
     """Read every pair in `cad-imdb`, `cad-snli` or a file of pairs, without checking them."""
+    return _read(data.read_pairs, name, task, keys).pairs
+
+
+def _read(read: Callable[..., Any], name: str | os.PathLike[str], task: TaskLike, keys: Any) -> Any:
     spec = _settings(DataSpec, {"name": os.fspath(name), **keys}, "data")
-    found = data.read_pairs(spec, _settings(Task, task, "task"))
-    _warn(spec, found.metadata)
-    return found.pairs
-
-
-def _warn(spec: DataSpec, metadata: Mapping[str, Any]) -> None:
-    for note in metadata["notes"]:
+    found = read(spec, _settings(Task, task, "task"))
+    for note in found.metadata["notes"]:
         warnings.warn(f"{spec.title}: {note}", stacklevel=3)
+    return found
 
 
 def generate_pairs(
