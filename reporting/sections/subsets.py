@@ -23,7 +23,7 @@ from ..statistics.subsets import Subset, Subsets, accuracy_on, candidate_on, wor
 
 Seeds = Sequence[ScoredCell]
 _OPEN_TABLES = 2
-_AGAINST = "A difference from the baseline has its 95% interval below it, uncorrected for multiple tests."
+_AGAINST = "A difference from the baseline comes with its 95% interval, uncorrected for multiple tests."
 
 
 class _OfSubsets(Section):

@@ -222,6 +222,10 @@ def test_a_file_that_another_program_saved_again_is_the_same_classifier(tmp_path
     assert read_classifier(path) == read_classifier(original)
 
 
+def test_a_released_classifier_keeps_the_key_by_which_predict_resumes():
+    assert read_classifier(RELEASED / "classifier-1/random.json").key == "5a657dbfdb6aafd9c2c92d06"
+
+
 def test_embeddings_that_do_not_match_the_demonstrations_are_refused(tmp_path):
     keys = json.loads((RELEASED / "classifier-1/kate.json").read_text())
     del keys["demonstrations"][:2]
