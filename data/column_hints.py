@@ -41,6 +41,7 @@ ANSWER_NAMES = (
 LABEL_WORD_NAMES = _word_set("labeltext labelname")
 INDEX_NAMES = _word_set("id idx index row unnamed0 indexlevel0")
 
+FLAGS = {"0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
 NEGATIVE = _word_set("negative neg bad terrible no false -")
 NEUTRAL = _word_set("neutral neu maybe")
 POSITIVE = _word_set("positive pos good great yes true +")

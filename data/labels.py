@@ -9,7 +9,7 @@ from itertools import pairwise
 from ..core.errors import UserError, did_you_mean
 from ..tasks.task import BUILT_IN_TASKS
 from .answers.several_labels import refuse_several_labels
-from .column_hints import NEGATIVE, NEUTRAL, POSITIVE, SYNONYMS, is_number, label_key
+from .column_hints import FLAGS, NEGATIVE, NEUTRAL, POSITIVE, SYNONYMS, is_number, label_key
 from .messages import listed, quote, visible
 from .questions import Question
 from .spec import DataSpec
@@ -21,7 +21,6 @@ LabelMapping = dict[str, str | None]
 _MAYBE_MISSING = frozenset({"na", "n/a", "null", "none", "-", "?"})
 """These may also be a class, such as `none` beside `spam` and `abuse`."""
 _MISSING = _MAYBE_MISSING | {"", "#n/a", "<na>", "nan"}
-_FLAGS = {"0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
 _NAME_GAP = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 _PLACEHOLDER = re.compile(r"(label )?[0-9]+")
 
@@ -62,7 +61,7 @@ def map_labels(table: TextTable, column: int, labels: Sequence[str], spec: DataS
         raise _mismatch(table, column, keys, present, unknown, mapping, labels, spec)
     used = {key: mapping[key] for key in present if key in mapping}
     _refuse_class_taken_for_missing(table, column, keys, used, labels, spec)
-    if spec.labels is None and not all(_is_obvious(classes.get(k) or k, w, labels) for k, w in used.items()):
+    if spec.labels is None and not all(_is_obvious(classes.get(k) or k, w) for k, w in used.items()):
         pairs = listed(f"{visible(classes.get(key) or key)} as {word}" for key, word in used.items() if word)
         table.notes.append(f"Read the labels {pairs}. To change that, set `labels`.")
     table.metadata["label_mapping"] = used
@@ -149,13 +148,15 @@ def _refuse_contrary_flag(
 ) -> None:
     """Refuses a yes-or-no column whose heading reverses its sense, such as `is_negative`."""
     values = [key for key in present if key not in _MISSING]
-    parts = (part for part in _NAME_GAP.split(table.names[column]) if label_key(part) not in _FLAGS)
+    parts = [part for part in _NAME_GAP.split(table.names[column]) if label_key(part) not in FLAGS]
     named = {match_label(part, labels) for part in parts} - {None}
-    if len(labels) != 2 or len(named) != 1 or not set(values) <= _FLAGS.keys():
+    if len(labels) != 2 or len(named) != 1 or not set(values) <= FLAGS.keys():
         return
     word = named.pop()
     (other,) = set(labels) - {word}
-    by_heading = {key: word if _FLAGS[key] else other for key in values}
+    if any(label_key(a) in ("not", "non") and match_label(b, labels) for a, b in pairwise(parts)):
+        word, other = other, word
+    by_heading = {key: word if FLAGS[key] else other for key in values}
     if any(mapping.get(key) != by_heading[key] for key in values):
         raise LabelMismatch(
             f"In {spec.name}, the heading {table.heading(column)} suggests that yes means {word}, against "
@@ -184,11 +185,9 @@ def match_label(value: str, labels: Sequence[str]) -> str | None:
     return found[0] if len(found) == 1 else None
 
 
-def _is_obvious(value: str, word: str | None, labels: Sequence[str]) -> bool:
+def _is_obvious(value: str, word: str | None) -> bool:
     """Whether mapping `value` to `word` needs no note to the user."""
-    if word is None or label_key(word).startswith(label_key(value)):
-        return True
-    return value in ("0", "1", "2") and _is_built_in(labels) and value == str(labels.index(word))
+    return word is None or label_key(word).startswith(label_key(value))
 
 
 def _is_built_in(labels: Sequence[str]) -> bool:

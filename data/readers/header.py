@@ -6,7 +6,7 @@ from itertools import chain, dropwhile, islice
 
 from ...core.errors import UserError
 from ...core.formatting import counted
-from ..column_hints import ColumnHints, is_number, label_key
+from ..column_hints import FLAGS, TEXT_NAMES, ColumnHints, is_number, label_key, name_key
 from ..messages import listed, quote
 from ..questions import Question
 from ..table import TextTable, in_batches
@@ -74,6 +74,8 @@ def tables_from_rows(
     header = list(first) if has_header else []
     if has_header and hints.spec.header is None and not hints.names_in(header):
         notes.append(f"Took {unit} {line} for the header. If it is data, set `header: 0`.")
+    if not has_header and hints.spec.header is None and unit != "record":
+        notes.append(f"Found no header, so {unit} {line} is data. If it is the header, set `header: {line}`.")
     sample = [row for row in filled[start:] if row[1] != header]
     names = [name.strip() for name in header]
     if header and sample and all(len(cells) == len(header) + 1 and cells[0].isdigit() for _, cells in sample):
@@ -114,7 +116,8 @@ def _find_start(rows: Sequence[Row], hints: ColumnHints, origin: str, unit: str)
     numbered = [str(column) for column in range(len(cells))]
     if cells in (numbered, ["", *numbered[:-1]]):  # pandas, for columns that were given no names
         return start, True
-    if not (_is_data(rows, start, hints) or any(map(_is_sentence, cells))):
+    is_header = not _is_data(rows, start, hints) or _is_named_after_label(rows[start:], hints)
+    if is_header and not any(map(_is_sentence, cells)):
         return start, True
     # With no header, a full row above is no title but an example that lacks its label.
     return next(i for i, (_, above) in enumerate(rows) if i == start or len(above) == len(cells)), False
@@ -132,6 +135,24 @@ def _is_data(rows: Sequence[Row], index: int, hints: ColumnHints) -> bool:
         for column, cell in enumerate(rows[index][1])
         if cell.strip()
     )
+
+
+def _is_named_after_label(rows: Sequence[Row], hints: ColumnHints) -> bool:
+    """Whether the first row is a header although it holds a label, as `text,spam` does.
+
+    It is if the label stands above flags such as 0 and 1, or beside a heading for texts that never recurs.
+    """
+    cells = rows[0][1]
+    if any(is_number(key) or key in FLAGS for key in map(label_key, cells)):
+        return False
+    for column, cell in enumerate(cells):
+        below = set(map(label_key, column_of(rows[1:], column))) - {""}
+        if hints.is_label(cell):
+            if label_key(cell) not in below and len(below & FLAGS.keys()) > 1:
+                return True
+        elif any(name_key(cell) in rank for rank in TEXT_NAMES) and label_key(cell) not in below:
+            return True
+    return False
 
 
 def _join_extra_cells(

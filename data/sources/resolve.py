@@ -5,13 +5,12 @@ import re
 from pathlib import Path
 
 from ...core.errors import UserError, did_you_mean
-from ..column_hints import ColumnHints, name_key
+from ..column_hints import ColumnHints
 from ..messages import visible
-from ..questions import Question
 from ..readers.files import read_file
 from ..readers.folders import read_folder
 from ..readers.label_files import add_labels
-from ..readers.splits import choose_split, is_split
+from ..readers.splits import rows_of_split
 from ..spec import DataSpec, has_file_suffix
 from ..table import TextTable
 from .downloads import read_known
@@ -43,7 +42,7 @@ def read_table(hints: ColumnHints, default_split: str | None) -> TextTable:
         raise UserError(f"{hints.spec.name} has no rows.")
     if hints.keeps_lists:
         table.columns = [table.lists.get(column, cells) for column, cells in enumerate(table.columns)]
-    return table if "split" in table.metadata else _rows_of_split(table, hints, default_split)
+    return table if "split" in table.metadata else rows_of_split(table, hints, default_split)
 
 
 def _read(hints: ColumnHints, default_split: str | None) -> TextTable:
@@ -92,18 +91,3 @@ def _not_found(spec: DataSpec, path: Path) -> str:
         f"'{name}' is no known data set, no path, and no hub id (OWNER/NAME)."
         f"{did_you_mean(name.lower(), KNOWN_DATASETS)} The known ones are {', '.join(KNOWN_DATASETS)}."
     )
-
-
-def _rows_of_split(table: TextTable, hints: ColumnHints, default: str | None) -> TextTable:
-    """Keeps the rows of the job's split, where a column names each row's. Rows to label are all wanted."""
-    spec = hints.spec
-    keys = [name_key(name) for name in table.names]
-    column = next((keys.index(key) for key in ("split", "set", "subset", "partition") if key in keys), None)
-    splits = [] if column is None else [name for name in dict.fromkeys(table.columns[column]) if name]
-    if spec.split is None and (hints.to_label or sum(map(is_split, splits)) < 2):
-        return table
-    if column is None:
-        raise Question(f"{spec.name} has no splits. Leave `split` out of the job.", [{"split": None}])
-    split = choose_split(splits, spec, default)
-    table.metadata |= {"split": split, "splits": splits}
-    return table.select_rows([row for row, name in enumerate(table.columns[column]) if name == split])

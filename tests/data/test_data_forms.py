@@ -275,3 +275,25 @@ def test_splits_as_files_keys_or_a_column(tmp_path):
     assert load(column).examples == load(column, split="train").examples
     with pytest.raises(ValueError, match="has no split 'test'; it has train, dev"):
         load(column, default_split="test")
+
+
+def with_splits(folder, heading, names):
+    rows = [(*row, name) for row, name in zip(ROWS, names, strict=True)]
+    return save(folder, "a.csv", as_csv(rows, ("text", "label", heading)))
+
+
+@pytest.mark.parametrize("heading", ["split", "Data split", "set", "fold"])
+def test_a_column_of_splits_loses_no_row_silently(tmp_path, heading):
+    path = with_splits(tmp_path, heading, ["train", " Train ", "test", "TEST", "", "tset"])
+    assert rows_of(load(path)) == ROWS[:2]
+    assert rows_of(load(path, default_split="test")) == ROWS[2:4]
+    assert "left out 4: 2 'test', 1 blank, 1 'tset'." in notes_of(load(path))
+
+
+def test_a_source_gets_no_rows_of_a_split_with_another_name(tmp_path):
+    path = with_splits(tmp_path, "split", ["train", "holdout"] * 3)
+    assert (rows_of(load(path)), rows_of(load(path, split="holdout"))) == (ROWS[::2], ROWS[1::2])
+    with pytest.raises(ValueError, match="has no split 'train'; it has tr, te"):
+        load(with_splits(tmp_path, "split", ["tr", "te"] * 3))
+    assert rows_of(load(with_splits(tmp_path, "subset", ["books", "films"] * 3))) == ROWS
+    assert rows_of(load(with_splits(tmp_path, "split", ["test"] * 6))) == ROWS

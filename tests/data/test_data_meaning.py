@@ -141,10 +141,23 @@ def test_row_numbers_are_no_labels(tmp_path, rows):
 
 @pytest.mark.parametrize("values", [(0, 1), ("False", "True"), ("no", "yes")])
 def test_a_flag_is_not_read_against_its_heading(tmp_path, values):
-    for heading in ("is_negative", "isNeg"):
+    for heading in ("is_negative", "isNeg", "negative", "bad", "not_positive"):
         assert labels_of(load_advised(refusal(labelled(tmp_path, values, ("text", heading))))) == [P, N]
-    for heading in ("is_positive", "pos/neg"):
+    for heading in ("is_positive", "pos/neg", "positive", "non-negative", "positive_or_not"):
         assert labels_of(load(labelled(tmp_path, values, ("text", heading)))) == [N, P]
+
+
+@pytest.mark.parametrize("text", ["text", "mail"])
+def test_a_heading_may_be_a_label(tmp_path, text):
+    task = task_with("spam", "ham")
+    message = refusal(labelled(tmp_path, [0, 1, 1], (text, "spam")), task)
+    assert labels_of(load_advised(message, task)) == ["ham", "spam", "spam"]
+    assert labels_of(load(labelled(tmp_path, ["ham", "spam"], ("text", "spam")), task)) == ["ham", "spam"]
+
+
+def test_a_missing_header_and_numbered_labels_are_stated(tmp_path):
+    notes = notes_of(load(labelled(tmp_path, [0, 1, 1], None)))
+    assert "Found no header, so line 1 is data" in notes and "0 as Negative, 1 as Positive" in notes
 
 
 def test_empty_texts_and_missing_labels_are_skipped_and_counted(tmp_path):
