@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from ...core.errors import JobFailed
 from ...core.formatting import counted
 from ..data import DataArgument, parse_entry
 from ..options import Address, Force, Local, Quiet
@@ -59,4 +60,5 @@ def command(
     for mark, count in counts.marks.most_common():
         typer.echo(f"In {counted(count, 'labelled row')}, {mark}. See the column `reason`.")
     if counts.failed:
-        typer.echo("The server failed on some rows. Run this again to ask for just those.")
+        failed = counted(counts.failed, "row")
+        raise JobFailed(f"The server failed on {failed}. Run this again to ask for just those.")

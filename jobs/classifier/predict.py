@@ -10,7 +10,8 @@ from typing import BinaryIO
 
 import pyarrow as pa
 
-from ...core.errors import UserError
+from ...core.errors import JobFailed, UserError
+from ...core.formatting import counted
 from ...data import local_path
 from ...data.spec import DataSpec
 from ...data.unlabelled.read import UnlabelledRows
@@ -87,8 +88,17 @@ def predict_file(
             context.compute_all("evaluate", [work.worker_group()])
             counts = LabelCounts(reused=work.reused_rows)
             schema, tables = _labelled(spooled, schema, spool, context.store, counts)
+
+            def fill(file: BinaryIO) -> None:
+                write(file, schema, tables)
+                if counts.failed and destination.exists("") and not force:
+                    raise JobFailed(
+                        f"The server failed on {counted(counts.failed, 'row')}, so {to} was left as it was. "
+                        "Run this again to ask for just those, or add --force to write the rest."
+                    )
+
             try:
-                destination.stream("", lambda file: write(file, schema, tables))
+                destination.stream("", fill)
             except UserError as error:
                 raise UserError(
                     f"{error}\nThe labels are kept. Reuse them with --out {options.out}"

@@ -305,7 +305,8 @@ def test_a_served_model_matches_its_sweep_and_is_asked_again_only_for_what_faile
     data = save(tmp_path, "new.txt", "\n".join(["endless", "weather", "flaky", *texts]))
     with ScriptedServer(script) as server:
         moved = f"model.base_url={server.url}"
-        assert "Run this again" in predict(tmp_path / "a.json", data, tmp_path / "b.csv", "--set", moved)
+        with pytest.raises(JobFailed, match=r"failed on 1 row\. Run this again"):
+            predict(tmp_path / "a.json", data, tmp_path / "b.csv", "--set", moved)
         endless, weather, flaky, *rest = read_rows(tmp_path / "b.csv")
         assert [row["prediction"] for row in rest] == labels
         assert "exceeds the server's window" in endless["reason"]
@@ -320,3 +321,12 @@ def test_a_served_model_matches_its_sweep_and_is_asked_again_only_for_what_faile
         assert {call.prompt.split()[1] for call in server.calls} == {"endless", "flaky"}
         with Classifier.load(tmp_path / "a.json", [moved]) as classifier:
             assert [one.label for one in classifier.predict(texts)] == labels
+        broken = True
+        complete = read_rows(tmp_path / "b.csv")
+        afresh = (tmp_path / "a.json", data, tmp_path / "b.csv", "--set", moved, "--out", tmp_path / "work")
+        with pytest.raises(JobFailed, match="was left as it was"):
+            predict(*afresh)
+        assert read_rows(tmp_path / "b.csv") == complete
+        with pytest.raises(JobFailed):
+            predict(*afresh, "--force")
+        assert not read_rows(tmp_path / "b.csv")[2]["prediction"]
