@@ -83,11 +83,11 @@ class Output:
 
     @property
     def predictions(self) -> "pd.DataFrame":
-        return _frame(self._predictions(file) for file in self._files("predictions"))
+        return _frame(self._predictions(file) for file in self.folder.published("predictions"))
 
     @property
     def selections(self) -> "pd.DataFrame":
-        tables = map(self._table, self._files("selections"))
+        tables = map(self._table, self.folder.published("selections"))
         return _frame(legacy.with_newer_axes(table, SELECTION_KEYS) for table in tables)
 
     @property

@@ -49,9 +49,17 @@ def write_results(output: Output) -> None:
 
 def written_sheets(folder: Folder) -> set[str]:
     """The CSV files that were last written, the sections' own among them."""
+    return {name for name in _written(folder, "results") if re.fullmatch(r"[\w-]+\.csv", name)}
+
+
+def written_report_files(folder: Folder) -> set[str]:
+    """The files under report/ that the last report wrote. Any other there is the user's."""
+    return _written(folder, "report").intersection(folder.files("report", recursive=True))
+
+
+def _written(folder: Folder, group: str) -> set[str]:
     with suppress(OSError, ValueError, KeyError, TypeError):
-        names = folder.read_json(CHECKSUMS.format("results"))["files"]
-        return {name for name in names if re.fullmatch(r"[\w-]+\.csv", name)}
+        return set(folder.read_json(CHECKSUMS.format(group))["files"])
     return set()
 
 

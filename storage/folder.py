@@ -4,9 +4,11 @@ import contextlib
 import json
 import os
 import posixpath
+import re
 import uuid
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from functools import cache
 from typing import Any
 
@@ -20,6 +22,7 @@ PARTIAL_FILES = f".{'[0-9a-f]' * 32}.partial"
 """Matches the names that `partial_beside` gives."""
 _KNOWN_BY_NAME = ("store/", "predictions/", "selections/")
 """On an object store, a job takes the parquet files listed here for done, and downloads none to check."""
+_PUBLISHED = re.compile(r"(predictions/[0-9a-f]{24}|selections/[^/]+-[0-9a-f]{12})\.parquet")
 
 
 class DamagedFile(OSError):
@@ -166,8 +169,13 @@ class Folder:
         with contextlib.suppress(FileNotFoundError):
             self.filesystem.delete_file(self.path(name))
 
+    def published(self, name: str) -> list[str]:
+        """A job's files in `predictions` or `selections`. Their names end in a hash, unlike a user's."""
+        return list(filter(_PUBLISHED.fullmatch, self.files(name)))
+
     def keep_only(self, name: str, wanted: Collection[str] = ()) -> None:
-        """Remove the parquet and half-written files under `name` that are not wanted, and nothing else."""
+        """Removes the published and half-written files under `name` that are not wanted, and nothing else."""
         for file in self.files(name, recursive=True):
-            if file.endswith((".parquet", ".partial")) and file not in wanted:
+            is_ours = _PUBLISHED.fullmatch(file) or fnmatch(posixpath.basename(file), PARTIAL_FILES)
+            if is_ours and file not in wanted:
                 self.remove(file)

@@ -143,7 +143,7 @@ def _twins(pool: Sequence[Example | Pair], banks: Banks) -> dict[str, tuple[int,
 
 
 def _selection(output: Output, cell: Cell) -> pa.Table:
-    for file in output.folder.files("selections"):
+    for file in output.folder.published("selections"):
         if file.endswith(".parquet") and has_valid_checksum(content := output.folder.read(file)):
             table = legacy.with_newer_axes(from_parquet(content), SELECTION_KEYS)
             if all(table[name][0].as_py() == getattr(cell, name) for name in SELECTION_KEYS):

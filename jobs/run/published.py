@@ -2,18 +2,18 @@
 
 from collections.abc import Collection
 
-from ...reporting.results import written_sheets
+from ...reporting.results import written_report_files, written_sheets
 from ...storage.folder import Folder
 
 RESULTS = ("results.csv", "summary.csv", "report.html", "report")
 
 
 def unpublish(output: Folder, *folders: str) -> None:
-    """Empties these folders. The results go first, so that no kill leaves them without their predictions."""
+    """Removes a job's files from these folders. Results go first, so that no kill leaves them orphaned."""
     for file in (
         *RESULTS[:-1],
         *written_sheets(output).difference(RESULTS),
-        *output.files("report", recursive=True),
+        *written_report_files(output),
     ):
         output.remove(file)
     for name in folders:
@@ -22,6 +22,6 @@ def unpublish(output: Folder, *folders: str) -> None:
 
 def keep_predictions(output: Folder, files: Collection[str]) -> None:
     """Removes all other files of predictions, and with them the results."""
-    if any(file.endswith(".parquet") and file not in files for file in output.files("predictions")):
+    if any(file not in files for file in output.published("predictions")):
         unpublish(output)
     output.keep_only("predictions", files)

@@ -16,7 +16,7 @@ from ..flags import MEANINGS
 from ..formatting import SIGNIFICANT, describe, flag_name, leaning, missing_cells, points
 from ..markup import SOME_SEEDS, Table, table_files
 from ..prompt_view import endings
-from ..results import analyse, publish
+from ..results import analyse, publish, written_report_files
 from ..section import Section
 from ..statistics.estimates import ALPHA
 
@@ -54,10 +54,9 @@ def write_report(output: Output) -> None:
             if bodies[anchor].strip()
         ],
     )
+    for stale in written_report_files(output.folder) - files.keys():
+        output.folder.remove(stale)
     publish(output, "report", files | {"report.html": page.encode(errors="replace")})
-    for folder in ("report/tables", "report/figures"):
-        for stale in set(output.folder.files(folder)) - files.keys():
-            output.folder.remove(stale)
 
 
 def _templates() -> jinja2.Environment:

@@ -10,12 +10,14 @@ import pandas as pd
 import pytest
 import torch
 from cluster_jobs import SUPPORT
+from data_files import save
 from small_jobs import ENCODER, MODEL, SCRIPTED, job, run
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import contrast_icl
 from contrast_icl import JobFailed, UserError
 from contrast_icl.jobs.config.jobfile import READY
+from contrast_icl.reporting.results import publish
 
 pytestmark = [pytest.mark.heavy, pytest.mark.usefixtures("without_figures")]
 KEYS = ["model", "source", "target", "method", "shots", "seed", "overflow", "pool"]
@@ -73,6 +75,16 @@ def test_results_are_the_accuracy_of_the_published_predictions(tmp_path):
     )
     assert len(predictions) == 40
     assert results.set_index(KEYS).accuracy.to_dict() == pytest.approx(accuracy.to_dict())
+
+
+def test_a_changed_job_removes_only_the_files_that_a_job_wrote(tmp_path):
+    publish(run(tmp_path), "report", {"report/figures/ours.png": b"ours"})
+    mine = ["report/notes.md", "report/figures/a.png", "predictions/a.parquet", "selections/b/a.parquet"]
+    paths = [save(tmp_path, name, "mine") for name in [*mine, "selections/a.parquet"]]
+    output = run(tmp_path, seeds=1, shots=4)
+    assert [path.read_text() for path in paths] == ["mine"] * 5
+    assert not (tmp_path / "report/figures/ours.png").exists()
+    assert len(output.predictions) == len(output.selections) == 10
 
 
 def test_a_changed_job_pays_only_for_what_changed(tmp_path):

@@ -21,7 +21,7 @@ from contrast_icl.reporting.figures.style import look
 from contrast_icl.reporting.markup import Entry, Table, to_markdown
 from contrast_icl.reporting.page.report import write_report
 from contrast_icl.reporting.paper_results import PaperResults
-from contrast_icl.reporting.results import load_numbers
+from contrast_icl.reporting.results import load_numbers, publish
 from contrast_icl.reporting.sections.banks import word_diff
 from contrast_icl.storage.store import to_parquet
 
@@ -58,7 +58,8 @@ def awkward(tmp_path_factory):
         row | {"counterfactual": REVIEW, "status": "rejected", "reason": ODD},
     ]
     output.folder.write("counterfactuals/cd/part.parquet", to_parquet(pa.Table.from_pylist(rows)))
-    output.folder.write("report/figures/stale.png", b"")
+    publish(output, "report", {"report/figures/stale.png": b""})
+    output.folder.write("report/figures/mine.png", b"")
     command([str(path)])
     return path
 
@@ -81,6 +82,7 @@ def test_the_report_holds_its_parts_and_leaves_no_stale_file(awkward):
     assert "<del>fine</del> <ins>dull</ins>" in page and "1 rejected: no_edit" in page and "33.3" in page
     assert page.count("<script") == 2 and ODD not in page and "hunter2" not in page and ">nan<" not in page
     assert sorted(os.listdir(awkward / "report/figures")) == [
+        "mine.png",
         "shots-batch.pdf",
         "shots-batch.png",
         "shots.pdf",
