@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from statistics import fmean
 from typing import Any
 
@@ -58,7 +58,7 @@ class SequenceClassifier:
             whole = self._tokenized(alike)
             windows |= {row: self._windows(whole, index) for index, row in enumerate(alike)}
         flat = [window for group in windows.values() for window in group]
-        found = iter(on_model_thread(self._classified, flat))
+        found = iter(self._classified(flat))
         means = {
             row: [fmean(own) for own in zip(*islice(found, len(group)), strict=True)]
             for row, group in windows.items()
@@ -98,15 +98,26 @@ class SequenceClassifier:
         ]
 
     def _classified(self, windows: Sequence[Encoding]) -> list[list[float]]:
-        return self._batch_size.run(partial(self._probabilities, windows))
+        """Pads before it takes the model's thread, on which a writer may be keeping the GPU busy."""
+        lengths = [len(window["input_ids"]) for window in windows]
+        batches = list(by_length(lengths, self._batch_size.size if self._pads else 1))
+        # Its own way to torch's tensors takes longer than a GPU's pass.
+        pad = partial(self._tokenizer.pad, padding=self._pads, return_tensors="np")
+        padded = [pad([windows[index] for index in batch]) for batch in batches]
+        found = on_model_thread(self._batch_size.run, partial(self._probabilities, padded))
+        return [row for _, row in sorted(zip(chain.from_iterable(batches), found, strict=True))]
 
     @torch.inference_mode()
-    def _probabilities(self, windows: Sequence[Encoding], tokens: int) -> list[list[float]]:
-        found: dict[int, list[float]] = {}
-        for batch in by_length([len(window["input_ids"]) for window in windows], tokens if self._pads else 1):
-            # Its own way to torch's tensors takes longer than a GPU's pass.
-            padded = self._tokenizer.pad([windows[i] for i in batch], self._pads, return_tensors="np")
-            inputs = {name: torch.from_numpy(rows).to(self._network.device) for name, rows in padded.items()}
-            logits = self._network(**inputs).logits
-            found.update(zip(batch, logits.float().softmax(-1).tolist(), strict=True))
-        return [found[i] for i in range(len(windows))]
+    def _probabilities(self, batches: Sequence[Any], tokens: int) -> list[list[float]]:
+        """A batch runs in parts once memory has run out."""
+        found: list[list[float]] = []
+        for batch in batches:
+            rows, width = batch["input_ids"].shape
+            size = max(1, tokens // width)
+            for start in range(0, rows, size):
+                part = {
+                    name: torch.from_numpy(values[start : start + size]) for name, values in batch.items()
+                }
+                inputs = {name: values.to(self._network.device) for name, values in part.items()}
+                found += self._network(**inputs).logits.float().softmax(-1).tolist()
+        return found

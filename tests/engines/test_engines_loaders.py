@@ -45,6 +45,19 @@ def test_a_batch_is_classified_as_each_row_alone(classifier, directly):
     assert classifier.classify([]) == []
 
 
+def test_a_batch_that_does_not_fit_is_classified_in_parts(directly):
+    classifier = load_classifier(*placed(JUDGE, "classifier", window=18))
+
+    def run_out_of_memory(_, __, inputs):
+        if len(inputs["input_ids"]) > 2:
+            raise torch.OutOfMemoryError
+
+    classifier.engine._network.register_forward_pre_hook(run_out_of_memory, with_kwargs=True)
+    rows = [["Fine."], ["Not bad, for what it is."], ["A dull film."], ["No."], ["It is a film, I suppose."]]
+    assert np.allclose(classifier.classify(rows), [directly(*row) for row in rows], atol=1e-5)
+    assert classifier.engine.usage["out_of_memory_retries"]
+
+
 def test_a_long_text_is_read_whole_in_windows(classifier, directly):
     good, bad = "a very good film . " * 2, "a very bad film . " * 2
     alone, paired = classifier.classify([[good + bad], [good + bad, "is it"]])
