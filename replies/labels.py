@@ -16,6 +16,9 @@ _LETTER = r"[^\W_\u2e80-\ud7ff]"  # East Asian scripts put no space around a wor
 _MARKUP = re.compile(r"</?(?:em|strong|code)>|</answer>|\\(?:text|math)\w*|[*_`\"'#$<>\[\]{}\\\u00ab\u00bb]")
 _QUOTATION = re.compile(r'(?<=\w )"[^"\n]*\w [^"\n]*"')
 """Words quoted in a sentence are the text's, and say nothing of the model's own view."""
+_RULED_OUT = re.compile(r"\[ \] .*|~~.+?~~|\[x\](?= \w)", re.IGNORECASE)
+"""An unticked box with its line, struck text, and a tick."""
+_NEXT_FIELD = re.compile(r', ?(?="\w+": ?)')
 _ANSWER_MARKUP = re.compile(r"\\boxed|<answer>", re.IGNORECASE)
 _SENTENCE = re.compile(r".+?(?:[.!?]+(?= |$)|[\u3002\u0964]|$)", re.MULTILINE)
 _CLAUSE_BREAK = re.compile(r"[,;:()]| - |\b(?:but|and|so|because)\b")
@@ -35,15 +38,27 @@ _CONCLUDES = re.compile(
 )
 _IS_RIGHT = re.compile(r"\)? is (?:the )?(?:correct|right|best|answer)\b")
 _ENDS_CLAUSE = re.compile(r" ?(?:$|[.,;!()\u3002\u0964]|- |(?:because|since|as|overall)\b)")
+_ATTRIBUTES = re.compile(
+    r"(?:^\W*|:|\b(?:is|are|was|its|be|has|as|but|about|under|to|with|say|choose|pick"
+    r"|(?:seem|sound|appear|feel|read|lean|express|convey|show|indicate|suggest|reflect|describe)\w*))"
+    r"(?: (?:\w+ly|very|quite|more|most|rather|somewhat|overall|an?|the))* ?\(?$"
+)
+_THING_LABELLED = re.compile(
+    rf" (?:{_NOUN}|review|text|sentence|tone|one|opinion|view|attitude|emotion|feeling|experience|statement"
+    r"|message|email|comment|tweet|article|news|question|topic|intent|in|due|based|given|towards?)s?\b"
+)
+_ENGLISH = re.compile(r"\b(?:the|this|that|it|its|is|to|and|of|be|lets|im|you)\b")
 _POINTS_AT_LETTER = re.compile(
     r"(?:^\W*|[:(] ?|\b(?:is|its|be|option|choice|choose|pick|select|say|with) (?:an? )?)$"
 )
 _DENIES = re.compile(
     r"\b(?:not|non|neither|nor|never|cannot|than|instead of|hardly|far from"
-    r"|no|nothing|without|lack(?:s|ing)?"
+    r"|unlikely|less|no|nothing|without|lack(?:s|ing)?"
     r"|(?:is|are|was|do|does|would|ca|could)nt)\b"
 )
-_IS_WRONG = re.compile(r"\)? (?:is|would be) (?:not|wrong|incorrect)\b|\)? isnt\b")
+_IS_WRONG = re.compile(
+    r"\)? (?:is|would be) (?:not|wrong|incorrect)\b|\)? isnt\b| ?[:=] ?(?:no|false|0)(?:$|[,;]|\.(?!\d))"
+)
 _DOUBTS = re.compile(
     r"\b(?:might|may|maybe|could|perhaps|possibly|although|while|despite|if|whether|either)\b"
 )
@@ -75,6 +90,8 @@ class _Mention:
             return False
         if _DOUBTS.search(clause) or _FIRST_IMPRESSION.search(self.before):
             return False
+        if self.before.endswith("anything but "):
+            return False
         return not self.is_letter or self.is_conclusion or bool(_POINTS_AT_LETTER.search(self.before))
 
     @property
@@ -88,6 +105,12 @@ class _Mention:
         return self.is_conclusion or (
             self._ends_clause and bool(stands_first or _INTRODUCES.search(self.before))
         )
+
+    @property
+    def describes_the_text(self) -> bool:
+        """As in `It is a positive review`, and not `a positive integer` or `keep things positive`."""
+        follows = self._ends_clause or _THING_LABELLED.match(self.after)
+        return self.is_letter or bool(follows and _ATTRIBUTES.search(self.before))
 
     @property
     def _ends_clause(self) -> bool:
@@ -118,7 +141,8 @@ def _chosen(mentions: Sequence[_Mention], text: str) -> _Mention | None:
         stated.append(mentions[-1])  # The last line fills in the template, whatever its field is called.
     if not stated:
         agree = len({one.label for one in mentions}) == 1 and not _NO_LABEL.search(text)
-        return mentions[-1] if agree and not _TURNS.search(text, mentions[-1].place) else None
+        is_meant = any(one.describes_the_text for one in mentions) or not _ENGLISH.search(text)
+        return mentions[-1] if agree and is_meant and not _TURNS.search(text, mentions[-1].place) else None
     first, last = stated[0], stated[-1]
     if rivals := [one for one in stated if one.label != first.label]:
         if _FURTHER_EXAMPLE.search(text, first.place, rivals[0].place) and not first.is_item:
@@ -154,6 +178,7 @@ def _marked(answer: str, labels: tuple[str, ...]) -> tuple[str, list[int]]:
         return _MARK
 
     answer = without_typography(answer.replace(_MARK, "").replace("\u2014", " - "))
+    answer = _NEXT_FIELD.sub("\n", _RULED_OUT.sub("", answer))
     answer = re.sub(r"[^\S\n]+", " ", re.sub(r"</?(?:b|i|u|p)>", "", answer, flags=re.IGNORECASE))
     pattern = _label_pattern(labels)
     answer = _QUOTATION.sub(lambda found: found[0] if pattern.fullmatch(found[0].strip('".')) else "", answer)

@@ -73,6 +73,21 @@ def test_any_text_is_split_whole_and_has_an_answer_or_a_reason(text):
         ("There is nothing positive here.", None),
         ("It lacks positive emotion.", None),
         ("No positive words, so the sentiment is negative.", 0),
+        ("This is a very positive review.", 1),
+        ("The sentence expresses a clearly negative opinion of the film.", 0),
+        ("I would classify it as positive, given the praise.", 1),
+        ("Mostly negative", 0),
+        ("Error: 'max_tokens' must be a positive integer.", None),
+        ("As an AI, I aim to stay positive and helpful. Please provide a sentence.", None),
+        ("I'm sorry, I can't help. Let's keep things positive!", None),
+        ("Unfavourable. The only positive is the music.", None),
+        ("**Positive aspects:** the cast.\n**Overall:** the reviewer disliked the film.", None),
+        ("The review is anything but positive.", None),
+        ("Less positive than negative", None),
+        ("- [ ] Positive\n- [x] Negative", 0),
+        ("~~Positive~~ Negative", 0),
+        ('{"reasoning":"The answer is positive at first","sentiment":"Negative"}', 0),
+        ('{"positive": false, "negative": true}', 0),
     ],
 )
 def test_written_labels(text, answer):
@@ -131,6 +146,11 @@ def test_written_letters(text, letter):
         ("No, it names none.", ("Yes", "No"), 1),
         ("There is no doubt. Yes.", ("Yes", "No"), 0),
         ("No idea.", ("Yes", "No"), None),
+        ("Spam: No", ("spam", "ham"), None),
+        ('{"spam": false}', ("spam", "ham"), None),
+        ("This message is unlikely to be spam.", ("spam", "ham"), None),
+        ("This article is about sports.", ("sports", "world"), 0),
+        ("Let me go through it: this is Rust.", ("C++", "Go"), None),
     ],
 )
 def test_written_answers_under_awkward_labels(text, labels, answer):
