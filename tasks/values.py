@@ -24,18 +24,23 @@ _MARKUP = [
         (r"\\(?:boxed|text\w*|math\w+)\s*\{((?:[^{}]|\{(?1)\})*)\}", r"\1"),
         (r"(?<![\w*)])(\*{1,3}|_{1,3})(?=\S)(.+?)(?<=\S)\1(?![\w*])", r"\2"),
         (r"^\s*(\$\$?)([^$]+)\1(?=\W*$)|^\s*<(\pL[\w ]+)>", r"\2\3"),
+        (r"^\s*([\"'])(.+)\1(?=\W*$)", r"\2"),
         (r"^\s*[(\[]([^,()\[\]]+)[)\]](?=\W*$)", r"\1"),
     )
 ]
 _DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+"
 _NUMBER = rf"(?:{_DIGITS})(?:[eE][-+]\d{{1,3}}(?!\d))?"
-_WHOLE_VALUE = regex.compile(rf"(?:(?<![\w)])[-\u2212]\p{{Sc}}?)?{_NUMBER}(?:/\d+)?")
+_WHOLE_VALUE = regex.compile(
+    r"(?:(?<![\w)])[-\u2212]\p{Sc}?)?"
+    rf"(?:\\[dt]?frac\{{-?\w+\}}\{{\w+\}}|{_NUMBER}(?: \d+(?=/\d))?(?:[/:^eE]-?\d+)*)"
+)
 _TOKEN = regex.compile(
     r"(?V1)(?P<word>\d+(?:(?:\.\d+){2,}|(?:st|nd|rd|th|s)\b)|[\p{L}\p{Nl}][\p{L}\p{M}\p{N}]*+(?<=\d)"
     r"(?<!\b\pL\d+(?=\.\d))|(?!\pL-\pL\b)\pL[\p{L}\p{M}]*(?:['.&_-]\pL[\p{L}\p{M}]*)*|\pL|\p{No})"
     rf"|(?P<number>{_NUMBER})"
-    r"|(?P<unit>[\p{Sc}%\u00b0])"
-    r"|(?P<sign>[\p{Sm}^[\p{So}--[\x00-\u218f]]]|(?<=\pL)#|!(?==)|(?<=\w)-(?![\w(-]|\s*\.?[\d(]))"
+    r"|(?P<unit>[\p{Sc}%\u2030\u00b0]|(?<=\d)['\"])"
+    r"|(?P<sign>[\p{Sm}^[\p{So}--[\x00-\u218f]]]|(?<=\pL)(?:#|'+(?=\())|!(?==)"
+    r"|(?<=\w)-(?![\w(-]|\s*\.?[\d(]))"
     r"|(?P<between>[-/:]|\*+)"
     r"|(?P<bracket>[()\[\]])"
     r"|(?P<comma>[,;])"
@@ -56,7 +61,7 @@ class Value(NamedTuple):
     terms: tuple[str, ...]
     """Its words, numbers and formulas, with no articles unless there is nothing else."""
     units: frozenset[str]
-    """Its signs of a currency, per cent or degrees."""
+    """Its signs of a currency, per cent, degrees, feet or inches."""
 
     @property
     def spelling(self) -> str:
@@ -72,6 +77,8 @@ def value_of(text: str) -> Value:
     units = frozenset(token.text for token in tokens if token.kind == "unit")
     terms = list(_terms([token for token in tokens if token.kind != "unit"]))
     content = [term for term in terms if term not in _ARTICLES]
+    if terms[-1:] == ["a"]:  # No article ends a phrase: this is `vitamin A`, or `2a`.
+        content.append("a")
     return Value(tuple(content or terms or ["".join((plain or text).split())]), units)
 
 

@@ -15,7 +15,8 @@ TEXTS = st.lists(st.sampled_from(WORDS), min_size=1, max_size=5).map(" ".join)
 
 def words(text):
     bare = "".join(sign for sign in text.lower() if sign not in string.punctuation)
-    return [word for word in bare.split() if word not in ("a", "an", "the")]
+    final_a = ["a"] if bare.split()[-1:] == ["a"] else []  # Where we depart from SQuAD.
+    return [word for word in bare.split() if word not in ("a", "an", "the")] + final_a
 
 
 def plain_f1(said, right):
@@ -47,6 +48,12 @@ def test_grades_are_squads(prediction, answers):
         ("1/2", "-1/2", False),
         ("<42", "42", False),
         ("**18.00**", "18", True),
+        ("Vitamin", "Vitamin A", False),
+        ("2", "2a", False),
+        ("f(x)", "f'(x)", False),
+        ('5"', "5'", False),
+        ('"5"', "'5'", True),
+        ("5%", "5\u2030", False),
         ("C#", "C++", False),
         ("C", "C++", False),
         ("O-", "O+", False),
@@ -165,6 +172,11 @@ def test_a_pattern_picks_the_answer(pattern, expected):
     [
         (r"(\d+)", "It is -1,200.5 m", "-1,200.5"),
         (r"(\d+)", "1/2", "1/2"),
+        (r"(\d+)", "So \\frac{1}{3}.", "\\frac{1}{3}"),
+        (r"(\d+)", "1 3/4 cups", "1 3/4"),
+        (r"(\d+)", "At 3:45.", "3:45"),
+        (r"(\d+)", "2^10", "2^10"),
+        (r"(\d+)", "1e5", "1e5"),
         (r"(\d+)/10", "7/10", "7"),
         (r"(\d+)$", "1914-18", "18"),
     ],
