@@ -57,7 +57,8 @@ def test_labels_of_one_and_several_tokens_match_the_plain_pass(engine):
     requests = [ScoreRequest(prompt, LABELS) for prompt in PROMPTS]
     for _ in range(2):  # Cold, and then from the cache.
         assert flat(engine.score(requests)) == pytest.approx(expected(engine.model.spec.name)[0], abs=1e-3)
-    assert engine.run_metadata.get("path") != "plain"
+    if engine.model.spec.engine == "transformers":  # test_vllm_requests.py has vLLM's path, by release.
+        assert engine.run_metadata["path"] == "fast"
     assert engine.run_metadata["device"] == DEVICE
 
 
