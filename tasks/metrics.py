@@ -64,6 +64,13 @@ METRICS = {
 LABEL_METRICS = {name: metric.of_labels for name, metric in METRICS.items() if metric.of_labels}
 
 
+def in_range(metric: str, score: float) -> float:
+    """Intervals and percentages would be wrong, without an error, for a score on another scale."""
+    if not 0 <= score <= 1:
+        raise ValueError(f"The metric {metric} gave {score:.3g}. Scale it to lie between 0 and 1.")
+    return float(score)
+
+
 def column_of(metric: str, calibration: str = "none") -> str:
     """Its name in results.csv, such as `macro_f1_batch`."""
     return metric.replace("-", "_") + ("" if calibration == "none" else f"_{calibration}")

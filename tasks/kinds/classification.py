@@ -23,7 +23,7 @@ from ..measures import (
     label_mass,
     scoring_counts,
 )
-from ..metrics import LABEL_METRICS, column_of
+from ..metrics import LABEL_METRICS, column_of, in_range
 from .base import MARKER
 from .scored import Scored
 
@@ -84,7 +84,7 @@ class Classification(Scored):
             measures = {"accuracy": lambda truth, said: np.mean(truth == said)} | LABEL_METRICS
             own = said.get(calibration)
             return {
-                column_of(name, calibration): None if own is None else float(measure(truth, own))
+                column_of(name, calibration): None if own is None else in_range(name, measure(truth, own))
                 for name, measure in measures.items()
             }
 

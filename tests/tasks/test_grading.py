@@ -2,11 +2,13 @@
 
 import string
 
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from contrast_icl.tasks.grading import grade
+from contrast_icl.tasks.metrics import LABEL_METRICS
 from contrast_icl.tasks.task import Task
 
 WORDS = ["the", "A", "an", "cat", "Cat.", "cat's", "dog", "(dog)", "hot-dog", "café", "then", "-", "x1"]
@@ -186,3 +188,11 @@ def test_a_pattern_splits_a_number_only_where_it_says_so(pattern, text, expected
         Task(type="free-form", fields=("q",), template="{q} {label}", pattern=pattern).kind.extract(text)
         == expected
     )
+
+
+def test_a_metric_on_another_scale_is_refused(monkeypatch):
+    monkeypatch.setitem(LABEL_METRICS, "correlation", lambda truth, said: -0.5)
+    row = {"label": "Negative", "prediction": "Positive", "logprobs": [-2.0, -1.0], "scored_by": "logprobs"}
+    kind = Task.model_validate("sentiment").kind
+    with pytest.raises(ValueError, match=r"correlation gave -0\.5"):
+        kind.measure(pa.Table.from_pylist([row], kind.schema))
