@@ -113,7 +113,7 @@ def comparisons(answer: Answer) -> Iterator[Comparison]:
             "Zero shots", "not run", "Add 0 to the job's shots to see whether demonstrations help at all."
         )
     elif zero is best:
-        yield Comparison("Zero shots", f"{points(zero.mean)}%", "No method's demonstrations improved on it.")
+        yield Comparison("Zero shots", f"{points(zero.mean)}%", "No other configuration did better.")
     else:
         calibrated = "" if zero.calibration == "none" else f"With {zero.calibration} calibration. "
         detail = calibrated + _against(best.mean - zero.mean, zero.gap)
