@@ -12,6 +12,7 @@ from .column_hints import (
     INDEX_NAMES,
     LABEL_NAMES,
     LABEL_WORD_NAMES,
+    SYNONYMS,
     TEXT_NAMES,
     ColumnHints,
     are_dates,
@@ -138,7 +139,7 @@ def _label_by_name(table: TextTable, hints: ColumnHints, taken: Collection[int])
         return None
     found = [column for column in found if any(table.columns[column])] or found[:1]
     first, *others = found
-    if not all(_map_one_to_one(table, first, other) for other in others):
+    if not all(_say_the_same(table, first, other) for other in others):
         fitting = [column for column in found if hints.are_labels(sample_cells(table.columns[column]))]
         if len(fitting) != 1:
             _refuse_ambiguous(table, hints, "label", found)
@@ -154,6 +155,15 @@ def _label_by_name(table: TextTable, hints: ColumnHints, taken: Collection[int])
             mapping = dict(zip(table.columns[first], table.columns[words], strict=True))
             table.classes[first] = {key: mapping[key] for key in sorted(mapping, key=lambda k: (len(k), k))}
     return first
+
+
+def _say_the_same(table: TextTable, one: int, other: int) -> bool:
+    """Whether two columns are one labelling. They are not if a value of both stands in different rows."""
+    senses = {word: min(group) for group in SYNONYMS for word in group}
+    cells = set(zip(table.columns[one], table.columns[other], strict=True))
+    pairs = {tuple(senses.get(key, key) for key in map(label_key, pair)) for pair in cells}
+    shared = {a for a, _ in pairs} & {b for _, b in pairs}
+    return _map_one_to_one(table, one, other) and all(a == b for a, b in pairs if a in shared)
 
 
 def _map_one_to_one(table: TextTable, one: int, other: int) -> bool:
@@ -184,8 +194,18 @@ def _texts_by_name(
             candidates = [column for column in found if mean_words(table, column)] or found[:1]
             if any(table.columns[column] != table.columns[candidates[0]] for column in candidates):
                 _refuse_ambiguous(table, hints, "text", candidates)
+            if rank not in own:
+                _refuse_beside_prose(table, hints, candidates[0], taken)
             return candidates[:1]
     return []
+
+
+def _refuse_beside_prose(table: TextTable, hints: ColumnHints, column: int, taken: Collection[int]) -> None:
+    """Refuses a `review` of numbers or single words, which may be ids, while another column holds prose."""
+    if mean_words(table, column) > (0 if name_key(table.names[column]) == "text" else 1):
+        return
+    if prose := [i for i in range(len(table.names)) if i not in taken and mean_words(table, i) > 2.5]:
+        _refuse_ambiguous(table, hints, "text", [*prose, column])
 
 
 def _label_by_content(table: TextTable, hints: ColumnHints, taken: Collection[int]) -> int:

@@ -1,7 +1,7 @@
 """Finds the header among the rows of a text file or sheet, and makes a table of them."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, dropwhile, islice
 
 from ...core.errors import UserError
@@ -84,11 +84,13 @@ def tables_from_rows(
     if delimiter is None:
         width = max(width, *(len(cells) for _, cells in sample), 0)
     names += [""] * (width - len(names))
+    spills = _columns_after_text(names, sample, hints) if delimiter else {}
     for body in row_batches(chain(head[head.index(filled[start]) + has_header :], rows), streams):
         if repeats := [place for place, cells in body if cells == header]:
             notes.append(f"Ignored the header where it repeats: {unit} {listed(repeats)}.")
             body = [row for row in body if row[1] != header]
         if delimiter is not None:
+            _refuse_cut_texts(body, spills, delimiter, hints, origin)
             notes += _join_extra_cells(body, width, delimiter, hints, origin)
         columns = [column_of(body, column) for column in range(width)]
         metadata = {"header": line if has_header else None}
@@ -153,6 +155,33 @@ def _is_named_after_label(rows: Sequence[Row], hints: ColumnHints) -> bool:
         elif any(name_key(cell) in rank for rank in TEXT_NAMES) and label_key(cell) not in below:
             return True
     return False
+
+
+def _columns_after_text(names: Sequence[str], sample: Sequence[Row], hints: ColumnHints) -> dict[int, bool]:
+    """Finds where an unquoted delimiter would put the end of a text, and says if all in there is suspect.
+
+    That is the next column, if it has no heading or most rows end before it.
+    """
+    given = set(map(name_key, hints.spec.text)) or frozenset[str]().union(*TEXT_NAMES)
+    width = common_width(sample)[0]
+    return {
+        column: not names[column] and sum(map(bool, column_of(sample, column))) < len(sample) / 2
+        for column in range(1, len(names))
+        if name_key(names[column - 1]) in given - {""} and (not names[column] or column >= width)
+    }
+
+
+def _refuse_cut_texts(
+    body: Sequence[Row], spills: Mapping[int, bool], delimiter: str, hints: ColumnHints, origin: str
+) -> None:
+    for column, is_suspect in spills.items():
+        for (line, _), cell in zip(body, column_of(body, column), strict=True):
+            if cell.strip() and (is_suspect or cell[0] == " ") and not hints.is_label(cell):
+                raise UserError(
+                    f"In line {line} of {origin}, {quote(cell)} may be the end of the text or a cell of its "
+                    f"own. Put a text that holds {quote(delimiter)} in quotes. If it is a cell, give column "
+                    f"{column + 1} a heading, and the cell no space at its start."
+                )
 
 
 def _join_extra_cells(

@@ -227,6 +227,29 @@ def test_equally_likely_columns_are_refused_with_advice(tmp_path, header, extra,
     assert rows_of(load_advised(message)) == ROWS
 
 
+@pytest.mark.parametrize("id_", ["100{}", "R{}"])
+def test_ids_under_a_usual_heading_are_not_taken_for_the_text(tmp_path, id_):
+    message = refusal(with_columns(tmp_path, ("body", "label", "review"), [id_]))
+    assert "could hold the text: 'body', 'review'" in message and rows_of(load_advised(message)) == ROWS
+
+
+@pytest.mark.parametrize("values", [("neg", "pos", "pos", "neg"), (0, 1, 1, 0), ("neg", "pos", P, N)])
+def test_label_columns_that_contradict_each_other_are_refused(tmp_path, values):
+    rows = [("so dull", *values[::2]), ("so good", *values[1::2])]
+    path = save(tmp_path, "a.csv", as_csv(rows, ("text", "label", "label")))
+    assert "could hold the label: column 2, column 3" in refusal(path)
+    assert labels_of(load(path, label="3")) == [P, N]
+
+
+@pytest.mark.parametrize(("heading", "end"), [(",,", ",,"), (",note", "")])
+def test_an_unquoted_comma_cuts_no_text(tmp_path, heading, end):
+    content = f"label,text{heading}\npos,so good{end}\nneg,TEXT{end[1:]}\nneg,so dull{end}\n"
+    path = save(tmp_path, "a.csv", content.replace("TEXT", "fine, but awful"))
+    assert "In line 3" in refusal(path) and "' but awful' may be the end of the text" in refusal(path)
+    save(tmp_path, "a.csv", content.replace("TEXT", '"fine, but awful"'))
+    assert rows_of(load(path))[1] == ("fine, but awful", N)
+
+
 def test_a_label_at_both_ends_of_a_line_is_refused_with_advice(tmp_path):
     message = refusal(save(tmp_path, "a.txt", "good but slow 0\nbad jokes that work 1\ngood fun 1\n"))
     assert labels_of(load_advised(message)) == [N, P, P]
