@@ -48,10 +48,14 @@ def read_tables(
         yield unescape_table(read_workbook(path, hints, default_split))
     else:
         text = read_text(path, hints.spec, streams)
-        for table in _text_tables(path, text, hints, default_split, streams):
-            table.metadata["encoding"] = text.encoding
-            table.notes[:0] = text.notes
-            yield table
+        try:
+            for table in _text_tables(path, text, hints, default_split, streams):
+                table.metadata["encoding"] = text.encoding
+                table.notes[:0] = text.notes
+                yield table
+        except UserError as error:  # A wrongly guessed encoding may be the cause.
+            error.args = ("\n".join([str(error), *text.notes]),)
+            raise
 
 
 def _text_tables(

@@ -3,7 +3,9 @@
 import re
 import warnings
 import zipfile
+from decimal import Decimal
 from pathlib import Path
+from typing import Any
 
 from ...core.errors import UserError, did_you_mean
 from ..column_hints import ColumnHints, sample_cells
@@ -15,6 +17,13 @@ from .splits import choose_split, is_split
 from .text_files import refuse_if_too_large
 
 _ESCAPED_CONTROL = re.compile("_x00([01][0-9A-F]|5F)_")
+_PERCENT = re.compile(r"[#,]*0(?:\.(0+))?%")
+
+
+class _ErrorCell(str):
+    """What a failed formula shows, such as `#N/A`. Its class tells it from a text that looks alike."""
+
+    __slots__ = ()
 
 
 def read_workbook(path: Path, hints: ColumnHints, default_split: str | None) -> TextTable:
@@ -42,6 +51,8 @@ def read_workbook(path: Path, hints: ColumnHints, default_split: str | None) -> 
             ({"sheet": name} for name in tables),
         )
     table = table_from_rows(sheets[name], hints, str(path), "row")
+    if not hints.to_label:  # Rows to label are copied as they are.
+        table.columns = [["" if isinstance(c, _ErrorCell) else c for c in cells] for cells in table.columns]
     table.metadata |= {"format": "xlsx", "sheet": name, **metadata}
     if len(filled) > 1 and spec.sheet is None and not metadata:
         table.notes.append(
@@ -82,12 +93,21 @@ def _cells(path: Path, results: bool) -> dict[str, list[list[str]]]:
         sheets = {}
         for sheet in openpyxl.load_workbook(file, read_only=True, data_only=results).worksheets:
             sheet.reset_dimensions()  # pyright: ignore[reportAttributeAccessIssue]
-            sheets[sheet.title] = [list(map(_text, row)) for row in sheet.iter_rows(values_only=True)]
+            sheets[sheet.title] = [list(map(_text, row)) for row in sheet.iter_rows()]
         return sheets
 
 
-def _text(value: object) -> str:
-    text = cell_text(value)
+def _text(cell: Any) -> str:
+    """Returns a cell's text. A number keeps its percent sign or leading zeros, and is never rounded."""
+    text = cell_text(cell.value)
+    if cell.data_type == "e":
+        return _ErrorCell(text)
+    if text and cell.data_type == "n":
+        if percent := _PERCENT.fullmatch(cell.number_format):
+            whole, _, decimals = f"{Decimal(f'{cell.value * 100:.15g}'):f}".partition(".")
+            return f"{whole}.{decimals.ljust(len(percent[1] or ''), '0')}".rstrip(".") + "%"
+        if text.isdigit() and not cell.number_format.strip("0"):
+            return text.zfill(len(cell.number_format))
     if "_x00" in text:
         text = _ESCAPED_CONTROL.sub(lambda code: chr(int(code[0][2:6], 16)), text).replace("\r\n", "\n")
     return text

@@ -297,3 +297,23 @@ def test_a_source_gets_no_rows_of_a_split_with_another_name(tmp_path):
         load(with_splits(tmp_path, "split", ["tr", "te"] * 3))
     assert rows_of(load(with_splits(tmp_path, "subset", ["books", "films"] * 3))) == ROWS
     assert rows_of(load(with_splits(tmp_path, "split", ["test"] * 6))) == ROWS
+
+
+def test_a_workbook_gives_percentages_and_codes_as_shown_and_no_errors(tmp_path):
+    cells = [(0.5, "0%"), (0.07, "0.0%"), (0.1234, "0%"), (2134, "00000"), (2134, "General"), ("#N/A", "@")]
+    book = openpyxl.Workbook()
+    sheet = book.worksheets[0]
+    sheet.append(["text", "label"])
+    for row, (value, shown_as) in enumerate(cells, 2):
+        sheet.append([value, "pos"])
+        sheet.cell(row, 1).number_format = shown_as
+    book.save(tmp_path / "a.xlsx")
+    data = load(tmp_path / "a.xlsx")
+    assert [example.text for example in data.examples] == ["50%", "7.0%", "12.34%", "02134", "2134"]
+    assert data.metadata["skipped_rows"] == {"empty text": [7]}
+
+
+def test_a_refusal_says_if_the_encoding_was_guessed(tmp_path):
+    path = save(tmp_path, "a.txt", "Очень плохой фильм\nОчень хороший фильм\n".encode("cp1251"))
+    with pytest.raises(ValueError, match=r"(?s)Found no labels.*set `encoding`"):
+        load(path)
