@@ -27,7 +27,9 @@ class Comparison:
 
 def headline(answer: Answer) -> str:
     """Says what did best. Between outputs that ran the same configurations, it says what their change did."""
-    where = f"on {answer.targets[0]}" if len(answer.targets) == 1 else f"over {_targets(answer)}"
+    count = len(answer.targets)
+    targets = listed(answer.targets) if count <= _NAMED else counted(count, "target")
+    where = f"{'on' if count == 1 else 'over'} {targets}"
     if plain := [change for change in answer.changes if change.calibration == "none"]:
         found = "; ".join(f"{_changed_by(change)} {where}{_verdict(change.gap)}" for change in plain)
         return f"{found}; {listed(answer.changed)} changed."
@@ -130,7 +132,8 @@ def bias_note(answer: Answer) -> str:
     sentences = []
     biased = best if leaning(best) else max(answer.placings, key=lambda one: one.label_bias or 0)
     if leaning(biased) and biased.favoured_share is not None:
-        name = "the best" if biased is best else _full_name(biased, answer)
+        rest = details(biased, answer)
+        name = "the best" if biased is best else f"{biased.method} ({rest})" if rest else biased.method
         said = biased.favoured_label or "one label"
         true = percent(biased.favoured_share - (biased.label_bias or 0))
         sentences.append(
@@ -192,13 +195,9 @@ def settling(what: str, sizes: Sequence[Size], seeds: int | None, examples: int,
 
 def choose_command(output: Output, numbers: Numbers, folder: str) -> str:
     """The command that saves the best as a classifier. Empty where there is none worth saving."""
-    if (
-        isinstance(output, Combined)
-        or output.task.kind.lacks("shared labels")
-        or _is_useless(numbers.answers[0])
-    ):
+    if isinstance(output, Combined) or output.task.kind.lacks("shared labels"):
         return ""
-    if all(cell.shortcut != NO_SHORTCUT for cell in output.cells):
+    if _is_useless(numbers.answers[0]) or all(cell.shortcut != NO_SHORTCUT for cell in output.cells):
         return ""
     words = ["contrast-icl", "choose", f"./{folder}" if folder.startswith("-") else folder]
     if len({cell.target for cell in output.cells}) > 1:
@@ -286,11 +285,6 @@ def _name(placing: Placing, answer: Answer) -> str:
     return f"{first} with {listed(rest)}" if rest else first
 
 
-def _full_name(placing: Placing, answer: Answer) -> str:
-    rest = details(placing, answer)
-    return f"{placing.method} ({rest})" if rest else placing.method
-
-
 def without_a_model(answer: Answer) -> str:
     """Names the way of answering whose score is `answer.commonest`."""
     if answer.by_guessing:
@@ -309,10 +303,6 @@ def _varies(axis: str, answer: Answer) -> bool:
 
 def _is_level(first: Placing, second: Placing) -> bool:
     return abs(first.mean - second.mean) < 1e-12
-
-
-def _targets(answer: Answer) -> str:
-    return listed(answer.targets) if len(answer.targets) <= _NAMED else counted(len(answer.targets), "target")
 
 
 def listed(names: Iterable[str], most: int = _NAMED) -> str:

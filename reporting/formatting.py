@@ -7,7 +7,7 @@ from typing import Any
 from ..core.cell import CONDITIONS, Cell, key_of
 from ..core.formatting import counted, percent
 from ..core.grouping import grouped
-from .statistics.estimates import BIASED, SUMMARY_KEYS, Placing, Summary
+from .statistics.estimates import BIASED, SUMMARY_KEYS, Gap, Placing, Summary
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 NONE = "\N{EN DASH}"
@@ -37,6 +37,10 @@ def interval(low: float | None, high: float | None, write: Callable[[float], str
     return NONE if low is None or high is None else f"[{write(low)}, {write(high)}]"
 
 
+def gap_interval(gap: Gap | None) -> str:
+    return interval(gap.low, gap.high, signed) if gap else NONE
+
+
 def after(calibration: str, lead: str = " ") -> str:
     """What a title adds under a calibration."""
     return "" if calibration == "none" else f"{lead}after {calibration} calibration"
@@ -49,11 +53,6 @@ def file_name(name: str, calibration: str) -> str:
 def spread(summary: Summary) -> str:
     """The standard deviation over seeds. Empty for a single run."""
     return "" if summary.sd is None else f"±{points(summary.sd)}"
-
-
-def flag_name(flag: str, partly: Mapping[str, str]) -> str:
-    """A warning's flag, with how many seeds have it unless all do."""
-    return f"{flag} in {partly[flag]}" if flag in partly else flag
 
 
 def leaning(found: Summary | Placing) -> str:

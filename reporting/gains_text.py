@@ -9,8 +9,8 @@ from ..core.grouping import grouped
 from ..tasks.metrics import METRICS
 from .answer_text import Comparison, listed, settling
 from .flags import MEANINGS
-from .formatting import NONE, SIGNIFICANT, after, interval, points, signed
-from .markup import Entry, Table
+from .formatting import NONE, SIGNIFICANT, after, gap_interval, points, signed
+from .markup import Entry, Table, flagged
 from .statistics.estimates import ALPHA, Control, Gain, Numbers
 
 _CAUSES: dict[Control, str] = {
@@ -57,10 +57,6 @@ def pairs_answer(numbers: Numbers) -> PairsAnswer | None:
     )
 
 
-def _side_of(gain: Gain) -> str:
-    return _side(gain.in_distribution)
-
-
 def _side(is_inside: bool) -> str:
     return "In distribution" if is_inside else "Out of distribution"
 
@@ -74,7 +70,7 @@ def _shortcut(gain: Gain) -> str:
 def _under_shortcut(gains: Sequence[Gain]) -> str:
     has_several = len({one.axes["method"][0] for one in gains}) > 1
     parts = (
-        f"{signed(one.difference)} {_side_of(one).lower()}"
+        f"{signed(one.difference)} {_side(one.in_distribution).lower()}"
         f"{' for ' + one.axes['method'][0] if has_several else ''}, which {_verdict(one)}"
         for one in gains
     )
@@ -82,10 +78,10 @@ def _under_shortcut(gains: Sequence[Gain]) -> str:
 
 
 def _sentence(gain: Gain, subject: str) -> str:
+    start = f"{_side(gain.in_distribution)}, {subject}"
     if (size := points(abs(gain.difference))) == "0.0" and not gain.is_clear:
-        return f"{_side_of(gain)}, {subject} make no difference."
-    verb = "gain" if gain.difference > 0 else "lose"
-    return f"{_side_of(gain)}, {subject} {verb} {size} points, which {_verdict(gain)}."
+        return f"{start} make no difference."
+    return f"{start} {'gain' if gain.difference > 0 else 'lose'} {size} points, which {_verdict(gain)}."
 
 
 def _verdict(gain: Gain) -> str:
@@ -97,9 +93,8 @@ def _verdict(gain: Gain) -> str:
 def _setting(main: Sequence[Gain], metric: str, is_fixed: bool) -> str:
     values = {name: {value for one in main for value in one.axes[name]} for name in main[0].axes}
     methods = listed(method for one in main for method in one.axes["method"])
-    against = listed(method for one in main for method in one.against)
-    if len({method for one in main for method in one.against}) > 1:
-        against = "the same selectors alone"
+    rivals = {method for one in main for method in one.against}
+    against = "the same selectors alone" if len(rivals) > 1 else listed(rivals)
     nouns = {"shots": "shot count", "overflow": "overflow setting"}
     means = [
         counted(len(own), nouns.get(name, name))
@@ -131,7 +126,7 @@ def _sides(main: Sequence[Gain], beside: Sequence[Gain]) -> Iterator[Comparison]
             sentences.append(
                 settling("difference", gain.to_settle, gain.seeds, gain.examples, bool(gain.gap))
             )
-        title = f"{_side_of(gain)} ({listed(gain.axes['target'])})"
+        title = f"{_side(gain.in_distribution)} ({listed(gain.axes['target'])})"
         yield Comparison(title, f"{signed(gain.difference)} points", " ".join(sentences))
     if len(main) == 1:
         is_inside = not main[0].in_distribution
@@ -159,7 +154,7 @@ def _controls(main: Gain, controls: Sequence[Gain]) -> str:
     parts = [f"{verb} {listed(map(name, same), 4)}" for verb, same in grouped(own, outcome).items()]
     if not parts:
         return ""
-    found = f"Controls, {_side_of(main).lower()}: pairs {'; they '.join(parts)}."
+    found = f"Controls, {_side(main.in_distribution).lower()}: pairs {'; they '.join(parts)}."
     if not (main.is_clear and main.difference > 0):
         return found
     if causes := [_CAUSES[one.control] for one in own if outcome(one) != "clearly beat"]:
@@ -206,14 +201,11 @@ def gains_table(
     for names, same in grouped(gains, lambda pair: pair[0]).items():
         own = {gain.in_distribution: gain for _, gain in same}
         rows.append([*map(Entry, names), *(entry for side in sides for entry in _entries(own.get(side)))])
+    is_flagged = any(gain.flags for _, gain in gains)
+    marks = " A letter marks a warning of any of the cells compared." if is_flagged else ""
     return Table(
         title,
-        f"{caption} Intervals are paired by example and seed, and are not corrected."
-        + (
-            " A letter marks a warning of any of the cells compared."
-            if any(gain.flags for _, gain in gains)
-            else ""
-        ),
+        f"{caption} Intervals are paired by example and seed, and are not corrected.{marks}",
         [*headings, *_COLUMNS * len(sides)],
         list(grouped(rows, lambda row: row[0].text).values()),
         names=len(headings),
@@ -225,10 +217,9 @@ def gains_table(
 def _entries(gain: Gain | None) -> list[Entry]:
     if gain is None:
         return [Entry(NONE)] * len(_COLUMNS)
-    warnings = {flag: MEANINGS[flag] for flag in gain.flags}
     return [
-        Entry(signed(gain.difference), warnings=warnings, significant=gain.is_clear),
-        Entry(interval(gain.gap.low, gain.gap.high, signed) if gain.gap else NONE),
+        flagged(signed(gain.difference), gain.flags, significant=gain.is_clear),
+        Entry(gap_interval(gain.gap)),
         Entry(points(gain.with_pairs)),
         Entry(points(gain.without)),
     ]

@@ -2,12 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from string import ascii_lowercase
 from typing import Literal, Self
 
+from ..core.grouping import T, grouped
 from .flags import MEANINGS
 from .formatting import SIGNIFICANT, leaning, points, printable, spread
 from .statistics.estimates import BIASED, Placing, Summary
@@ -35,8 +36,8 @@ class Entry:
     """The content of one table cell."""
 
     text: str
-    notes: tuple[str, ...] = ()
-    """Smaller lines under the text."""
+    note: str = ""
+    """A smaller line under the text."""
     warnings: Mapping[str, str] = field(default_factory=dict)
     """A sentence for each flag. The table shows a letter, which its legend explains."""
     strong: bool = False
@@ -138,7 +139,17 @@ def score_entry(summary: Summary, is_best: bool = False) -> Entry:
     is_constant = any("constant" in flag and flag not in summary.partly for flag in summary.warnings)
     warnings = summary.warnings | ({} if is_constant else bias_mark(summary))
     text = points(summary.score, 2)
-    return Entry(text, (), warnings, is_best, summary.is_significant, summary.partly, spread(summary))
+    return Entry(text, "", warnings, is_best, summary.is_significant, summary.partly, spread(summary))
+
+
+def flagged(text: str, flags: Iterable[str], strong: bool = False, significant: bool = False) -> Entry:
+    """An entry over several cells, whose warnings can only say what their flags mean."""
+    return Entry(text, "", {flag: MEANINGS[flag] for flag in flags}, strong, significant)
+
+
+def by_shots(rows: Iterable[T], shots: Callable[[T], int]) -> list[list[T]]:
+    """A block for each number of shots. Zero shots, the same for every method, get one row."""
+    return [same if count else same[:1] for count, same in sorted(grouped(rows, shots).items())]
 
 
 def folded(tables: Sequence[Table], opened: int = 0) -> list[Table]:
@@ -191,9 +202,7 @@ def _markdown_table(table: Table) -> str:
     above = [""] * table.names + [f"{title}, " for title, width in table.spans for _ in range(width)]
     header = [markdown_text((above[i] if table.spans else "") + name) for i, name in enumerate(table.columns)]
     rule = [":--" if i < table.names else "--:" for i in range(len(header))]
-    rows = [
-        [_markdown_entry(entry, table.legend) for entry in row] for block in table.blocks for row in block
-    ]
+    rows = [[_markdown_entry(entry, table.legend) for entry in row] for row in table.rows]
     lines = [f"### {markdown_text(table.title)}", ""]
     lines += [f"| {' | '.join(row)} |" for row in (header, rule, *rows)]
     lines += ["", markdown_text(table.caption), ""]
@@ -213,7 +222,7 @@ def _markdown_entry(entry: Entry, legend: Legend) -> str:
         text += markdown_text(SIGNIFICANT)
     if marks := legend.marks(entry):
         text += f"<sup>{marks}</sup>"
-    return f"{text} ({'; '.join(map(markdown_text, entry.notes))})" if entry.notes else text
+    return f"{text} ({markdown_text(entry.note)})" if entry.note else text
 
 
 def _latex_table(table: Table, label: str) -> str:
@@ -271,8 +280,5 @@ def _latex_entry(entry: Entry, legend: Legend, is_name: bool) -> str:
     if marks := (SIGNIFICANT if entry.significant else "") + legend.marks(entry):
         tail += f"$^{{{marks}}}$"
     text += rf"\rlap{{{tail}}}" if tail and not is_name else tail
-    lines = [latex_text(note) for note in entry.notes]
-    if not lines:
-        return text
-    notes = "".join(rf"\\[-2pt]{{\scriptsize {line}}}" for line in lines)
-    return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{text}{notes}\end{{tabular}}"
+    note = rf"\\[-2pt]{{\scriptsize {latex_text(entry.note)}}}"
+    return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{text}{note}\end{{tabular}}" if entry.note else text

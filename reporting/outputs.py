@@ -8,7 +8,7 @@ from ..tasks.calibrations import CALIBRATIONS
 from ..tasks.metrics import METRICS
 from .answer_text import details, listed
 from .combined import Combined
-from .formatting import NONE, SIGNIFICANT, after, describe, interval, p_value, points, signed
+from .formatting import SIGNIFICANT, after, describe, gap_interval, p_value, points, signed
 from .markup import Entry, Row, Table
 from .statistics.candidates import ScoredCell, configuration_of, distinct
 from .statistics.changes import change_of, shared_runs, with_holm
@@ -46,15 +46,12 @@ def output_tables(combined: Combined, cells: Sequence[ScoredCell]) -> list[Table
 
 
 def _bests(combined: Combined, answer: Answer) -> Iterator[str]:
-    outputs = {
-        configuration: {origin.name for cell in cells for origin in combined.origins[cell]}
-        for configuration, cells in grouped(
-            (cell for cell in combined.finished_cells if cell.target in answer.targets), configuration_of
-        ).items()
-    }
+    on_targets = (cell for cell in combined.finished_cells if cell.target in answer.targets)
+    cells = grouped(on_targets, configuration_of)
     bests = {}
     for placing in answer.placings:
-        for name in sorted(outputs[tuple(placing.axes.items())]):
+        names = {origin.name for cell in cells[placing.configuration] for origin in combined.origins[cell]}
+        for name in sorted(names):
             bests.setdefault(name, placing)
     by_best = grouped(bests, lambda name: answer.placings.index(bests[name]))
     for names in by_best.values() if len(by_best) > 1 else ():
@@ -98,6 +95,6 @@ def _row(setting: str, change: Change, metric: str) -> Row:
         f"{METRICS[metric].heading} of first": Entry(points(change.before), strong=lead < -1e-12),
         "of second": Entry(points(change.after), strong=lead > 1e-12),
         "Difference": Entry(signed(change.difference), significant=gap is not None and gap.is_clear),
-        "95% interval": interval(gap.low, gap.high, signed) if gap else NONE,
+        "95% interval": gap_interval(gap),
         "p": p_value(gap and gap.p),
     }

@@ -1,14 +1,16 @@
 """A section of the report, and the list of them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ..outputs.output import Output
+from ..tasks.calibrations import CALIBRATIONS
 from ..tasks.metrics import METRICS, Metric
 from .figures.charts import Chart
-from .markup import Table
+from .formatting import file_name
+from .markup import Table, folded
 from .statistics.estimates import Numbers
 
 if TYPE_CHECKING:  # It imports scipy, which printing stored results does not need.
@@ -60,6 +62,13 @@ class Section:
     def metric(self) -> Metric:
         return METRICS[self.numbers.metric]
 
+    def by_calibration(
+        self, name: str, tables: Callable[[str], Iterable[Table]], order: Iterable[str] = CALIBRATIONS
+    ) -> dict[str, list[Table]]:
+        """A file of folded tables for each calibration. The first two of the one shown first are open."""
+        first = self.numbers.calibration
+        return {file_name(name, one): folded([*tables(one)], 2 if one == first else 0) for one in order}
+
     def columns(self, cell: "ScoredCell") -> dict[str, Any]:
         """Its part of the cell's row in results.csv."""
         return {}
@@ -87,7 +96,6 @@ def sections_of(output: Output, numbers: Numbers, cells: Sequence["ScoredCell"])
     sections = {}
     for anchor, place in SECTIONS.items():
         module, name = place.split(":")
-        sections[anchor] = getattr(import_module(f".sections.{module}", __package__), name)(
-            output, numbers, cells
-        )
+        kind = getattr(import_module(f".sections.{module}", __package__), name)
+        sections[anchor] = kind(output, numbers, cells)
     return sections

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -22,7 +23,6 @@ from .formatting import (
     SIGNIFICANT,
     after,
     describe_key,
-    flag_name,
     missing_cells,
     points,
     printable,
@@ -31,11 +31,12 @@ from .formatting import (
     with_conditions_that_matter,
 )
 from .gains_text import pairs_answer
-from .markup import SOME_SEEDS, Legend, score_entry
+from .markup import SOME_SEEDS, Legend, by_shots, score_entry
 from .results import load_numbers
 from .statistics.estimates import ALPHA, CONDITION_KEYS, PANEL_KEYS, ZERO_SHOTS, Numbers, Summary
 
 _MISSING_LINES = 10
+_new_table = partial(Table, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0)
 _FORMS = {
     "headline": ("\n{}", "bold"),
     "detail": ("  {}", ""),
@@ -74,10 +75,6 @@ def _shortest(location: str) -> str:
     return location
 
 
-def _new_table() -> Table:
-    return Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 0))
-
-
 def _beside(numbers: Numbers) -> tuple[str, Scores]:
     """The heading and the scores of the second calibration, if there is one."""
     for name in numbers.calibrations[1:]:
@@ -95,9 +92,8 @@ def _print_panels(numbers: Numbers, console: Console) -> list[Styled]:
     shown = numbers.shown
     for key, panel in grouped(shown, lambda summary: summary.key(PANEL_KEYS)).items():
         _print_title(f"{describe_key(PANEL_KEYS, key)} ({counted(panel[0].n, 'example')})", numbers, console)
-        zero_shots = [summary for summary in panel if not summary.shots]
-        rest = sorted((summary for summary in panel if summary.shots), key=lambda summary: summary.shots)
-        console.print(_panel([*zero_shots[:1], *rest], *_beside(numbers)))
+        rows = [one for block in by_shots(panel, lambda one: one.shots) for one in block]
+        console.print(_panel(rows, *_beside(numbers)))
     notes = ["Percent, as means over seeds. Intervals cover examples and seeds."] if shown else []
     if any(summary.difference is not None for summary in shown):
         notes.append(f"vs base: points above {numbers.baseline}; {SIGNIFICANT} Holm-corrected p < {ALPHA}.")
@@ -124,6 +120,7 @@ def _panel(panel: Sequence[Summary], heading: str, beside: Scores) -> Table:
         table.add_column(name, justify="right", no_wrap=True)
     table.add_column("warnings", overflow="fold", style="yellow")
     for summary in panel:
+        partly = summary.partly
         cells = (
             summary.method if summary.shots else ZERO_SHOTS,
             f"{summary.shots_used:.1f}/{summary.shots}",
@@ -132,7 +129,7 @@ def _panel(panel: Sequence[Summary], heading: str, beside: Scores) -> Table:
             "few seeds" if summary.few_seeds else f"{points(summary.ci_low)}{NONE}{points(summary.ci_high)}",
             *([points(beside.get(summary.key()))] if heading else []),
             signed(summary.difference) + (SIGNIFICANT if summary.is_significant else " "),
-            ", ".join(flag_name(flag, summary.partly) for flag in summary.warnings),
+            ", ".join(f"{flag} in {partly[flag]}" if flag in partly else flag for flag in summary.warnings),
         )
         table.add_row(*(Text(printable(cell)) for cell in cells))
     return table

@@ -87,26 +87,18 @@ class HeatMap(Chart):
 def charts(summaries: Sequence[Summary], beside: Sequence[Summary] = ()) -> list[Chart]:
     """Every figure for which the job has something to compare. `beside` is under another calibration."""
     shown = [summary for summary in summaries if summary.shots]  # Zero shots are the same for all.
-    return [
-        *_over_shots("shots", "by number of shots (as the paper's Figure 4)", summaries),
-        *_over_shots(f"shots-{beside[0].calibration}" if beside else "", "by number of shots", beside),
-        *_charts(
-            "sources",
-            "by source of the demonstrations (as the paper's Figure 1)",
-            _panels(shown, ("method", "source"), _by_source, _with_two_series),
-        ),
-        *_charts(
-            "selectors",
-            "of each selector alone and with pairs (as the paper's Figure 5)",
-            _panels(shown, ("method",), _by_partner, _selectors_both_ways),
-        ),
-        *_charts(
-            "banks",
-            "by kind of pair (as the paper's Figure 6)",
-            _panels(shown, ("method",), _by_selector, _selectors_with_two_partners),
-        ),
-        *(chart for axis in CONDITIONS if axis.has_figure for chart in _over_condition(axis, shown)),
+    sources = _panels(shown, ("method", "source"), _by_source, _with_two_series)
+    selectors = _panels(shown, ("method",), _by_partner, _selectors_both_ways)
+    banks = _panels(shown, ("method",), _by_selector, _selectors_with_two_partners)
+    whole = [
+        _over_shots("shots", "by number of shots (as the paper's Figure 4)", summaries),
+        _over_shots(f"shots-{beside[0].calibration}" if beside else "", "by number of shots", beside),
+        Chart("sources", "by source of the demonstrations (as the paper's Figure 1)", sources),
+        Chart("selectors", "of each selector alone and with pairs (as the paper's Figure 5)", selectors),
+        Chart("banks", "by kind of pair (as the paper's Figure 6)", banks),
+        *(_over_condition(axis, shown) for axis in CONDITIONS if axis.has_figure),
     ]
+    return [page for chart in whole for page in _pages(chart)]
 
 
 def heat_maps(summaries: Sequence[Summary]) -> list[Chart]:
@@ -131,23 +123,19 @@ def heat_maps(summaries: Sequence[Summary]) -> list[Chart]:
     return list(_pages(HeatMap("heat-map", "by source and target", panels)))
 
 
-def _over_condition(axis: Axis, summaries: Sequence[Summary]) -> Iterator[Chart]:
+def _over_condition(axis: Axis, summaries: Sequence[Summary]) -> Chart:
     """Compares the values of one axis for each method, where the job has several."""
 
     def point(summary: Summary) -> Point:
         return Point(summary.method, str(summary.axes[axis.name]), summary)
 
     panels = _panels(summaries, ("method", axis.name), point, _with_two_series)
-    return _charts(axis.name, f"by {axis.title or axis.name}", panels)
+    return Chart(axis.name, f"by {axis.title or axis.name}", panels)
 
 
-def _over_shots(name: str, title: str, summaries: Sequence[Summary]) -> Iterator[Chart]:
+def _over_shots(name: str, title: str, summaries: Sequence[Summary]) -> Chart:
     panels = _panels(summaries, ("method", "shots"), lambda one: Point(str(one.shots), one.method, one), list)
-    return _charts(name, title, panels, by_shots=True)
-
-
-def _charts(name: str, title: str, panels: dict[str, list[Point]], by_shots: bool = False) -> Iterator[Chart]:
-    return _pages(Chart(name, title, panels, by_shots))
+    return Chart(name, title, panels, by_shots=True)
 
 
 def _pages(chart: Chart) -> Iterator[Chart]:
@@ -161,12 +149,8 @@ def _pages(chart: Chart) -> Iterator[Chart]:
     items = list(chart.panels.items())
     most = chart.columns * max(1, int(_PAGE_HEIGHT / chart.panel_height))
     for page, start in enumerate(range(0, len(items), most), 1):
-        part = replace(chart, subject=subject, panels=dict(items[start : start + most]))
-        yield (
-            part
-            if page == 1
-            else replace(part, name=f"{chart.name}-{page}", subject=f"{subject}, part {page}")
-        )
+        name, title = (f"{chart.name}-{page}", f"{subject}, part {page}") if start else (chart.name, subject)
+        yield replace(chart, name=name, subject=title, panels=dict(items[start : start + most]))
 
 
 def _panels(

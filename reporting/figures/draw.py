@@ -47,7 +47,7 @@ def draw(chart: Chart) -> Figure:
         axes = figure.add_subplot(rows, columns, number + 1)
         axes.set_title(title)
         _draw_points(axes, panel, chart)
-        _draw_axes(axes, chart.places, limits, chart, is_first=number % columns == 0)
+        _draw_axes(axes, limits, chart, is_first=number % columns == 0)
         if number + columns < len(titles):  # The panel below it names the axis.
             axes.set_xlabel("")
     handles = [Line2D([], [], linestyle="", **_look(point, chart)) for point in series.values()]  # pyright: ignore
@@ -90,10 +90,8 @@ def _is_hollow(summary: Summary) -> bool:
     return "cut" in summary.warnings or seeds == summary.seeds
 
 
-def _draw_axes(
-    axes: Axes, places: Sequence[str], limits: tuple[float, float], chart: Chart, is_first: bool
-) -> None:
-    by_shots = chart.by_shots
+def _draw_axes(axes: Axes, limits: tuple[float, float], chart: Chart, is_first: bool) -> None:
+    places, by_shots = chart.places, chart.by_shots
     along, values = (axes.xaxis, axes.yaxis) if by_shots else (axes.yaxis, axes.xaxis)
     along.set_ticks(range(len(places)), [wrapped(place, 20) for place in places])
     values.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))

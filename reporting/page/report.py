@@ -13,7 +13,7 @@ from ...outputs.output import Output
 from .. import answer_text
 from ..figures.charts import Chart
 from ..flags import MEANINGS
-from ..formatting import SIGNIFICANT, describe, flag_name, leaning, missing_cells, points
+from ..formatting import SIGNIFICANT, describe, leaning, missing_cells, points
 from ..markup import SOME_SEEDS, Table, table_files
 from ..prompt_view import endings
 from ..results import analyse, publish, written_report_files
@@ -70,7 +70,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    filters = (describe, endings, flag_name, leaning, missing_cells, points)
+    filters = (describe, endings, leaning, missing_cells, points)
     templates.filters |= {one.__name__: one for one in filters}
     script = read("predictions.js")
     templates.globals.update(

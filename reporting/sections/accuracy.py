@@ -1,6 +1,6 @@
 """The scores of all methods, laid out as the paper's Table 6."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ...core.cell import Cell, key_of
@@ -23,6 +23,7 @@ from ..statistics.estimates import ALPHA, CONDITION_KEYS, SUMMARY_KEYS, Summary
 
 Key = tuple[Any, ...]
 _TABLE_KEYS = ("source", *CONDITION_KEYS)
+_PLACE_KEYS = ("model", "method", "source", "target", "shots")
 _PAPER_NOTE = (
     "Percent: ours, and in brackets that of the paper's Table 6, which is for the whole test set. The paper "
     "states no overflow policy. Its CD row, shown beside a rationale bank, comes from other counterfactuals."
@@ -48,53 +49,40 @@ class Accuracy(Section):
         finished = {summary.key() for summary in self.numbers.under("none")}
         rivals = grouped(found.values(), lambda summary: summary.key(("model", "source", "target")))
         best = {key for same in rivals.values() for key in best_of(same)}
-
-        def entry(key: Key) -> Entry:
-            if key not in found:
-                return Entry(NONE if key in finished else "missing")
-            return score_entry(found[key], key in best)
-
+        entries = {key: Entry(NONE if key in finished else "missing") for key in keys}
+        entries |= {key: score_entry(one, key in best) for key, one in found.items()}
         caption = (
             "Percent: mean ± standard deviation over seeds, for methods that depend on the seed. "
             f"Bold: the model's best on that data. {SIGNIFICANT} Differs from {self.numbers.baseline} at the "
             f"same number of shots (Holm-corrected p < {ALPHA}). {CALIBRATIONS[calibration].note}"
         )
         title = f"{self.metric.heading}{after(calibration)}"
-        return self._layout(title, caption.strip(), cells, entry, calibration == self.numbers.calibration)
+        return self._layout(title, caption.strip(), cells, entries, calibration == self.numbers.calibration)
 
     def _beside_paper(self, cells: Sequence[Cell]) -> list[Table]:
         published = PaperResults(self.output.run["job"])
-        texts = {
-            one.key(): f"{points(one.score, 2)} ({paper:.2f})"
+        entries = {
+            one.key(): Entry(f"{points(one.score, 2)} ({paper:.2f})", "", one.warnings, partly=one.partly)
             for one in self.numbers.under("none")
             if one.metric == "accuracy" and (paper := published.accuracy(one)) is not None
         }
-        if not (own := [cell for cell in cells if key_of(cell, SUMMARY_KEYS) in texts]):
-            return []
-        flags = {one.key(): one for one in self.numbers.under("none")}
-
-        def entry(key: Key) -> Entry:
-            return Entry(texts[key], warnings=flags[key].warnings, partly=flags[key].partly)
-
-        return [self._layout("Accuracy beside the paper's", _PAPER_NOTE, own, entry, is_open=True)]
+        own = [cell for cell in cells if key_of(cell, SUMMARY_KEYS) in entries]
+        return [self._layout("Accuracy beside the paper's", _PAPER_NOTE, own, entries, True)] if own else []
 
     def _layout(
-        self, title: str, caption: str, cells: Sequence[Cell], entry: Callable[[Key], Entry], is_open: bool
+        self, title: str, caption: str, cells: Sequence[Cell], entries: Mapping[Key, Entry], is_open: bool
     ) -> Table:
         """Models and methods, by data and shots."""
         routes = grouped(cells, lambda cell: (cell.source, cell.target))
         shots = {route: sorted({cell.shots for cell in same}) for route, same in routes.items()}
         columns = [(*route, count) for route, counts in shots.items() for count in counts]
-        entries = {
-            (cell.model, cell.method, cell.source, cell.target, cell.shots): entry(key)
-            for key, (cell, *_) in grouped(cells, lambda cell: key_of(cell, SUMMARY_KEYS)).items()
-        }
+        placed = {key_of(cell, _PLACE_KEYS): entries[key_of(cell, SUMMARY_KEYS)] for cell in cells}
         blocks = [
             [
                 [
                     Entry("" if row else model),
                     Entry(method),
-                    *(entries.get((model, method, *column), Entry(NONE)) for column in columns),
+                    *(placed.get((model, method, *column), Entry(NONE)) for column in columns),
                 ]
                 for row, method in enumerate(dict.fromkeys(cell.method for cell in same))
             ]

@@ -4,23 +4,16 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from ...core.grouping import grouped
 from ..answer_text import details
 from ..combined import Combined
 from ..first_screen import first_screen_markdown
-from ..flags import MEANINGS
-from ..formatting import (
-    NONE,
-    points,
-)
+from ..formatting import NONE, points
 from ..gains_text import PairsAnswer, pairs_answer
-from ..markup import Entry, Table, folded, table_files
+from ..markup import Table, flagged, folded, table_files
 from ..outputs import output_notes, output_tables
 from ..section import Section
-from ..statistics.estimates import (
-    Answer,
-    Placing,
-    grouped,
-)
+from ..statistics.estimates import Answer, Placing
 
 _ROWS = 9
 
@@ -69,7 +62,7 @@ class FirstScreen(Section):
                 "Method": one.best.method,
                 "Setting": details(one.best, replace(one, placings=placings)),
                 "Calibration": one.best.calibration,
-                self.metric.heading: flagged_score(one.best),
+                self.metric.heading: flagged(points(one.best.mean), one.best.flags),
                 "Lead": ("clear" if one.is_clear else "not clear") if one.rivals else NONE,
                 "Zero shots": points(one.zero_shots.mean if one.zero_shots else None),
                 "Guessing" if one.by_guessing else "Commonest label": points(one.commonest),
@@ -92,7 +85,7 @@ class FirstScreen(Section):
         step = next(step for step in (1, 2, 5, 10, 20) if high - low <= 6 * step)
         first = step * math.floor(low / step)
         last = max(step * math.ceil(high / step), first + step)
-        configurations = len({tuple(one.axes.items()) for one in answer.placings})
+        configurations = len({one.configuration for one in answer.placings})
         return RankingFigure(rows, range(first, last + 1, step), configurations)
 
 
@@ -104,7 +97,7 @@ def shortlist(answer: Answer, most: int) -> list[Placing]:
     """
     found = []
     for key in (
-        lambda one: tuple(one.axes.items()),
+        lambda one: one.configuration,
         lambda one: (one.axes["model"], one.method),
         lambda one: one.method,
     ):
@@ -112,9 +105,3 @@ def shortlist(answer: Answer, most: int) -> list[Placing]:
         if len(found) <= most:
             break
     return found
-
-
-def flagged_score(placing: Placing, is_best: bool = False) -> Entry:
-    return Entry(
-        points(placing.mean), warnings={flag: MEANINGS[flag] for flag in placing.flags}, strong=is_best
-    )

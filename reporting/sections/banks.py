@@ -156,8 +156,7 @@ def _utility_entries(found: Quality) -> list[Entry]:
     texts += [points(found[key]) for key in _TRAINING_SETS]
     low = max(found["gain"] - found["gain_margin"], -1.0)
     high = min(found["gain"] + found["gain_margin"], 1.0)
-    bounds = interval(low, high, signed)
-    return [*map(Entry, texts), Entry(signed(found["gain"]), (bounds,))]
+    return [*map(Entry, texts), Entry(signed(found["gain"]), interval(low, high, signed))]
 
 
 def _credits(name: str, bank: Quality) -> str:

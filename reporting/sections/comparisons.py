@@ -5,29 +5,13 @@ from statistics import fmean
 from typing import Any
 
 from ...core.formatting import counted, percent
+from ...core.grouping import grouped
 from ...tasks.calibrations import CALIBRATIONS
 from ...tasks.metrics import LABEL_METRICS, METRICS, column_of
-from ..formatting import (
-    FEW_SEEDS,
-    NONE,
-    SIGNIFICANT,
-    after,
-    describe_key,
-    file_name,
-    interval,
-    p_value,
-    points,
-    signed,
-)
+from ..formatting import FEW_SEEDS, NONE, SIGNIFICANT, after, describe_key, interval, p_value, points, signed
 from ..markup import Entry, Row, Table, folded
 from ..section import Section
-from ..statistics.estimates import (
-    ALPHA,
-    PANEL_KEYS,
-    SUMMARY_KEYS,
-    Summary,
-    grouped,
-)
+from ..statistics.estimates import ALPHA, PANEL_KEYS, SUMMARY_KEYS, Summary
 from .accuracy import best_of
 
 _DIAGNOSTIC_NOTES = {
@@ -45,11 +29,8 @@ class Comparisons(Section):
     title = "Comparisons"
 
     def tables(self) -> dict[str, list[Table]]:
-        first = self.numbers.calibration
-        tables = {
-            file_name("comparisons", name): folded(self._comparisons(name), 2 if name == first else 0)
-            for name in dict.fromkeys((first, *CALIBRATIONS))
-        }
+        order = dict.fromkeys((self.numbers.calibration, *CALIBRATIONS))
+        tables = self.by_calibration("comparisons", self._comparisons, order)
         return tables | {"diagnostics": folded(self._diagnostics())}
 
     def _comparisons(self, calibration: str) -> list[Table]:

@@ -33,11 +33,7 @@ class Confusion(Section):
         """For each target, a table for each of its leading configurations. None without fixed labels."""
         cells = grouped(distinct(self.cells), lambda one: (one.cell.target, configuration_of(one.cell)))
         tables = [
-            _table(
-                answer,
-                placing,
-                [one.metrics for one in cells[answer.targets[0], tuple(placing.axes.items())]],
-            )
+            _table(answer, placing, [one.metrics for one in cells[answer.targets[0], placing.configuration]])
             for answer in self.numbers.answers
             if len(answer.targets) == 1
             for placing in shortlist(answer, _PER_TARGET)[:_PER_TARGET]

@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from ...core.formatting import counted
+from ...core.grouping import grouped
 from ..answer_text import details
 from ..formatting import (
     FEW_SEEDS,
@@ -14,25 +15,18 @@ from ..formatting import (
     after,
     describe,
     describe_key,
+    gap_interval,
     interval,
     p_value,
     points,
     signed,
 )
-from ..markup import Entry, Row, Table, bias_mark, folded
+from ..markup import Entry, Row, Table, bias_mark, flagged, folded
 from ..section import Finding, Section
-from ..statistics.candidates import ScoredCell, candidate_of, paired_gap
-from ..statistics.estimates import (
-    ALPHA,
-    CONDITION_KEYS,
-    Answer,
-    Gap,
-    Placing,
-    Summary,
-    grouped,
-)
+from ..statistics.candidates import Candidate, ScoredCell, candidate_of, paired_gap
+from ..statistics.estimates import ALPHA, CONDITION_KEYS, Answer, Gap, Placing, Summary
 from ..statistics.sensitivity import spread_of
-from .answer import flagged_score, shortlist
+from .answer import shortlist
 from .sensitivity import effect
 
 _ROWS = 40
@@ -67,17 +61,13 @@ class Findings(Section):
 
     def overall(self, settings: Sequence[Summary]) -> Gap | None:
         """A method's mean difference from the baseline over some settings, if they have the same seeds."""
-        own, other = (
-            candidate_of(
-                [
-                    cell
-                    for one in settings
-                    for cell in self._runs[tuple((one.axes | {"method": method}).values())]
-                ],
-                settings[0].calibration,
-            )
-            for method in (settings[0].method, self.numbers.baseline)
-        )
+        first = settings[0]
+
+        def mean_of(method: str) -> Candidate | None:
+            keys = (tuple((one.axes | {"method": method}).values()) for one in settings)
+            return candidate_of([cell for key in keys for cell in self._runs[key]], first.calibration)
+
+        own, other = mean_of(first.method), mean_of(self.numbers.baseline)
         return paired_gap(own, other) if own and other else None
 
     @cached_property
@@ -92,7 +82,9 @@ class Findings(Section):
                 "Method": one.method,
                 "Setting": details(one, answer),
                 "Calibration": one.calibration,
-                self.metric.heading: flagged_score(one, answer.best.mean - one.mean < 1e-12),
+                self.metric.heading: flagged(
+                    points(one.mean), one.flags, answer.best.mean - one.mean < 1e-12
+                ),
                 "95% interval": FEW_SEEDS if one.few_seeds else interval(one.low, one.high),
                 "Difference": Entry(
                     NONE if one is answer.best else signed(-behind), significant=one.is_behind
@@ -109,7 +101,7 @@ class Findings(Section):
             f"{len(answer.placings):,} configurations and calibrations. The best's interval allows for "
             "its being picked, and the others are not corrected. Cut prompts are left out."
         )
-        if len({tuple(one.axes.items()) for one in answer.placings}) > _ROWS:
+        if len({one.configuration for one in answer.placings}) > _ROWS:
             caption += " To keep the table short, it shows only each method's best settings."
         rows = list(map(row, shortlist(answer, _ROWS)))
         return Table.of(f"Ranking on {', '.join(answer.targets)}", caption, [rows], names=3)
@@ -138,11 +130,10 @@ class Findings(Section):
         return Table.of(f"Each method against {self.numbers.baseline}", caption, blocks, names=3)
 
     def _against_baseline(self, settings: Sequence[Summary]) -> dict[str, str]:
-        gap = self.overall(settings)
         is_higher = [(one.difference or 0) > 0 for one in settings if one.is_significant]
         return {
             "Difference": signed(fmean(one.difference or 0 for one in settings)),
-            "95% interval": interval(gap.low, gap.high, signed) if gap else NONE,
+            "95% interval": gap_interval(self.overall(settings)),
             "Higher": str(is_higher.count(True)),
             "Lower": str(is_higher.count(False)),
             "Unclear": str(len(settings) - len(is_higher)),

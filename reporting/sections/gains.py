@@ -1,6 +1,5 @@
 """What pairs gain for each model and number of shots. The first screen has their mean."""
 
-from dataclasses import asdict
 from functools import cached_property
 from typing import Any
 
@@ -59,7 +58,6 @@ class Gains(Section):
 
 
 def _row(scope: str, gain: Gain) -> dict[str, Any]:
-    gap = asdict(gain.gap) if gain.gap else {}
     return {
         "scope": "main" if gain.is_main else scope,
         **{name: "; ".join(map(str, values)) for name, values in gain.axes.items()},
@@ -70,8 +68,8 @@ def _row(scope: str, gain: Gain) -> dict[str, Any]:
         "with_pairs": gain.with_pairs,
         "without": gain.without,
         "gain": gain.difference,
-        "gain_low": gap.get("low"),
-        "gain_high": gap.get("high"),
-        "p_holm": gap.get("p"),
+        "gain_low": gain.gap and gain.gap.low,
+        "gain_high": gain.gap and gain.gap.high,
+        "p_holm": gain.gap and gain.gap.p,
         "warnings": "; ".join(gain.flags),
     }

@@ -4,10 +4,8 @@ from typing import Any
 
 from ...core.cell import NEWER_AXES, key_of
 from ...core.errors import UserError
+from ...core.grouping import grouped
 from ..section import Section
-from ..statistics.estimates import (
-    grouped,
-)
 
 _PROMPTS = 16
 

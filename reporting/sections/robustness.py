@@ -7,14 +7,12 @@ from ...core.grouping import grouped
 from ...tasks.calibrations import CALIBRATIONS
 from ..answer_text import listed
 from ..figures.charts import Chart, heat_maps
-from ..flags import MEANINGS
-from ..formatting import after, describe, describe_key, file_name, interval, points, signed
-from ..markup import Entry, Row, Table, folded
+from ..formatting import after, describe, describe_key, interval, points, signed
+from ..markup import Row, Table, by_shots, flagged
 from ..section import Finding, Section
 from ..statistics.estimates import CONDITION_KEYS, ZERO_SHOTS, Robustness
 
 _PANEL_KEYS = ("model", "source", *CONDITION_KEYS)
-_OPEN_TABLES = 2
 
 
 class OutOfDistribution(Section):
@@ -47,12 +45,7 @@ class OutOfDistribution(Section):
         )
 
     def tables(self) -> dict[str, list[Table]]:
-        return {
-            file_name("robustness", name): folded(
-                self._tables(name), _OPEN_TABLES if name == self.numbers.calibration else 0
-            )
-            for name in CALIBRATIONS
-        }
+        return self.by_calibration("robustness", self._tables)
 
     def charts(self) -> list[Chart]:
         return heat_maps(self.numbers.shown)
@@ -72,10 +65,7 @@ class OutOfDistribution(Section):
         ]
         tables = []
         for (key, inside, outside), same in grouped(found, _panel).items():
-            by_shots = grouped(same, lambda one: one.axes["shots"])
-            blocks = [
-                list(map(self._row, own if shots else own[:1])) for shots, own in sorted(by_shots.items())
-            ]
+            blocks = [list(map(self._row, own)) for own in by_shots(same, lambda one: one.axes["shots"])]
             title = f"In and out of distribution{after(calibration)}: {describe_key(_PANEL_KEYS, key)}"
             caption = f"{self.metric.heading} in percent. {_sides(inside, outside)}"
             tables += Table.of(title, f"{caption} {CALIBRATIONS[calibration].note}".strip(), blocks, names=2)
@@ -83,11 +73,8 @@ class OutOfDistribution(Section):
 
     def _row(self, one: Robustness) -> Row:
         shots = one.axes["shots"]
-        warnings = {flag: MEANINGS[flag] for flag in one.warnings}
-        row = {
-            "Shots": str(shots),
-            "Method": Entry(one.axes["method"] if shots else ZERO_SHOTS, (), warnings),
-        }
+        method = flagged(one.axes["method"] if shots else ZERO_SHOTS, one.warnings)
+        row = {"Shots": str(shots), "Method": method}
         if one.id_targets:
             row["In"] = points(one.id_score)
         if one.ood_targets:
@@ -102,13 +89,7 @@ def _panel(one: Robustness) -> tuple[tuple[Any, ...], tuple[str, ...], tuple[str
 
 
 def _sides(inside: Sequence[str], outside: Sequence[str]) -> str:
-    sides = (
-        f"In distribution: {listed(inside, len(inside)) if inside else 'no target'}. "
-        f"Out of it: {listed(outside, len(outside)) if outside else 'no target'}. "
-        "Each target weighs the same."
-    )
-    if inside and outside:
-        return (
-            f"{sides} The drop is In minus Out, and its interval covers the examples of both and the seeds."
-        )
-    return sides
+    within, beyond = (listed(side, len(side)) if side else "no target" for side in (inside, outside))
+    sides = f"In distribution: {within}. Out of it: {beyond}. Each target weighs the same."
+    drop = " The drop is In minus Out, and its interval covers the examples of both and the seeds."
+    return sides + drop if inside and outside else sides

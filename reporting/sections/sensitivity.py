@@ -6,11 +6,11 @@ from functools import cached_property
 from ...core.formatting import counted
 from ...core.grouping import grouped
 from ...tasks.metrics import Metric
-from ..formatting import NONE, SIGNIFICANT, after, describe, file_name, interval, points, signed
+from ..formatting import NONE, SIGNIFICANT, after, describe, file_name, gap_interval, points, signed
 from ..markup import Entry, Table, folded
 from ..section import Finding, Section
 from ..statistics.estimates import ALPHA
-from ..statistics.sensitivity import AxisValue, Sensitivity, Spread, sensitivities, spreads
+from ..statistics.sensitivity import Sensitivity, Spread, sensitivities, spreads
 
 _SPREAD_COLUMNS = ("Standard deviation", "Mean range", "Widest range")
 
@@ -58,7 +58,9 @@ def effect(found: Sequence[Spread], metric: str) -> Finding:
     values = counted(spread.values, spread.axis)
     if spread.high == spread.low:
         return f"The {spread.axis} never changes {metric}{after(spread.calibration)}.", f"There are {values}."
-    widest = f"At the widest, from {points(spread.low)}% to {points(spread.high)}%: {_place(spread)}."
+    at = spread.widest_at
+    place = describe(at) + (f", seed {at['seed']}" if "seed" in at else "")
+    widest = f"At the widest, from {points(spread.low)}% to {points(spread.high)}%: {place}."
     beside = (f"{_under(one.calibration)} the standard deviation is {points(one.sd)}." for one in others)
     return (
         f"The {spread.axis} alone moves {metric} by {points(spread.sd)} points{after(spread.calibration)} "
@@ -69,11 +71,6 @@ def effect(found: Sequence[Spread], metric: str) -> Finding:
 
 def _under(calibration: str) -> str:
     return after(calibration, "").capitalize() or "Before calibration"
-
-
-def _place(spread: Spread) -> str:
-    place = spread.widest_at
-    return describe(place) + (f", seed {place['seed']}" if "seed" in place else "")
 
 
 def _verdict(found: Sensitivity) -> str:
@@ -119,7 +116,7 @@ def _spread_table(found: Sequence[Spread], calibrations: Sequence[str], metric: 
 def _spread_entries(spread: Spread | None) -> list[Entry]:
     if spread is None:
         return [Entry(NONE)] * len(_SPREAD_COLUMNS)
-    widest = Entry(points(spread.high - spread.low), (f"{points(spread.low)} to {points(spread.high)}",))
+    widest = Entry(points(spread.high - spread.low), f"{points(spread.low)} to {points(spread.high)}")
     return [Entry(points(spread.sd)), Entry(points(spread.mean_range)), widest]
 
 
@@ -128,15 +125,17 @@ def _values_table(found: Sensitivity, metric: Metric) -> Table:
     has_rivals = len(found.methods) > 1
     rows = []
     for value in found.values:
-        best = _places(value)[0] if len(_places(value)) > 1 else []
-        ranking = " > ".join(" = ".join(tied) for tied in _places(value))
+        by_score = grouped(value.scores.items(), lambda item: round(item[1], 12))
+        places = [[method for method, _ in by_score[score]] for score in sorted(by_score, reverse=True)]
+        best = places[0] if len(places) > 1 else []
+        ranking = " > ".join(" = ".join(tied) for tied in places)
         row = [Entry(points(mean), strong=method in best) for method, mean in value.scores.items()]
         if has_rivals:
             row = [Entry(ranking), *row, Entry(points(value.mean))]
         gap = value.gap
         difference = NONE if value is first else signed(value.mean - first.mean)
         row += [Entry(difference, significant=bool(gap and gap.is_clear))]
-        rows.append([Entry(value.name), *row, Entry(interval(gap.low, gap.high, signed) if gap else NONE)])
+        rows.append([Entry(value.name), *row, Entry(gap_interval(gap))])
     columns = ["Ranking", *found.methods, "Mean"] if has_rivals else found.methods
     return Table(
         f"{metric.heading} under each {found.axis}{after(found.calibration, ', ')}",
@@ -148,10 +147,3 @@ def _values_table(found: Sensitivity, metric: Metric) -> Table:
         [rows],
         names=2 if has_rivals else 1,
     )
-
-
-def _places(value: AxisValue) -> list[list[str]]:
-    """The methods from best to worst, with equal ones together."""
-
-    by_score = grouped(value.scores, lambda method: round(value.scores[method], 12))
-    return [by_score[score] for score in sorted(by_score, reverse=True)]

@@ -10,19 +10,18 @@ from ...core.cell import Cell, key_of
 from ...core.formatting import counted
 from ...core.grouping import grouped
 from ...tasks.calibrations import CALIBRATIONS
+from ...tasks.metrics import column_of
 from ..answer_text import listed
 from ..combined import stored_in
-from ..flags import MEANINGS
-from ..formatting import NONE, after, describe_key, file_name, interval, points, signed
-from ..markup import Entry, Row, Table, folded
+from ..formatting import NONE, after, describe_key, gap_interval, interval, points, signed
+from ..markup import Entry, Row, Table, by_shots, flagged
 from ..section import Finding, Section
-from ..statistics.candidates import ScoredCell, paired_gap
+from ..statistics.candidates import ScoredCell, flags_of, paired_gap
 from ..statistics.estimates import PANEL_KEYS, SUMMARY_KEYS, ZERO_SHOTS
 from ..statistics.robustness import drop_interval
 from ..statistics.subsets import Subset, Subsets, accuracy_on, candidate_on, worst_group
 
 Seeds = Sequence[ScoredCell]
-_OPEN_TABLES = 2
 _AGAINST = "A difference from the baseline comes with its 95% interval, uncorrected for multiple tests."
 
 
@@ -61,18 +60,13 @@ class _OfSubsets(Section):
         if not self.applies(cell.cell):
             return {}
         return {
-            column if calibration == "none" else f"{column}_{calibration}": value
+            column_of(column, calibration): value
             for calibration in cell.metrics.correct
             for column, value in self.measures(cell, calibration).items()
         }
 
     def tables(self) -> dict[str, list[Table]]:
-        return {
-            file_name(self.file, name): folded(
-                list(self._tables(name)), _OPEN_TABLES if name == self.numbers.calibration else 0
-            )
-            for name in CALIBRATIONS
-        }
+        return self.by_calibration(self.file, self._tables)
 
     def under(self, calibration: str) -> list[Seeds]:
         return [own for own in self.runs.values() if all(calibration in one.metrics.correct for one in own)]
@@ -81,10 +75,8 @@ class _OfSubsets(Section):
         panels = grouped(self.under(calibration), lambda seeds: key_of(seeds[0].cell, PANEL_KEYS))
         for key, runs in panels.items():
             compares = bool(self.against) and len({seeds[0].cell.method for seeds in runs}) > 1
-            blocks = [
-                list(self._rows(same if shots else same[:1], calibration, compares))
-                for shots, same in sorted(grouped(runs, lambda seeds: seeds[0].cell.shots).items())
-            ]
+            by_count = by_shots(runs, lambda seeds: seeds[0].cell.shots)
+            blocks = [list(self._rows(same, calibration, compares)) for same in by_count]
             title = f"{self.title}{after(calibration)}: {describe_key(PANEL_KEYS, key)}"
             notes = (
                 self.caption(runs[0][0].cell),
@@ -97,15 +89,8 @@ class _OfSubsets(Section):
         baseline = next((own for own in runs if own[0].cell.method == self.numbers.baseline), ())
         for seeds in runs:
             cell = seeds[0].cell
-            flags = (flag for one in seeds for flag in one.flags)
-            warnings = {
-                flag: MEANINGS[flag] for flag in flags if calibration == "none" or "constant" not in flag
-            }
-            row = {
-                "Shots": str(cell.shots),
-                "Method": Entry(cell.method if cell.shots else ZERO_SHOTS, (), warnings),
-                **self.row(seeds, calibration),
-            }
+            method = flagged(cell.method if cell.shots else ZERO_SHOTS, flags_of(seeds, calibration))
+            row = {"Shots": str(cell.shots), "Method": method, **self.row(seeds, calibration)}
             if compares:
                 row[self.against] = _against(seeds, baseline, calibration, self.compared(cell))
             yield row
@@ -239,7 +224,7 @@ class WorstGroups(_OfSubsets):
         return {
             "All rows": points(fmean(one.metrics.correct[calibration].mean() for one in seeds)),
             "Worst group": points(fmean(group.accuracy for group in worst)),
-            "Which": Entry(name, (f"in {times} of {len(seeds)} seeds",) if times < len(seeds) else ()),
+            "Which": Entry(name, f"in {times} of {len(seeds)} seeds" if times < len(seeds) else ""),
             "Its rows": f"{len(groups[name]):,}",
         }
 
@@ -249,5 +234,5 @@ def _against(seeds: Seeds, baseline: Seeds, calibration: str, subset: Subset) ->
         return Entry(NONE)
     own, other = (candidate_on(run, calibration, subset) for run in (seeds, baseline))
     if gap := paired_gap(own, other):
-        return Entry(signed(gap.mean), (interval(gap.low, gap.high, signed),))
-    return Entry(signed(own.mean - other.mean), ("one seed",))
+        return Entry(signed(gap.mean), gap_interval(gap))
+    return Entry(signed(own.mean - other.mean), "one seed")

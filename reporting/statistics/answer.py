@@ -61,16 +61,16 @@ def _answer(metric: str, fixed: str | None, targets: Sequence[str], cells: Seque
         if is_ranked(calibration, own, fixed) and (found := candidate_of(own, calibration, **dict(key)))
     }
     ranking = rank(list(candidates.values()))
-    best = tuple(ranking.best.axes.items())
+    best = ranking.best.configuration
     leader = candidates[best, ranking.best.calibration]
-    placings = [_described(one, runs[tuple(one.axes.items())]) for one in ranking.placings]
+    placings = [_described(one, runs[one.configuration]) for one in ranking.placings]
     best_runs = grouped(runs[best], lambda one: one.cell.target)
     by_target = [best_runs[target][0].metrics for target in sorted(targets)]
     seeds = None if leader.deterministic else len(leader.scores)
-    answer = Answer(placings, ranking.optimism, metric, list(targets), len(leader.sample.units), seeds)
-    answer = replace(answer, fixed_calibration=fixed)
+    examples = len(leader.sample.units)
+    answer = Answer(placings, ranking.optimism, metric, [*targets], examples, seeds, fixed_calibration=fixed)
     if close := [one for one in answer.contenders if one.gap]:
-        leads = [(leader, candidates[tuple(one.axes.items()), one.calibration]) for one in close]
+        leads = [(leader, candidates[one.configuration, one.calibration]) for one in close]
         # The best's other settings need not be beaten, but count in the correction.
         answer = replace(answer, to_settle=sizes_to_settle(leads, len(ranking.contenders) - len(leads)))
     if all(one.label_shares for one in by_target):

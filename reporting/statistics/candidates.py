@@ -1,6 +1,6 @@
 """Turns cells into things that can be compared, and tests one against another."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -95,6 +95,12 @@ def on_shared_seeds(cells: Sequence[ScoredCell]) -> list[ScoredCell]:
         return list(cells)
     shared = set.intersection(*({one.cell.seed for one in same} for same in seeded.values()))
     return [one for one in cells if one.deterministic or one.cell.seed in shared] if shared else []
+
+
+def flags_of(cells: Iterable[ScoredCell], calibration: str) -> list[str]:
+    """Their flags, less those of constant answers under a calibration: they describe what came before it."""
+    flags = dict.fromkeys(flag for one in cells for flag in one.flags)
+    return [flag for flag in flags if calibration == "none" or "constant" not in flag]
 
 
 def candidate_of(cells: Sequence[ScoredCell], calibration: str, **axes: Any) -> Candidate | None:

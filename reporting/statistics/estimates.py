@@ -236,6 +236,10 @@ class Placing(Estimate):
         return self.axes.get("method", ZERO_SHOTS)
 
     @property
+    def configuration(self) -> tuple[tuple[str, Any], ...]:
+        return tuple(self.axes.items())
+
+    @property
     def is_behind(self) -> bool:
         """Whether it is clearly worse than the best."""
         return self.gap is not None and self.gap.is_clear_lead

@@ -7,7 +7,15 @@ from typing import Any
 from ...core.cell import NO_SHORTCUT, WHOLE_POOL, Cell
 from ...core.grouping import grouped
 from .answer import comparable
-from .candidates import Candidate, ScoredCell, candidate_of, on_shared_seeds, or_uncalibrated, paired_gap
+from .candidates import (
+    Candidate,
+    ScoredCell,
+    candidate_of,
+    flags_of,
+    on_shared_seeds,
+    or_uncalibrated,
+    paired_gap,
+)
 from .estimates import Control, Gain
 from .intervals import corrected
 from .settling import sizes_to_settle
@@ -30,10 +38,6 @@ class Match:
         return self.paired[0].in_distribution
 
 
-def has_pairs(method: str) -> bool:
-    return "+" in method and not method.endswith("+unrelated")
-
-
 def matches(cells: Sequence[ScoredCell]) -> list[Match]:
     """Each setting of each method with pairs, against plain demonstrations and then against its controls.
 
@@ -44,7 +48,7 @@ def matches(cells: Sequence[ScoredCell]) -> list[Match]:
     runs = grouped(kept, lambda one: replace(one.cell, seed=0))
     found = []
     for method, settings in grouped(runs, lambda cell: cell.method).items():
-        if not has_pairs(method):
+        if "+" not in method or method.endswith("+unrelated"):
             continue
         selector, bank = method.split("+")
         pools = [cell.pool for cell in settings]
@@ -128,7 +132,6 @@ def _gain(side: Sequence[Match], calibration: str) -> tuple[Gain, tuple[Candidat
     axes: dict[str, list[Any]] = {
         name: list(dict.fromkeys(place[name] for place in places)) for name in places[0] if name != "seed"
     }
-    flags = (flag for one in (*paired, *other) for flag in one.flags)
     gain = Gain(
         axes=axes,
         control=side[0].control,
@@ -142,6 +145,6 @@ def _gain(side: Sequence[Match], calibration: str) -> tuple[Gain, tuple[Candidat
         with_pairs=first.mean,
         without=second.mean,
         gap=paired_gap(first, second),
-        flags=[flag for flag in dict.fromkeys(flags) if calibration == "none" or "constant" not in flag],
+        flags=flags_of([*paired, *other], calibration),
     )
     return gain, (first, second)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ...core.cell import Cell, key_of
 from ...core.grouping import grouped
 from ...tasks.calibrations import CALIBRATIONS
-from .candidates import Candidate, ScoredCell, candidate_of, on_shared_seeds, paired_gap
+from .candidates import Candidate, ScoredCell, candidate_of, flags_of, on_shared_seeds, paired_gap
 from .estimates import ROBUSTNESS_KEYS, Robustness
 from .intervals import score_interval
 from .sample import Sample, join_targets
@@ -91,7 +91,6 @@ def _record(cells: Sequence[ScoredCell], calibration: str) -> Robustness:
     def mean(values: Mapping[str, float], names: Sequence[str]) -> float | None:
         return fmean(values[name] for name in names) if names else None
 
-    flags = (flag for one in cells for flag in one.flags if calibration == "none" or "constant" not in flag)
     return Robustness(
         axes=dict(zip(ROBUSTNESS_KEYS, key_of(cells[0].cell, ROBUSTNESS_KEYS), strict=True)),
         calibration=calibration,
@@ -109,5 +108,5 @@ def _record(cells: Sequence[ScoredCell], calibration: str) -> Robustness:
         worst_score=scores[worst],
         id_targets=inside,
         ood_targets=outside,
-        warnings=list(dict.fromkeys(flags)),
+        warnings=flags_of(cells, calibration),
     )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from ...core.cell import Cell
@@ -26,15 +27,17 @@ def score_cells(output: Output, cells: Sequence[Cell], metric: str) -> list[Scor
     samples = _samples(output, cells)
     scored = []
     for cell in cells:
-        metrics = _measure(output, cell)
-        warnings = _warnings(output, cell, metrics)
+        own, stored = stored_in(output, cell)
+        metrics = own.presentation(stored).task.kind.measure(_predictions(output, cell))
+        warnings = dict(flags.prediction_warnings(cell, metrics.metrics, metrics.label_shares))
+        warnings |= flags.tie_warnings(metrics.metrics, own.run["models"].get(cell.model, {}))
+        warnings |= flags.data_warnings(stored, own.run, baseline_of(output))
         if (sample := samples.get(cell.target)) is None:
             sample = Sample.of(np.arange(output.cells[cell]["n"]), metrics.truth)
             warnings["no texts"] = _NO_TEXTS
         scores = _scores(metrics, metric, as_right=np.False_)
         at_best = _scores(metrics, metric, as_right=metrics.failed) if metrics.failed.any() else scores
         deterministic = output.cells[cell]["deterministic"]
-        own, stored = stored_in(output, cell)
         inside = is_in_distribution(own.run["job"], stored.source, stored.target)
         scored.append(
             ScoredCell(cell, metrics, deterministic, sample, warnings, metric, scores, at_best, inside)
@@ -50,8 +53,7 @@ def _scores(cell: CellMetrics, metric: str, as_right: Any) -> dict[str, NDArray[
     return {name: np.maximum(own, as_right) for name, own in cell.correct.items()}
 
 
-def _measure(output: Output, cell: Cell) -> CellMetrics:
-    """Reads and scores one finished cell."""
+def _predictions(output: Output, cell: Cell) -> pa.Table:
     table = output.cell_table(cell, output.task.kind.measured)
     entry = output.cells[cell]
     if len(table) != entry["n"] or "label" not in table.column_names:
@@ -59,22 +61,12 @@ def _measure(output: Output, cell: Cell) -> CellMetrics:
             f"{output.folder.path(entry['file'])} does not hold the {entry['n']} predictions that run.json "
             "lists. Run the job again."
         )
-    own, stored = stored_in(output, cell)
-    return own.presentation(stored).task.kind.measure(table)
+    return table
 
 
 def baseline_of(output: Output) -> str:
     job = output.run["job"]
     return job.get("baseline") or job["methods"][0]
-
-
-def _warnings(output: Output, cell: Cell, scored: CellMetrics) -> flags.Warnings:
-    own, stored = stored_in(output, cell)
-    return (
-        dict(flags.prediction_warnings(cell, scored.metrics, scored.label_shares))
-        | flags.tie_warnings(scored.metrics, own.run["models"].get(cell.model, {}))
-        | dict(flags.data_warnings(stored, own.run, baseline_of(output)))
-    )
 
 
 def _samples(output: Output, cells: Sequence[Cell]) -> dict[str, Sample]:

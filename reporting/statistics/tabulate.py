@@ -13,6 +13,7 @@ from ...core.grouping import grouped
 from ...outputs.output import Output
 from ...tasks.calibrations import CALIBRATIONS
 from ...tasks.measures import label_bias
+from ...tasks.metrics import column_of
 from .. import flags
 from ..combined import Combined
 from .answer import answers, comparable
@@ -131,7 +132,7 @@ def _summarise(seeds: Sequence[ScoredCell], calibration: str, warnings: flags.Wa
         ci_high=estimate.high,
         overflow_share=mean("overflow_share"),
         shots_used=mean("shots_used"),
-        ece=mean("ece" if calibration == "none" else f"ece_{calibration}"),
+        ece=mean(column_of("ece", calibration)),
         **label_bias([one.metrics for one in seeds], calibration),
         warnings=warnings,
         seeds_warned=dict(Counter(flag for one in seeds for flag in one.flags)),

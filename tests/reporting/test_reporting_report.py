@@ -227,7 +227,7 @@ def test_the_papers_figures_have_a_table_of_their_own(tmp_path):
     assert [[entry.text for entry in row[1:]] for row in tables["paper"][0].rows] == [
         ["kate", f"{ours} (50.63)"]
     ]
-    assert not any(entry.notes for row in tables["accuracy"][0].rows for entry in row)
+    assert not any(entry.note for row in tables["accuracy"][0].rows for entry in row)
 
 
 def test_findings_claim_only_what_was_tested(tmp_path):
