@@ -21,6 +21,9 @@ DataArgument = Annotated[
         help="A known name, a path, a hub id, or a job's entry such as '{name: a.csv, encoding: gbk}'.",
     ),
 ]
+TextColumns = Annotated[
+    list[str] | None, typer.Option(help="The text's column. Repeat it for each field, or to join several.")
+]
 _Task = Annotated[
     str | None, typer.Option(help="sentiment, nli or a job file. By default, the built-in task that fits.")
 ]
@@ -34,10 +37,7 @@ def command(
     name: DataArgument,
     task: _Task = None,
     split: Annotated[str | None, typer.Option(help="By default train, or the only one.")] = None,
-    text: Annotated[
-        list[str] | None,
-        typer.Option(help="The text's column. Repeat it for each field, or to join several."),
-    ] = None,
+    text: TextColumns = None,
     label: Annotated[str | None, typer.Option(help="The label's column.")] = None,
     labels: _Labels = None,
     config: Annotated[str | None, typer.Option(help="A hub data set's configuration.")] = None,

@@ -6,7 +6,7 @@ import typer
 
 from ...core.errors import JobFailed
 from ...core.formatting import counted
-from ..data import DataArgument, parse_entry
+from ..data import DataArgument, TextColumns, parse_entry
 from ..options import Address, Force, Local, Quiet
 
 _REASONS_SHOWN = 5
@@ -18,10 +18,7 @@ def command(
     to: Annotated[
         str, typer.Option(metavar="FILE", help="The labelled rows: .csv, .tsv, .xlsx, .jsonl or .parquet.")
     ],
-    text: Annotated[
-        list[str] | None,
-        typer.Option(help="The text's column. Repeat it for each field, or to join several."),
-    ] = None,
+    text: TextColumns = None,
     out: Annotated[
         str | None,
         typer.Option(metavar="DIR", help="Keeps the progress: a folder or s3://... By default FILE.work."),

@@ -1,8 +1,6 @@
 """Each method's interval and its test against the baseline, and the figures that do not rank."""
 
 from collections.abc import Callable, Sequence
-from statistics import fmean
-from typing import Any
 
 from ...core.formatting import counted, percent
 from ...core.grouping import grouped
@@ -12,6 +10,7 @@ from ..formatting import FEW_SEEDS, NONE, SIGNIFICANT, after, describe_key, inte
 from ..markup import Entry, Row, Table, folded
 from ..section import Section
 from ..statistics.estimates import ALPHA, PANEL_KEYS, SUMMARY_KEYS, Summary
+from ..statistics.tabulate import mean_of
 from .accuracy import best_of
 
 _DIAGNOSTIC_NOTES = {
@@ -74,13 +73,10 @@ class Comparisons(Section):
         shares["Label mass"] = "label_mass"
 
         def row(one: Summary) -> Row:
-            def mean(column: str) -> float | None:
-                values: list[Any] = [row.get(column) for row in seeds[one.key()]]
-                return None if None in values else fmean(values)
-
-            found = {name: points(mean(column)) for name, column in shares.items() if column in present}
+            own = seeds[one.key()]
+            found = {name: points(mean_of(own, key)) for name, key in shares.items() if key in present}
             if "ties" in present:
-                found["Ties"] = f"{round(mean('ties') or 0, 1):g}"
+                found["Ties"] = f"{round(mean_of(own, 'ties') or 0, 1):g}"
             return {self.metric.heading: _flagged_score(one), **found}
 
         notes = (note for column, note in _DIAGNOSTIC_NOTES.items() if column in present)

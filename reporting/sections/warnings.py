@@ -4,13 +4,9 @@ from collections.abc import Iterator
 
 from ...core.formatting import counted
 from ..flags import MEANINGS
-from ..formatting import (
-    describe,
-)
+from ..formatting import describe
 from ..section import Finding, Section
-from ..statistics.estimates import (
-    Summary,
-)
+from ..statistics.estimates import Summary
 
 
 class Warnings(Section):

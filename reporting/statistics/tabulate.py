@@ -111,11 +111,7 @@ def _summarise(seeds: Sequence[ScoredCell], calibration: str, warnings: flags.Wa
         warnings = {flag: text for flag, text in warnings.items() if "constant" not in flag}
     estimate = candidate.interval()
     by_seed = candidate.matrix().mean(1)
-
-    def mean(column: str) -> Any:
-        values: list[Any] = [one.metrics.metrics.get(column) for one in seeds]
-        return None if None in values else fmean(values)
-
+    metrics = [one.metrics.metrics for one in seeds]
     return Summary(
         axes=dict(zip(SUMMARY_KEYS, seeds[0].setting, strict=True)),
         calibration=calibration,
@@ -130,15 +126,21 @@ def _summarise(seeds: Sequence[ScoredCell], calibration: str, warnings: flags.Wa
         max=float(by_seed.max()),
         ci_low=estimate.low,
         ci_high=estimate.high,
-        overflow_share=mean("overflow_share"),
-        shots_used=mean("shots_used"),
-        ece=mean(column_of("ece", calibration)),
+        overflow_share=mean_of(metrics, "overflow_share"),
+        shots_used=mean_of(metrics, "shots_used"),
+        ece=mean_of(metrics, column_of("ece", calibration)),
         **label_bias([one.metrics for one in seeds], calibration),
         warnings=warnings,
         seeds_warned=dict(Counter(flag for one in seeds for flag in one.flags)),
         few_seeds=estimate.few_seeds,
         in_distribution=seeds[0].in_distribution,
     )
+
+
+def mean_of(rows: Sequence[Mapping[str, Any]], column: str) -> Any:
+    """A column's mean over the seeds. None if any lacks it."""
+    values: list[Any] = [row.get(column) for row in rows]
+    return None if None in values else fmean(values)
 
 
 def _compare(summary: Summary, baseline: str, runs: Runs) -> None:
