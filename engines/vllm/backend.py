@@ -50,6 +50,8 @@ class VllmBackend(Backend):
                 f"{model.spec.label} cannot score labels with `speculative_config`. Remove that, or use the "
                 "model only as a bank's writer, with another `judge` and, for `spans`, a `guide`."
             )
+        if model.spec.options.get("logprobs_mode", "raw_logprobs") != "raw_logprobs":
+            raise UserError(f"{model.spec.label} cannot score labels with `logprobs_mode`. Remove that.")
 
     def scoring_key(self, model: Model) -> dict[str, Any]:
         # Scores stored from a half-precision head had ties, and must not be reused.

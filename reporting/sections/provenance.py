@@ -45,8 +45,13 @@ def _tables(run: Run) -> list[Table]:
     credits = dict.fromkeys(metadata["credit"] for metadata in data.values() if metadata.get("credit"))
     costs = ("seconds", "rows_computed", "rows_reused", "tokens_submitted", "tokens_computed")
     versions = ", ".join(f"{name} {version}" for name, version in run["versions"].items())
+    # The engine's own option overrides the model's key.
+    models = {
+        name: {**model, "dtype": model.get("options", {}).get("dtype", model.get("dtype"))}
+        for name, model in run["models"].items()
+    }
     return [
-        *_table("Models", run["models"], ("engine", "revision", "dtype", "window", "gpus"), ""),
+        *_table("Models", models, ("engine", "revision", "dtype", "window", "gpus"), ""),
         *_table("Data", data, ("split", "rows", "hash"), " ".join(credits)),
         *_table("Stages of the run that wrote this", run["stages"], costs, versions),
         *_throughput(run["throughput"]),

@@ -122,11 +122,14 @@ def test_gpt_j_is_refused_only_where_neither_library_can_run_it(monkeypatch):
 
 
 @pytest.mark.parametrize("role", ["evaluated", "judge"])
-def test_a_model_that_speculates_is_refused_where_it_would_score(tmp_path, monkeypatch, role):
+@pytest.mark.parametrize(
+    ("option", "value"), [("speculative_config", {"method": "ngram"}), ("logprobs_mode", "raw_logits")]
+)
+def test_an_option_that_spoils_scores_is_refused_where_it_would(tmp_path, monkeypatch, role, option, value):
     monkeypatch.setattr("contrast_icl.workers.local.local_hardware", lambda: Hardware(cpus=2, has_vllm=True))
-    model = {"name": GPT2, "engine": "vllm", "options": {"speculative_config": {"method": "ngram"}}}
+    model = {"name": GPT2, "engine": "vllm", "options": {option: value}}
     overrides = [f"{'models' if role == 'evaluated' else 'counterfactuals.cd.model'}={json.dumps(model)}"]
-    with pytest.raises(UserError, match="cannot score labels with `speculative_config`"):
+    with pytest.raises(UserError, match=f"cannot score labels with `{option}`"):
         run("demo", tmp_path, overrides=[*overrides, "counterfactuals.cd.judge=null"], local=True)
 
 
