@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from importlib import metadata
+from pathlib import Path
 
 from ...cluster.dependencies import RuntimeDependencies
 from ...core.errors import UserError
@@ -39,6 +40,8 @@ def _check_storage(out: str | None, credentials: dict[str, str] | None) -> Findi
         return Finding("storage", "skipped", "name the folder for your outputs with --out")
     try:
         folder = Folder.at(out)
+        store = Path(folder.path("store"))
+        made = [path for path in (store, *store.parents) if folder.is_local and not os.path.exists(path)]
         if credentials is None:
             folder.write("store/.probe", b"")
             folder.remove("store/.probe")
@@ -50,7 +53,9 @@ def _check_storage(out: str | None, credentials: dict[str, str] | None) -> Findi
     except (UserError, OSError) as error:
         detail, _, cure = str(error).partition("\n")
         return Finding("storage", "failed", detail, cure or "Give --out a folder that you may write to.")
-    if folder.is_local:
-        with suppress(OSError):
-            os.rmdir(folder.path("store"))
+    with suppress(OSError):
+        for path in made:
+            path.rmdir()
+    if store.parent in made:
+        return Finding("storage", "ok", f"{folder.location} does not exist yet, and can be made")
     return Finding("storage", "ok", f"{folder.location} can be read and written")

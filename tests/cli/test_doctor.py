@@ -28,14 +28,14 @@ def model(tmp_path_factory):
 @pytest.mark.heavy
 @pytest.mark.parametrize("engine", ["transformers", pytest.param("vllm", marks=pytest.mark.vllm)])
 def test_a_sound_machine_passes_and_its_folder_is_left_as_it_was(model, tmp_path, engine):
-    command = [COMMAND, "doctor", "--model", model, "--out", tmp_path, "--json"]
+    command = [COMMAND, "doctor", "--model", model, "--out", tmp_path / "new/out", "--json"]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     found = {one["check"]: one for one in map(json.loads, printed.splitlines())}
     assert {found[check]["state"] for check in ("versions", "FAISS", "scores", "token rate", "storage")} == {
         "ok"
     }
     assert found["scores"]["detail"].startswith("vllm" if find_spec("vllm") else engine)
-    assert list(tmp_path.iterdir()) == []
+    assert "does not exist yet" in found["storage"]["detail"] and list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize(
