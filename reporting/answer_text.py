@@ -181,7 +181,7 @@ def settling(what: str, sizes: Sequence[Size], seeds: int | None, examples: int,
     if not is_tested:
         return f"To test the {what}, give the job several seeds. Five is a sound start."
     if not sizes:
-        return f"The {what} is too small to settle, even with 100 times the examples."
+        return f"The {what} is too small beside the noise to settle, even in a far larger job."
 
     def written(size: Size) -> str:
         parts = [f"{size.seeds} seeds (now {seeds})"] if size.seeds else []
