@@ -24,6 +24,7 @@ from scheduling import LocalCluster, run_on
 from transformers import AutoTokenizer
 
 import contrast_icl
+from contrast_icl.evaluation import per_model
 from contrast_icl.workers import local
 from contrast_icl.workers.work import Hardware
 
@@ -98,7 +99,7 @@ def prefix(folder: Path) -> None:
     job |= {"models": model, "methods": "random", "seeds": [0]}
     for kind, labels in (("one token", ["bad", "good"]), ("two tokens", ["Negative", "Positive"])):
         job["task"] = {"base": "sentiment", "labels": labels}
-        runs = [host_cost(folder, job | {"shots": shots}) for _ in range(3) for shots in (0, PREFIX_SHOTS)]
+        runs = [host_cost(folder, job | {"shots": shots}) for _ in range(5) for shots in (0, PREFIX_SHOTS)]
         (bare, query), (after, prompt) = min(runs[::2]), min(runs[1::2])
         print(f"Labels of {kind}: {bare:.3f} ms with no demonstrations, {after:.3f} ms after ", end="")
         print(f"{prompt - query:,.0f} tokens: {after / bare:.2f} times", flush=True)
@@ -116,6 +117,7 @@ def reviews_for_prefix(folder: Path, tokenizer: str) -> str:
 def host_cost(folder: Path, job: dict[str, Any]) -> tuple[float, float]:
     """The CPU milliseconds and tokens of a prediction, once the model is loaded."""
     execute, seconds = local._overlap, []
+    per_model._fitter.cache_clear()  # A replica starts without the last run's.
     with (
         patch.object(local, "_overlap", lambda *given: seconds.append(cpu_seconds(lambda: execute(*given)))),
         patch.object(local, "local_hardware", lambda: Hardware(1, 1, 1, has_vllm=True)),

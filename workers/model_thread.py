@@ -24,7 +24,7 @@ Turns = Generator[None, None, T]
 _STOP = -1
 _SWITCH_SECONDS = 5e-5
 """torch releases the GIL at every operation. By default it would wait 5 ms to get it back."""
-_OBJECTS_A_COLLECTION = 50_000
+_OBJECTS_A_COLLECTION = 250_000
 _step = threading.local()
 
 

@@ -49,10 +49,12 @@ class PrefixReusingEngine(PlainEngine):
         self._hashes: list[bytes] = []
         self._shared: int | None = None
         self._last_hit: tuple[list[bytes], list[Any]] = ([], [])
+        self._in_use = 0
+        """How many of the last hit's first blocks were seen to have a request."""
         self._validate, engine.renderer.validate_token_ids = engine.renderer.validate_token_ids, self._check
         core.request_block_hasher = self._new_hashes
         self._find, cache.find_longest_cache_hit = cache.find_longest_cache_hit, self._cache_hit
-        cache.single_type_managers[0]._get_num_evictable_blocks = _count_unused
+        cache.single_type_managers[0]._get_num_evictable_blocks = self._count_unused
 
     def add(self, name: str, ids: Ids, parameters: Any, shared: int) -> None:
         self._shared = shared = common_length(self._ids, ids, shared)
@@ -68,6 +70,7 @@ class PrefixReusingEngine(PlainEngine):
 
     def step(self) -> list[Any]:
         self._last_hit = ([], [])  # Its blocks are safe from eviction only within one scheduling.
+        self._in_use = 0
         return super().step()
 
     def _check(self, tokens: Any, **options: Any) -> None:
@@ -92,15 +95,19 @@ class PrefixReusingEngine(PlainEngine):
         known = min(len(last_blocks), len(hashes), longest // self._block_size)
         while known and hashes[known - 1] != last_hashes[known - 1]:  # A hash covers all blocks before it.
             known -= 1
+        self._in_use = min(self._in_use, known)
         tokens = known * self._block_size
         (blocks,), further, uncached = self._find(hashes[known:], longest - tokens, request_tokens - tokens)
         blocks[:0] = last_blocks[:known]
         self._last_hit = (hashes, blocks[:])
         return (blocks,), tokens + further, uncached
 
-
-def _count_unused(blocks: list[Any]) -> int:
-    return [block.ref_cnt for block in blocks].count(0)
+    def _count_unused(self, blocks: list[Any]) -> int:
+        """vLLM asks this of the last hit's blocks, or of none."""
+        unused = [block.ref_cnt for block in blocks[self._in_use :]].count(0)
+        if not unused:
+            self._in_use = len(blocks)
+        return unused
 
 
 def fastest_engine(engine: Any) -> PlainEngine:
