@@ -1,6 +1,6 @@
 """Whether `verify` passes sound outputs and catches planted faults, in each precision.
 
-Usage: python benchmarks/verify.py [--engine vllm] [MODEL ...]
+Usage: python benchmarks/verify.py [--engine vllm] [--dtypes DTYPE ...] [MODEL]
 """
 
 import argparse
@@ -17,7 +17,7 @@ from contrast_icl.engines.local import LocalEngine
 from contrast_icl.engines.transformers.reference import ReferenceModel
 from contrast_icl.jobs.checks.verify import VerifyOptions, verify
 
-MODELS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 JOB = {"sources": "mr", "targets": {"name": "sst2", "sample": 16}, "shots": 2, "seeds": [0]}
 SCORE = LocalEngine.score
 PLAIN_SCORE = ReferenceModel.score
@@ -60,11 +60,11 @@ def difference(model: dict[str, str], fault: str) -> str:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=MODELS)
+    parser.add_argument("model", nargs="?", default=MODEL)
     parser.add_argument("--engine", default="transformers")
     parser.add_argument("--dtypes", nargs="*", default=["float32", "float16", "bfloat16"])
     parser.add_argument("--faults", nargs="*", default=list(FAULTS))
     given = parser.parse_args()
-    for name, dtype, fault in product(given.models, given.dtypes, given.faults):
-        found = difference({"name": name, "engine": given.engine, "dtype": dtype}, fault)
-        print(f"{name}, {dtype}, fault: {fault}. {found}", flush=True)
+    for dtype, fault in product(given.dtypes, given.faults):
+        found = difference({"name": given.model, "engine": given.engine, "dtype": dtype}, fault)
+        print(f"{dtype}, fault: {fault}. {found}", flush=True)
