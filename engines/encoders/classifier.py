@@ -104,7 +104,7 @@ class SequenceClassifier:
         # Its own way to torch's tensors takes longer than a GPU's pass.
         pad = partial(self._tokenizer.pad, padding=self._pads, return_tensors="np")
         padded = [pad([windows[index] for index in batch]) for batch in batches]
-        found = on_model_thread(self._batch_size.run, partial(self._probabilities, padded))
+        found = on_model_thread(lambda: self._batch_size.run(partial(self._probabilities, padded)))
         return [row for _, row in sorted(zip(chain.from_iterable(batches), found, strict=True))]
 
     @torch.inference_mode()
