@@ -41,8 +41,8 @@ def test_every_method_source_and_pool_gives_what_the_plain_function_gives(bench)
         methods=methods, sources=sources, targets=targets, shots=[0, 4], seeds=[3], pool=["all", "cd"]
     )
     frame = bench.published()
-    keys = ["source", "target", "method", "shots", "seed", "pool"]
-    assert list(frame.columns) == [*keys, "shortcut", "example_id", "demo_ids", "ranks"]
+    keys = ["source", "target", "method", "shots", "seed", "pool", "shortcut"]
+    assert list(frame.columns) == [*keys, "example_id", "demo_ids", "ranks"]
     published = dict(list(frame.groupby(keys)))
     assert len(published) == len(bench.selections) == 2 * 2 * len(methods) * 2 * 2
     for key, selection in bench.selections.items():
