@@ -48,11 +48,10 @@ def record_metadata(
     rows = sum(len(context.targets[key.target].examples) for key in shards.values())
     # Reused rows are all but the computed ones, since this run may have called the stage before.
     context.record.add_reused("select", max(rows - counts["rows_computed"] + counts["texts_embedded"], 0))
-    metadata = {"overlap": pools.overlap(keys), "pools": pools.sizes(keys)}
-    context.record.metadata |= metadata
-    # An earlier run of this job has recorded it, and reading every shard again would download them.
-    if counts["rows_computed"] or "search" not in context.record.metadata:
+    # An earlier run of this job recorded it with the pools, and reading each shard again would download them.
+    if counts["rows_computed"] or "pools" not in context.record.metadata:
         context.record.metadata["search"] = _searches(context.store, shards)
+    context.record.metadata |= {"overlap": pools.overlap(keys), "pools": pools.sizes(keys)}
 
 
 def _searches(store: Store, shards: Mapping[str, SelectionKey]) -> dict[str, str]:
