@@ -75,6 +75,10 @@ class GenerateRequest:
     direct: bool = field(default=False, kw_only=True, compare=False, repr=False)
     """The answer is wanted without reasoning. A server that reasons is asked not to."""
 
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        return ({"role": "user", "content": self.prompt},) if isinstance(self.prompt, str) else self.prompt
+
 
 @dataclass(frozen=True, slots=True)
 class Reply:

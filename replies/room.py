@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..core.engine import Engine, GenerateRequest, Reply
 from ..core.model import Model
-from .reader import read_reply
+from .reader import read_reply_to
 from .reasoning import open_reasoning, room_for_reasoning
 
 
@@ -25,7 +25,7 @@ def generate_with_room(
         if reply.finish == "length" and not model.capabilities.served:
             prompt, length = rendered(request)
             room = room_for_reasoning(model.window, length + request.max_tokens)
-            if room > 0 and read_reply(reply, open_reasoning(prompt)).reasoning:
+            if room > 0 and read_reply_to(request, reply, open_reasoning(prompt)).reasoning:
                 longer[place] = replace(request, max_tokens=request.max_tokens + room)
     for place, reply in zip(longer, engine.generate(list(longer.values())) if longer else [], strict=True):
         if reply.finish != "too_long":

@@ -14,15 +14,9 @@ _FEWEST_SHARERS = 8
 """Writing to the cache costs extra, and the first requests all write, as they go out together."""
 
 
-def messages_of(request: GenerateRequest) -> Sequence[Message]:
-    return (
-        ({"role": "user", "content": request.prompt},) if isinstance(request.prompt, str) else request.prompt
-    )
-
-
 def shared_starts(requests: Sequence[GenerateRequest]) -> list[int]:
     """For each request, the characters of its longest start that many share and that ends a line, or 0."""
-    starts = [list(_starts(messages_of(request))) for request in requests]
+    starts = [list(_starts(request.messages)) for request in requests]
     sharers = Counter(key for own in starts for key, _ in own)
     return [max((end for key, end in own if sharers[key] >= _FEWEST_SHARERS), default=0) for own in starts]
 

@@ -14,13 +14,13 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_result, stop_after_
 from ...core.engine import GenerateRequest, Usage
 from ...core.errors import JobFailed, UserError, did_you_mean
 from ...core.model import ModelSpec
-from ...replies.reader import has_answer
+from ...replies.reader import has_answer, unechoed
 from ...replies.reasoning import REASONING_TOKENS
 from .access import OPENAI_URL, ApiKey, base_url
 from .faults import Fault, Kind, explained, read_fault
 from .meter import Meter
 from .rate_limiter import RateLimiter
-from .reading.broken_replies import has_reasoned, is_broken, unechoed
+from .reading.broken_replies import has_reasoned, is_broken
 from .reading.completion import Completion, read_completion
 from .reading.echo import EchoRequest, echoed_prompt
 from .request_format import RequestFormat, purpose_of

@@ -12,7 +12,7 @@ from ...replies.reasoning import REASONING_TOKENS, open_reasoning
 from ...tokenization.tokenizer import load_tokenizer
 from ...workers.work import Placement
 from ..registry import check_access
-from .reading.broken_replies import LabelRequest, unechoed
+from .reading.broken_replies import LabelRequest
 from .reading.completion import Completion
 from .reading.echo import EchoRequest, echo_requests, read_echoes
 from .reading.labels import has_label, read_score
@@ -120,18 +120,13 @@ class OpenAIEngine:
         # A server that takes the reasoning out, with or without saying so, leaves the blank line after it.
         text = completion.text.lstrip() if self._chat and request.stop else completion.text
         closing_tag = None if completion.reasoned else closing_tag
-        reply = Reply(unechoed(text, request, closing_tag), completion.finish, completion.tokens)
-        cut = cut_at_stop(reply, request.stop, closing_tag)
-        return replace(cut, text=text[: len(cut.text)])
+        return cut_at_stop(Reply(text, completion.finish, completion.tokens), request, closing_tag)
 
     def _closing_tag(self, request: GenerateRequest) -> str | None:
         """Returns the end of a reasoning block that the prompt opens. In chat, only a tokenizer can tell."""
         if not request.stop:
             return None
-        prompt = request.prompt
-        if self._chat and isinstance(prompt, str):
-            prompt = ({"role": "user", "content": prompt},)
-        return open_reasoning(self._as_text(prompt))
+        return open_reasoning(self._as_text(request.messages if self._chat else request.prompt))
 
     def _answer_tokens(self, request: ScoreRequest) -> int:
         """Returns a reply length with room for any label, and in chat for a short sentence around it."""

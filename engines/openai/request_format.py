@@ -10,7 +10,7 @@ from ...core.errors import UserError
 from ...core.model import ModelSpec
 from ...replies.reasoning import REASONING_TOKENS
 from .access import OPENAI_URL, base_url
-from .cache_marks import marked, messages_of
+from .cache_marks import marked
 from .reading.echo import EchoRequest
 
 logger = logging.getLogger(__name__)
@@ -73,9 +73,9 @@ class RequestFormat:
         if not self._chat:
             body["prompt"] = prompt
         else:
-            body["messages"] = [dict(message) for message in messages_of(request)]
+            body["messages"] = [dict(message) for message in request.messages]
             if self._marks:
-                body |= marked(messages_of(request), request.shared)
+                body |= marked(request.messages, request.shared)
         if self._chat and self._spec.chat_template_kwargs:
             body["chat_template_kwargs"] = self._spec.chat_template_kwargs
         if not options.keys() & _LIMITS and not (window_is_full and self._reasoning_tokens and self._chat):

@@ -75,7 +75,7 @@ class ReplyState:
         before = self._tokenizer.decode(context)
         both = self._tokenizer.decode([*context, *tokens])
         text = both[len(before) :] if both.startswith(before) else self._tokenizer.decode(tokens)
-        return cut_at_stop(Reply(text, otherwise, len(self.tokens)), self.request.stop, self._closing_tag)
+        return cut_at_stop(Reply(text, otherwise, len(self.tokens)), self.request, self._closing_tag)
 
 
 def _nucleus(weights: torch.Tensor, top_p: float) -> torch.Tensor:

@@ -10,7 +10,7 @@ from typing import Any
 from ...core.engine import GenerateRequest, Reply
 from ...core.errors import UserError
 from ...core.model import Model
-from ...replies.reader import cut_at_stop, has_answer
+from ...replies.reader import cut_at_stop, has_answer, unechoed
 from ...workers.model_thread import Turns
 from ...workers.work import Placement
 from ..device import AdaptiveBatchSize, release_memory
@@ -92,14 +92,16 @@ class VllmEngine(LocalEngine):
         stopped_early = [
             index
             for index, (prompt, reply) in enumerate(zip(asked, replies, strict=True))
-            if prompt.request.stop and reply.finish == "stop" and not has_answer(reply.text)
+            if prompt.request.stop
+            and reply.finish == "stop"
+            and not has_answer(unechoed(reply.text, prompt.request))
         ]
         if stopped_early:
             again = yield from self._write([_without_stops(prompts[index]) for index in stopped_early])
             for index, reply in zip(stopped_early, again, strict=True):
                 replies[index] = reply
         return [
-            cut_at_stop(reply, prompt.request.stop, prompt.closing_tag)
+            cut_at_stop(reply, prompt.request, prompt.closing_tag)
             for prompt, reply in zip(prompts, replies, strict=True)
         ]
 

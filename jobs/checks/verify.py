@@ -12,7 +12,7 @@ from itertools import accumulate, islice
 from typing import Any
 
 from ...core.cell import CELL_KEYS, Cell
-from ...core.engine import Reply, TokenIds
+from ...core.engine import GenerateRequest, Reply, TokenIds
 from ...core.errors import UserError, did_you_mean
 from ...core.grouping import grouped
 from ...core.model import Model, ModelSpec
@@ -184,12 +184,13 @@ def _compare_reply(
     """
     assert fitter.tokenizer, "a model with weights has a tokenizer"
     plain = Reply("", "length")
+    request = GenerateRequest(row["prompt"], fitter.kind.reply_tokens, stop=fitter.kind.stops)
     narrowest = math.inf
     room = room_for_reasoning(fitter.window, row["prompt_tokens"]) if row["reasoning"] else 0
-    for ids, lead in greedy(fitter.kind.reply_tokens + room, fitter.tokenizer.pretrained.eos_token_id):
+    for ids, lead in greedy(request.max_tokens + room, fitter.tokenizer.pretrained.eos_token_id):
         narrowest = min(narrowest, lead)
         plain = Reply(fitter.tokenizer.decode(ids), "length")
-        plain = cut_at_stop(plain, fitter.kind.stops, open_reasoning(row["prompt"]))
+        plain = cut_at_stop(plain, request, open_reasoning(row["prompt"]))
         if plain.finish == "stop":
             break
     stored = fitter.kind.written(row)

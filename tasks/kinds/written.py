@@ -9,7 +9,7 @@ from ...core.engine import Engine, GenerateRequest, Reply
 from ...core.errors import UserError
 from ...core.model import Model
 from ...core.records import Example
-from ...replies.reader import read_reply
+from ...replies.reader import read_reply_to
 from ...replies.reasoning import open_reasoning
 from ...replies.room import generate_with_room
 from ..grading import grading_key
@@ -79,7 +79,8 @@ class Written(Kind):
         return said.finish == "error"
 
     def stored(self, query: Example, fitted: Fitted, said: Reply) -> dict[str, Any]:
-        reasoning, reply, _ = read_reply(said, open_reasoning(fitted.prompt))
+        request = _request(self, fitted, served=False)
+        reasoning, reply, _ = read_reply_to(request, said, open_reasoning(fitted.prompt))
         return {
             "answers": query.answers,
             "reply": reply,

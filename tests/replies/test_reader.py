@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from contrast_icl import Reply
+from contrast_icl import GenerateRequest, Reply
 from contrast_icl.replies.labels import find_label
-from contrast_icl.replies.reader import cut_at_stop, read_reply
+from contrast_icl.replies.reader import cut_at_stop, read_reply, read_reply_to
 from contrast_icl.replies.reasoning import CLOSING_TAGS
 
 LABELS = (" Negative", " Positive")
@@ -18,7 +18,8 @@ PROSE = st.text("ab \n.", max_size=12)
 def test_reasoning_is_never_the_answer_and_stops_nothing(tags, thought, rest):
     opening, closing = tags
     text = f"{opening}{thought}{closing}\n\nParis"
-    assert cut_at_stop(Reply(f"{text}\n{rest}", "length"), ["\n", "b"]) == Reply(text, "stop")
+    request = GenerateRequest("The capital of France?", 8, stop=("\n", "b"))
+    assert cut_at_stop(Reply(f"{text}\n{rest}", "length"), request) == Reply(text, "stop")
     assert read_reply(Reply(text, "stop")) == (text.removesuffix("Paris"), "Paris", None)
     assert read_reply(Reply(text.removeprefix(opening), "stop"), closing).answer == "Paris"
     for unclosed in (
@@ -26,6 +27,17 @@ def test_reasoning_is_never_the_answer_and_stops_nothing(tags, thought, rest):
         read_reply(Reply(thought, "stop"), closing),
     ):
         assert (unclosed.answer, unclosed.fault) == ("", "unclosed_reasoning")
+
+
+@given(st.sampled_from(list(CLOSING_TAGS.items())), st.integers(0, 1), PROSE)
+def test_a_tag_that_is_repeated_from_the_question_stays_text(tags, which, thought):
+    said = f" It prints {tags[which]} first."
+    request = GenerateRequest(f"Q: Why does my log show {tags[which]}?\nA:", 8, stop=("\n",))
+    for reasoning in ("", f"{tags[0]}{thought}{tags[1]}"):
+        reply = cut_at_stop(Reply(f"{reasoning}{said}\nQ: And then?", "length"), request)
+        reading = read_reply_to(request, reply)
+        assert (reading.reasoning.strip(), reading.answer.strip()) == (reasoning, said.strip())
+        assert reading.fault is None
 
 
 @given(

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 from ....core.engine import GenerateRequest
 from ....core.model import ModelSpec
-from ....replies.reader import has_answer
-from ....replies.reasoning import answer_start, without_echoed_tags
-from ..cache_marks import messages_of
+from ....replies.reader import has_answer, unechoed
+from ....replies.reasoning import answer_start
 from ..request_format import users_limit
 from .completion import Completion
 from .echo import EchoRequest
@@ -21,12 +20,6 @@ class LabelRequest(GenerateRequest):
     """Asks for a reply to read one of `labels` from."""
 
     labels: tuple[str, ...] = ()
-
-
-def unechoed(text: str, request: GenerateRequest, closing_tag: str | None = None) -> str:
-    """Returns a reply's text to look for reasoning in. The tags in a user's text are none."""
-    prompt = "\n".join(message["content"] for message in messages_of(request))
-    return without_echoed_tags(text, prompt, request.direct, closing_tag)
 
 
 def has_reasoned(reply: Completion, request: GenerateRequest) -> bool:

@@ -34,7 +34,7 @@ class Scripted:
         pass
 
     def generate(self, requests):
-        return [cut_at_stop(self.written(one), one.stop) for one in requests]
+        return [cut_at_stop(self.written(one), one) for one in requests]
 
     def written(self, request):
         words = scripted(request.prompt).split(" ")
