@@ -1,4 +1,8 @@
-"""Intervals and tests for a mean that varies with both the seed and the examples."""
+"""Intervals and tests for a mean that varies with both the seed and the examples.
+
+These are crossed random effects, since every seed meets the same examples. So the mean's variance has a part
+from the seeds and a cluster-robust part from the examples, which `_margin` joins.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
