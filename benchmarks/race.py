@@ -1,4 +1,4 @@
-"""Runs the race's own rule on simulated grids or a finished output. It prints docs/racing.md's tables.
+"""Runs the race's own rule on simulated grids or a finished output. It prints docs/racing.md's figures.
 
 Usage:
   python benchmarks/race.py simulate [TRIALS]        how often the winner is within a point, and at what cost
