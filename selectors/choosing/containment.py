@@ -12,7 +12,10 @@ import regex
 from ...core.records import Key
 
 MIN_LENGTH = 20
-"""Letters and digits that a contained text must have. Shorter ones are mostly stock phrases."""
+"""Letters and digits that a contained text must have. Shorter ones are mostly stock phrases.
+
+Of SST-2's training sentences with 15 to 19, 23% occur in IMDB by chance, against 7% of those with 20 to 24.
+"""
 
 _WINDOW = 16
 _STRIDE = MIN_LENGTH - _WINDOW + 1
