@@ -22,7 +22,7 @@ _MAYBE_MISSING = frozenset({"na", "n/a", "null", "none", "-", "?"})
 """These may also be a class, such as `none` beside `spam` and `abuse`."""
 _MISSING = _MAYBE_MISSING | {"", "#n/a", "<na>", "nan"}
 _NAME_GAP = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
-_PLACEHOLDER = re.compile(r"(label )?[0-9]+")
+_NUMBERED_NAME = re.compile(r"(?:label )?([0-9]{1,18})")
 
 
 class LabelMismatch(Question):
@@ -45,15 +45,19 @@ def map_labels(table: TextTable, column: int, labels: Sequence[str], spec: DataS
     keys = _label_keys(table, column, spec, key_of)
     present = sorted(set(keys.values()), key=lambda key: (_number(key) if is_number(key) else 1e99, key))
     classes = _class_names(table, column)
-    if all(_PLACEHOLDER.fullmatch(label_key(name or "")) for name in classes.values()):
-        classes = {}
-    if spec.labels is not None:
+    is_doubtful = spec.labels is None
+    if numbers := _numbers_in_names(classes):
+        mapping = _mapping_by_numbered_names(table, column, present, numbers, labels, spec, key_of)
+        classes = {key: key if key == own else f"{key} ({classes[key]})" for key, own in numbers.items()}
+        # Where the names are the stored numbers in another order, `labels` could mean either.
+        is_doubtful |= numbers.keys() == set(numbers.values()) and list(numbers) != list(numbers.values())
+    elif spec.labels is not None:
         mapping = _mapping_from_job(present, classes, labels, spec, key_of)
     elif classes:
         mapping = _mapping_by_class_names(classes, labels)
     else:
         mapping = _mapping_by_value(present, labels, key_of)
-        _refuse_contrary_flag(table, column, mapping, present, labels, spec)
+        _refuse_contrary_flag(table, column, mapping, {key: key for key in present}, labels, spec)
     # SNLI and the hub mark a row that has no label with -1.
     numbered = bool(classes) or (len(labels) > 2 and {"0", str(len(labels) - 1)} <= mapping.keys())
     unknown = [key for key in present if key not in {*mapping, *_MISSING} and not (numbered and key == "-1")]
@@ -61,7 +65,7 @@ def map_labels(table: TextTable, column: int, labels: Sequence[str], spec: DataS
         raise _mismatch(table, column, keys, present, unknown, mapping, labels, spec)
     used = {key: mapping[key] for key in present if key in mapping}
     _refuse_class_taken_for_missing(table, column, keys, used, labels, spec)
-    if spec.labels is None and not all(_is_obvious(classes.get(k) or k, w) for k, w in used.items()):
+    if is_doubtful and not all(_is_obvious(classes.get(k) or k, w) for k, w in used.items()):
         pairs = listed(f"{visible(classes.get(key) or key)} as {word}" for key, word in used.items() if word)
         table.notes.append(f"Read the labels {pairs}. To change that, set `labels`.")
     table.metadata["label_mapping"] = used
@@ -70,6 +74,13 @@ def map_labels(table: TextTable, column: int, labels: Sequence[str], spec: DataS
 
 def _class_names(table: TextTable, column: int) -> dict[str, str | None]:
     return {label_key(value): name for value, name in table.classes.get(column, {}).items()}
+
+
+def _numbers_in_names(classes: Mapping[str, str | None]) -> dict[str, str]:
+    """Gives the number in each class's name, if all names are such as `3` or `LABEL_3`."""
+    found = {key: _NUMBERED_NAME.fullmatch(label_key(name or "")) for key, name in classes.items()}
+    numbers = {key: label_key(match[1]) for key, match in found.items() if match and is_number(key)}
+    return numbers if len(numbers) == len(classes) else {}
 
 
 def _spelling(value: str) -> str:
@@ -142,21 +153,24 @@ def _refuse_contrary_flag(
     table: TextTable,
     column: int,
     mapping: LabelMapping,
-    present: Sequence[str],
+    meant: Mapping[str, str],
     labels: Sequence[str],
     spec: DataSpec,
 ) -> None:
-    """Refuses a yes-or-no column whose heading reverses its sense, such as `is_negative`."""
-    values = [key for key in present if key not in _MISSING]
+    """Refuses a yes-or-no column whose heading reverses its sense, such as `is_negative`.
+
+    `meant` has the value that each of the column's labels stands for.
+    """
+    values = [key for key in meant if key not in _MISSING]
     parts = [part for part in _NAME_GAP.split(table.names[column]) if label_key(part) not in FLAGS]
     named = {match_label(part, labels) for part in parts} - {None}
-    if len(labels) != 2 or len(named) != 1 or not set(values) <= FLAGS.keys():
+    if len(labels) != 2 or len(named) != 1 or not all(meant[key] in FLAGS for key in values):
         return
     word = named.pop()
     (other,) = set(labels) - {word}
     if any(label_key(a) in ("not", "non") and match_label(b, labels) for a, b in pairwise(parts)):
         word, other = other, word
-    by_heading = {key: word if FLAGS[key] else other for key in values}
+    by_heading = {key: word if FLAGS[meant[key]] else other for key in values}
     if any(mapping.get(key) != by_heading[key] for key in values):
         raise LabelMismatch(
             f"In {spec.name}, the heading {table.heading(column)} suggests that yes means {word}, against "
@@ -240,6 +254,35 @@ def _mapping_by_class_names(classes: Mapping[str, str | None], labels: Sequence[
         return {key: word for key, word in kept.items() if word} | dropped
     in_order: LabelMapping = dict(zip(kept, labels, strict=True))
     return in_order | dropped if all(kept[key] in (None, in_order[key]) for key in kept) else {}
+
+
+def _mapping_by_numbered_names(
+    table: TextTable,
+    column: int,
+    present: Sequence[str],
+    numbers: Mapping[str, str],
+    labels: Sequence[str],
+    spec: DataSpec,
+    key_of: Callable[[str], str],
+) -> LabelMapping:
+    """Maps classes that are named by numbers, which need not be those that the rows store.
+
+    `class_encode_column` stores the stars 1 to 5 as 0 to 4, and sorts the names as texts: 0, 1, 10, 2.
+    """
+    asked = set(map(key_of, labels if spec.labels is None else spec.labels))
+    as_names, as_stored = (len(asked.intersection(own)) for own in (numbers.values(), numbers))
+    if spec.labels is not None:
+        meant = {key: numbers.get(key, key) if as_names > as_stored else key for key in present}
+        given = _mapping_from_job(list(meant.values()), {}, labels, spec, key_of)
+        return {key: given[value] for key, value in meant.items() if value in given}
+    if not as_names or as_names < as_stored:  # Then the names only put the classes in order.
+        by_name = sorted(numbers, key=lambda key: _number(numbers[key]))
+        numbers = dict(zip(by_name, sorted(numbers, key=_number), strict=True))
+    meant = {key: numbers.get(key, key) for key in present if key in numbers or key != "-1"}
+    found = _mapping_by_value(list(meant.values()), labels, key_of)
+    mapping = {key: found[value] for key, value in meant.items() if value in found}
+    _refuse_contrary_flag(table, column, mapping, meant, labels, spec)
+    return mapping
 
 
 def _mapping_from_job(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from ...core.errors import UserError
@@ -43,6 +44,10 @@ def read_choices(
         return [_by_scores(scores_in(value)) for value in cell_values(table, columns.options)]
     rows = _options_by_row(table, columns, spec)
     labels = [as_text(cell).strip() for cell in table.columns[columns.label[0]]]
+    classes = table.classes.get(columns.label[0], {})
+    are_places = bool(classes) and spec.labels is None and not spec.labels_are
+    if classes and (names := _answers_in_class_names(labels, classes, rows, spec)):
+        labels, are_places = names, False
     if all(map(_are_lettered, rows)):
         labels = [
             _without_letter(label) if label in row.texts else label
@@ -57,7 +62,7 @@ def read_choices(
         labels = [label or "" for label in mapped]
     usable = {row for row, options in enumerate(rows) if sum(map(bool, options.texts)) > 1}
     asked = {row: (labels[row], rows[row]) for row in sorted(usable) if labels[row]}
-    answers = _find_answers(table, asked, _readings(table, columns.label[0], spec), spec)
+    answers = _find_answers(table, asked, _readings(are_places, spec), spec)
 
     def outcome(row: int) -> dict[str, Any] | str:
         if row in dropped:
@@ -130,11 +135,37 @@ def _options_in(value: Any) -> Options:
     )
 
 
-def _readings(table: TextTable, column: int, spec: DataSpec) -> dict[str, Reading]:
-    """Returns the ways in which this column's labels may name options, the likeliest first."""
+def _answers_in_class_names(
+    labels: Sequence[str], classes: Mapping[str, str | None], rows: Sequence[Options], spec: DataSpec
+) -> list[str] | None:
+    """Returns each row's class name, if the names tell the options better than the classes' numbers do.
+
+    `class_encode_column` numbers whichever answers occur, so beside `A` and `C`, 1 stands for the third.
+    """
+    names = {key: (name or "").strip() for key, name in classes.items()}
+    given = set(map(label_key, spec.labels or ()))
+    if spec.labels is not None and not all(label_key(name) in given for name in names.values()):
+        return None
+    named = [names.get(label, label) for label in labels]
+    asked = [one for one in zip(named, rows, strict=True) if label_key(one[0]) not in _NO_LABEL]
+
+    def fits(read: Reading) -> bool:
+        return all(read(name, options) in range(len(options.texts)) for name, options in asked)
+
+    def is_stored(read: Reading) -> bool:
+        return all(str(read(name, Options([]))) == key for key, name in names.items())
+
+    if spec.labels_are != "numbers" and fits(_by_text):
+        return named
+    places = (_by_letter, _by_number, partial(_by_number, first=1))
+    return named if any(map(fits, places)) and not any(map(is_stored, places)) else None
+
+
+def _readings(are_places: bool, spec: DataSpec) -> dict[str, Reading]:
+    """Returns the ways in which the labels may name options, the likeliest first."""
     if isinstance(given := spec.labels, tuple):
         return {"the places that `labels` gives them": lambda label, _: _position(label, given)}
-    if column in table.classes and spec.labels is None and not spec.labels_are:
+    if are_places:
         return {"numbers from 0": _by_number}
     readings: dict[str, Reading] = {
         "the options' names": lambda label, options: _position(label, options.keys),
