@@ -1,4 +1,4 @@
-description: Kinds of counterfactual (the paper's Figure 6), with its method in both wordings.
+description: Kinds of counterfactual (the paper's Figure 6), with its two steps in both wordings.
 sources: [imdb]
 targets: [sst2, mr]
 models: [EleutherAI/gpt-j-6b]
