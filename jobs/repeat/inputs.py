@@ -66,7 +66,7 @@ class Inputs:
         return datasets | {key: shards.write_pairs(store, found) for key, found in self._pairs.items()}
 
     def _read(self, spec: DataSpec, stored: Callable[[Output], T | None], from_file: Callable[[], T]) -> T:
-        if not self._origin:
+        if not self._origin or self._is_named(spec):
             return from_file()
         place = self._origin.folder.location
         try:
@@ -83,6 +83,9 @@ class Inputs:
             ) from None
         self._say(f"{why}, so it was read from {spec.name}.")
         return found
+
+    def _is_named(self, spec: DataSpec) -> bool:
+        return isinstance(self._job, RepeatedJob) and self._job.overrides_name(spec.name)
 
     def _stored_dataset(self, origin: Output, key: str, role: str, spec: DataSpec) -> Dataset | None:
         if not origin.run["inputs"]:

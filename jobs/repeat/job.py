@@ -16,7 +16,7 @@ from ...outputs.output import Output
 from ...outputs.run import Run, read_run
 from ...storage.folder import Folder
 from .. import consent
-from ..config.entries import MODEL_KEYS, as_mapping, with_entries
+from ..config.entries import DATA_KEYS, MODEL_KEYS, as_mapping, with_entries
 from ..config.jobfile import JobLike, is_output, load_job, overridden
 from ..config.spec import Job
 from ..config.validation import models_among
@@ -42,6 +42,15 @@ class RepeatedJob(Job):
     @property
     def origin(self) -> Output:
         return self._origin
+
+    def overrides_name(self, file: str) -> bool:
+        """Whether an override names this file. If it exists, its rows are meant, not the output's copy."""
+        named = []
+        nameless = with_entries(self._origin.run["job"], DATA_KEYS, lambda entry, _: {})
+        keys = overridden(nameless, self._overrides)
+        with_entries(keys, DATA_KEYS, lambda entry, _: named.append(as_mapping(entry).get("name")))
+        paths = {os.path.abspath(os.path.expanduser(name)) for name in named if isinstance(name, str)}
+        return file in paths and os.path.exists(file)
 
     @property
     def record(self) -> dict[str, Any]:

@@ -119,6 +119,20 @@ def test_a_repeat_needs_no_file_computes_everything_and_changes_nothing(files):
     assert run(second).run["data"] == first.run["data"]
 
 
+def test_a_file_that_an_override_names_is_read_even_at_its_old_path():
+    rows = pd.DataFrame({"text": ["A fine film.", "A poor film."], "label": ["pos", "neg"]})
+    rows.to_csv("mine.csv", index=False)
+    run(job(models=HASHED, targets="mine.csv", seeds=0, shots=2), "first")
+    rows.replace("A poor film.", "A mended text.").to_csv("mine.csv", index=False)
+    assert run("first", "stored", "targets.sample=2").predictions.text[1] == "A poor film."
+    for out, override in {"listed": "targets=[mine.csv]", "named": "targets.0.name=mine.csv"}.items():
+        second = run("first", out, override)
+        assert second.predictions.text[1] == "A mended text."
+        assert second.run["repeat"]["changes"] == ["The rows of mine differ."]
+    Path("mine.csv").unlink()
+    assert run("first", "gone", "targets=[mine.csv]").predictions.text[1] == "A poor film."
+
+
 def test_an_output_without_inputs_gives_its_holdout_and_banks_back(files):
     first = run(with_banks(files) | {"sources": str(files / "plain.csv")}, "first")
     shutil.rmtree(files)
