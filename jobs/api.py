@@ -3,12 +3,14 @@
 import html
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from io import StringIO
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
+from ..core.cell import Cell
+from ..core.errors import UserError
 from ..core.hashing import digest
 from ..outputs import output
 from .config.jobfile import JobLike
@@ -26,6 +28,21 @@ Rates = float | Mapping[str, float] | None
 
 class Output(output.Output):
     """A job's output, finished or not."""
+
+    def prompts(self, cell: Cell, example_ids: Collection[str] | None = None) -> Iterator[dict[str, Any]]:
+        """One finished cell's predictions, each with its `prompt`, `continuations` and `demos`.
+
+        Like the tables, they are the latest job's, even if that ran after this output was opened.
+        """
+        if cell in self.cells and self.folder.exists(self.cells[cell]["file"]):
+            return super().prompts(cell, example_ids)
+        now = output.Output(self)
+        if cell not in now.finished_cells:
+            raise UserError(
+                f"{self.folder.location} has no such finished cell now. "
+                "Load it again, and take one of its `finished_cells`."
+            )
+        return now.prompts(cell, example_ids)
 
     def ray_dataset(self, table: str = "predictions", bank: str | None = None) -> Any:
         """Gives `predictions`, `selections` or a bank's `counterfactuals` as a Ray Dataset.

@@ -16,9 +16,13 @@ from .. import data
 from ..core.cell import RANKED, Overflow
 from ..core.engine import Engine
 from ..core.errors import UserError, did_you_mean
+from ..core.formatting import counted
+from ..core.grouping import grouped
 from ..core.model import ModelSpec
 from ..core.records import Dataset, Example, Pair
+from ..core.settings import Count
 from ..data.labels import label_given_in_code
+from ..data.messages import listed
 from ..data.pairs import PairSet
 from ..data.spec import DataSpec
 from ..engines import load_embedder, load_engine
@@ -36,7 +40,7 @@ from ..tasks.prompt import Fitted
 from ..tasks.task import Task
 from ..workers.hardware import local_hardware
 from ..workers.work import Placement
-from .config.frames import FrameFiles, is_entry
+from .config.frames import FrameFiles, is_entry, without_numpy
 from .config.jobfile import load_job
 from .config.models import resolve_model
 from .config.spec import Job
@@ -100,7 +104,13 @@ def _read_pool(pool: Data, task: Task) -> Sequence[Example | Pair]:
         # Read as a target, it is refused if its edits might have kept their labels.
         data.load_dataset(spec.model_copy(update={"split": found.metadata.get("split")}), task, "test")
         pairs = _noted(data.read_pairs(spec.model_copy(update={"halves": None}), task), spec, 4)
-        return accepted_pairs(human_rows(pairs))
+        outcomes = human_rows(pairs)
+        for reason, own in grouped(outcomes, lambda outcome: outcome.reason).items():
+            if reason:
+                ids = listed(outcome.original.id for outcome in own)
+                message = f"{spec.title}: Left out {counted(len(own), 'pair')} ({reason}): {ids}."
+                warnings.warn(message, stacklevel=3)
+        return accepted_pairs(outcomes)
 
 
 def generate_pairs(
@@ -161,6 +171,8 @@ def build_prompt(
     """
     if overflow not in get_args(Overflow):
         raise UserError(f"overflow is one of {', '.join(get_args(Overflow))}, not {overflow!r}.")
+    shots, seed = _count(shots, "shots"), _count(seed, "seed")
+    options = without_numpy(options)
     task = _settings(Task, task, "task")
     presentation = _presentation(task, _settings(Variant, variant, "variant"), order, seed)
     if is_entry(pool):
@@ -215,7 +227,12 @@ def _engine(spec_json: str) -> tuple[Engine, TemporaryDirectory[str]]:
 
 def _settings(kind: type[S], value: Any, key: str) -> S:
     with _explained(key, kind):
-        return kind.model_validate(value)
+        return kind.model_validate(without_numpy(value))
+
+
+def _count(value: Any, key: str) -> int:
+    with _explained(key, Count):
+        return TypeAdapter(Count).validate_python(without_numpy(value))
 
 
 @contextmanager

@@ -93,7 +93,7 @@ class Output:
 
     @property
     def predictions(self) -> "pd.DataFrame":
-        """Has a row per cell and query, with the query's `text`."""
+        """Has a row per cell and query, in the job's order, with the query's `text`."""
         return self._frame("predictions")
 
     @property
@@ -183,7 +183,7 @@ class Output:
         now = Output(self.folder.location)
         if name == "predictions" and bank is None:
             hashes = {target: data["hash"] for target, data in now.run["data"].get("targets", {}).items()}
-            files = sorted(now.cells[cell]["file"] for cell in now.finished_cells)
+            files = [now.cells[cell]["file"] for cell in now.finished_cells]
             return Predictions(self.folder, now.task, hashes), files
         if name == "selections" and bank is None:
             return Selections(self.folder), self.folder.published("selections")

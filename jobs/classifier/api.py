@@ -15,6 +15,7 @@ from ...storage.folder import Folder
 from ...storage.store import Store
 from ...workers.hardware import local_hardware
 from ...workers.work import Placement
+from ..config.frames import without_numpy
 from .labeller import Fields, Labeller, QueryTables
 from .models import differences, resolve_models
 from .saved import SavedClassifier, read_classifier, write_classifier
@@ -150,10 +151,10 @@ def choose(
     from .choose import rank_configurations
     from .extract import extract_classifier
 
-    output = out if isinstance(out, Output) else Output(out)
+    output = Output(out)  # Opened anew, since the job may have grown.
     listed = {
         name: value if value is None or isinstance(value, list | tuple) else [value]
-        for name, value in filters.items()
+        for name, value in without_numpy(filters).items()
     }
     ranked = rank_configurations(output, listed, metric)
     confidence, notes = ranked.confidence(output, min_accuracy)

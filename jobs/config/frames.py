@@ -1,9 +1,12 @@
-"""Turns the entries that are data frames into entries that name a file."""
+"""Turns a job from Python into what a file could hold: each data frame becomes a file's name."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from ...core.errors import UserError
 from ...data.sources.frames import as_arrow, in_sorted_order, kind_of_frame, save_frame
@@ -29,6 +32,11 @@ class FrameFiles:
                 '`alias`, as in {"name": frame, "alias": "films"}.'
             )
         if not kind_of_frame(frame := keys.get("name")):
+            if hasattr(frame, "shape"):
+                raise UserError(
+                    f"{key}: cannot read a {type(frame).__name__} of {type(frame).__module__.split('.')[0]}. "
+                    "Give the texts and labels as a pandas DataFrame, or a Hugging Face or Ray Dataset."
+                )
             return entry
         title = _TITLES.get(key, key)
         if id(frame) not in self._paths:
@@ -43,8 +51,19 @@ class FrameFiles:
 
 
 def is_entry(value: object) -> bool:
-    """Whether a value is a frame or a job's entry, and not a list of examples."""
-    return isinstance(value, Mapping) or bool(kind_of_frame(value))
+    """Whether a value is a name, a frame or a job's entry, and not a list of examples."""
+    return isinstance(value, str | os.PathLike | Mapping) or bool(kind_of_frame(value))
+
+
+def without_numpy(value: Any) -> Any:
+    """Puts Python's numbers and lists in place of numpy's, which a data frame's cells and columns give."""
+    if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.ndim < 2):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return {without_numpy(key): without_numpy(own) for key, own in value.items()}
+    if isinstance(value, list):
+        return list(map(without_numpy, value))
+    return tuple(map(without_numpy, value)) if isinstance(value, tuple) else value
 
 
 def _tables(frame: Any) -> Any:

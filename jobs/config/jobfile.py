@@ -16,7 +16,7 @@ from ...engines.adapters.files import CONFIG as ADAPTER_CONFIG
 from ...engines.registry import capabilities_of
 from . import yaml_text
 from .entries import DATA_KEYS, MODEL_KEYS, as_mapping, with_entries
-from .frames import FrameFiles
+from .frames import FrameFiles, without_numpy
 from .model_files import saved_within
 from .overrides import override
 from .spec import Job
@@ -42,7 +42,7 @@ def load_job(job: JobLike, overrides: Sequence[str] = ()) -> Job:
     if isinstance(job, Job):
         keys = job.model_dump(mode="json")
     elif isinstance(job, Mapping):
-        keys = with_entries(job, DATA_KEYS, FrameFiles(cache_folder() / "frames").entry)
+        keys = with_entries(without_numpy(job), DATA_KEYS, FrameFiles(cache_folder() / "frames").entry)
     else:
         origin = os.fspath(job)
         path = _find(origin)

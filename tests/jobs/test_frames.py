@@ -168,7 +168,7 @@ def test_a_hugging_face_data_set_keeps_its_class_names_selection_and_splits():
         (pd.DataFrame(), "has no rows"),
         ({"name": FILMS, "text": "txet"}, "no column 'txet'"),
         ({"name": FILMS, "alias": "../films"}, "an alias is a plain name"),
-        (FILMS.text, "should be a valid mapping"),
+        (FILMS.text, "cannot read a Series of pandas"),
     ],
 )
 def test_a_wrong_frame_is_refused(source, message):
@@ -210,6 +210,43 @@ def test_an_output_that_was_opened_earlier_gives_the_latest_texts_and_no_stale_f
     run("out", targets=SHOPPING[4:8])
     stale.write_bytes(content)
     assert list(opened.predictions.text) == list(SHOPPING.text[4:8])
+
+
+def test_an_output_that_was_opened_earlier_gives_the_latest_prompts_and_winner():
+    opened = run("out")
+    (cell,) = opened.finished_cells
+    grown = run(opened, shots=[2, 4])
+    assert len(list(opened.prompts(grown.finished_cells[1]))) == 10
+    contrast_icl.choose(opened, shots=grown.results.shots.unique()[1:]).save("best.json")
+    assert json.loads(Path("best.json").read_text())["cell"]["shots"] == 4
+    run(opened, task={"base": "sentiment", "instruction": "Label it."})
+    assert next(opened.prompts(cell))["prompt"].startswith("Label it.")
+    run(opened, shots=4)
+    with pytest.raises(UserError, match="no such finished cell"):
+        opened.prompts(cell)
+
+
+def test_predictions_are_in_the_jobs_order():
+    output = run(seeds=[3, 0, 4, 1, 2, 5])
+    assert list(output.predictions.seed.unique()) == [cell.seed for cell in output.cells]
+
+
+def test_numpys_numbers_and_arrays_stand_for_pythons():
+    frame = pd.DataFrame({"text": TEXTS, "label": [5, 1, 5, 1]})
+    entry = {"name": frame, "labels": np.unique(frame.label)}
+    assert rows(frame, labels=sorted(frame.label.unique())) == list(zip(TEXTS, LABELS, strict=True))
+    assert contrast_icl.load_job(job(sources=entry, seeds=np.arange(2))).seeds == (0, 1)
+    expected = build_prompt(entry, "so so", shots=2, seed=3).prompt
+    assert build_prompt(entry, "so so", shots=np.int64(2), seed=np.int64(3)).prompt == expected
+    with pytest.raises(UserError, match=r"^seed: "):
+        build_prompt(entry, "so so", seed=0.5)
+
+
+def test_a_prompt_is_made_from_a_file_and_names_the_pairs_that_it_leaves_out():
+    PAIRS.assign(counterfactual_label=["positive", "negative"]).to_csv("pairs.csv", index=False)
+    for name in ("pairs.csv", Path("pairs.csv")):
+        with pytest.warns(UserWarning, match=r"Left out 1 pair \(label_not_flipped\): pairs-0"):
+            assert [demo.text for demo in build_prompt(name, "so so", shots=2).demos] == TEXTS[2:]
 
 
 def test_predictions_have_fields_and_options():
