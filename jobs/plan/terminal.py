@@ -1,6 +1,7 @@
 """Prints a plan in the terminal."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 from rich import box
@@ -9,20 +10,23 @@ from rich.markup import escape
 from rich.table import Table
 
 from ...core.cell import CONDITIONS
-from ...core.formatting import counted, money, percent
+from ...core.formatting import counted, listed, money, percent
 from ...core.grouping import grouped
 from ...reporting.flags import leak_kinds
+from ...reporting.formatting import with_conditions_that_matter
 from .duration import GENERATION_FLAG, SCORING_FLAG
 
 Entry = Mapping[str, Any]
+_SUMMED = ("tokens_to_compute", "cells_done", "cells")
 
 
 def print_plan(plan: Entry, console: Console) -> None:
-    """Prints a table for each model, source, target and condition, then the totals."""
-    for title, rows in grouped(plan["methods"], _title).items():
-        console.print(title, style="bold", markup=False, highlight=False)
-        console.print(_table(rows))
+    """Prints a table for each model, then the totals."""
+    for rows in grouped(plan["methods"], itemgetter("model")).values():
+        console.print(_title(rows), style="bold", markup=False, highlight=False, soft_wrap=True)
+        console.print(_table(rows), "")
     for line in (
+        *_legend(plan["methods"]),
         *_work(plan),
         *_time(plan["time"]),
         *_cost(plan["cost"]),
@@ -32,29 +36,44 @@ def print_plan(plan: Entry, console: Console) -> None:
         console.print(line, markup=False, highlight=False, soft_wrap=True)
 
 
-def _title(row: Entry) -> str:
-    conditions = ", ".join(f"{axis.name} {row[axis.name]}" for axis in CONDITIONS)
-    return f"{row['model']}: {row['source']} to {row['target']}, {conditions}"
+def _title(rows: Sequence[Entry]) -> str:
+    def values(axis: str) -> str:
+        return listed(row[axis] for row in rows)
+
+    title = f"{rows[0]['model']}: {values('source')} to {values('target')}"
+    conditions = with_conditions_that_matter([axis.name for axis in CONDITIONS], rows)
+    return "; ".join([title, *(f"{axis} {values(axis)}" for axis in conditions)])
 
 
 def _table(rows: Sequence[Entry]) -> Table:
-    table = Table(box=box.SIMPLE, pad_edge=False)
-    table.add_column("method", overflow="fold")
-    for heading in ("shots", "overflow", "shots used", "prompt tokens", "to compute", "done"):
+    """A row for each source, method and shot count: the sum of its work, and the worst of how prompts fit."""
+    names = ["source", "method"] if len({row["source"] for row in rows}) > 1 else ["method"]
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for name in names:
+        table.add_column(name, overflow="fold")
+    for heading in ("shots", "overflow", "shots used", "prompt tokens", "to compute", "cells done"):
         table.add_column(heading.replace(" ", "\n"), justify="right")
-    for row in rows:
-        mark = "~" if row["estimated"] else ""
-        share = row["overflow_share"]
+    for key, same in grouped(rows, itemgetter(*names, "shots")).items():
+        mark = "~" if any(row["estimated"] for row in same) else ""
+        shares = [row["overflow_share"] for row in same]
+        tokens, done, cells = (sum(row[one] for row in same) for one in _SUMMED)
         table.add_row(
-            escape(row["method"]),
-            str(row["shots"]),
-            "unknown" if share is None else mark + percent(share),
-            f"{mark}{row['shots_used']:.1f}",
-            f"{mark}{row['prompt_tokens']:,.0f}",
-            f"~{row['tokens_to_compute']:,}" if row["tokens_to_compute"] else "0",
-            f"{row['cells_done']}/{row['cells']}",
+            *(escape(str(value)) for value in key),
+            "unknown" if None in shares else mark + percent(max(shares)),
+            f"{mark}{min(row['shots_used'] for row in same):.1f}",
+            f"{mark}{max(row['prompt_tokens'] for row in same):,.0f}",
+            f"~{tokens:,}" if tokens else "0",
+            f"{done}/{cells}",
         )
     return table
+
+
+def _legend(rows: Sequence[Entry]) -> Iterator[str]:
+    if len(grouped(rows, itemgetter("model", "source", "method", "shots"))) < len(rows):
+        yield (
+            "Overflow, shots used and prompt tokens are each row's worst over the targets and other "
+            "settings. --json has them all."
+        )
 
 
 def _work(plan: Entry) -> Iterator[str]:
@@ -101,8 +120,8 @@ def _time(time: Entry) -> Iterator[str]:
         return
     if time["seconds"] is None:
         yield (
-            f"Time: unknown. Give a replica's rate with {SCORING_FLAG} RATE or {SCORING_FLAG} MODEL=RATE, or "
-            "name with --out an output in which the model has run and its engine counted tokens."
+            "Time: unknown, since a model's speed is not known. Run a small part of the job and name its "
+            f"output with --out, or give {SCORING_FLAG} RATE (or MODEL=RATE) for one copy of the model."
         )
     else:
         yield f"Time: ~{_duration(time['seconds'])} in all, without loading models, embedding or searching."

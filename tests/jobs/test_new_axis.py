@@ -136,5 +136,5 @@ def test_the_axis_is_in_run_json_the_results_the_report_and_the_plan(seen, folde
         ", tone: warm",
     ]
     assert "Accuracy by tone" in page and (out / "report/figures/tone.png").exists()
-    assert re.findall(r"tone (\w+)\n", seen["plan"]) == ["plain", "warm"]
+    assert re.findall(r"; tone (.+)\n", seen["plan"]) == ["plain and warm"]
     assert "8 of 16 cells done" in seen["plan"] and "8 of 8 draws done" in seen["plan"]

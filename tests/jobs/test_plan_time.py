@@ -94,7 +94,7 @@ def test_the_command_says_which_rate_it_used_or_how_to_give_one(keys, tmp_path):
     out = tmp_path / "out"
     keys["models"] = [{"name": MODEL, "alias": "m", "window": 96, "replicas": 1}]
     (tmp_path / "job.yaml").write_text(json.dumps(keys))
-    assert "Time: unknown. Give a replica's rate with --tokens-per-second" in plan()
+    assert "Time: unknown, since a model's speed is not known" in plan()
     bank = f"counterfactuals={{cd: {{model: {MODEL}}}}}"
     used = ("--set", bank, "--set", "methods=[random, random+cd]")
     stated = plan(*used, "--tokens-per-second", "m=2.5", "--generation-tokens-per-second", "1000000")

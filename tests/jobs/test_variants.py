@@ -232,6 +232,21 @@ def test_plan_says_what_a_run_would_take_out_of_the_results(tmp_path):
         assert ("cells that this job lacks" in console.export_text()) == bool(removed)
 
 
+def test_plan_prints_one_table_with_all_the_work_and_the_longest_prompts():
+    variants = {"short": {}, "long": {"instruction": "Say how the writer of each review feels."}}
+    plan = plan_job(contrast_icl.load_job(job(shots=2, variants=variants, orders=["ranked", "reversed"])))
+    console = Console(record=True, width=200)
+    print_plan(plan, console)
+    printed = console.export_text()
+    assert "; variant short and long; order ranked and reversed\n" in printed and "pool" not in printed
+    cells = [cell for cell in plan["cells"] if cell["method"] == "random"]
+    (row,) = (line.split() for line in printed.splitlines() if line.split()[:1] == ["random"])
+    longest = max(one["prompt_tokens"] for one in plan["methods"] if one["method"] == "random")
+    work = sum(cell["tokens_to_compute"] for cell in cells)
+    assert row[-3:] == [f"~{longest:,.0f}", f"~{work:,}", f"0/{len(cells)}"]
+    assert longest > min(cell["prompt_tokens"] for cell in cells)
+
+
 def test_words_and_names_in_a_job_file_stay_text(tmp_path):
     (tmp_path / "job.yaml").write_text(
         "sources: imdb\ntargets: sst2\nmodels: gpt2\n"
