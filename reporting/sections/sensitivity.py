@@ -56,12 +56,16 @@ def effect(found: Sequence[Spread], metric: str) -> Finding:
     """Every axis is headlined by the same measure. `found` has its spread under each calibration shown."""
     spread, *others = found
     values = counted(spread.values, spread.axis)
+    beside = (f"{_under(one.calibration)} the standard deviation is {points(one.sd)}." for one in others)
     if spread.high == spread.low:
-        return f"The {spread.axis} never changes {metric}{after(spread.calibration)}.", f"There are {values}."
+        # A model that always gives one label can vary widely once it is calibrated.
+        varies = any(one.high != one.low for one in others)
+        when = f" {_under(spread.calibration).lower()}" if varies else after(spread.calibration)
+        detail = " ".join([f"There are {values}.", *(beside if varies else ())])
+        return f"The {spread.axis} never changes {metric}{when}.", detail
     at = spread.widest_at
     place = describe(at) + (f", seed {at['seed']}" if "seed" in at else "")
     widest = f"At the widest, from {points(spread.low)}% to {points(spread.high)}%: {place}."
-    beside = (f"{_under(one.calibration)} the standard deviation is {points(one.sd)}." for one in others)
     return (
         f"The {spread.axis} alone moves {metric} by {points(spread.sd)} points{after(spread.calibration)} "
         f"(standard deviation over {values}).",

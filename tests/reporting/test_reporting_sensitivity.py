@@ -133,6 +133,17 @@ def test_unfinished_cells_leave_every_value_with_the_same_settings_and_seeds(tmp
     assert first.scores == pytest.approx(rows.groupby("method").accuracy.mean().to_dict())
 
 
+def test_a_seed_that_matters_only_after_calibration_is_not_said_never_to(tmp_path):
+    def always_the_first_label(cell, n):
+        truth = np.arange(n) % 2
+        second = np.where(truth == cell.seed, 0.1, 0.3)
+        return predictions(truth, np.log(np.c_[1 - second, second]), cell.shots)
+
+    output = write_output(tmp_path, grid(seeds=range(2)), n=20, table=always_the_first_label)
+    detail = dict(findings(output))["The seed never changes accuracy before calibration."]
+    assert f"After batch calibration the standard deviation is {100 * np.std([1, 0], ddof=1):.1f}." in detail
+
+
 def test_a_job_with_one_variant_and_order_has_none_of_it(tmp_path):
     section = tabulate(write_output(tmp_path, grid(seeds=range(2)), n=20))
     assert not list(section.findings()) and not any(section.tables().values())
