@@ -26,7 +26,9 @@ def best_lines(output: Output, numbers: Numbers, folder: str) -> Iterator[Line]:
         return
     main, *others = numbers.answers
     yield "headline", headline(main)
-    compared = (f"{one.title}: {one.value}. {one.detail}" for one in comparisons(main))
+    compared = (
+        f"{one.title}: {one.value}. {one.detail}" for one in (*numbers.weak_spots, *comparisons(main))
+    )
     for text in filter(None, (setting(main), *compared, race_note(main), bias_note(main), caveat(main))):
         yield "detail", text
     if main.best.flags:

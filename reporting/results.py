@@ -77,6 +77,8 @@ def analyse(output: Output) -> tuple[Numbers, dict[str, Section]]:
             row |= section.columns(cell)
         if section.is_printed:
             numbers.remarks.extend(headline for headline, _ in section.findings())
+        if numbers.answers and (weak_spot := section.weak_spot(numbers.answers[0].best)):
+            numbers.weak_spots.append(weak_spot)
     return numbers, sections
 
 

@@ -12,7 +12,7 @@ from .figures.charts import Chart
 from .flags import is_constant
 from .formatting import after, file_name
 from .markup import Table, folded
-from .statistics.estimates import Numbers
+from .statistics.estimates import Comparison, Numbers, Placing
 
 if TYPE_CHECKING:  # It imports scipy, which printing stored results does not need.
     from .statistics.candidates import ScoredCell
@@ -92,6 +92,10 @@ class Section:
 
     def findings(self) -> Iterable[Finding]:
         return ()
+
+    def weak_spot(self, best: Placing) -> Comparison | None:
+        """For the first screen: a figure that the best configuration's mean score hides."""
+        return None
 
     def tables(self) -> dict[str, list[Table]]:
         """By the name of their file under report/tables/."""

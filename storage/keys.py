@@ -22,7 +22,7 @@ VERSIONS = {
     "saliency": 1,
     "instructions": 1,
     "instruction-verdicts": 1,
-    "results": 11,  # The statistics and the report.
+    "results": 12,  # The statistics and the report.
     # These hold a step's input as it is.
     "texts": 1,
     "analysis-inputs": 1,

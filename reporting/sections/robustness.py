@@ -10,7 +10,7 @@ from ..figures.charts import Chart, heat_maps
 from ..formatting import after, describe, describe_key, interval, points, signed
 from ..markup import Row, Table, by_shots, flagged
 from ..section import Finding, Section
-from ..statistics.estimates import CONDITION_KEYS, ZERO_SHOTS, Robustness
+from ..statistics.estimates import CONDITION_KEYS, ZERO_SHOTS, Comparison, Placing, Robustness
 
 _PANEL_KEYS = ("model", "source", *CONDITION_KEYS)
 
@@ -41,6 +41,22 @@ class OutOfDistribution(Section):
             f"The largest drop has the interval {interval(most.drop_low, most.drop_high, signed)}: "
             f"{describe(most.axes)}. A drop also reflects how hard the targets are, so compare it between "
             "methods, and with zero shots.",
+        )
+
+    def weak_spot(self, best: Placing) -> Comparison | None:
+        # Zero shots have a drop for each source's domain.
+        own = [one for one in self._with_drop(best.calibration) if best.axes.items() <= one.axes.items()]
+        if not own:
+            return None
+        found = max(own, key=lambda one: one.drop or 0)
+        warnings = [flag for flag in found.warnings if flag not in best.flags]
+        return Comparison(
+            "Its drop out of distribution",
+            f"{points(found.drop)} points",
+            f"From {points(found.id_score)}% on {listed(found.id_targets)} to {points(found.ood_score)}% on "
+            f"{listed(found.ood_targets)}. "
+            f"95% interval {points(found.drop_low)} to {points(found.drop_high)}."
+            + (f" Warnings: {', '.join(warnings)}." if warnings else ""),
         )
 
     def tables(self) -> dict[str, list[Table]]:

@@ -15,10 +15,25 @@ from ..combined import stored_in
 from ..formatting import NONE, after, describe_key, gap_interval, interval, points, signed
 from ..markup import Entry, Row, Table, by_shots, flagged
 from ..section import Finding, Section
-from ..statistics.candidates import Candidate, ScoredCell, flags_of, on_shared_queries, paired_gap
-from ..statistics.estimates import PANEL_KEYS, SUMMARY_KEYS, ZERO_SHOTS
+from ..statistics.candidates import (
+    Candidate,
+    ScoredCell,
+    configuration_of,
+    flags_of,
+    on_shared_queries,
+    paired_gap,
+)
+from ..statistics.estimates import PANEL_KEYS, SUMMARY_KEYS, ZERO_SHOTS, Comparison, Placing
 from ..statistics.robustness import drop_interval
-from ..statistics.subsets import Subset, Subsets, accuracy_on, balanced_on, candidate_on, worst_group
+from ..statistics.subsets import (
+    Subset,
+    Subsets,
+    WorstGroup,
+    accuracy_on,
+    balanced_on,
+    candidate_on,
+    worst_group,
+)
 
 Seeds = Sequence[ScoredCell]
 _AGAINST = "A difference from the baseline comes with its 95% interval, uncorrected for multiple tests."
@@ -72,6 +87,11 @@ class _OfSubsets(Section):
 
     def under(self, calibration: str) -> list[Seeds]:
         return [own for own in self.runs.values() if all(calibration in one.metrics.correct for one in own)]
+
+    def runs_of(self, best: Placing) -> list[Seeds]:
+        """Its seeds on each target to which the section applies."""
+        runs = self.under(best.calibration)
+        return [seeds for seeds in runs if configuration_of(seeds[0].cell) == best.configuration]
 
     def _tables(self, calibration: str) -> Iterator[Table]:
         panels = grouped(self.under(calibration), lambda seeds: key_of(seeds[0].cell, PANEL_KEYS))
@@ -217,6 +237,24 @@ class PairAccuracy(_OfSubsets):
             "95% interval": interval(both.low, both.high),
         }
 
+    def weak_spot(self, best: Placing) -> Comparison | None:
+        found = [
+            (
+                candidate_on(seeds, best.calibration, self.subsets.pairs(seeds[0].cell)).interval(),
+                seeds[0].cell,
+            )
+            for seeds in self.runs_of(best)
+        ]
+        if not found:
+            return None
+        both, cell = min(found, key=lambda one: one[0].mean)
+        return Comparison(
+            f"Its {'lowest ' if len({cell.target for _, cell in found}) > 1 else ''}pair accuracy",
+            f"{points(both.mean)}%",
+            f"That share of the {counted(len(self.subsets.pairs(cell)), 'pair')} in {cell.target} has both "
+            f"halves right. 95% interval {points(both.low)} to {points(both.high)}.",
+        )
+
 
 class WorstGroups(_OfSubsets):
     title = "Worst group"
@@ -242,12 +280,31 @@ class WorstGroups(_OfSubsets):
         )
 
     def row(self, seeds: Seeds, calibration: str) -> Row:
+        worst, times = self._worst(seeds, calibration)
+        return {
+            "All rows": points(fmean(one.metrics.correct[calibration].mean() for one in seeds)),
+            "Worst group": points(worst.accuracy),
+            "Which": Entry(worst.name, f"in {times} of {len(seeds)} seeds" if times < len(seeds) else ""),
+            "Its rows": f"{worst.size:,}",
+        }
+
+    def weak_spot(self, best: Placing) -> Comparison | None:
+        found = [(*self._worst(seeds, best.calibration), seeds) for seeds in self.runs_of(best)]
+        if not found:
+            return None
+        worst, times, seeds = min(found, key=lambda one: one[0].accuracy)
+        group = f"{worst.name} ({counted(worst.size, 'row')} of {seeds[0].cell.target})"
+        if times < len(seeds):
+            group = f"each seed's worst group, which is {group} in {times} of {len(seeds)} seeds"
+        return Comparison(
+            "Its worst group",
+            f"{points(worst.accuracy)}%",
+            f"That is the accuracy on {group}. The worst of many small groups is partly luck.",
+        )
+
+    def _worst(self, seeds: Seeds, calibration: str) -> tuple[WorstGroup, int]:
+        """The group that is worst under the most seeds, and how many. The accuracy is of each seed's own."""
         groups = self.subsets.groups(seeds[0].cell)
         worst = [worst_group(one, calibration, groups) for one in seeds]
         name, times = Counter(group.name for group in worst).most_common(1)[0]
-        return {
-            "All rows": points(fmean(one.metrics.correct[calibration].mean() for one in seeds)),
-            "Worst group": points(fmean(group.accuracy for group in worst)),
-            "Which": Entry(name, f"in {times} of {len(seeds)} seeds" if times < len(seeds) else ""),
-            "Its rows": f"{len(groups[name]):,}",
-        }
+        return WorstGroup(name, len(groups[name]), fmean(group.accuracy for group in worst)), times

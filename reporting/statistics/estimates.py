@@ -368,6 +368,15 @@ class Answer(Ranking):
 
 
 @dataclass(frozen=True)
+class Comparison:
+    """One figure of the first screen, in words."""
+
+    title: str
+    value: str
+    detail: str
+
+
+@dataclass(frozen=True)
 class Numbers:
     """All statistics of one output."""
 
@@ -386,6 +395,8 @@ class Numbers:
     """The one that the job fixed, or else `none`; and then any that the report sets beside it."""
     remarks: list[str] = field(default_factory=list)
     """The sections' findings that the terminal prints too."""
+    weak_spots: list[Comparison] = field(default_factory=list)
+    """What the mean score of the main answer's best hides, such as its worst group."""
 
     @property
     def calibration(self) -> str:

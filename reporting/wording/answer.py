@@ -1,28 +1,18 @@
 """An answer in plain sentences, for the page and the terminal. They claim no more than was tested."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...core.cell import CELL_KEYS, CONDITIONS
 from ...core.formatting import counted, listed, percent
 from ...tasks.metrics import METRICS
 from ..formatting import FEW_SEEDS, after, leaning, points, signed
-from ..statistics.estimates import ZERO_SHOTS, Answer, Change, Gap, Placing, Tfidf
+from ..statistics.estimates import ZERO_SHOTS, Answer, Change, Comparison, Gap, Placing, Tfidf
 
 _NAMED = 3
 TFIDF = "TF-IDF with logistic regression"
 AMONG_FINISHED = "among those that finished"
 _PICKED = "but only because the best was picked from several"
 _UNTESTED = "A test needs two seeds or more."
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """The best configuration against one thing that it should beat."""
-
-    title: str
-    value: str
-    detail: str
 
 
 def headline(answer: Answer) -> str:

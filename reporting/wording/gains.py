@@ -10,9 +10,8 @@ from ...tasks.metrics import METRICS
 from ..flags import MEANINGS
 from ..formatting import NONE, SIGNIFICANT, after, gap_interval, points, signed
 from ..markup import Entry, Table, flagged
-from ..statistics.estimates import ALPHA, Control, Gain, Numbers
+from ..statistics.estimates import ALPHA, Comparison, Control, Gain, Numbers
 from .advice import settling
-from .answer import Comparison
 
 _CAUSES: dict[Control, str] = {
     "originals": "the bank's choice of texts",
@@ -135,9 +134,7 @@ def _sides(main: Sequence[Gain], beside: Sequence[Gain]) -> Iterator[Comparison]
     if len(main) == 1:
         is_inside = not main[0].in_distribution
         wanted = (
-            "a `holdout`, or a target with the source's `domain`"
-            if is_inside
-            else "a target of another domain"
+            "a holdout, or a target of the source's domain" if is_inside else "a target of another domain"
         )
         yield Comparison(_side(is_inside), "no target", f"To measure it, give the job {wanted}.")
 

@@ -1,5 +1,6 @@
 """Pair accuracy, the worst group and the two sides of a shortcut, each against plain pandas."""
 
+import html
 import shutil
 
 import pandas as pd
@@ -12,7 +13,8 @@ from contrast_icl import UserError
 from contrast_icl.core.cell import CELL_KEYS
 from contrast_icl.reporting.combined import Combined
 from contrast_icl.reporting.formatting import NONE
-from contrast_icl.reporting.results import analyse
+from contrast_icl.reporting.page.report import write_report
+from contrast_icl.reporting.results import analyse, load_numbers
 from contrast_icl.reporting.statistics.gains import matches, overall_gains
 
 pytestmark = pytest.mark.usefixtures("without_figures")
@@ -95,6 +97,31 @@ def test_queries_that_agree_and_that_conflict_with_the_cue_are_apart(output, fol
         recalls = own.groupby([*KEYS, "label"]).right.mean()
         assert_column(output, f"{side}_accuracy{suffix}", recalls.groupby(KEYS).mean())
         assert_column(output, f"{side}_n", own.groupby(KEYS).size())
+
+
+def test_the_first_screen_has_the_drop_pair_accuracy_and_worst_group_of_the_best(tmp_path):
+    source = {"name": str(tmp_path / "train.csv"), "domain": "reviews"}
+    targets = [
+        {"name": str(tmp_path / "test.csv"), "groups": "site"},
+        {"name": str(tmp_path / "plain.csv"), "domain": "reviews"},
+    ]
+    output = run(tmp_path, sources=source, targets=targets, seeds=[0, 1])
+    write_report(output)
+    numbers = load_numbers(output)
+    best = numbers.answers[0].best
+    rows = graded(output, tmp_path, "" if best.calibration == "none" else "_batch")
+    rows = rows[rows.method == best.method]
+    means, paired = rows.groupby("target").right.mean(), rows.query("target == 'test'")
+    groups = paired.groupby(["seed", "site", "label"]).right.mean()
+    expected = [
+        f"Its drop out of distribution: {100 * (means['plain'] - means['test']):.1f} points",
+        f"Its pair accuracy: {paired.groupby(['seed', 'row']).right.all().mean():.1%}",
+        f"Its worst group: {groups.groupby('seed').min().mean():.1%}",
+    ]
+    assert [f"{one.title}: {one.value}" for one in numbers.weak_spots] == expected
+    page = html.unescape((tmp_path / "out/report.html").read_text()).partition('<figure class="ranking">')[0]
+    answer = (tmp_path / "out/report/answer.md").read_text()
+    assert all(one.detail in page and one.title in answer for one in numbers.weak_spots)
 
 
 def with_sites(tmp_path, sites, labels):
