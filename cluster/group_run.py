@@ -143,7 +143,8 @@ class GroupRun:
             )
         elif seconds > _SLOW_ITEM_SECONDS:
             notice.warning(
-                "%s has finished no shard for %d minutes. See what its replicas do in %s.",
+                "%s has returned no result for %d minutes. On a CPU, long prompts can take that long. "
+                "Its logs are in %s.",
                 *(self._group.name, seconds / 60, self._context.log_dir / "replicas"),
             )
 

@@ -84,8 +84,9 @@ def describe(name: str, summary: Mapping[str, Any], hint: str | None) -> str:
         lines.append(f"  {beside['bank']} on {where}: {_brief(beside['human'])}")
     for found in summary["utility"]:
         lines.append(
-            f"  utility from {found['source']} on {found['target']}: {found['with_counterfactuals']:.1%} "
-            f"with the counterfactuals, {found['twice_originals']:.1%} with twice as many originals"
+            f"  utility: a TF-IDF classifier trained on {found['source']} gets "
+            f"{found['with_counterfactuals']:.1%} on {found['target']} with the counterfactuals, and "
+            f"{found['twice_originals']:.1%} with twice as many originals"
         )
     if targets := summary["judge_trained_on"]:
         lines.append(f"  A model that chose these edits was trained on texts of {', '.join(targets)}.")
