@@ -2,7 +2,7 @@
 
 reviews: 40 IMDB reviews of 40 to 100 words. DistilBERT SST-2 guides and filters every generated bank.
 longest: the longest reviews of IMDB's train split, likewise.
-nli: premises and hypotheses from SNLI. No judge filters them.
+nli: premises and hypotheses from SNLI. The writer is the judge, as by default.
 BART MNLI only measures.
 
 Usage: python benchmarks/counterfactuals.py DIR [--texts nli] [--banks human,sentences] [--split train]
@@ -45,7 +45,7 @@ def generated(name: str, texts: str, tries: int) -> dict[str, Any]:
     recipe, _, writer = name.partition("_")
     bank = {"method": recipe, "model": {"name": WRITERS[writer], "dtype": "float32"}, "tries": tries}
     if texts == "nli":
-        return bank | {"judge": "none"}
+        return bank
     return bank | {"judge": FILTER} | ({"guide": FILTER} if recipe in ("sentences", "spans") else {})
 
 

@@ -41,6 +41,7 @@ FAULTS = {
     "hang": (0.001, HANG),
     "dropped connection": (0.002, DROP),
     "garbage body": (0.005, Response(b'\xff{"choices": [{"mess')),
+    "cut reply": (0.005, lambda call: call.reply("{", "length")),
 }
 _EDIT = re.compile(
     r"(?s)label of the following text is (?P<a>\w+), text: (?P<first>.*)\. Generate the counterfactual"
@@ -64,7 +65,7 @@ class Editor:
             for name, (share, fault) in FAULTS.items():
                 if (draw := draw - share) < 0:
                     self.injected[name] += 1
-                    return fault
+                    return fault(call) if callable(fault) else fault
             self.answered[request] += 1
             return self._answer(call, request)
 
@@ -80,7 +81,7 @@ class Editor:
         self.edits += 1
         if is_hopeless(text) or request[0] < 3:
             self.injected["garbage text"] += 1
-            return call.reply("}{ lorem \x00 ipsum", "length" if request[1] % 2 else "stop")
+            return "}{ lorem \x00 ipsum"
         return json.dumps({"counterfactual": f"{text} {ENDINGS[target]}", "label": target})
 
 
