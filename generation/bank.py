@@ -34,8 +34,7 @@ class ResolvedBank:
 
     @cached_property
     def request_text(self) -> RequestText:
-        examples = [text for one in self.settings.examples for text in one.values()]
-        return RequestText(self.method(self.settings).instructions(), examples)
+        return self.method(self.settings).request_text
 
     @property
     def writing_models(self) -> list[Model]:

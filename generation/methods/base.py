@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain, cycle
 from typing import Any, ClassVar, NamedTuple
 
@@ -18,6 +19,7 @@ from ..judging import Fields, Verdict
 from ..prompts import PROMPT_TOKENS, edit_format, edit_schema, fill, worked_examples
 from ..replies import UnusableReply, read_edit
 from .feedback import FEEDBACK_WORDING, feedback
+from .request_text import RequestText
 
 Prompt = str | tuple[Message, ...]
 _ROLES = ("user", "assistant")
@@ -103,6 +105,11 @@ class GenerationMethod(ABC):
         """Lists the wording of its requests. An edit that repeats some of it is rejected."""
         formats = [edit_format(self.task, "", as_json) for as_json in (False, True)]
         return [*self.settings.templates.values(), *formats, *FEEDBACK_WORDING]
+
+    @cached_property
+    def request_text(self) -> RequestText:
+        examples = [text for one in self.settings.examples for text in one.values()]
+        return RequestText(self.instructions(), examples)
 
     def fill(self, template: str, edit: EditRequest, **values: str) -> str:
         """Fills the named template. `values` are for markers of the method's own."""

@@ -10,7 +10,7 @@ from ...tasks.task import Task
 from ..attempts import Attempt, EditRequest, distance
 from ..judging import Fields, Verdict
 from ..replies import UnusableReply
-from .base import MethodModels, MethodSettings
+from .base import GenerationMethod, MethodModels
 from .phrases import cuts, spliced
 
 
@@ -41,8 +41,8 @@ T = TypeVar("T")
 class Draft(Generic[P]):
     """One edit while a method works on it."""
 
-    def __init__(self, edit: EditRequest, settings: MethodSettings) -> None:
-        task = settings.task
+    def __init__(self, edit: EditRequest, method: GenerationMethod) -> None:
+        task, settings = method.task, method.settings
         self.edit = edit
         self.text = edit.example.fields[task.edit_index]
         self.old, self.new = edit.example.label, edit.target
@@ -53,6 +53,7 @@ class Draft(Generic[P]):
         self.examples = [one for one in settings.examples if self.old in one and self.new in one]
         self.asks_in_words = settings.model.is_served_chat or not self.examples
         """A model that has no pattern to continue, or cannot continue one, has to be told."""
+        self.request_text = method.request_text
         self.parts: list[P] = []
         self.left_out = set[Span]()
         self.faults: list[tuple[str, str]] = []

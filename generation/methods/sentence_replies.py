@@ -55,6 +55,9 @@ def read_rewrite(
     length = word_count(sentence)
     if abs(word_count(text) - length) > max(_SPARE_WORDS, length // 2):
         raise UnusableReply("too_distant")
+    # The check of the whole edit would reject a long text for this one sentence.
+    if draft.request_text.is_in(text, draft.text):
+        raise UnusableReply("copied_request")
     return text
 
 

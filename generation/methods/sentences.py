@@ -50,7 +50,7 @@ class SentencesMethod(GenerationMethod):
 
     def write(self, edits: Sequence[EditRequest], models: MethodModels) -> list[Attempt | None]:
         guide = Guide(self.task, models)
-        drafts = [Draft[Sentence](edit, self.settings) for edit in edits]
+        drafts = [Draft[Sentence](edit, self) for edit in edits]
         prompts = {draft: SentencePrompts(self, draft) for draft in drafts}
         _split(drafts, guide)
         due = [sentence for draft in drafts for sentence in _worth_rewriting(draft)]

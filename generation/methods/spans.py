@@ -75,7 +75,7 @@ class SpansMethod(GenerationMethod):
 
     def write(self, edits: Sequence[EditRequest], models: MethodModels) -> list[Attempt | None]:
         guide = Guide(self.task, models)
-        drafts = [Draft[Phrase](edit, self.settings) for edit in edits]
+        drafts = [Draft[Phrase](edit, self) for edit in edits]
         _split(drafts, guide)
         unturned = drafts
         for number in range(_ROUNDS):

@@ -46,7 +46,8 @@ def bank(tmp_path_factory):
 
 def passages(bank, text, words=120):
     return passages_of(
-        Draft(EditRequest(Example("0", (text,), "Negative"), "Positive", 0), bank.settings), words
+        Draft(EditRequest(Example("0", (text,), "Negative"), "Positive", 0), bank.method(bank.settings)),
+        words,
     )
 
 
@@ -294,6 +295,15 @@ def test_no_text_of_the_request_reaches_an_accepted_edit(bench, monkeypatch, met
     asked = " ".join(str(request.prompt) for request in REQUESTS)
     is_copy = added in asked or bool(re.search("rationale|Label", added))
     assert list(frame.reason.fillna("")) == ["copied_request" if is_copy else "", ""]
+
+
+@pytest.mark.parametrize("method", ["rationale", "sentences"])
+def test_a_sentence_that_copies_the_request_does_not_cost_the_rest_of_the_edit(bench, monkeypatch, method):
+    rewording(monkeypatch, lambda text, _: text.replace("cast was bad", "cast good -> bad"))
+    text = "The plot was good. The cast was good. The music was good. The ending was good."
+    frame = bench.run([(text, "Positive"), *reviews(1)], method=method, tries=1)
+    assert (frame.status[0], frame.counterfactual[0].count("was bad")) == ("accepted", 3)
+    assert "->" not in frame.counterfactual[0]
 
 
 def test_words_that_the_original_shares_with_the_request_stay(bank):

@@ -41,7 +41,7 @@ class RationaleMethod(GenerationMethod):
     hint = "This recipe takes a writer of about 3B parameters or more. Try `method: spans`, or a larger one."
 
     def write(self, edits: Sequence[EditRequest], models: MethodModels) -> list[Attempt | None]:
-        drafts = [Draft[Line](edit, self.settings) for edit in edits]
+        drafts = [Draft[Line](edit, self) for edit in edits]
         passages = [one for draft in drafts for one in passages_of(draft, self.options.passage_words)]
         self._name_words(passages, models.writer)
         prompts = {draft: EditingPrompts(self, draft) for draft in drafts}
