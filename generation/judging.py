@@ -14,7 +14,7 @@ from ..tasks.task import Task
 from ..tokenization.label_endings import begins_another, scored_continuations
 from ..tokenization.tokenizer import load_tokenizer
 from .attempts import Assignment
-from .prompts import built_in_examples, is_sentiment
+from .prompts import is_sentiment
 
 Fields = tuple[str, ...]
 
@@ -41,6 +41,8 @@ class Judge:
     kind: Literal["language", "classifier", "zero-shot"] = "language"
     outputs: tuple[str | None, ...] = ()
     """Per output of a classifier: the task's label, or for zero-shot use, `entailment`."""
+    demos: tuple[Example, ...] = ()
+    """What a language model is shown before each text. Without any, a small one is often wrong."""
 
     @property
     def identity(self) -> list[Any]:
@@ -119,13 +121,8 @@ class Judge:
         """Writes the task's own prompt, which suits base, instruction and reasoning models alike."""
         task = self.task
         instruction = task.instruction or f"The task is {task.name}. The labels are {', '.join(task.labels)}."
-        examples = built_in_examples(task)[:4]
-        order = (0, 1, 1, 0)  # Neither a run nor an alternation, which a small model would continue.
-        demos = [
-            Example("", (e[task.labels[i]],), task.labels[i]) for e, i in zip(examples, order, strict=False)
-        ]
         return task.model_copy(update={"instruction": instruction}).kind.blocks(
-            demos, Example("", tuple(fields), "")
+            self.demos, Example("", tuple(fields), "")
         )
 
     def _requests(self, fields: Fields) -> list[ScoreRequest]:
@@ -148,6 +145,21 @@ class Judge:
         return [
             r for half in (text[:cut], text[cut:]) for r in self._requests((*before, half.strip(), *after))
         ]
+
+
+def judge_demos(task: Task, examples: Sequence[Mapping[str, str]]) -> tuple[Example, ...]:
+    """Takes two demonstrations of each label from worked examples, or none if they lack a label."""
+    demos = []
+    # Neither a run nor an alternation, which a small model would continue.
+    for place, label in enumerate([*task.labels, *reversed(task.labels)]):
+        # A text that stays the same under two labels shows neither.
+        own = [one for one in examples if label in one and [*one.values()].count(one[label]) == 1]
+        if not own:
+            return ()
+        example = own[place % len(own)]
+        keys = (label if index == task.edit_index else field for index, field in enumerate(task.fields))
+        demos.append(Example("", tuple(example[key] for key in keys), label))
+    return tuple(dict.fromkeys(demos))
 
 
 def classifier_judge(model: Model, task: Task, names: Sequence[str], given: Mapping[str, str]) -> Judge:

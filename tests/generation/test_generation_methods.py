@@ -4,7 +4,18 @@ import sys
 from pathlib import Path
 
 import pytest
-from scripted_editor import LOADS, OUTAGE, REQUESTS, Bench, content, editor, reviews, swapped, write_rows
+from scripted_editor import (
+    LOADS,
+    OUTAGE,
+    REQUESTS,
+    SCORED,
+    Bench,
+    content,
+    editor,
+    reviews,
+    swapped,
+    write_rows,
+)
 from typer.testing import CliRunner
 
 import contrast_icl
@@ -13,6 +24,7 @@ from contrast_icl.cli.main import app
 from contrast_icl.generation.methods.registry import METHODS, method_class
 from contrast_icl.jobs.dependencies import dependencies_of
 from contrast_icl.jobs.stages import generate
+from contrast_icl.jobs.stages.banks.resolving import resolve_bank
 
 PAGE = Path(__file__).parents[2] / "docs" / "counterfactuals.md"
 SWAP = "own_methods:WordSwap"
@@ -71,6 +83,23 @@ def test_a_users_method_gets_the_checks_the_judge_and_retries(bench):
     bench.run(rows, method=SWAP, options={"swaps": swaps})
     assert computed(bench) == 0
     assert bench.run(rows, method=SWAP, options={"swaps": {"dull": "good"}}).status[5] == "accepted"
+
+
+def test_a_judge_is_shown_every_label_of_nli(bench):
+    rows = [("A dog runs.", "It moves.", "entailment"), ("A dog runs.", "It sleeps.", "contradiction")]
+    context = bench.context(rows, {"cd": {"model": editor()}}, ("premise", "hypothesis", "label"), task="nli")
+    demos = resolve_bank(context, "cd").judge.demos
+    assert [demo.label[0] for demo in demos] == list("enccne")
+    assert demos[0].fields == ("A boy kicks a ball in a park.", "A boy is outdoors.")
+
+
+def test_a_judge_is_shown_the_worked_examples_that_tell_the_labels_apart(bench):
+    task = {"template": "Sentence: {text}\nMood: {label}", "labels": ["sad", "glad"]}
+    examples = [{"sad": "It is Monday.", "glad": "It is Monday."}, {"sad": "We lost.", "glad": "We won."}]
+    rows = [("A good day in the park", "glad"), ("A bad day in the park", "sad")]
+    bench.run(rows, job={"task": task}, method="rationale", examples=examples)
+    shown = "\n\nSentence: We lost.\nMood: sad\n\nSentence: We won.\nMood: glad\n\nSentence: A "
+    assert SCORED and all(shown in request.prompt and "Monday" not in request.prompt for request in SCORED)
 
 
 def test_plan_uses_the_methods_estimate(bench):

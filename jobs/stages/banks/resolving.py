@@ -12,12 +12,13 @@ from ....generation.bank import ResolvedBank
 from ....generation.bank_state import BankState
 from ....generation.correcting.combining import imported_rows
 from ....generation.correcting.imported import human_rows
-from ....generation.judging import Judge, classifier_judge
+from ....generation.judging import Judge, classifier_judge, judge_demos
 from ....generation.loaded_models import is_classifier
 from ....generation.methods.base import GenerationMethod, MethodSettings
 from ....generation.methods.registry import METHODS, method_class, method_options
 from ....generation.methods.sentence_examples import WorkedExample, aligned_examples
 from ....generation.outcomes import Outcome
+from ....generation.prompts import built_in_examples, worked_examples
 from ....generation.quality.metrics import Consistency, FlipRate, Perplexity, QualityMetric, sampled_indices
 from ....generation.spec import BankSpec
 from ....storage import legacy
@@ -74,16 +75,19 @@ def resolve_bank(context: Context, name: str) -> ResolvedBank:
     task = context.job.task
     assert spec.model, "a generated bank has a model"
     model = context.model(spec.model)
-    judge = spec.judge_model and _judge(context, spec.judge_model, spec.judge_labels, shared=bool(spec.guide))
-    guide = spec.guide_model and _judge(context, spec.guide_model, spec.judge_labels, shared=True)
+    for example in spec.examples or ():
+        _check_example(name, example, task)
+    labels, shown = spec.judge_labels, _judges_examples(spec, task)
+    judge = spec.judge_model and _judge(context, spec.judge_model, labels, shown, shared=bool(spec.guide))
+    guide = spec.guide_model and _judge(
+        context, spec.guide_model, labels, built_in_examples(task), shared=True
+    )
     if guide and guide.kind == "language" and guide.model != model:
         raise UserError(
             f"The guide of {name} must be a classifier. Leave `guide` out to use the bank's model."
         )
     if spec.judge_labels and all(not one or one.kind == "language" for one in (judge, guide)):
         raise UserError(f"The bank {name} has no classifier as `judge` or `guide`. Remove `judge_labels`.")
-    for example in spec.examples or ():
-        _check_example(name, example, task)
     method = method_class(spec.method)
     settings = MethodSettings(
         task=task,
@@ -183,7 +187,7 @@ def quality_metrics(context: Context, name: str) -> list[QualityMetric]:
                 f"{judge.name} helps to choose the edits of {name}, so its flip rate would flatter them. "
                 "Name another model as `measure.judge`."
             )
-        resolved = _judge(context, judge, spec.measure.judge_labels)
+        resolved = _judge(context, judge, spec.measure.judge_labels, _judges_examples(spec, context.job.task))
         metrics += [FlipRate(resolved), Consistency(resolved)]
     if model := spec.measure.perplexity:
         metrics.append(Perplexity(_perplexity_model(context, name, model), context.job.task))
@@ -202,11 +206,22 @@ def _check_example(name: str, example: Mapping[str, str], task: Task) -> None:
         )
 
 
-def _judge(context: Context, spec: ModelSpec, labels: Mapping[str, str], shared: bool = False) -> Judge:
+def _judges_examples(spec: BankSpec, task: Task) -> Sequence[WorkedExample]:
+    return worked_examples(task) or spec.examples or ()
+
+
+def _judge(
+    context: Context,
+    spec: ModelSpec,
+    labels: Mapping[str, str],
+    examples: Sequence[WorkedExample],
+    shared: bool = False,
+) -> Judge:
     """Resolves a model as a judge. With `shared`, `labels` may also hold another classifier's names."""
     config = read_model(spec).config if capabilities_of(spec.engine).loads_weights else {}
     if not is_classifier(config):
-        return Judge(check_scores(context.model(spec)), context.job.task)
+        task = context.job.task
+        return Judge(check_scores(context.model(spec)), task, demos=judge_demos(task, examples))
     by_id = config.get("id2label") or {i: f"LABEL_{i}" for i in range(config.get("num_labels", 2))}
     names = [str(by_id[key]) for key in sorted(by_id, key=int)]
     given = {name: label for name, label in labels.items() if name in names or not shared}
