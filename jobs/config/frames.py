@@ -59,7 +59,7 @@ def without_numpy(value: Any) -> Any:
     """Puts Python's numbers and lists in place of numpy's, which a data frame's cells and columns give."""
     if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.ndim < 2):
         return value.tolist()
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping) and not kind_of_frame(value):  # A DatasetDict is a mapping too.
         return {without_numpy(key): without_numpy(own) for key, own in value.items()}
     if isinstance(value, list):
         return list(map(without_numpy, value))
