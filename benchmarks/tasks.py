@@ -189,7 +189,9 @@ def agreement(kind: str, rows: list[Row], samples: list[Row]) -> str:
         found = f"scores within {gap:.0e}"
     else:
         grades = {"exact_match": [row["exact_match"] for row in rows]}
-        pairs["replies"] = [row["reply"] for row in rows], [one["resps"][0][0] for one in samples]
+        # The peer also stops at a line break before the first word, where we read on.
+        first_lines = [row["reply"].partition("\n")[0] for row in rows]
+        pairs["replies"] = first_lines, [one["resps"][0][0] for one in samples]
         found = "equal replies"
     pairs |= {name: (own, [bool(one[name]) for one in samples]) for name, own in grades.items()}
     for name, (own, other) in pairs.items():
