@@ -32,7 +32,8 @@ def plan_cells(
     A cell in `rows` is planned on only those of its target.
     """
     names = ShardNames(context)
-    cells = grid.cells(context.job)
+    keys = set(sampler.keys)
+    cells = [cell for cell in grid.cells(context.job) if grid.selection_key(cell) in keys]
     sample_of = cache(sampler.sample)
     measurer_of = cache(PromptMeasurer)
     shards_of = {

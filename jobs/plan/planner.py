@@ -8,7 +8,7 @@ from operator import itemgetter
 from statistics import fmean
 from typing import Any
 
-from ...core.cell import SelectionKey, axes_except
+from ...core.cell import axes_except
 from ...core.errors import UserError
 from ...core.grouping import grouped
 from ...core.model import Model, ModelSpec
@@ -22,7 +22,7 @@ from ...workers.work import Hardware, Runner
 from ..config import grid
 from ..config.models import ModelKind, resolve_model
 from ..config.spec import Job
-from ..run.context import Context
+from ..run.context import Context, raise_first
 from ..run.opening import RunOptions, open_job
 from ..stages import evaluate_checks, generate, select, select_checks
 from .cells import WORK, plan_cells
@@ -99,15 +99,18 @@ def _plan(context: _PlanContext) -> dict[str, Any]:
     banks = generate.pending(context)
     stored = grid.in_use(context.job, generate.stored_banks(context))
     sampler = SelectionSampler(context, keys, stored, _per_query_sample(context.job))
+    if not sampler.keys:
+        raise_first("select", sampler.unfilled)
     cells = plan_cells(context, sampler)
     totals = {"cells": len(cells), "cells_done": sum(cell["done"] for cell in cells)}
     plan = {
         "format": 1,
         "totals": totals | _work(cells),
         "banks": banks,
-        "selections": _selections(context, keys, sampler),
+        "selections": _selections(context, sampler),
         "trials": plan_trials(context, sampler),
-        "overlap": sampler.real.overlap(keys),
+        "overlap": sampler.real.overlap(sampler.keys),
+        "left_out": [str(failure.error) for failure in sampler.unfilled],
         "methods": _by_method(cells),
         "cells": cells,
         "resources": _resources(context),
@@ -134,7 +137,8 @@ def _per_query_sample(job: Job) -> int:
     return min(max(_PER_QUERY_FITS // max(cost, 1), 8), 128)
 
 
-def _selections(context: Context, keys: Sequence[SelectionKey], sampler: SelectionSampler) -> dict[str, int]:
+def _selections(context: Context, sampler: SelectionSampler) -> dict[str, int]:
+    keys = sampler.keys
     left = [key for key in keys if not sampler.is_stored(key)]
     texts = select.texts_to_embed(context, left, sampler.pools)
     if texts:

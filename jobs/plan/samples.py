@@ -15,7 +15,7 @@ from ...selectors.choosing.steps import banned_sets
 from ...selectors.registry import parse_method, selector_class
 from ...tasks.prompt import Demos
 from ..run.context import Context
-from ..stages.select import missing_selections
+from ..stages.select import missing_selections, with_enough_pairs
 from ..stages.select_names import name_selections
 from ..stages.select_pools import Banks, CandidatePool, CandidatePools
 
@@ -51,11 +51,9 @@ class SelectionSampler:
         self._context = context
         self._per_query_sample = per_query_sample
         self.real = CandidatePools(context, banks, keep=False)
-        self.selections: dict[SelectionKey, Selection] = name_selections(context, keys, self.real)
         self.pools = self.real.with_banks(dict(self._stand_in_banks(keys)))
-        for key in keys:
-            if key.shots:
-                self.pools.check_size(key)
+        self.keys, self.unfilled = with_enough_pairs(context, keys, self.pools)
+        self.selections: dict[SelectionKey, Selection] = name_selections(context, self.keys, self.real)
         self.missing = missing_selections(context, self.selections)
         self._choosers: dict[tuple[str, str, bool], Chooser] = {}
         self._by_id: dict[str, dict[str, Example]] = {}

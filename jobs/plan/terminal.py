@@ -189,6 +189,8 @@ def _warnings(plan: Entry) -> Iterator[str]:
             f"The output has {counted(removed, 'cell')} that this job lacks, which `run` would take out of "
             "its results. The scores stay in store/."
         )
+    for reason in plan["left_out"]:
+        yield f"Some cells cannot run, and are not counted. {reason}"
     for entry in plan["overlap"]:
         if leaking := entry["count"] + entry["twins"] + entry["contained"]:
             yield (

@@ -9,7 +9,6 @@ from ...evaluation.per_model import fitter_for
 from ...selectors.base import ModelSelectionKey
 from ...selectors.registry import model_selector, parse_method, picks_for, selector_options
 from ...tokenization.tokenizer import CHARACTERS_PER_TOKEN
-from ..config import grid
 from ..run.context import Context
 from ..stages.reuse.choices import stored_choices
 from ..stages.reuse.earlier import History
@@ -21,8 +20,7 @@ _SAMPLE = 16
 
 def plan_trials(context: Context, sampler: SelectionSampler) -> list[dict[str, Any]]:
     """Returns the work left for each model. `tokens` counts every prompt whole, so reuse will lower it."""
-    keys = [key for key in grid.selection_keys(context.job) if isinstance(key, ModelSelectionKey)]
-    keys = [key for key in keys if not sampler.is_stored(key)]
+    keys = [key for key in sampler.keys if isinstance(key, ModelSelectionKey) and not sampler.is_stored(key)]
     named = {key: sampler.selections[key].shard for key in keys if key in sampler.selections}
     history = History(context, sampler.selections, sampler.real)
     copies = stored_choices(context, named, sampler.selections, sampler.real, history)

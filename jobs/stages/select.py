@@ -59,7 +59,7 @@ def select_what_can_be(
 ) -> tuple[dict[SelectionKey, Selection], list[Failure]]:
     """Like `select`, but leaves out a key whose encoder or selector fails, and goes on with the others."""
     pools = CandidatePools(context, banks, keep=True)
-    keys, unfilled = _with_enough_pairs(context, keys, pools)
+    keys, unfilled = with_enough_pairs(context, keys, pools)
     selections = name_selections(context, keys, pools)
     _store_demos(context, selections, pools)
     missing = missing_selections(context, selections)
@@ -78,7 +78,7 @@ def select_what_can_be(
     return selections, [*unfilled, *failures]
 
 
-def _with_enough_pairs(
+def with_enough_pairs(
     context: Context, keys: Sequence[SelectionKey], pools: CandidatePools
 ) -> tuple[list[SelectionKey], list[Failure]]:
     """Leaves out the keys for which a writer made too few pairs. Any other small pool is refused."""

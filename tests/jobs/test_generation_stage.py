@@ -270,6 +270,11 @@ def test_a_bank_that_ends_empty_costs_only_the_cells_that_use_it(bench):
     output = contrast_icl.load(bench.out)
     assert set(output.results.method) == {"random", "random+cd"}
     assert set(output.counterfactuals("empty").reason) == {"too_distant"}
+    plan = contrast_icl.plan(job | {"seeds": [0, 1]}, bench.out)
+    assert set(plan.cells.method) == {"random", "random+cd"} and plan["totals"]["prompts_left"] == 4
+    assert "bank empty has 0 accepted pairs" in " ".join(str(plan).split())
+    with pytest.raises(UserError, match="bank empty has 0 accepted pairs"):
+        contrast_icl.plan(job | {"methods": "random+empty"}, bench.out)
 
 
 @pytest.mark.usefixtures("without_figures")
