@@ -104,10 +104,6 @@ class DataSpec(Settings):
             return {"name": str(value)}
         if isinstance(value, dict) and isinstance(value.get("name"), PurePath):
             return value | {"name": str(value["name"])}
-        if isinstance(value, list | tuple) or (isinstance(value, dict) and "name" not in value):
-            raise ValueError(
-                "needs a `name`: a file, a known data set or, in Python, a frame such as pd.DataFrame(rows)."
-            )
         return value
 
     @field_validator("delimiter", mode="before")

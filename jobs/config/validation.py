@@ -24,7 +24,7 @@ from ...tasks.shortcuts import Shortcut
 from ...tasks.task import Task
 from ..dependencies import model_specs
 from .data_entries import data_entries
-from .entries import MODEL_KEYS, with_entries
+from .entries import DATA_KEYS, MODEL_KEYS, with_entries
 from .grid import value_of
 from .spec import Job
 from .task_conflicts import task_conflicts
@@ -119,11 +119,15 @@ def explain_errors(error: ValidationError, key: str, annotation: Any) -> Iterato
         given = problem["input"]
         if problem["type"] == "literal_error" and len(problems) > 1 and "[" in str(problem["loc"][-1:]):
             continue
+        if problem["type"] == "too_short" and given and len(problems) > 1:  # Its wrong items are not counted.
+            continue
         if problem["type"] == "extra_forbidden":
             hint = _option_hint(path) or did_you_mean(path[-1].lower(), _keys_under(annotation))
             message = f"unknown key.{hint}"
         elif problem["type"] == "string_type" and given is None and " " in path[-1]:
             message = "has no value. Inside { }, a comma ends a text, so put a text with a comma in quotes."
+        elif problem["type"] == "missing" and path[-1] == "name" and set(path[-3:]) & set(DATA_KEYS):
+            message = "missing. Give a file, a known data set or, in Python, a frame: pd.DataFrame(rows)."
         elif problem["type"] == "missing":
             message = (
                 "missing. Add it, or start from `base: sentiment`." if annotation is Task else "missing."

@@ -192,7 +192,7 @@ def test_a_list_of_files_is_in_the_schema_and_travels_with_a_submitted_job(bench
     assert [(bundle / entry["name"]).name for entry in sent if (bundle / entry["name"]).is_file()] == files
     for override, message in [
         ("method=human", "use `method: imported`"),
-        ("data=[{nme: a}]", "cd.data.0.nme: unk"),
+        ("data=[{nme: a}]", r"(?s)has 2 mistakes.*cd.data.0.nme: unk"),
     ]:
         with pytest.raises(UserError, match=message):
             load_job(tmp_path / "job.yaml", [f"counterfactuals.cd.{override}"])

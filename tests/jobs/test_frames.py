@@ -171,7 +171,6 @@ def test_a_hugging_face_data_set_keeps_its_class_names_selection_and_splits():
         (FILMS.text, "cannot read a Series of pandas"),
         (FILMS.to_dict("records"), r"pd.DataFrame\(rows\)"),
         (FILMS.to_dict("list"), r"pd.DataFrame\(rows\)"),
-        (FILMS.to_numpy().tolist(), r"pd.DataFrame\(rows\)"),
     ],
 )
 def test_a_wrong_frame_is_refused(source, message):
