@@ -119,7 +119,7 @@ class CandidatePools:
 
     def with_banks(self, more: Banks) -> "CandidatePools":
         pools = CandidatePools(self._context, {**self._banks, **more}, self._keep)
-        pools._pools = dict(self._pools)
+        pools._pools = self._pools  # Further banks change no pool, so each is gathered once.
         return pools
 
     def of(self, key: SelectionKey) -> CandidatePool:
