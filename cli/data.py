@@ -78,7 +78,7 @@ def parse_entry(name: str, keys: dict[str, Any]) -> "DataSpec":
             (yaml_text.parse(name, "The entry") if is_entry else {"name": name}) | keys
         )
     except ValidationError as error:
-        from ..jobs.config.validation import explain_errors
+        from ..jobs.config.mistakes import explain_errors
 
         raise UserError("\n".join(explain_errors(error, "data", DataSpec))) from None
 

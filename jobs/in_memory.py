@@ -42,9 +42,9 @@ from ..workers.hardware import local_hardware
 from ..workers.work import Placement
 from .config.frames import FrameFiles, is_entry, without_numpy
 from .config.jobfile import load_job
+from .config.mistakes import explain_errors
 from .config.models import resolve_model
 from .config.spec import Job
-from .config.validation import explain_errors
 from .run.opening import RunOptions, holding, open_job
 from .stages import generate
 

@@ -27,8 +27,8 @@ from ...tasks.presentation import Presentation, Variant
 from ...tasks.task import Task
 from .. import consent
 from ..config.grid import bank_of
+from ..config.mistakes import explain_errors
 from ..config.overrides import override
-from ..config.validation import explain_errors
 from .confidence import Confidence
 
 T = TypeVar("T")
